@@ -1,0 +1,45 @@
+cmake_minimum_required(VERSION 3.18)
+project(aranya LANGUAGES CXX)
+
+option(ARANYA_WERROR "Treat warnings as errors" OFF)
+set(ARANYA_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+# Fused multiply-adds would round differently on different instruction sets.
+set(flags -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(ARANYA_WERROR)
+  list(APPEND flags -Werror)
+endif()
+if(ARANYA_SANITIZE)
+  add_compile_options(-fsanitize=${ARANYA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${ARANYA_SANITIZE})
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
+list(FILTER sources EXCLUDE REGEX "kernels/table.cpp$")
+nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+target_compile_options(_core PRIVATE ${flags})
+target_link_libraries(_core PRIVATE Threads::Threads)
+
+function(add_kernels name)
+  add_library(${name} OBJECT cpp/kernels/table.cpp)
+  target_compile_options(${name} PRIVATE ${flags} ${ARGN})
+  target_compile_definitions(${name} PRIVATE ARANYA_TABLE=${name}_kernels ARANYA_TABLE_NAME="${name}")
+  target_link_libraries(_core PRIVATE ${name})
+endfunction()
+
+add_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -march=x86-64-v3)
+  target_compile_definitions(_core PRIVATE ARANYA_HAS_AVX2)
+endif()
+
+install(TARGETS _core LIBRARY DESTINATION aranya)

@@ -1,0 +1,88 @@
+#include "arrays.hpp"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+namespace aranya {
+
+HeldMatrix::HeldMatrix(nb::handle table) {
+    using Values = nb::ndarray<nb::ro, nb::device::cpu>;
+    Values array;
+    if (nb::try_cast(table, array, false)) {
+        require(array.ndim() == 2, "the table must have two dimensions");
+        rows = array.shape(0), columns = array.shape(1), row_stride = array.stride(0), column_stride = array.stride(1);
+    } else {
+        std::tie(rows, columns) = nb::cast<std::pair<size_t, size_t>>(table.attr("shape"));
+        array = nb::cast<Values>(table.attr("data"));
+        const auto starts = hold<int64_t>(table, "indptr");
+        const auto places = hold<int32_t>(table, "indices");
+        const auto inside = [&](int32_t column) { return static_cast<size_t>(column) < columns; };
+        require(starts.size() == rows + 1 && starts[0] == 0 && std::ranges::is_sorted(starts) &&
+                    static_cast<size_t>(starts[rows]) <= std::min(places.size(), array.size()) &&
+                    (array.size() <= 1 || array.stride(0) == 1) && std::ranges::all_of(places.first(starts[rows]), inside),
+                "the sparse matrix is malformed");
+        row_starts = starts.data(), indices = places.data();
+    }
+    is_double = array.dtype() == nb::dtype<double>();
+    require(is_double || array.dtype() == nb::dtype<float>(), "the table must hold float32 or float64");
+    values = array.data();
+    held_.emplace_back(array);
+}
+
+HeldBinned::HeldBinned(nb::handle data) {
+    rows = nb::cast<size_t>(data.attr("n_rows"));
+    const nb::object bins = data.attr("bins"), entries = data.attr("entries");
+    const auto counts = hold<uint32_t>(bins, "code_counts");
+    features = counts.size(), code_counts = counts.data();
+    categorical = hold<bool>(bins, "categorical").data();
+    edges = hold<double>(bins, "edges").data();
+    edge_starts = hold<int64_t>(bins, "edge_starts").data();
+    exact = nb::cast<bool>(bins.attr("exact"));
+    if (nb::cast<int>(data.attr("codes").attr("itemsize")) == 1) {
+        byte_codes = hold<uint8_t>(data, "codes").data();
+    } else {
+        word_codes = hold<uint32_t>(data, "codes").data();
+    }
+    require(features > 0 && rows < INT32_MAX, "a table needs a column, and fewer than 2^31 rows");
+    if (entries.is_none()) return;
+    column_starts = hold<int64_t>(entries, "column_starts").data();
+    entry_rows = hold<int32_t>(entries, "rows").data();
+    zero_codes = hold<uint32_t>(entries, "zero_codes").data();
+}
+
+GrowthLimits read_limits(nb::handle source, size_t features) {
+    const auto optional = [&](const char* name, int64_t otherwise) {
+        return std::min<int64_t>(INT32_MAX, nb::cast<std::optional<int64_t>>(source.attr(name)).value_or(otherwise));
+    };
+    GrowthLimits limits;
+    limits.max_leaves = optional("max_leaves", 0);
+    limits.max_depth = static_cast<int32_t>(optional("max_depth", INT32_MAX));
+    limits.features_per_split = static_cast<int32_t>(optional("features_per_split", INT32_MAX));
+    limits.min_rows_to_split = optional("min_rows_to_split", 2);
+    limits.min_rows = std::max<int64_t>(1, optional("min_rows", 1));
+    limits.random_cuts = nb::cast<bool>(source.attr("random_cuts"));
+    for (const int direction : nb::cast<std::vector<int>>(source.attr("monotone"))) limits.monotone.push_back(static_cast<int8_t>(direction));
+    require(limits.monotone.empty() || limits.monotone.size() == features, "monotone needs an entry for each feature");
+    return limits;
+}
+
+nb::dict to_fields(TreeArrays&& tree) {
+    const size_t nodes = tree.left.size(), width = tree.value.size() / nodes;
+    nb::dict fields;
+    fields["left"] = to_numpy<int32_t>(std::move(tree.left));
+    fields["right"] = to_numpy<int32_t>(std::move(tree.right));
+    fields["feature"] = to_numpy<int32_t>(std::move(tree.feature));
+    fields["threshold"] = to_numpy<double>(std::move(tree.threshold));
+    fields["missing_left"] = to_numpy<bool>(std::move(tree.missing_left));
+    fields["category_counts"] = to_numpy<int32_t>(std::move(tree.category_counts));
+    fields["categories"] = to_numpy<int32_t>(std::move(tree.categories));
+    fields["value"] = to_numpy<double>(std::move(tree.value), {nodes, width});
+    fields["cover"] = to_numpy<double>(std::move(tree.cover));
+    fields["rows"] = to_numpy<int64_t>(std::move(tree.rows));
+    fields["gain"] = to_numpy<double>(std::move(tree.gain));
+    fields["impurity"] = to_numpy<double>(std::move(tree.impurity));
+    return fields;
+}
+
+}  // namespace aranya

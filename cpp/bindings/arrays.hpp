@@ -1,0 +1,84 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "../binned.hpp"
+#include "../growth.hpp"
+#include "../matrix.hpp"
+
+// NumPy arrays and the Python layer's types as views for the core.
+namespace aranya {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+template <class T>
+using In = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Out = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using NoGil = nb::call_guard<nb::gil_scoped_release>;
+
+inline void require(bool condition, const char* message) {
+    if (!condition) throw std::invalid_argument(message);
+}
+
+template <class T>
+std::span<const T> view(const In<T>& array) {
+    return {array.data(), array.size()};
+}
+
+// The data of an optional array of known size.
+template <class Array>
+auto* data_or_null(const Array& array, size_t size) {
+    require(!array.is_valid() || array.size() == size, "an array has the wrong length");
+    return array.is_valid() ? array.data() : nullptr;
+}
+
+template <class T, class Stored>
+nb::object to_numpy(std::vector<Stored>&& values, std::initializer_list<size_t> shape = {}) {
+    auto* owned = new std::vector<Stored>(std::move(values));
+    const nb::capsule owner(owned, [](void* vector) noexcept { delete static_cast<std::vector<Stored>*>(vector); });
+    using Array = nb::ndarray<nb::numpy, T>;
+    return (shape.size() ? Array(owned->data(), shape, owner) : Array(owned->data(), {owned->size()}, owner)).cast();
+}
+
+// Reads attributes of Python objects as arrays, and keeps those alive.
+class Holder {
+public:
+    template <class T>
+    std::span<const T> hold(nb::handle object, const char* name) {
+        const auto array = nb::cast<In<T>>(object.attr(name));
+        held_.emplace_back(array);
+        return view(array);
+    }
+
+protected:
+    std::vector<nb::ndarray<nb::ro>> held_;
+};
+
+// From a float32 or float64 array, or a CSR matrix of them.
+struct HeldMatrix : Matrix, Holder {
+    explicit HeldMatrix(nb::handle table);
+};
+
+// From a BinnedData.
+struct HeldBinned : Binned, Holder {
+    explicit HeldBinned(nb::handle data);
+};
+
+// From a Limits.
+GrowthLimits read_limits(nb::handle limits, size_t features);
+// The arguments of a Tree.
+nb::dict to_fields(TreeArrays&& tree);
+
+void bind_data(nb::module_&);
+void bind_losses(nb::module_&);
+void bind_growers(nb::module_&);
+void bind_prediction(nb::module_&);
+
+}  // namespace aranya

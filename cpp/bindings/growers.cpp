@@ -1,0 +1,164 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "../exact/grower.hpp"
+#include "../histogram/grower.hpp"
+#include "arrays.hpp"
+
+namespace aranya {
+namespace {
+
+template <class T>
+std::function<void(std::span<T>)> in_place(nb::object method) {
+    return [method](std::span<T> values) {
+        const nb::gil_scoped_acquire acquired;
+        method(nb::ndarray<nb::numpy, T>(values.data(), {values.size()}).cast(nb::rv_policy::reference));
+    };
+}
+
+Team read_team(nb::handle team) {
+    if (team.is_none()) return {};
+    return {in_place<int64_t>(team.attr("sum_in_place")), in_place<double>(team.attr("sum_in_place")),
+            in_place<double>(team.attr("max_in_place")), nb::cast<size_t>(team.attr("nodes_per_exchange"))};
+}
+
+HistogramGrower::Settings read_settings(nb::handle settings, size_t features, int threads) {
+    const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
+    HistogramGrower::Settings read{read_limits(settings.attr("limits"), features),
+                                   {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
+                                   number("subsample"),
+                                   nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
+                                   std::clamp(threads, 1, kMaxThreads)};
+    read.limits.min_gain = number("min_gain");
+    if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
+    for (auto& group : read.interaction_groups) {
+        std::ranges::sort(group);
+        require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
+    }
+    return read;
+}
+
+class PyHistogramGrower {
+public:
+    PyHistogramGrower(nb::handle data, In<double> weights, In<uint32_t> row_ids, nb::handle settings, nb::handle team, int threads)
+        : data_(data), weights_(weights), row_ids_(row_ids),
+          grower_(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
+                  read_settings(settings, data_.features, threads), read_team(team)) {}
+
+    nb::dict grow(In<double> gradient, In<double> hessian, uint64_t seed, uint32_t sample_seed, Out<int32_t> leaves) {
+        return to_fields([&] {
+            const nb::gil_scoped_release released;
+            return grower_.grow_tree(data_or_null(gradient, data_.rows), data_or_null(hessian, data_.rows), seed, sample_seed,
+                                     data_or_null(leaves, data_.rows));
+        }());
+    }
+
+    void route(const HeldBinned& other, Out<int32_t> leaves) const {
+        require(other.features == data_.features, "shapes differ");
+        grower_.route(checked(other), data_or_null(leaves, other.rows));
+    }
+
+private:
+    static const Binned& checked(const Binned& data) {
+        require(!data.word_codes, "histograms need byte codes");
+        return data;
+    }
+
+    HeldBinned data_;
+    In<double> weights_;
+    In<uint32_t> row_ids_;
+    HistogramGrower grower_;
+};
+
+// Any number of Python threads may grow trees at once; each borrows a grower and its buffers.
+class PyExactGrower {
+public:
+    PyExactGrower(nb::handle data, const std::string& impurity, size_t outputs, std::vector<int32_t> class_counts)
+        : data_(data), by_row_(data_), shape_{nullptr, outputs, std::move(class_counts), kImpurities.at(impurity), nullptr} {}
+
+    nb::dict grow(In<double> y, In<double> weights, nb::handle settings, std::vector<int32_t> features, uint64_t seed, int threads) {
+        ExactGrower::Request request{shape_,
+                                     read_limits(settings.attr("limits"), data_.features),
+                                     nb::cast<double>(settings.attr("min_weight_fraction")),
+                                     nb::cast<double>(settings.attr("min_impurity_decrease")),
+                                     std::move(features),
+                                     seed,
+                                     std::clamp(threads, 1, kMaxThreads),
+                                     [this] { check_in(); }};
+        request.targets.y = data_or_null(y, data_.rows * shape_.outputs);
+        request.targets.weights = data_or_null(weights, data_.rows);
+        bool inner_values = false;
+        nb::dict fields = to_fields([&] {
+            const nb::gil_scoped_release released;
+            check(request);
+            std::unique_ptr<ExactGrower> grower = borrow();
+            TreeArrays tree = grower->grow_tree(request, inner_values);
+            const std::lock_guard lock(mutex_);
+            idle_.push_back(std::move(grower));
+            return tree;
+        }());
+        fields["averaged"] = !inner_values;
+        return fields;
+    }
+
+    void cancel() { cancelled_ = true; }
+
+private:
+    static inline const std::map<std::string, Impurity> kImpurities = {
+        {"gini", Impurity::kGini}, {"entropy", Impurity::kEntropy}, {"squared_error", Impurity::kSquaredError},
+        {"absolute_error", Impurity::kAbsoluteError}, {"poisson", Impurity::kPoisson}};
+
+    void check(const ExactGrower::Request& request) const {
+        for (const int32_t feature : request.features) require(static_cast<size_t>(feature) < data_.features, "no such feature");
+        for (size_t output = 0; output < shape_.outputs; ++output) {
+            const bool classes = !shape_.class_counts.empty();
+            const double lowest = classes ? 0 : -1e150, highest = classes ? shape_.class_counts.at(output) - 1 : 1e150;
+            for (size_t row = 0; row < data_.rows; ++row) {
+                const double y = request.targets.y[row * shape_.outputs + output];
+                require(y >= lowest && y <= highest, "a target is NaN or out of range");
+            }
+        }
+    }
+
+    std::unique_ptr<ExactGrower> borrow() {
+        std::unique_lock lock(mutex_);
+        if (idle_.empty()) return lock.unlock(), make_exact_grower(data_, by_row_, shape_);
+        std::unique_ptr<ExactGrower> grower = std::move(idle_.back());
+        idle_.pop_back();
+        return grower;
+    }
+
+    void check_in() const {
+        if (cancelled_) throw std::runtime_error("the fit was cancelled");
+        const nb::gil_scoped_acquire acquired;
+        if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    }
+
+    HeldBinned data_;
+    EntriesByRow by_row_;
+    Targets shape_;
+    std::atomic<bool> cancelled_ = false;
+    std::mutex mutex_;
+    std::vector<std::unique_ptr<ExactGrower>> idle_;
+};
+
+}  // namespace
+
+void bind_growers(nb::module_& module) {
+    nb::class_<HeldBinned>(module, "BinnedView").def(nb::init<nb::handle>(), "data"_a);
+    nb::class_<PyHistogramGrower>(module, "HistogramGrower")
+        .def(nb::init<nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int>(), "data"_a, "weights"_a.none(), "row_ids"_a.none(),
+             "settings"_a, "team"_a.none(), "threads"_a)
+        .def("grow", &PyHistogramGrower::grow, "gradient"_a, "hessian"_a.none(), "seed"_a, "sample_seed"_a, "leaves"_a.noconvert())
+        .def("route", &PyHistogramGrower::route, "other"_a, "leaves"_a.noconvert(), NoGil());
+    nb::class_<PyExactGrower>(module, "ExactGrower")
+        .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a, "outputs"_a, "class_counts"_a)
+        .def("grow", &PyExactGrower::grow, "y"_a, "weights"_a.none(), "settings"_a, "features"_a, "seed"_a, "threads"_a)
+        .def("cancel", &PyExactGrower::cancel);
+}
+
+}  // namespace aranya

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+#include <new>
+
+namespace aranya {
+
+// A zeroed array aligned to cache lines. Large ones ask for huge pages, which spares row gathers TLB misses.
+template <class T>
+class Buffer {
+public:
+    Buffer() = default;
+    explicit Buffer(size_t size) : size_(size) {
+        constexpr size_t kHugePage = size_t{2} << 20;
+        const size_t alignment = size * sizeof(T) >= kHugePage ? kHugePage : 64;
+        const size_t bytes = (size * sizeof(T) / alignment + 1) * alignment;
+        data_.reset(static_cast<T*>(std::aligned_alloc(alignment, bytes)));
+        if (!data_) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+        if (alignment == kHugePage) madvise(data_.get(), bytes - kHugePage, MADV_HUGEPAGE);
+#endif
+        std::memset(static_cast<void*>(data_.get()), 0, size * sizeof(T));
+    }
+
+    // Makes room for `size` items. The contents are lost if it has to grow.
+    T* at_least(size_t size) {
+        if (size > size_) *this = Buffer(size);
+        return data();
+    }
+
+    T* data() const { return data_.get(); }
+    size_t size() const { return size_; }
+    T& operator[](size_t i) const { return data_.get()[i]; }
+
+private:
+    struct Free {
+        void operator()(T* data) const { std::free(data); }
+    };
+    std::unique_ptr<T, Free> data_;
+    size_t size_ = 0;
+};
+
+}  // namespace aranya

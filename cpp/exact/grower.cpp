@@ -1,0 +1,178 @@
+#include "grower.hpp"
+
+#include <atomic>
+
+#include "../thread_pool.hpp"
+#include "feature_search.hpp"
+
+namespace aranya {
+namespace {
+
+constexpr size_t kCellsWorthThreads = 4000, kCellsBetweenCheckIns = size_t{1} << 22;
+
+// The growth loop's finder for exact trees. A node's rows are a range of one permutation.
+template <class Criterion>
+class ExactFinder final : public ExactGrower {
+public:
+    ExactFinder(const Binned& data, const EntriesByRow& by_row)
+        : data_(data), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}
+
+    TreeArrays grow_tree(const Request& request, bool& inner_values) override {
+        request_ = &request;
+        limits_ = request.limits;
+        const Targets& targets = request.targets;
+        size_t size = 0;
+        double total_weight = 0;
+        for (uint32_t row = 0; row < data_.rows; ++row) {
+            rows_[size] = row;
+            size += targets.weight(row) > 0;
+            total_weight += targets.weight(row);
+        }
+        if (size == 0) throw std::invalid_argument("a tree needs a row of positive weight");
+        sample_ = {rows_.data(), size};
+        min_weight_ = request.min_weight_fraction * total_weight * (1 - 1e-12);
+        limits_.min_gain = request.min_impurity_decrease * total_weight * (1 - 1e-12);
+        pool_size_ = request.features.empty() ? data_.features : request.features.size();
+        draws_ = FeatureDraws(pool_size_);
+        while (searches_.size() < static_cast<size_t>(request.threads)) searches_.emplace_back(data_, limits_, criterion_, sparse_);
+        criterion_.prepare(targets, sample_, data_.rows);
+
+        grow(*this, limits_, request.seed, tree_);
+
+        for (const int32_t id : tree_.order) {
+            if (tree_.nodes[id].is_split) continue;
+            for (const uint32_t row : rows_of(id)) tree_.nodes[id].cover += targets.weight(row);
+        }
+        tree_.settle();
+        TreeArrays arrays(tree_, data_);
+        inner_values = targets.impurity == Impurity::kAbsoluteError || !limits_.monotone.empty();
+        const size_t width = targets.width();
+        arrays.value.assign(tree_.order.size() * width, 0);
+        for (size_t i = 0; i < tree_.order.size(); ++i) {
+            const Node& node = tree_.nodes[tree_.order[i]];
+            if (node.is_split && !inner_values) continue;
+            double *value = &arrays.value[i * width], &bounded = value[width - 1];
+            arrays.impurity[i] = criterion_.describe(rows_of(tree_.order[i]), value);
+            if (bounded >= node.lower && bounded <= node.upper) continue;
+            bounded = bounded < node.lower ? node.lower : node.upper;
+            if (width == 2) value[0] = 1 - bounded;
+        }
+        return arrays;
+    }
+
+    void start(Sapling& tree) {
+        starts_.assign(1, 0);
+        tree.nodes[0].rows = static_cast<int64_t>(sample_.size());
+        search(0);
+    }
+
+    void expand(Sapling& tree, std::span<const int32_t> parents, bool search_children) {
+        starts_.resize(tree.nodes.size());
+        for (const int32_t parent : parents) {
+            part(parent);
+            for (int side = 0; search_children && side < 2; ++side) search(tree.nodes[parent].left + side);
+        }
+    }
+
+    size_t batch_size() const { return 1; }
+
+private:
+    Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }
+    size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
+
+    // Constant features count towards the number to draw, but drawing goes on until one varies.
+    void search(int32_t id) {
+        Node& node = tree_.nodes[id];
+        const Rows rows = rows_of(id);
+        if (!limits_.may_split(node) || !criterion_.load(rows)) return;
+        const size_t wanted = std::min<size_t>(limits_.features_per_split, pool_size_);
+        if (data_.sparse()) sparse_.load(rows, wanted);
+        draws_.start(node.seed);
+        features_.clear();
+        if (data_.sparse() && wanted == data_.features && request_->features.empty()) {
+            features_.assign(sparse_.filled().begin(), sparse_.filled().end());
+        } else {
+            for (size_t i = 0; i < wanted; ++i) features_.push_back(from_pool(wanted == pool_size_ ? static_cast<int32_t>(i) : draws_.next()));
+        }
+
+        const size_t cells = rows.size() * features_.size();
+        const int threads = cells < kCellsWorthThreads ? 1 : request_->threads;
+        for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_);
+        std::atomic<bool> varies = false;
+        // In batches, so that even one huge node can be interrupted.
+        const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows.size());
+        for (size_t first = 0; first < features_.size(); first += batch) {
+            const size_t size = std::min(batch, features_.size() - first);
+            parallel_for(size, threads, [&](size_t i, int thread) {
+                if (searches_[thread].try_feature(features_[first + i])) varies.store(true, std::memory_order_relaxed);
+            });
+            if ((cells_ += size * rows.size() + 64) >= kCellsBetweenCheckIns) cells_ = 0, request_->check_in();
+        }
+        while (!varies && wanted < pool_size_ && !draws_.exhausted()) varies = searches_[0].try_feature(from_pool(draws_.next()));
+        for (int thread = 0; thread < threads; ++thread) {
+            Split& best = searches_[thread].best;
+            if (best.found() && FeatureSearch<Criterion>::is_better(best, node.split, node.seed)) node.split = std::move(best);
+        }
+    }
+
+    void part(int32_t parent) {
+        Node& node = tree_.nodes[parent];
+        Split& split = node.split;
+        const size_t size = static_cast<size_t>(node.rows);
+        if (data_.sparse()) sparse_.load(rows_of(parent), 1);
+        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent)), missing = data_.missing_code(split.feature);
+        const bool missing_left = split.missing == Missing::kLeft;
+        uint32_t *rows = rows_.data() + starts_[parent], *right = spare_.data();
+        size_t lefts = 0;
+        const auto share_out = [&](auto goes_left) {
+            for (size_t i = 0; i < size; ++i) {
+                const uint32_t row = rows[i];
+                rows[lefts] = right[i - lefts] = row;
+                lefts += goes_left(codes[i]);
+            }
+        };
+        if (split.categories) {
+            share_out([&](uint32_t code) { return code == missing ? missing_left : std::ranges::binary_search(split.categories->left, code); });
+        } else {
+            const uint32_t cut = split.cut, also_left = missing_left ? missing : 0;
+            // Unsigned differences wrap, so one minimum finds the nearest code on each side of the cut.
+            uint32_t under = UINT32_MAX, over = UINT32_MAX;
+            share_out([&](uint32_t code) {
+                under = std::min(under, cut - code);
+                over = std::min(over, code - cut - 1);
+                return (code <= cut) | (code == also_left);
+            });
+            if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, cut - under, cut + 1 + over);
+        }
+        std::copy_n(right, size - lefts, rows + lefts);
+        starts_[node.left] = starts_[parent];
+        starts_[node.left + 1] = starts_[parent] + lefts;
+        tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
+        tree_.nodes[node.left + 1].rows = static_cast<int64_t>(size - lefts);
+    }
+
+    Binned data_;
+    SparseNodeColumns sparse_;
+    Criterion criterion_;
+    const Request* request_ = nullptr;
+    GrowthLimits limits_;
+    double min_weight_ = 0;
+    size_t pool_size_ = 0, cells_ = 0;
+    Buffer<uint32_t> rows_, spare_;
+    Rows sample_;
+    FeatureDraws draws_;
+    Sapling tree_;
+    std::vector<size_t> starts_, features_;
+    std::vector<FeatureSearch<Criterion>> searches_;
+};
+
+}  // namespace
+
+std::unique_ptr<ExactGrower> make_exact_grower(const Binned& data, const EntriesByRow& by_row, const Targets& targets) {
+    if (targets.impurity == Impurity::kAbsoluteError) return std::make_unique<ExactFinder<AbsoluteCriterion>>(data, by_row);
+    const bool squares = targets.impurity == Impurity::kSquaredError || targets.impurity == Impurity::kGini;
+    if (squares && targets.outputs == 1 && targets.width() <= 2) return std::make_unique<ExactFinder<VarianceCriterion>>(data, by_row);
+    return std::make_unique<ExactFinder<SlotCriterion>>(data, by_row);
+}
+
+}  // namespace aranya

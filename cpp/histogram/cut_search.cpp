@@ -1,0 +1,144 @@
+#include "cut_search.hpp"
+
+#include <array>
+
+namespace aranya {
+
+CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
+                     const RoundedGradients& gradients, const Node& node, Bin total)
+    : data_(data), limits_(limits), penalties_(penalties), node_(node), grid_(gradients.grid) {
+    scan_ = {total, Bin{}, grid_.count_bits, limits.min_rows,
+             std::max(1.0, penalties.min_hessian * grid_.hessian_scale), penalties.l2 * grid_.hessian_scale};
+    score_unit_ = grid_.hessian_scale / grid_.gradient_scale / grid_.gradient_scale;
+    parent_score_ = score(total, value(total));
+    const GradientSummary& all = gradients.summary;
+    level_prior_ = penalties.category_smoothing * all.hessian_sum / all.weight_sum;
+    level_cost_ = penalties.category_cost * 0.5 * all.square_sum / all.hessian_sum;
+}
+
+// -T(G) / (H + l2), within the bounds that monotone constraints have set.
+double CutSearch::value(Bin sums) const {
+    const double gradient = grid_.gradient(sums);
+    const double shrunk = std::copysign(std::max(0.0, std::abs(gradient) - penalties_.l1), gradient);
+    return std::min(std::max(-shrunk / (grid_.hessian(sums) + penalties_.l2), node_.lower), node_.upper);
+}
+
+// Twice the fall in the penalised loss at this value: T(G)² / (H + l2) when it is unbounded.
+double CutSearch::score(Bin sums, double value) const {
+    return -2 * (grid_.gradient(sums) * value + penalties_.l1 * std::abs(value)) - (grid_.hessian(sums) + penalties_.l2) * value * value;
+}
+
+CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift, double to_beat) const {
+    alignas(32) double scores[256];
+    CutScan scan = scan_;
+    scan.shift = shift;
+    double top = kernels().score_cuts(cumulative, cuts, scan, scores);
+    size_t first = 0;
+    if (top >= 0 && limits_.random_cuts) {
+        while (scores[first] < 0) ++first;
+        while (scores[cuts - 1] < 0) --cuts;
+        first += below(hash64(node_.seed, feature), static_cast<uint32_t>(cuts - first));
+        cuts = first + 1;
+        top = scores[first];
+    }
+    const auto gain_of = [&](double score) {
+        return score > parent_score_ * (1 + 1e-12) ? 0.5 * (score - parent_score_) : -kInfinity;  // else only rounding
+    };
+    const auto promises = [&](double score, double gain) {
+        return score > 0 && gain_of(score * score_unit_) >= std::max(gain, 0.0);
+    };
+    Cut best;
+    if (!promises(top, to_beat)) return best;
+    if (penalties_.l1 == 0 && limits_.monotone.empty()) {
+        best.index = std::find(scores + first, scores + cuts, top) - scores;
+        best.gain = gain_of(top * score_unit_);
+        return best;
+    }
+    // L1 and constraints can only lower a score, so the plain ones say which cuts are worth a closer look.
+    for (size_t cut = first; cut < cuts; ++cut) {
+        if (!promises(scores[cut] * (1 + 1e-9), std::max(to_beat, best.gain))) continue;
+        const Bin left = cumulative[cut] + shift, right = scan.total - left;
+        const double left_value = value(left), right_value = value(right);
+        if (limits_.direction(feature) * (right_value - left_value) < 0) continue;
+        const double gain = gain_of(score(left, left_value) + score(right, right_value));
+        if (gain > best.gain) best = {gain, (left_value + right_value) / 2, cut};
+    }
+    return best;
+}
+
+void CutSearch::improve(size_t feature, const Bin* cumulative, size_t bins, Candidate& best) const {
+    const uint32_t codes = data_.code_counts[feature];
+    if (codes == 0) return;
+    if (data_.categorical[feature]) return improve_by_categories(feature, cumulative, best);
+    const Bin missing = scan_.total - cumulative[codes - 1];
+    const bool has_missing = grid_.rows(missing) > 0;
+    for (int missing_left = 0; missing_left <= int{has_missing}; ++missing_left) {
+        const Bin shift = missing_left ? missing : Bin{};
+        const Cut cut = best_cut(feature, cumulative, bins, shift, best.split.gain);
+        if (cut.gain < 0 || !best.loses_to(cut.gain, feature)) continue;
+        // Of the cuts that part these rows alike, take the middle one.
+        size_t last = cut.index;
+        while (last + 1 < codes && cumulative[last + 1][1] == cumulative[cut.index][1]) ++last;
+        const auto code = static_cast<uint32_t>(last + 1 == codes ? last : (cut.index + last) / 2);
+        const Missing side = !has_missing ? Missing::kUnseen : missing_left ? Missing::kLeft : Missing::kRight;
+        const double threshold = data_.threshold_between(feature, code, code + 1);
+        best = {{cut.gain, threshold, cut.middle, static_cast<int32_t>(feature), code, side, nullptr}, cumulative[code] + shift};
+    }
+}
+
+// Orders the levels by their mean gradient, drawn towards the node's, and cuts that order.
+void CutSearch::improve_by_categories(size_t feature, const Bin* cumulative, Candidate& best) const {
+    const uint32_t missing = data_.missing_code(feature);
+    const double mean = static_cast<double>(scan_.total[0]) / static_cast<double>(scan_.total[1] >> grid_.count_bits);
+    const double prior = level_prior_ * grid_.hessian_scale;
+    // With few levels there is little to overfit, and on a small table every level is light.
+    const double min_level = missing > 16 ? prior : 0;
+    const auto hessian = [&](Bin sums) { return static_cast<double>(sums[1] >> grid_.count_bits); };
+    const auto sums_of = [&](uint32_t code) { return code ? cumulative[code] - cumulative[code - 1] : cumulative[0]; };
+
+    // An order key with the code in its low byte, so that one integer sort settles ties too.
+    std::array<int64_t, 256> keys;
+    size_t levels = 0;
+    const auto add_level = [&](uint32_t code, Bin sums) {
+        const double pull = (static_cast<double>(sums[0]) - mean * hessian(sums)) / (hessian(sums) + prior + 1e-3);
+        const auto bits = std::bit_cast<int64_t>(pull);
+        keys[levels++] = ((bits < 0 ? bits ^ INT64_MAX : bits) & ~int64_t{255}) | code;
+    };
+    Bin rest = scan_.total;
+    for (uint32_t code = 0; code < missing; ++code) {
+        const Bin sums = sums_of(code);
+        if (sums[1] == 0 || hessian(sums) < min_level) continue;
+        add_level(code, sums);
+        rest -= sums;
+    }
+    if (grid_.rows(rest) > 0) add_level(missing, rest);
+    if (levels < 2) return;
+    std::sort(keys.begin(), keys.begin() + levels);
+
+    std::array<Bin, 256> ordered;
+    const size_t padded = (levels + 3) / 4 * 4;
+    Bin running{};
+    for (size_t i = 0; i < padded; ++i) {
+        if (i < levels) running += (keys[i] & 255) == missing ? rest : sums_of(keys[i] & 255);
+        ordered[i] = running;
+    }
+    const double cost = level_cost_ * static_cast<double>(levels - 2);
+    const Cut cut = best_cut(feature, ordered.data(), padded, Bin{}, best.split.gain);
+    if (!(cut.gain > cost) || !best.loses_to(cut.gain - cost, feature)) return;
+
+    auto sides = std::make_shared<CategorySides>();
+    Missing side = Missing::kUnseen;
+    for (size_t i = 0; i < levels; ++i) {
+        const auto code = static_cast<uint32_t>(keys[i] & 255);
+        if (code == missing) {
+            side = i <= cut.index ? Missing::kLeft : Missing::kRight;
+        } else {
+            (i <= cut.index ? sides->left : sides->right).push_back(code);
+        }
+    }
+    std::ranges::sort(sides->left);
+    std::ranges::sort(sides->right);
+    best = {{cut.gain - cost, 0, cut.middle, static_cast<int32_t>(feature), 0, side, std::move(sides)}, ordered[cut.index]};
+}
+
+}  // namespace aranya

@@ -1,0 +1,143 @@
+#pragma once
+
+#include <stdexcept>
+#include <vector>
+
+#include "../buffer.hpp"
+#include "../fixed_point.hpp"
+#include "../kernels/kernels.hpp"
+#include "../thread_pool.hpp"
+#include "team.hpp"
+
+namespace aranya {
+
+// Scales from true sums to the integers in a Bin.
+struct Grid {
+    double gradient_scale = 1, hessian_scale = 1;
+    int count_bits = 32;
+
+    int64_t rows(Bin bin) const { return bin[1] & ((int64_t{1} << count_bits) - 1); }
+    double gradient(Bin bin) const { return static_cast<double>(bin[0]) / gradient_scale; }
+    double hessian(Bin bin) const { return static_cast<double>(bin[1] >> count_bits) / hessian_scale; }
+};
+
+// A 32-bit word holds, from the top: a row count, a gradient sum and a Hessian sum. The sums have room for as
+// many rows as the count does, so the word's carry is the only overflow to watch for.
+struct NarrowFormat {
+    int count_shift, gradient_shift, gradient_offset, hessian_max;
+
+    // Takes the word with its carry as bit 32.
+    Bin widen(uint64_t word, int count_bits) const {
+        const auto rows = static_cast<int64_t>(word >> count_shift);
+        const auto sums = static_cast<int64_t>(word) - (rows << count_shift), gradient = sums >> gradient_shift;
+        const int64_t hessian = hessian_max ? sums - (gradient << gradient_shift) : rows;
+        return Bin{gradient - gradient_offset * rows, hessian << count_bits | rows};
+    }
+};
+
+// One tree's gradients as integers. Wide rows are Bins, exact to some 12 digits. Narrow rows are 32-bit words,
+// which keep a histogram in the L1 cache; they serve only to choose splits, on large, well-spread gradients.
+class RoundedGradients {
+public:
+    static constexpr size_t kMinNarrowRows = 32768;
+
+    void round(const GradientRows& rows, bool repeat_counts, const uint32_t* row_ids, uint64_t seed, bool allow_narrow,
+               int threads, const Team& team) {
+        rows_ = rows;
+        repeat_counts_ = repeat_counts;
+        summarise(threads, team);
+        const int count_bits = 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(summary.rows)));
+        fine = {grid_scale(summary.gradient_sum, 50), grid_scale(summary.hessian_sum, std::min(50, 61 - count_bits)), count_bits};
+        weight_scale = grid_scale(summary.weight_sum, 50);
+
+        const bool plain = !rows.hessian && !rows.weight;
+        format = plain ? NarrowFormat{24, 0, 32767, 0} : NarrowFormat{25, 12, 31, 31};
+        is_narrow = allow_narrow && summary.rows >= kMinNarrowRows && summary.gradient_max > 1e-200 && summary.hessian_max > 1e-200 &&
+                    summary.gradient_max * summary.rows <= (plain ? 1024 : 48) * summary.gradient_sum &&
+                    summary.hessian_max * summary.rows <= 24 * summary.hessian_sum;
+        grid = fine;
+        if (is_narrow) {
+            grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max, count_bits};
+            round_narrow(row_ids, seed, threads);
+        } else {
+            Bin* bins = wide.at_least(rows.size);
+            parallel_blocks(rows.size, kBlock, threads, [&](size_t begin, size_t end, int) {
+                with_fine_rows([=](auto fine_row) {
+                    for (size_t i = begin; i < end; ++i) bins[i] = fine_row(i);
+                });
+            });
+        }
+    }
+
+    // Calls body with a function from a row to its Bin on the fine grid.
+    template <class Body>
+    void with_fine_rows(Body body) const {
+        const GradientRows rows = rows_;
+        const Grid scale = fine;
+        const auto bin = [scale](double gradient, double hessian) {
+            return Bin{round_to_int(gradient), round_to_int(hessian) << scale.count_bits | 1};
+        };
+        if (rows.weight) {
+            body([=, repeats = repeat_counts_](size_t i) {
+                const double hessian = rows.hessian ? rows.hessian[i] : 1.0;
+                return bin(weigh_on_grid(rows.gradient[i] * scale.gradient_scale, rows.weight[i], repeats),
+                           weigh_on_grid(hessian * scale.hessian_scale, rows.weight[i], repeats));
+            });
+        } else if (rows.hessian) {
+            body([=](size_t i) { return bin(rows.gradient[i] * scale.gradient_scale, rows.hessian[i] * scale.hessian_scale); });
+        } else {
+            body([=](size_t i) { return bin(rows.gradient[i] * scale.gradient_scale, scale.hessian_scale); });
+        }
+    }
+
+    GradientSummary summary{};
+    Grid grid, fine;  // that of the histograms, and that of the leaves
+    double weight_scale = 1;
+    bool is_narrow = false;
+    NarrowFormat format{};
+    Buffer<uint32_t> narrow;
+    Buffer<Bin> wide;
+
+private:
+    static constexpr size_t kBlock = 4096;
+
+    GradientRows slice(size_t begin, size_t end) const {
+        const auto from = [&](const double* values) { return values ? values + begin : nullptr; };
+        return {from(rows_.gradient), from(rows_.hessian), from(rows_.weight), end - begin};
+    }
+
+    void summarise(int threads, const Team& team) {
+        blocks_.resize((rows_.size + kBlock - 1) / kBlock);
+        parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
+            blocks_[begin / kBlock] = kernels().summarise(slice(begin, end));
+        });
+        double sums[5] = {}, maxima[2] = {};
+        for (const GradientSummary& block : blocks_) {
+            const double parts[] = {block.gradient_sum, block.hessian_sum, block.square_sum, block.weight_sum, block.rows};
+            for (size_t i = 0; i < 5; ++i) sums[i] += parts[i];
+            maxima[0] = std::max(maxima[0], block.gradient_max);
+            maxima[1] = std::max(maxima[1], block.hessian_max);
+        }
+        if (!team.alone()) team.sum_reals(sums), team.max_reals(maxima);
+        summary = {sums[0], sums[1], sums[2], sums[3], sums[4], maxima[0], maxima[1]};
+        if (!std::isfinite(sums[0] + sums[1] + sums[2])) {
+            throw std::domain_error("the loss's gradients overflowed or are NaN: lower learning_rate, or rescale y");
+        }
+    }
+
+    void round_narrow(const uint32_t* row_ids, uint64_t seed, int threads) {
+        const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format.gradient_offset,
+                                      format.gradient_shift, format.count_shift, static_cast<uint32_t>(seed)};
+        uint32_t* words = narrow.at_least(rows_.size);
+        parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
+            const uint32_t* ids = row_ids ? row_ids + begin : nullptr;
+            kernels().round_narrow(slice(begin, end), rounding, ids, static_cast<uint32_t>(begin), words + begin);
+        });
+    }
+
+    GradientRows rows_{};
+    bool repeat_counts_ = false;
+    std::vector<GradientSummary> blocks_;
+};
+
+}  // namespace aranya

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <array>
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include "../buffer.hpp"
+#include "../growth.hpp"
+
+namespace aranya {
+
+// For each byte code, whether a split sends it left.
+struct Router {
+    size_t feature;
+    std::array<uint8_t, 256> goes_left;
+
+    Router(const Split& split, const Binned& data) : feature(split.feature) {
+        const bool missing_left = split.missing == Missing::kLeft;
+        if (split.categories) {
+            goes_left.fill(missing_left);
+            for (const uint32_t code : split.categories->left) goes_left[code] = 1;
+            for (const uint32_t code : split.categories->right) goes_left[code] = 0;
+        } else {
+            goes_left.fill(0);
+            std::fill_n(goes_left.begin(), split.cut + 1, 1);
+            goes_left[data.missing_code(feature)] = missing_left;
+        }
+    }
+};
+
+// Which rows each node holds. The table is cut into shards that are partitioned independently, so threads
+// share nothing, and a row's index within its shard fits 16 bits.
+class RowPartition {
+public:
+    static constexpr size_t kOverrun = 32;  // rows that a prefetch may read past a node's end
+
+    RowPartition(const Binned& data, int threads) : data_(data), order_(data.rows + kOverrun) {
+        shards_ = std::max<size_t>(1, (data.rows + kMaxShard - 1) / kMaxShard);
+        const size_t fair = std::min<size_t>(threads, data.rows / 4096);
+        if (fair > 1) shards_ = (shards_ + fair - 1) / fair * fair;
+        shard_rows_ = (data.rows + shards_ - 1) / shards_;
+        for (int thread = 0; thread < threads; ++thread) {
+            spare_.emplace_back(shard_rows_);
+            columns_.emplace_back(data.sparse() ? shard_rows_ : 0);
+        }
+    }
+
+    size_t shards() const { return shards_; }
+    size_t first_row(size_t shard) const { return std::min(data_.rows, shard * shard_rows_); }
+    void make_room(size_t nodes) { ranges_.resize(std::max(ranges_.size(), nodes * shards_)); }
+
+    std::span<const uint16_t> rows(int32_t node, size_t shard) const {
+        const Range range = ranges_[node * shards_ + shard];
+        return {order_.data() + first_row(shard) + range.begin, range.end - range.begin};
+    }
+
+    void take_all(size_t shard) {
+        const size_t first = first_row(shard), size = first_row(shard + 1) - first;
+        std::iota(order_.data() + first, order_.data() + first + size, uint16_t{0});
+        ranges_[shard] = {0, static_cast<uint32_t>(size)};
+    }
+
+    // Gives the root the rows for which chosen(row) holds, and the root of `rest` the others.
+    template <class Chosen>
+    void take(size_t shard, Chosen chosen, RowPartition& rest) {
+        const size_t first = first_row(shard), size = first_row(shard + 1) - first;
+        uint16_t *mine = order_.data() + first, *theirs = rest.order_.data() + first;
+        uint32_t taken = 0;
+        for (size_t i = 0; i < size; ++i) {
+            mine[taken] = theirs[i - taken] = static_cast<uint16_t>(i);
+            taken += chosen(first + i);
+        }
+        ranges_[shard] = {0, taken};
+        rest.ranges_[shard] = {0, static_cast<uint32_t>(size) - taken};
+    }
+
+    void split(size_t shard, int32_t parent, int32_t left, const Router& router, int thread) {
+        const Range range = ranges_[parent * shards_ + shard];
+        const size_t size = range.end - range.begin;
+        uint16_t *rows = order_.data() + first_row(shard) + range.begin, *right = spare_[thread].data();
+        const uint8_t *codes = size ? column(router.feature, shard, thread) : nullptr, *goes_left = router.goes_left.data();
+        size_t lefts = 0, i = 0;
+        const auto place = [&](uint16_t row, size_t is_left) {
+            rows[lefts] = right[i++ - lefts] = row;
+            lefts += is_left;
+        };
+        // Looking up a batch first keeps the cache misses clear of the chain of stores.
+        while (i + 8 <= size) {
+            uint16_t batch[8];
+            uint8_t sides[8];
+            for (size_t j = 0; j < 8; ++j) sides[j] = goes_left[codes[batch[j] = rows[i + j]]];
+            for (size_t j = 0; j < 8; ++j) place(batch[j], sides[j]);
+        }
+        while (i < size) place(rows[i], goes_left[codes[rows[i]]]);
+        std::copy_n(right, size - lefts, rows + lefts);
+        const auto middle = static_cast<uint32_t>(range.begin + lefts);
+        ranges_[left * shards_ + shard] = {range.begin, middle};
+        ranges_[(left + 1) * shards_ + shard] = {middle, range.end};
+    }
+
+private:
+    static constexpr size_t kMaxShard = 65536;
+    struct Range {
+        uint32_t begin, end;
+    };
+
+    const uint8_t* column(size_t feature, size_t shard, int thread) const {
+        const size_t first = first_row(shard), last = first_row(shard + 1);
+        if (!data_.sparse()) return data_.byte_codes + feature * data_.rows + first;
+        uint8_t* codes = columns_[thread].data();
+        std::fill_n(codes, last - first, static_cast<uint8_t>(data_.zero_codes[feature]));
+        const int32_t* end = data_.entry_rows + data_.column_starts[feature + 1];
+        const int32_t* row = std::lower_bound(data_.entry_rows + data_.column_starts[feature], end, static_cast<int32_t>(first));
+        for (; row != end && static_cast<size_t>(*row) < last; ++row) codes[*row - first] = data_.byte_codes[row - data_.entry_rows];
+        return codes;
+    }
+
+    Binned data_;
+    size_t shards_, shard_rows_;
+    Buffer<uint16_t> order_;
+    std::vector<Range> ranges_;
+    std::vector<Buffer<uint16_t>> spare_;
+    std::vector<Buffer<uint8_t>> columns_;
+};
+
+}  // namespace aranya

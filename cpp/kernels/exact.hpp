@@ -1,0 +1,54 @@
+#pragma once
+
+#include "simd.hpp"
+
+namespace aranya {
+namespace {
+
+template <class Code>
+void gather_codes(const Code* column, const uint32_t* rows, size_t size, uint32_t* __restrict codes,
+                  uint32_t* range) {
+    uint32_t lowest = UINT32_MAX, highest = 0;
+    for (size_t i = 0; i < size; ++i) {
+        const uint32_t code = codes[i] = column[rows[i]];
+        lowest = code < lowest ? code : lowest;
+        highest = code > highest ? code : highest;
+    }
+    range[0] = lowest;
+    range[1] = highest;
+}
+
+void fill_buckets(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
+                  Moments* buckets) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < size; ++i) buckets[(codes[i] - lowest) >> shift] += rows[i];
+}
+
+// A key's place is the number of smaller keys: quadratic, but with no branch to mispredict.
+template <size_t kWidth>
+inline void sort_by_counting(const uint32_t* codes, size_t size, uint64_t* keys) {
+    constexpr size_t kPerVector = kVectorBytes / 4, kVectors = kWidth / kPerVector;
+    Int32s mine[kVectors], places[kVectors] = {}, lane{};
+    for (size_t i = 0; i < kPerVector; ++i) lane[i] = static_cast<int32_t>(i);
+    for (size_t v = 0; v < kVectors; ++v) {
+        mine[v] = load<Int32s>(codes + v * kPerVector) << 6 | (lane + static_cast<int32_t>(v * kPerVector));
+    }
+    int32_t tagged[kWidth], place[kWidth];
+    for (size_t v = 0; v < kVectors; ++v) store(tagged + v * kPerVector, mine[v]);
+    for (size_t i = 0; i < size; ++i) {
+        for (size_t v = 0; v < kVectors; ++v) places[v] -= mine[v] > tagged[i];
+    }
+    for (size_t v = 0; v < kVectors; ++v) store(place + v * kPerVector, places[v]);
+    for (size_t i = 0; i < size; ++i) keys[place[i]] = uint64_t{codes[i]} << 32 | i;
+}
+
+// Reads, and ignores, codes up to kSmallSort.
+void sort_small(const uint32_t* codes, size_t size, uint64_t* keys) {
+    if (size <= 8) return sort_by_counting<8>(codes, size, keys);
+    if (size <= 16) return sort_by_counting<16>(codes, size, keys);
+    if (size <= 32) return sort_by_counting<32>(codes, size, keys);
+    sort_by_counting<kSmallSort>(codes, size, keys);
+}
+
+}  // namespace
+}  // namespace aranya

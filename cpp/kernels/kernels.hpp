@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// The vector loops. They are compiled once per instruction set, and every build gives the same bits.
+namespace aranya {
+
+// One histogram bin: the gradient sum, and the Hessian sum shifted above the row count.
+using Bin = int64_t __attribute__((vector_size(16)));
+
+// One row or bucket of the exact search: weighted target, weight, distance from the node's mean, rows.
+using Moments = double __attribute__((vector_size(32)));
+
+struct GradientSummary {
+    double gradient_sum, hessian_sum, square_sum, weight_sum, rows;  // the first of absolute values
+    double gradient_max, hessian_max;
+};
+
+struct GradientRows {
+    const double *gradient, *hessian, *weight;  // without Hessians or weights, each counts as 1
+    size_t size;
+};
+
+struct NarrowRounding {
+    double gradient_scale, hessian_scale;
+    int gradient_offset, gradient_shift, count_shift;
+    uint32_t seed;
+};
+
+struct CutScan {
+    Bin total, shift;  // `shift` is added to each left side: the missing rows, when they go left
+    int count_bits;
+    int64_t min_rows;
+    double min_hessian, l2;
+};
+
+struct LossRows {
+    const double *target, *raw, *weight;
+    double *gradient, *hessian;
+    size_t size, outputs, output_stride;
+};
+
+// One query in order of falling score. The arrays are padded with zeros to a multiple of 8, plus 8.
+struct RankedQuery {
+    const double *score, *gain, *discount;
+    double *gradient, *hessian, *scratch;  // scratch holds three padded arrays
+    size_t size, padded, top;
+    bool divide_by_gap;
+};
+
+inline constexpr size_t kLossBlock = 1024, kSweepRows = 256, kSmallSort = 64;
+
+// Rows in `slot` whose byte in `lane` is above `cut`, or outside `categories`, move to a new slot.
+struct SweepSplit {
+    uint32_t lane;
+    int32_t categories;  // the index of a 256-bit set, or -1
+    uint8_t slot, cut;
+};
+
+struct Kernels {
+    const char* name;
+    bool (*count_floats_below)(const float*, ptrdiff_t stride, size_t, const float* edges, uint8_t* codes);
+    bool (*count_doubles_below)(const double*, ptrdiff_t stride, size_t, const double* edges, uint8_t* codes);
+
+    void (*exp)(const double* values, size_t size, double* out);
+    void (*log)(const double* values, size_t size, double* out);
+    // These take up to kLossBlock rows, and return their weighted loss.
+    double (*squared_error)(const LossRows&);
+    double (*logistic)(const LossRows&);
+    double (*softmax)(const LossRows&);
+    double (*pull_pairs_apart)(const RankedQuery&);
+
+    GradientSummary (*summarise)(const GradientRows&);
+    void (*round_narrow)(const GradientRows&, const NarrowRounding&, const uint32_t* row_ids, uint32_t first_id,
+                         uint32_t* words);
+    // Scores each cut of a cumulative histogram (padded to 4 bins) and returns the best score. Barred cuts get -1.
+    double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
+
+    // These also write the lowest and highest code to `range`.
+    void (*gather_bytes)(const uint8_t* column, const uint32_t* rows, size_t size, uint32_t* codes, uint32_t* range);
+    void (*gather_words)(const uint32_t* column, const uint32_t* rows, size_t size, uint32_t* codes, uint32_t* range);
+    void (*fill_buckets)(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
+                         Moments* buckets);
+    // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).
+    void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
+
+    void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
+};
+
+extern const Kernels* active_kernels;
+inline const Kernels& kernels() { return *active_kernels; }
+
+// Returns false if this processor or build lacks the named set.
+bool use_instruction_set(const char* name);
+
+}  // namespace aranya

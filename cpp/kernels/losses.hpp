@@ -1,0 +1,124 @@
+#pragma once
+
+#include "../exp_log.hpp"
+#include "simd.hpp"
+
+// Fused forms of the losses in aranya/losses, which define them and against which they are tested.
+namespace aranya {
+namespace {
+
+inline Doubles exp(Doubles x) { return portable_exp<UInt64s>(x); }
+inline Doubles log(Doubles x) { return portable_log<UInt64s>(x); }
+
+void exp_all(const double* values, size_t size, double* out) {
+    for_vectors(size, [=](size_t i, size_t bytes) { store(out + i, exp(load(values + i, bytes)), bytes); });
+}
+
+void log_all(const double* values, size_t size, double* out) {
+    for_vectors(size, [=](size_t i, size_t bytes) { store(out + i, log(load(values + i, bytes)), bytes); });
+}
+
+inline double weighted_sum(double* losses, const LossRows& rows) {
+    for (size_t i = 0; rows.weight && i < rows.size; ++i) losses[i] *= rows.weight[i];
+    return sum(losses, rows.size);
+}
+
+double squared_error(const LossRows& block) {
+    const LossRows rows = block;
+    double losses[kLossBlock];
+    for_vectors(rows.size, [&](size_t i, size_t bytes) {
+        const Doubles error = load(rows.raw + i, bytes) - load(rows.target + i, bytes);
+        store(rows.gradient + i, error, bytes);
+        store(losses + i, 0.5 * error * error);
+    });
+    return weighted_sum(losses, rows);
+}
+
+// Short passes, because one long chain of dependent operations would leave the vector units idle.
+double logistic(const LossRows& block) {
+    const LossRows rows = block;
+    double odds[kLossBlock], losses[kLossBlock];  // of the less likely class
+    for_vectors(rows.size, [&](size_t i, size_t bytes) { store(odds + i, exp(-absolute(load(rows.raw + i, bytes)))); });
+    for_vectors(rows.size, [&](size_t i, size_t bytes) {
+        const Doubles raw = load(rows.raw + i, bytes), target = load(rows.target + i, bytes);
+        const Doubles likelier = 1.0 / (1.0 + load(odds + i)), other = load(odds + i) * likelier;
+        store(rows.gradient + i, raw >= 0 ? (1.0 - target) - other : other - target, bytes);
+        store(rows.hessian + i, likelier * other, bytes);
+        store(losses + i, larger(raw, Doubles{}) - target * raw);
+    });
+    if (rows.weight) {
+        for_vectors(rows.size, [&](size_t i, size_t) { store(losses + i, load(losses + i) + log(1.0 + load(odds + i))); });
+        return weighted_sum(losses, rows);
+    }
+    // The factors lie in [1, 2], so one logarithm serves a long product.
+    double products[8] = {1, 1, 1, 1, 1, 1, 1, 1};
+    size_t i = 0;
+    for (; i + 8 <= rows.size; i += 8) {
+        for (size_t lane = 0; lane < 8; ++lane) products[lane] *= 1.0 + odds[i + lane];
+    }
+    for (; i < rows.size; ++i) products[0] *= 1.0 + odds[i];
+    log_all(products, 8, products);
+    return sum(losses, rows.size) + sum(products, 8);
+}
+
+double softmax(const LossRows& block) {
+    const LossRows rows = block;
+    double top[kLossBlock], total[kLossBlock] = {}, losses[kLossBlock] = {};
+    for_vectors(rows.size, [&](size_t i, size_t bytes) {
+        Doubles best = load(rows.raw + i, bytes);
+        for (size_t k = 1; k < rows.outputs; ++k) best = larger(best, load(rows.raw + k * rows.output_stride + i, bytes));
+        store(top + i, best);
+    });
+    for (size_t k = 0, at = 0; k < rows.outputs; ++k, at += rows.output_stride) {
+        for_vectors(rows.size, [&](size_t i, size_t bytes) {
+            const Doubles margin = load(rows.raw + at + i, bytes) - load(top + i), odds = exp(margin);
+            store(rows.gradient + at + i, odds, bytes);
+            store(total + i, load(total + i) + odds);
+            store(losses + i, load(rows.target + i, bytes) == static_cast<double>(k) ? -margin : load(losses + i));
+        });
+    }
+    for_vectors(rows.size, [&](size_t i, size_t) {
+        store(losses + i, load(losses + i) + log(load(total + i)));
+        store(total + i, 1.0 / load(total + i));
+    });
+    for (size_t k = 0, at = 0; k < rows.outputs; ++k, at += rows.output_stride) {
+        for_vectors(rows.size, [&](size_t i, size_t bytes) {
+            const Doubles share = load(rows.gradient + at + i, bytes) * load(total + i);
+            const auto is_label = load(rows.target + i, bytes) == static_cast<double>(k);
+            store(rows.gradient + at + i, is_label ? share - 1.0 : share, bytes);
+            store(rows.hessian + at + i, share * absolute(1.0 - share), bytes);
+        });
+    }
+    return weighted_sum(losses, rows);
+}
+
+// Adds the LambdaMART gradient of each pair with a row in the top, and returns the sum of the pulls.
+double pull_pairs_apart(const RankedQuery& ranked) {
+    const RankedQuery query = ranked;
+    double *odds = query.scratch, *pulls = odds + query.padded, *curvatures = pulls + query.padded, total = 0;
+    for_vectors(query.padded, [&](size_t j, size_t) { store(odds + j, exp(load(query.score + j) - query.score[0])); });
+    for (size_t i = 0; i < query.top && i + 1 < query.size; ++i) {
+        const size_t others = query.size - i - 1;
+        const double gain = query.gain[i], discount = query.discount[i], score = query.score[i], own_odds = odds[i];
+        for (size_t at = 0, j = i + 1; at < others; at += kLanes, j += kLanes) {
+            const Doubles gain_gap = gain - load(query.gain + j), their_odds = load(odds + j);
+            const Doubles inverse = 1.0 / (own_odds + their_odds);
+            Doubles change = gain_gap * (discount - load(query.discount + j));  // positive if i should stay ahead
+            if (query.divide_by_gap) change /= 0.01 + absolute(score - load(query.score + j));
+            const Doubles pull = change * (gain_gap > 0 ? their_odds : Doubles{} + own_odds) * inverse;
+            const Doubles curvature = absolute(change) * (own_odds * inverse) * (their_odds * inverse);
+            store(query.gradient + j, load(query.gradient + j) + pull);
+            store(query.hessian + j, load(query.hessian + j) + curvature);
+            store(pulls + at, pull);
+            store(curvatures + at, curvature);
+        }
+        query.gradient[i] -= sum(pulls, others);
+        query.hessian[i] += sum(curvatures, others);
+        for (size_t at = 0; at < others; at += kLanes) store(pulls + at, absolute(load(pulls + at)));
+        total += 2 * sum(pulls, others);
+    }
+    return total;
+}
+
+}  // namespace
+}  // namespace aranya

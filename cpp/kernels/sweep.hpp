@@ -1,0 +1,64 @@
+#pragma once
+
+#include "simd.hpp"
+
+namespace aranya {
+namespace {
+
+// All ones in the lanes whose code is not in the 256-bit set.
+inline Int8s outside_set(Int8s codes, const uint8_t* set) {
+#ifdef __AVX2__
+    const __m256i code = std::bit_cast<__m256i>(codes), byte = _mm256_srli_epi16(code, 3) & _mm256_set1_epi8(15);
+    const auto half = [&](int at) {
+        return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(set + at)), byte);
+    };
+    const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201ull), code & _mm256_set1_epi8(7));
+    return std::bit_cast<Int8s>(_mm256_blendv_epi8(half(0), half(16), code) & bit) == 0;
+#else
+    Int8s outside{};
+    for (size_t lane = 0; lane < kVectorBytes; ++lane) {
+        const uint8_t code = static_cast<uint8_t>(codes[lane]);
+        outside[lane] = static_cast<int8_t>((set[code / 8] >> (code % 8) & 1) - 1);
+    }
+    return outside;
+#endif
+}
+
+// Takes kSweepRows rows through one tree. Each row's slot sits in a byte lane; split i moves the rows that
+// go right to slot i + 1. Number lanes hold code ^ 0x80, because bytes compare as signed.
+void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots) {
+    using UInt8s = uint8_t __attribute__((vector_size(kVectorBytes)));
+    constexpr size_t kVectors = 8;
+    for (size_t first = 0; first < kSweepRows; first += kVectors * kVectorBytes) {
+        UInt8s slot[kVectors] = {}, next{};
+        for (const SweepSplit* split = splits; split != splits + size; ++split) {
+            const uint8_t* codes = lanes + size_t{split->lane} * kSweepRows + first;
+            const UInt8s from = UInt8s{} + split->slot;
+            next += 1;
+            const auto move_if = [&](auto goes_right) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+                for (size_t v = 0; v < kVectors; ++v) {
+                    const Int8s moves = goes_right(load<Int8s>(codes + v * kVectorBytes)) & (slot[v] == from);
+#ifdef __AVX2__
+                    const auto wide = [](auto bytes) { return std::bit_cast<__m256i>(bytes); };
+                    slot[v] = std::bit_cast<UInt8s>(_mm256_blendv_epi8(wide(slot[v]), wide(next), wide(moves)));
+#else
+                    const UInt8s target = next & std::bit_cast<UInt8s>(moves);
+                    slot[v] = target > slot[v] ? target : slot[v];
+#endif
+                }
+            };
+            if (split->categories < 0) [[likely]] {
+                const Int8s cut = Int8s{} + static_cast<int8_t>(split->cut);
+                move_if([&](Int8s code) { return code > cut; });
+            } else {
+                move_if([&](Int8s code) { return outside_set(code, sets + 32 * size_t(split->categories)); });
+            }
+        }
+#pragma GCC unroll 8
+        for (size_t v = 0; v < kVectors; ++v) store(slots + first + v * kVectorBytes, slot[v]);
+    }
+}
+
+}  // namespace
+}  // namespace aranya

@@ -1,0 +1,32 @@
+// Compiled once per instruction set. All that it includes has internal linkage, so that the linker never
+// hands a wider build of a function to the baseline.
+#include "coding.hpp"
+#include "exact.hpp"
+#include "histogram.hpp"
+#include "losses.hpp"
+#include "sweep.hpp"
+
+namespace aranya {
+
+extern const Kernels ARANYA_TABLE;
+const Kernels ARANYA_TABLE = {
+    .name = ARANYA_TABLE_NAME,
+    .count_floats_below = count_below<float>,
+    .count_doubles_below = count_below<double>,
+    .exp = exp_all,
+    .log = log_all,
+    .squared_error = squared_error,
+    .logistic = logistic,
+    .softmax = softmax,
+    .pull_pairs_apart = pull_pairs_apart,
+    .summarise = summarise,
+    .round_narrow = round_narrow,
+    .score_cuts = score_cuts,
+    .gather_bytes = gather_codes<uint8_t>,
+    .gather_words = gather_codes<uint32_t>,
+    .fill_buckets = fill_buckets,
+    .sort_small = sort_small,
+    .sweep = sweep,
+};
+
+}  // namespace aranya

@@ -1,0 +1,126 @@
+#include "descent.hpp"
+
+#include <cmath>
+
+#include "../thread_pool.hpp"
+
+namespace aranya {
+namespace {
+
+constexpr size_t kBlockCells = size_t{1} << 15, kMaxBlockRows = 2048, kMinWalkers = 256;
+
+struct Walker {
+    int32_t link;
+    uint32_t cell;  // where its row starts in the block
+};
+
+bool in_set(const Forest& forest, const Forest::Fork& fork, double value) {
+    if (!(value >= 0 && value < 0x1p31)) return false;
+    const auto level = static_cast<uint32_t>(value);
+    const Forest::CategorySet& set = forest.sets[static_cast<size_t>(fork.threshold)];
+    if (set.bits == 0) return std::ranges::binary_search(forest.levels_of(fork), static_cast<int32_t>(level));
+    return level < set.bits && (forest.level_bits[set.bits_begin + level / 64] >> level % 64 & 1);
+}
+
+class Descent {
+public:
+    // Scores rows [begin, end).
+    void run(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, size_t first, size_t last, double* raw, size_t outputs) {
+        const size_t rows = end - begin, columns = forest.features.size(), width = forest.width;
+        cells_.resize(std::max(cells_.size(), rows * columns));
+        const bool plain = !load(forest, matrix, begin, end, false) && forest.sets.empty();
+        const size_t group = std::min(last - first, std::max<size_t>(1, kMinWalkers / rows));
+        walkers_.resize(std::max(walkers_.size(), group * rows));
+        active_.resize(walkers_.size());
+        for (size_t tree = first; tree < last; tree += group) {
+            const auto roots = std::span(forest.roots).subspan(tree, std::min(group, last - tree));
+            uint32_t size = 0, active = 0;
+            for (const Forest::Root& root : roots) {
+                for (size_t row = 0; row < rows; ++row, ++size) {
+                    walkers_[size] = {root.link, static_cast<uint32_t>(row * columns)};
+                    active_[active] = size;
+                    active += root.link >= 0;
+                }
+            }
+            plain ? walk<true>(forest, active) : walk<false>(forest, active);
+            const Walker* walker = walkers_.data();
+            for (const Forest::Root& root : roots) {
+                for (size_t k = 0; k < width; ++k) {
+                    const double* values = forest.values.data() + k;
+                    double* out = raw + begin * outputs + root.output + k;
+                    for (size_t row = 0; row < rows; ++row) out[row * outputs] += values[~walker[row].link];
+                }
+                walker += rows;
+            }
+        }
+        if (matrix.sparse()) load(forest, matrix, begin, end, true);
+    }
+
+private:
+    // Copies the columns in use, or for `erase` puts a sparse block's zeros back. Returns whether there are gaps.
+    bool load(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, bool erase) {
+        const size_t columns = forest.features.size();
+        bool gaps = false;
+        matrix.with_values([&](const auto* values) {
+            for (size_t row = begin; row < end; ++row) {
+                double* cells = cells_.data() + (row - begin) * columns;
+                const auto put = [&](size_t column, double value) { gaps |= std::isnan(cells[column] = value); };
+                if (!matrix.sparse()) {
+                    for (size_t column = 0; column < columns; ++column) put(column, values[matrix.offset(row, forest.features[column])]);
+                    continue;
+                }
+                for (int64_t at = matrix.row_starts[row]; at < matrix.row_starts[row + 1]; ++at) {
+                    if (const int32_t column = forest.columns[matrix.indices[at]]; column >= 0) put(column, erase ? 0 : values[at]);
+                }
+            }
+        });
+        return gaps;
+    }
+
+    // Each pass moves every active walker down a level, and drops those that reach a leaf.
+    template <bool kPlain>
+    void walk(const Forest& forest, uint32_t active) {
+        const Forest::Fork* forks = forest.forks.data();
+        const double* cells = cells_.data();
+        Walker* walkers = walkers_.data();
+        uint32_t* ids = active_.data();
+        while (active > 0) {
+            uint32_t kept = 0;
+#pragma GCC unroll 4
+            for (uint32_t i = 0; i < active; ++i) {
+                const uint32_t id = ids[i];
+                Walker& walker = walkers[id];
+                const Forest::Fork& fork = forks[walker.link];
+                const double value = cells[walker.cell + fork.column()];
+                size_t right = value > fork.threshold;
+                if constexpr (!kPlain) {
+                    right |= std::isnan(value) & fork.test;
+                    if (fork.test & Forest::Fork::kCategorical) right = !in_set(forest, fork, value);
+                }
+                const int32_t link = walker.link = fork.links[right];
+                ids[kept] = id;
+                kept += link >= 0;
+            }
+            active = kept;
+        }
+    }
+
+    std::vector<double> cells_;
+    std::vector<Walker> walkers_;
+    std::vector<uint32_t> active_;
+};
+
+}  // namespace
+
+void descend(const Forest& forest, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs, int threads) {
+    if (first >= last || matrix.rows == 0) return;
+    if (matrix.rows * (last - first) < 4096) threads = 1;
+    const size_t fair = (matrix.rows + threads - 1) / threads;
+    const size_t block = std::min(fair, std::clamp<size_t>(kBlockCells / (forest.features.size() + 1), 16, kMaxBlockRows));
+    std::vector<Descent> descents(threads);
+    parallel_blocks(matrix.rows, block, threads, [&](size_t begin, size_t end, int thread) {
+        descents[thread].run(forest, matrix, begin, end, first, last, raw, outputs);
+    });
+}
+
+}  // namespace aranya

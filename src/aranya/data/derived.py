@@ -1,0 +1,72 @@
+"""Features computed from the input columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+CALENDAR_PARTS = ("month", "day of month", "day of year", "weekday", "hour of day")
+_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class CalendarPart:
+    """A part of a date column, in UTC. Monday is weekday 0, and the hour has a fraction."""
+
+    source: int
+    part: str
+
+    @property
+    def sources(self) -> tuple[int, ...]:
+        return (self.source,)
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"{self.part} of {names[self.source]}"
+
+    def compute(self, inputs: np.ndarray) -> np.ndarray:
+        seconds = inputs[:, self.source].astype(np.float64)
+        known = np.abs(seconds) < 2.0**53
+        days, seconds = np.divmod(np.where(known, seconds, 0), _DAY)
+        dates = days.astype("datetime64[D]")
+        if self.part == "hour of day":
+            values = seconds / 3600
+        elif self.part == "weekday":
+            values = (days + 3) % 7
+        elif self.part == "month":
+            values = dates.astype("datetime64[M]").astype(np.int64) % 12 + 1
+        else:
+            start = dates.astype("datetime64[M]" if self.part == "day of month" else "datetime64[Y]")
+            values = (dates - start).astype(np.int64) + 1
+        return np.where(known, values, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class LevelStatistic:
+    """A number for each level of a category column, or each combination of several columns' levels."""
+
+    sources: tuple[int, ...]
+    level_counts: tuple[int, ...]
+    label: str
+    keys: np.ndarray  # sorted; see `combine_levels`
+    values: np.ndarray
+    default: float  # for the combinations that are not listed
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"{self.label} by {' and '.join(names[source] for source in self.sources)}"
+
+    def compute(self, inputs: np.ndarray) -> np.ndarray:
+        keys = combine_levels(inputs, self.sources, self.level_counts)
+        places = np.minimum(self.keys.searchsorted(keys), len(self.keys) - 1)
+        return np.where(self.keys[places] == keys, self.values[places], self.default)
+
+
+def combine_levels(inputs: np.ndarray, sources: Sequence[int], level_counts: Sequence[int]) -> np.ndarray:
+    """Read the columns' codes as the digits of one number. A gap is the digit after a column's last level."""
+    keys = np.zeros(len(inputs), np.int64)
+    for source, count in zip(sources, level_counts, strict=True):
+        keys = keys * (count + 1) + np.fmin(inputs[:, source], count).astype(np.int64)
+    return keys
+
+
+Derived: TypeAlias = CalendarPart | LevelStatistic

@@ -1,0 +1,230 @@
+"""All that turns a user's table into numbers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.columns import Cells, Kind, Labels, Level, Matrix, Numbers, Table, as_labels, seconds_since_epoch
+from aranya.data.derived import Derived
+
+_NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+
+
+@dataclass(frozen=True)
+class Column:
+    """One input column. A category is encoded as its index in `levels`, and an unknown one as missing."""
+
+    name: str
+    kind: Kind = "number"
+    levels: tuple[Level, ...] = ()
+
+    @cached_property
+    def codes(self) -> dict[Level, int]:
+        return {level: code for code, level in enumerate(self.levels)}
+
+    @cached_property
+    def _codes_by_text(self) -> dict[str, int]:
+        return {str(level): code for code, level in enumerate(self.levels)}
+
+    def code_of(self, level: Level) -> float:
+        """Match by value, and failing that by spelling: a file may give 7 where the model saw "7"."""
+        code = self.codes.get(level)
+        return self._codes_by_text.get(str(level), np.nan) if code is None else code
+
+    def encode(self, cells: Cells) -> np.ndarray:
+        if self.kind == "category":
+            labels = as_labels(cells)
+            codes = [*map(self.code_of, labels.levels), np.nan]
+            return np.array(codes, np.float32 if len(self.levels) < 2**24 else np.float64)[labels.codes]
+        if isinstance(cells, Labels):
+            return self._parse(cells)
+        if (cells.kind == "datetime") != (self.kind == "datetime") and not np.isnan(cells.values).all():
+            raise ValueError(f"Column {self.name!r} was a {self.kind} column in fit, but is now a {cells.kind} one.")
+        return cells.values
+
+    def _parse(self, labels: Labels) -> np.ndarray:
+        values = np.full(len(labels.levels) + 1, np.nan)
+        for code in np.unique(labels.codes[labels.codes >= 0]):
+            level = labels.levels[code]
+            try:
+                if self.kind == "datetime":
+                    values[code] = seconds_since_epoch(np.array([str(level)], "datetime64[us]"))[0]
+                else:
+                    values[code] = {"true": 1.0, "false": 0.0}.get(str(level).lower(), level)
+            except ValueError:
+                row = np.argmax(labels.codes == code)
+                raise ValueError(
+                    f"Column {self.name!r} was a {self.kind} column in fit, but row {row} has {level!r}."
+                ) from None
+        return values[labels.codes]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"name": self.name, "kind": self.kind, "levels": self.levels}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The input columns and the features derived from them. Trees index the inputs first, then the derived."""
+
+    columns: tuple[Column, ...]
+    named: bool = False  # whether the table had column names, by which later tables are matched
+    derived: tuple[Derived, ...] = ()
+
+    @classmethod
+    def infer(cls, table: Table, categorical: Any = None) -> "Schema":
+        """Read the kinds off the table. `categorical` picks more columns, by name, index or mask."""
+        names = [table.name(index) for index in range(table.shape[1])]
+        forced = set(column_indices(categorical, names, "categorical_features"))
+        if forced and scipy.sparse.issparse(table.matrix):
+            raise ValueError("categorical_features can't be used with a sparse matrix. Pass a dense table.")
+        columns = [
+            Column(name)
+            if table.matrix is not None and index not in forced
+            else _infer_column(name, table.cells(index), index in forced)
+            for index, name in enumerate(names)
+        ]
+        return cls(tuple(columns), named=table.names is not None)
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns) + len(self.derived)
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = self.names
+        return names + [feature.describe(names) for feature in self.derived]
+
+    @property
+    def feature_sources(self) -> list[tuple[int, ...]]:
+        """For each feature, the input columns that it comes from."""
+        return [(index,) for index in range(len(self.columns))] + [feature.sources for feature in self.derived]
+
+    @property
+    def categorical(self) -> np.ndarray:
+        """Which features are split by sets of levels."""
+        return np.array([column.kind == "category" for column in self.columns] + [False] * len(self.derived))
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return all(column.kind in ("number", "boolean") for column in self.columns)
+
+    def by_column(self, amounts: np.ndarray) -> np.ndarray:
+        """Sum amounts per feature, along the last axis, to input columns. Several sources share equally."""
+        totals = np.array(amounts[..., : len(self.columns)], np.float64)
+        for index, feature in enumerate(self.derived, len(self.columns)):
+            totals[..., feature.sources] += amounts[..., index, None] / len(feature.sources)
+        return totals
+
+    def with_derived(self, derived: Sequence[Derived]) -> "Schema":
+        return replace(self, derived=(*self.derived, *derived))
+
+    def encode(self, X: Any, owner: str = "the model") -> Matrix:
+        """Return the features that the trees read. The result may be `X` itself: never write to it."""
+        return self.derive(self.encode_inputs(X, owner))
+
+    def encode_inputs(self, X: Any, owner: str = "the model") -> Matrix:
+        """Return the input columns as numbers, in the schema's order."""
+        if type(X) is np.ndarray and self._is_plain and X.ndim == 2 and X.shape[1] == len(self.columns):
+            if X.dtype in (np.float64, np.float32) and X.size and X.flags.aligned:
+                return X
+        elif type(X) is dict and (row := self._encode_row(X)) is not None:
+            return row
+        table = X if isinstance(X, Table) else Table(X)
+        places = self._find_columns(table, owner)
+        if table.matrix is not None and self._is_plain and places == list(range(table.shape[1])):
+            return table.matrix
+        if scipy.sparse.issparse(table.matrix):
+            raise TypeError("This model was fitted on categories or dates, which a sparse matrix can't hold.")
+        encoded = [column.encode(table.cells(place)) for column, place in zip(self.columns, places, strict=True)]
+        return np.array(encoded, np.result_type(np.float32, *{values.dtype for values in encoded})).T
+
+    def derive(self, inputs: Matrix) -> Matrix:
+        """Append the derived features to encoded inputs."""
+        if not self.derived:
+            return inputs
+        features = np.empty((len(inputs), self.n_features), order="F")
+        features[:, : len(self.columns)] = inputs
+        for index, feature in enumerate(self.derived, len(self.columns)):
+            features[:, index] = feature.compute(features)
+        return features
+
+    def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:
+        """The short path for one row of plain values. None leaves the row to the general path."""
+        values = []
+        for column in self.columns:
+            value = row.get(column.name, row)
+            if value is None:
+                values.append(np.nan)
+            elif column.kind == "category" and isinstance(value, str | int):
+                values.append(column.code_of(value))
+            elif column.kind in ("number", "boolean") and isinstance(value, float | int | np.floating):
+                values.append(value)
+            else:
+                return None
+        return np.array([values], np.float64)
+
+    def _find_columns(self, table: Table, owner: str) -> list[int]:
+        if self.named and table.names is not None:
+            places = {name: place for place, name in enumerate(table.names)}
+            if missing := [name for name in self.names if name not in places]:
+                listed = ", ".join(map(repr, missing[:8])) + (f" and {len(missing) - 8} more" if missing[8:] else "")
+                raise ValueError(f"X lacks columns that {owner} was fitted on: {listed}.")
+            return [places[name] for name in self.names]
+        if table.shape[1] != len(self.columns):
+            raise ValueError(
+                f"X has {table.shape[1]} features, but {owner} is expecting {len(self.columns)} features as input."
+            )
+        return list(range(len(self.columns)))
+
+
+def column_indices(selection: Any, names: Sequence[str], parameter: str) -> list[int]:
+    """Resolve names, indices or a boolean mask."""
+    items = [] if selection is None else [selection] if isinstance(selection, str) else list(selection)
+    if items and all(isinstance(item, bool | np.bool_) for item in items):
+        if len(items) != len(names):
+            raise ValueError(f"{parameter} is a mask of {len(items)} entries, but X has {len(names)} columns.")
+        return [index for index, chosen in enumerate(items) if chosen]
+    places: dict[Any, int] = {key: index for index, name in enumerate(names) for key in (name, index)}
+    for item in items:
+        if not isinstance(item, str | int | np.integer) or item not in places:
+            raise ValueError(f"{parameter} names {item!r}, which is not a column of X.")
+    return [places[item] for item in items]
+
+
+def _infer_column(name: str, cells: Cells, categorical: bool) -> Column:
+    if isinstance(cells, Numbers) and not categorical:
+        return Column(name, cells.kind)
+    labels = as_labels(cells)
+    counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.levels) + 1)[1:]
+    if not (labels.declared or categorical):
+        _refuse_numbers_as_text(name, labels, counts)
+    # Sorted and only those seen, so that the container and its own list of categories make no difference.
+    seen = {level for level, count in zip(labels.levels, counts.tolist(), strict=True) if count}
+    return Column(name, "category", tuple(sorted(seen, key=lambda level: (isinstance(level, str), level))))
+
+
+def _refuse_numbers_as_text(name: str, labels: Labels, counts: np.ndarray) -> None:
+    """Many numbers with a few cells of text, or with decimals, are measurements that were read as text."""
+    words = []
+    for code, level in enumerate(labels.levels):
+        if not _NUMBER.fullmatch(str(level)):
+            words.append(code)
+            if len(words) > 5:
+                return
+    if len(labels.levels) - len(words) < 20 or counts[words].sum() > 0.1 * counts.sum():
+        return
+    way_out = "Convert it to numbers, or to a categorical type if the values are labels."
+    if words:
+        row, cell = np.argmax(labels.codes == words[0]), labels.levels[words[0]]
+        raise ValueError(f"Column {name!r} looks like numbers, but row {row} has {cell!r}. {way_out}")
+    if any("." in str(level) for level in labels.levels):
+        raise ValueError(f"Column {name!r} holds decimal numbers as text. {way_out}")

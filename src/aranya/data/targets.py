@@ -1,0 +1,136 @@
+"""Reads and checks what comes beside the table: targets, weights, offsets and groups."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils import column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from aranya.data.columns import Labels, as_labels, read_column
+
+LARGEST_TARGET = 1e100  # squares and their sums must stay finite
+
+
+def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
+    if values is None:
+        raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
+    if scipy.sparse.issparse(values):
+        raise TypeError(f"{name} is a sparse matrix. Pass a dense array.")
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported in {name}.")
+    if array.ndim == 0 or len(array) != rows:
+        raise ValueError(f"X has {rows} rows but {name} has shape {array.shape}: inconsistent numbers of samples.")
+    if array.ndim > 2 or array.size == 0:
+        raise ValueError(f"{name} has shape {array.shape}, which is not one value or one row of values per row.")
+    return array
+
+
+def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
+    try:
+        floats = np.ascontiguousarray(array, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers, with no gaps: {error}.") from None
+    if not max(floats.max(), -floats.min()) <= LARGEST_TARGET:
+        place = np.argwhere(~(np.abs(floats) <= LARGEST_TARGET))[0]
+        value = floats[tuple(place)]
+        found = "NaN" if np.isnan(value) else "infinity" if np.isinf(value) else f"{value:g}, over {LARGEST_TARGET:g},"
+        raise ValueError(f"Input {name} contains {found} in row {place[0]}. Drop or mend such rows.")
+    return floats
+
+
+def read_values(y: Any, rows: int, name: str = "y", *, several: bool = False) -> np.ndarray:
+    """Return finite float64 values: a vector, or with `several` a column per output."""
+    array = _as_array(y, rows, name)
+    return _finite_floats(array.reshape(rows, -1) if several else column_or_1d(array, warn=True), name)
+
+
+def read_labels(y: Any, rows: int, name: str = "y", *, several: bool = False) -> np.ndarray:
+    """Return class labels as given: a vector, or with `several` a column per output."""
+    array = _as_array(y, rows, name)
+    array = array.reshape(rows, -1) if several else column_or_1d(array, warn=True)
+    if array.dtype.kind == "f":
+        _finite_floats(array, name)
+    elif array.dtype.kind == "O":
+        for column in array.reshape(rows, -1).T:
+            if (gaps := as_labels(read_column(column, name)).codes < 0).any():
+                raise ValueError(f"Input {name} contains NaN or None in row {gaps.argmax()}. Drop or mend such rows.")
+    return array
+
+
+def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return one output's sorted classes, and each row's index among them as a float."""
+    if labels.dtype.kind == "O":
+        cells = read_column(labels, "y")
+        if isinstance(cells, Labels):  # far quicker than sorting Python strings
+            classes, order = np.unique(np.array(cells.levels, dtype=object), return_inverse=True)
+            return classes, order.astype(np.float64)[cells.codes]
+    classes = np.unique(labels)
+    if classes.dtype.kind not in "iubU":
+        check_classification_targets(classes[:20] if labels.dtype.kind == "O" else labels)
+    return classes, classes.searchsorted(labels).astype(np.float64)
+
+
+def match_classes(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:
+    """Return each label's index among known classes."""
+    own, codes = encode_classes(labels)
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in own.tolist() if label not in places]:
+        raise ValueError(f"{name} has the class {unknown[0]!r}, which is not among the classes that were fitted.")
+    return np.array([places[label] for label in own.tolist()], np.float64)[codes.astype(np.intp)]
+
+
+def read_weights(weights: Any, rows: int, name: str = "sample_weight") -> np.ndarray | None:
+    """Return checked weights, or None if every row counts once.
+
+    Positive weights that average under 1 are scaled up to average 1, so that limits and penalties
+    that are set in rows keep their meaning.
+    """
+    if weights is None:
+        return None
+    array = _as_array(np.full(rows, weights) if np.isscalar(weights) else weights, rows, name)
+    if array.ndim != 1:
+        raise ValueError(f"{name} has shape {array.shape}, but must have one weight per row.")
+    array = _finite_floats(array, name)
+    if array.min() < 0:
+        raise ValueError(f"Negative values in {name} (row {array.argmin()}) are not allowed.")
+    positive = array[array > 0]
+    if positive.size == 0:
+        raise ValueError(f"{name} is zero for every row. At least one weight must be non-zero.")
+    if positive.min() == positive.max() <= 1:
+        return None if positive.size == rows else (array > 0).astype(np.float64)
+    return array / min(1.0, positive.mean())
+
+
+def repeat_counts(weights: np.ndarray | None) -> np.ndarray | None:
+    """Return the weights if they are whole numbers, and so can stand for repeated rows."""
+    return weights if weights is not None and (weights == np.round(weights)).all() else None
+
+
+def weights_of_classes(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Resolve "balanced" or a dict by label, given each class's total weight."""
+    if not isinstance(class_weight, Mapping):
+        return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class; a mistyped label shows as a class that is left without a weight.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown[0]!r}, which is not among the classes {labels[:10]}.")
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights @ totals > 0):
+        raise ValueError("class_weight must hold finite weights of at least 0, not all of them 0.")
+    return weights
+
+
+def read_groups(groups: Any, rows: int, name: str = "groups") -> np.ndarray:
+    """Number any group labels from 0, in order of first appearance."""
+    array = _as_array(groups, rows, name)
+    if array.ndim != 1:
+        raise ValueError(f"{name} has shape {array.shape}, but must have one label per row.")
+    codes = as_labels(read_column(array, name)).codes
+    if codes.min() < 0:
+        raise ValueError(f"{name} has no label in row {codes.argmin()}.")
+    _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[codes]

@@ -1,0 +1,243 @@
+"""The parameters and the fit that the three BoostedTrees estimators share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer_names
+
+from aranya.data.columns import Matrix
+from aranya.data.schema import column_indices
+from aranya.data.targets import read_groups, read_values, read_weights, repeat_counts
+from aranya.estimators.base import Estimator
+from aranya.estimators.parameters import (
+    BOOLEAN,
+    MAPPING,
+    N_JOBS,
+    SEEDS,
+    SEQUENCE,
+    Rule,
+    monotone_directions,
+    param,
+    parameters,
+    real,
+    share,
+    whole,
+)
+from aranya.estimators.progress import ProgressBar
+from aranya.estimators.scoring import loss_metric, scorer_metric
+from aranya.losses import Loss
+from aranya.training.boost import Metric, Scores
+from aranya.training.recipe import Request
+from aranya.training.rows import Rows
+from aranya.training.tuning import Fitted, Problem, fit_boosted_trees
+
+SCORER = Rule(
+    "a scikit-learn scorer or its name",
+    lambda value: callable(value) or (isinstance(value, str) and value in get_scorer_names()),
+)
+_SHAPE = (
+    "learning_rate",
+    "max_leaf_nodes",
+    "max_depth",
+    "min_samples_leaf",
+    "l2_regularization",
+    "l1_regularization",
+    "min_split_gain",
+    "subsample",
+    "max_features",
+)
+
+
+@parameters
+class BoostedTrees(Estimator):
+    """Second-order boosting on histograms. Each parameter left at "auto" adapts to the table."""
+
+    n_estimators: int | str = param("auto", whole(1), "auto")
+    learning_rate: float | str = param("auto", real(0, brackets="()"), "auto")
+    max_leaf_nodes: int | str | None = param("auto", whole(2), "auto", None)
+    max_depth: int | None = param(None, whole(1), None)
+    min_samples_leaf: int | str = param("auto", whole(1), "auto")
+    l2_regularization: float | str = param("auto", real(0), "auto")
+    l1_regularization: float = param(0.0, real(0))
+    min_split_gain: float = param(0.0, real(0))
+    subsample: float | str = param("auto", real(0, 1, "(]"), "auto")
+    max_features: float | str | None = param("auto", share(), whole(1), "sqrt", "log2", "auto", None)
+    max_bins: int = param(255, whole(2, 255))
+    categorical_features: Any = param(None, SEQUENCE, None)
+    target_statistics: bool | str = param("auto", BOOLEAN, "auto")
+    early_stopping: bool | str = param("auto", BOOLEAN, "auto")
+    validation_fraction: float | str = param("auto", real(0, 1, "()"), "auto")
+    n_iter_no_change: int | str = param("auto", whole(1), "auto")
+    monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
+    interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
+    warm_start: bool = param(False, BOOLEAN)
+    n_jobs: int | None = param(None, N_JOBS, None)
+    random_state: Any = param(None, *SEEDS)
+    verbose: int | None = param(None, whole(0), BOOLEAN, None)
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of rounds in the model."""
+        return self.ensemble_.n_rounds
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each input column's share of the total gain. A derived feature's gain goes to its sources."""
+        self._check_fitted()
+        trees = self.ensemble_.trees
+        weights = self.ensemble_.weights.repeat(trees.sizes // 2)
+        gains = self.schema_.by_column(np.bincount(trees.feature, trees.gain * weights, self.schema_.n_features))
+        return gains / (gains.sum() or 1.0)
+
+    def apply(self, X: Any) -> np.ndarray:
+        """Return each row's leaf in each tree."""
+        features = self._encode(X)
+        return self.ensemble_.apply(features, self._threads(features))
+
+    def _raw(self, X: Any, offset: Any) -> np.ndarray:
+        features = self._encode(X)
+        return self.ensemble_.raw(features, self._threads(features), self._offset_to_predict(offset, features))
+
+    def _staged_raw(self, X: Any, offset: Any) -> Iterator[np.ndarray]:
+        features = self._encode(X)
+        return self.ensemble_.staged_raw(features, self._threads(features), self._offset_to_predict(offset, features))
+
+    def _offset_to_predict(self, offset: Any, features: Matrix) -> np.ndarray | None:
+        return None if offset is None else _read_offset(offset, features.shape[0], self.ensemble_.n_outputs, "offset")
+
+    def _read_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
+        """Return `y` or `y_val` as floats."""
+        return read_values(y, rows, name)
+
+    def _make_loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _arrange(self, rows: Rows, is_training: bool) -> Rows:
+        """Reweight or reorder the rows as the task needs."""
+        return rows
+
+    def _read_rows(self, inputs: Matrix, y: Any, weight: Any, offset: Any, groups: Any, suffix: str = "") -> Rows:
+        size = inputs.shape[0]
+        y = self._read_targets(y, size, "y" + suffix)
+        weight = read_weights(weight, size, "sample_weight" + suffix)
+        offset = None if offset is None else _read_offset(offset, size, self._make_loss().n_outputs, "offset" + suffix)
+        groups = None if groups is None else read_groups(groups, size, "groups" + suffix)
+        rows = self._arrange(Rows(inputs, y, weight, repeat_counts(weight), offset, groups), not suffix)
+        if rows.weight is not None and not rows.weight.all():
+            rows = rows.take(np.flatnonzero(rows.weight))
+            if rows.weight is not None and (rows.weight == 1).all():
+                rows = replace(rows, weight=None, repeats=None)
+        return replace(rows, ids=None)
+
+    def _fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        offset: Any,
+        groups: Any,
+        validation: tuple[Any, Any, Any, Any, Any],
+    ) -> Fitted | None:
+        """Read the arguments and fit. `validation` has the same five for the validation rows."""
+        rows, held_out = self._read_rows(self._learn_schema(X), y, sample_weight, offset, groups), None
+        X_val, y_val, _, offset_val, _ = validation
+        if X_val is not None and y_val is not None:
+            if (offset is None) != (offset_val is None):
+                raise ValueError("With X_val, give both offset and offset_val, or neither.")
+            inputs = self.schema_.encode_inputs(X_val, type(self).__name__)
+            held_out = self._read_rows(inputs, *validation[1:], "_val")
+        elif any(part is not None for part in validation):
+            raise ValueError("Validation rows need both X_val and y_val.")
+        return self._fit_rows(rows, held_out)
+
+    def _fit_rows(self, rows: Rows, held_out: Rows | None) -> Fitted | None:
+        """Fit on encoded rows. Returns None if a warm start had no rounds to add."""
+        loss, request = self._make_loss(), self._request(held_out is not None)
+        for part in (rows, held_out):
+            if part is not None:
+                loss.check(part.y)
+        previous = getattr(self, "ensemble_", None)
+        if previous is None:
+            self.seed_ = self._draw_seed()
+            self.train_loss_ = self.validation_loss_ = np.empty(0)
+        elif (previous.n_outputs, previous.link) != (loss.n_outputs, loss.link):
+            raise ValueError("warm_start can't continue a model with a loss of another kind.")
+        elif request.n_estimators == previous.n_rounds:
+            return None
+        elif request.n_estimators and request.n_estimators < previous.n_rounds:
+            raise ValueError(f"With warm_start, n_estimators must be at least the {previous.n_rounds} already fitted.")
+
+        problem = Problem(
+            rows,
+            held_out,
+            self.schema_,
+            loss,
+            len(getattr(self, "classes_", ())),
+            self._metric_maker(loss, rows),
+            self.max_bins,
+            self._monotone(loss),
+            self._interaction_groups(),
+        )
+        with ProgressBar(self.verbose) as progress:
+            fitted = fit_boosted_trees(problem, request, self.seed_, self._threads(), progress, previous)
+        self.schema_, self.ensemble_, self.choices_ = fitted.schema, fitted.ensemble, fitted.choices
+        kept = previous.n_rounds if previous else 0
+        self.train_loss_ = np.append(self.train_loss_[:kept], fitted.train_curve)
+        self.validation_loss_ = np.append(self.validation_loss_[:kept], fitted.validation_curve)
+        return fitted
+
+    def _request(self, has_validation: bool) -> Request:
+        given = {name: value for name, value in vars(self).items() if not (isinstance(value, str) and value == "auto")}
+        if given.get("scoring", "loss") == "loss":
+            given.pop("scoring", None)
+        stopping = [name for name in ("validation_fraction", "n_iter_no_change") if name in given]
+        if has_validation and "validation_fraction" in given:
+            raise ValueError("validation_fraction has no effect when X_val is given. Leave out one of them.")
+        if not given.get("early_stopping", True) and (stopping or ("scoring" in given and not has_validation)):
+            raise ValueError(f"{(*stopping, 'scoring')[0]} has no effect with early_stopping=False. Leave it out.")
+        if isinstance(self.max_features, int) and self.max_features > self.n_features_in_:
+            raise ValueError(f"max_features is {self.max_features}, but X has {self.n_features_in_} features.")
+        return Request(
+            shape={name: given[name] for name in _SHAPE if name in given},
+            n_estimators=given.get("n_estimators"),
+            early_stopping=given.get("early_stopping", True if "scoring" in given else None),
+            validation_fraction=given.get("validation_fraction"),
+            patience=given.get("n_iter_no_change"),
+            target_statistics=given.get("target_statistics"),
+            resumable=self.warm_start,
+        )
+
+    def _metric_maker(self, loss: Loss, rows: Rows) -> Callable[[Scores], Metric]:
+        scoring = getattr(self, "scoring", "loss")
+        if scoring == "loss":
+            return partial(loss_metric, loss, team=rows.team)
+        return lambda _: scorer_metric(scoring, loss.link, getattr(self, "classes_", None))
+
+    def _monotone(self, loss: Loss) -> tuple[int, ...]:
+        directions = monotone_directions(self.monotonic_cst, self.schema_)
+        if directions and loss.link == "softmax" and loss.n_outputs > 1:
+            raise ValueError("monotonic_cst needs two classes: with more, the probabilities can't all rise together.")
+        return directions
+
+    def _interaction_groups(self) -> tuple[tuple[int, ...], ...]:
+        """Resolve `interaction_cst`. As in scikit-learn, the columns that it leaves out form one more group."""
+        columns, given = range(self.n_features_in_), self.interaction_cst
+        if given is None:
+            return ()
+        if isinstance(given, str):
+            return tuple(combinations(columns, min(len(columns), 2 if given == "pairwise" else 1)))
+        if not all(SEQUENCE.accepts(group) for group in given):
+            raise ValueError("interaction_cst must be a list of lists of columns.")
+        groups = [tuple(column_indices(group, self.schema_.names, "interaction_cst")) for group in given]
+        return (*groups, tuple(sorted(set(columns).difference(*groups))))
+
+
+def _read_offset(offset: Any, rows: int, outputs: int, name: str) -> np.ndarray:
+    values = read_values(offset, rows, name, several=True)
+    if values.shape[1] not in (1, outputs):
+        raise ValueError(f"{name} has {values.shape[1]} columns, but the model has {outputs} raw scores for a row.")
+    return values

@@ -1,0 +1,106 @@
+"""Parameters as dataclass fields, each with the rule that its value must meet."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any, TypeVar, dataclass_transform
+
+import numpy as np
+
+from aranya.data.schema import Schema, column_indices
+
+Class = TypeVar("Class", bound=type)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rule:
+    """A kind of value that a parameter accepts."""
+
+    description: str
+    accepts: Callable[[Any], bool]
+
+
+def param(default: Any, *allowed: Rule | str | None, kw_only: bool = True) -> Any:
+    """Declare a parameter whose value must meet one of the rules, or be one of the strings or None."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"allowed": allowed})
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def parameters(cls: Class) -> Class:
+    """Give a class an `__init__` that only stores its own and its bases' parameters."""
+    return dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
+
+
+def whole(at_least: int, at_most: float = math.inf) -> Rule:
+    bounds = f"of at least {at_least}" if at_most == math.inf else f"from {at_least} to {at_most}"
+    return Rule(f"an int {bounds}", lambda v: _is(v, Integral) and at_least <= v <= min(at_most, 2**63 - 1))
+
+
+def real(low: float, high: float = math.inf, brackets: str = "[)") -> Rule:
+    """A number in an interval. `brackets` says which ends belong to it."""
+
+    def accepts(value: Any) -> bool:
+        if not _is(value, Real):
+            return False
+        return (low < value < high) or (value == low and brackets[0] == "[") or (value == high and brackets[1] == "]")
+
+    return Rule(f"a number in {brackets[0]}{low:g}, {high:g}{brackets[1]}", accepts)
+
+
+def share(brackets: str = "(]", high: float = 1) -> Rule:
+    """A float that stands for a fraction, where an int would be a count."""
+    interval = real(0, high, brackets)
+    return Rule(
+        interval.description.replace("a number", "a float"), lambda v: not _is(v, Integral) and interval.accepts(v)
+    )
+
+
+def instance(description: str, *types: type) -> Rule:
+    return Rule(description, lambda value: isinstance(value, types))
+
+
+def _is(value: Any, kind: type) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool)
+
+
+BOOLEAN = instance("a bool", bool, np.bool_)
+MAPPING = instance("a dict", Mapping)
+SEQUENCE = Rule("a list", lambda v: not isinstance(v, str | Mapping) and np.iterable(v) and hasattr(v, "__len__"))
+N_JOBS = Rule("an int other than 0", lambda value: _is(value, Integral) and value != 0)
+SEEDS = (whole(0, 2**32 - 1), instance("a RandomState", np.random.RandomState), None)
+
+
+def check_parameters(estimator: Any) -> None:
+    for field in dataclasses.fields(estimator):
+        value, allowed = getattr(estimator, field.name), field.metadata["allowed"]
+        if not any(_allows(option, value) for option in allowed):
+            options = [option.description if isinstance(option, Rule) else repr(option) for option in allowed]
+            raise ValueError(
+                f"The {field.name!r} parameter of {type(estimator).__name__} must be {' or '.join(options)}. "
+                f"Got {value!r} instead."
+            )
+
+
+def _allows(option: Rule | str | None, value: Any) -> bool:
+    if isinstance(option, Rule):
+        return bool(option.accepts(value))
+    return value is None if option is None else isinstance(value, str) and value == option
+
+
+def monotone_directions(constraints: Mapping[Any, int] | Sequence[int] | None, schema: Schema) -> tuple[int, ...]:
+    """Resolve `monotonic_cst` to -1, 0 or 1 for each input column, or to nothing if none is constrained."""
+    if constraints is None:
+        return ()
+    names = schema.names
+    if isinstance(constraints, Mapping):
+        given = dict(zip(column_indices(constraints, names, "monotonic_cst"), constraints.values(), strict=True))
+        constraints = [given.get(index, 0) for index in range(len(names))]
+    if len(constraints) != len(names):
+        raise ValueError(f"monotonic_cst has {len(constraints)} entries, but X has {len(names)} features.")
+    for column, direction in zip(schema.columns, constraints, strict=True):
+        if direction not in (-1, 0, 1):
+            raise ValueError(f"monotonic_cst must hold -1, 0 or 1, but has {direction!r} for {column.name!r}.")
+        if direction and column.kind == "category":
+            raise ValueError(f"monotonic_cst constrains {column.name!r}, but categories have no order.")
+    return tuple(map(int, constraints)) if any(constraints) else ()

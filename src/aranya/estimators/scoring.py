@@ -1,0 +1,62 @@
+"""The score that early stopping watches."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from aranya.data.team import Team
+from aranya.losses import AbsoluteError, Huber, Loss
+from aranya.losses.ranking import LambdaRank
+from aranya.model.links import LINKS
+from aranya.training.boost import Metric, Scores
+
+
+def loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
+    """The mean loss on `rows`. Huber's changes shape from round to round, so the absolute error stands in."""
+    loss = AbsoluteError() if isinstance(loss, Huber) else loss.for_queries(rows.y, rows.queries)
+    total_weight = float(team.sum(loss.total_weight(rows.y, rows.weight))) or 1.0
+    is_fused = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, LambdaRank)
+    unused = np.empty((2, *rows.for_loss.shape))
+
+    def metric(scores: Scores) -> float:
+        if is_fused:
+            total = loss.derivatives(scores.y, scores.for_loss, scores.weight, unused[0], unused[1], 1)
+        else:
+            values = loss.value(scores.y, scores.for_loss)
+            total = (values if scores.weight is None else values * scores.weight).sum()
+        return float(total if team.size == 1 else team.sum(total)) / total_weight
+
+    return metric
+
+
+def scorer_metric(scoring: Any, link: str, classes: np.ndarray | None) -> Metric:
+    """A scikit-learn scorer, negated so that lower is better."""
+    scorer = get_scorer(scoring)
+
+    def metric(scores: Scores) -> float:
+        predictions = LINKS[link](scores.raw.T)
+        weights = {} if scores.weight is None else {"sample_weight": scores.weight}
+        if classes is None:
+            return -float(scorer(_Regressor(), predictions, scores.y, **weights))
+        return -float(scorer(_Classifier(classes), predictions, classes[scores.y.astype(np.intp)], **weights))
+
+    return metric
+
+
+# Scorers call an estimator. These take the finished predictions in the place of X.
+class _Regressor(RegressorMixin, BaseEstimator):
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 0]
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict_proba(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return self.classes_[predictions.argmax(axis=1)]

@@ -1,0 +1,147 @@
+"""The interface of a loss, with general ways to find its best constant and best steps."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
+
+import numpy as np
+
+from aranya.losses.leaves import Leaves, ratio
+
+__all__ = ["Leaves", "Loss"]
+
+
+class Loss(ABC):
+    """A differentiable loss of a raw score. A subclass needs only `value` and `gradient`.
+
+    `y` is a float vector (class indices for classifiers). `raw` is a vector too, or has a row per output when
+    `n_outputs` is over 1. With a `hessian`, leaves take a Newton step; without one, a line search finds them.
+    """
+
+    link: ClassVar[str] = "identity"  # a name in aranya.model.links.LINKS
+    max_step: ClassVar[float] = np.inf  # a bound on Newton steps, before the learning rate
+
+    @property
+    def n_outputs(self) -> int:
+        return 1
+
+    @abstractmethod
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """Return each row's loss."""
+
+    @abstractmethod
+    def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """Return the derivative of each row's loss by its raw score, in the shape of `raw`."""
+
+    def hessian(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        """Return the second derivatives, which must not be negative. Optional."""
+        raise NotImplementedError
+
+    @property
+    def has_hessian(self) -> bool:
+        return type(self).hessian is not Loss.hessian
+
+    @property
+    def newton_leaves(self) -> bool:
+        """Whether `-G / H` is the step to take, with `H` the weight if there is no Hessian."""
+        return self.has_hessian
+
+    def check(self, y: np.ndarray) -> None:  # noqa: B027
+        """Raise ValueError if the targets are outside the loss's domain."""
+
+    def for_queries(self, y: np.ndarray, queries: np.ndarray | None) -> "Loss":
+        """Return the loss for one set of rows, for one that compares rows within queries."""
+        return self
+
+    def total_weight(self, y: np.ndarray, weight: np.ndarray | None) -> float:
+        """Return what the weighted sum of the losses is divided by to give their mean."""
+        return float(len(y) if weight is None else weight.sum())
+
+    def penalty_unit(self, y: np.ndarray, rows: Leaves) -> float:
+        """Return the unit of the penalties on leaves, for a loss whose Hessian grows with the scale of `y`."""
+        return 1.0
+
+    def adapted(self, y: np.ndarray, raw: np.ndarray, rows: Leaves) -> "Loss":
+        """Return the loss to use for the next round, for one whose shape follows the residuals."""
+        return self
+
+    def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
+        """Return the best constant for each output, on top of `offset`. `rows` is a single leaf."""
+        return np.concatenate([self.line_search(y, offset, rows, output) for output in range(self.n_outputs)])
+
+    def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
+        """Return the best step for each leaf on one output."""
+        if not self.has_hessian:
+            return self.line_search(y, raw, leaves, output)
+        gradient, hessian = (np.atleast_2d(array)[output] for array in (self.gradient(y, raw), self.hessian(y, raw)))
+        return ratio(-leaves.sum(gradient), leaves.sum(hessian))
+
+    def line_search(
+        self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0, direction: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        """Return for each leaf the multiple of `direction` that minimises its loss."""
+
+        def slopes(steps: np.ndarray) -> np.ndarray:
+            moved = raw.copy()
+            np.atleast_2d(moved)[output] += steps[leaves.of_row] * direction
+            with np.errstate(all="ignore"):
+                return leaves.sum(np.atleast_2d(self.gradient(y, moved))[output] * direction)
+
+        return _find_zeros(slopes, leaves.count)
+
+    def derivatives(
+        self,
+        y: np.ndarray,
+        raw: np.ndarray,
+        weight: np.ndarray | None,
+        gradient: np.ndarray,
+        hessian: np.ndarray | None,
+        threads: int,
+    ) -> float:
+        """Write the derivatives, and return the weighted sum of the losses. Built-in losses fuse this."""
+        gradient[...] = self._checked("gradient", self.gradient(y, raw), raw.shape)
+        if hessian is not None:
+            hessian[...] = self._checked("hessian", self.hessian(y, raw), raw.shape)
+            if hessian.min(initial=0) < 0:
+                raise ValueError(f"{type(self).__name__}.hessian returned a negative value.")
+        values = self._checked("value", self.value(y, raw), y.shape)
+        return float(values.sum() if weight is None else (values * weight).sum())
+
+    def _checked(self, method: str, result: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        if np.shape(result) != shape:
+            raise ValueError(f"{type(self).__name__}.{method} returned shape {np.shape(result)}; {shape} is needed.")
+        return np.asarray(result)
+
+
+def _find_zeros(slopes: Callable[[np.ndarray], np.ndarray], count: int) -> np.ndarray:
+    """Find where each of several rising functions crosses zero, at any scale."""
+    start = slopes(np.zeros(count))
+    if not np.isfinite(start).all():
+        raise ValueError("The loss's gradient is NaN or infinite.")
+    downhill, flat = -np.sign(start), 1e-10 * np.abs(start)
+
+    def rises(distances: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(slopes(downhill * distances) * downhill, nan=np.inf, posinf=np.inf)
+
+    near, far = np.zeros(count), np.ones(count)
+    near_rise, far_rise = -np.abs(start), rises(far)
+    while (short := (far_rise < -flat) & (far < 1e150)).any():
+        near, near_rise = np.where(short, far, near), np.where(short, far_rise, near_rise)
+        far = np.where(short, far * np.where(far < 64, 2, 16), far)
+        far_rise = rises(far)
+
+    # Secant steps are quick on smooth losses, and the halving in between is sure on any.
+    best, done = far, (np.abs(far_rise) <= flat) | (start == 0)
+    for attempt in range(200):
+        if done.all():
+            break
+        with np.errstate(all="ignore"):
+            share = near_rise / (near_rise - far_rise)
+        share = np.where((share > 0) & (share < 1) & (attempt % 2 == 0), share, np.where(near > 0, 0.5, 0.125))
+        best = np.where(done, best, near + share * (far - near))
+        rise = rises(best)
+        past = rise > 0
+        near, near_rise = np.where(past, near, best), np.where(past, near_rise, rise)
+        far, far_rise = np.where(past, best, far), np.where(past, rise, far_rise)
+        done |= (np.abs(rise) <= flat) | (far - near <= 1e-9 * far)
+    return downhill * best

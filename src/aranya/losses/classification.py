@@ -1,0 +1,97 @@
+"""Losses for classes. `y` holds class indices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aranya import _core
+from aranya.losses.base import Loss
+from aranya.losses.leaves import Leaves
+from aranya.model.links import exp, log, sigmoid, softmax
+
+_RAREST = 1e-15  # the starting share of a class that has no weight
+
+
+def _log_shares(y: np.ndarray, rows: Leaves, n_classes: int) -> np.ndarray:
+    totals = Leaves(y.astype(np.int32), n_classes, rows.weight, rows.team).sum(np.ones(len(y)))
+    return log(np.maximum(totals / totals.sum(), _RAREST))
+
+
+def _has_offset(offset: np.ndarray, rows: Leaves) -> bool:
+    return bool(rows.team.sum(np.count_nonzero(offset)))
+
+
+@dataclass(frozen=True)
+class LogLoss(Loss):
+    """Cross-entropy for two classes, on the log odds of the second."""
+
+    link = "logistic"
+    max_step = 10.0  # a pure leaf that is confidently wrong has almost no Hessian
+
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return log(1 + exp(-np.abs(raw))) + np.maximum(raw, 0) - y * raw
+
+    def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return sigmoid(raw) - y
+
+    def hessian(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return sigmoid(raw) * sigmoid(-raw)
+
+    def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
+        return super().baseline(y, offset, rows) if _has_offset(offset, rows) else np.diff(_log_shares(y, rows, 2))
+
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.logistic(*arguments)
+
+
+@dataclass(frozen=True)
+class SoftmaxLoss(Loss):
+    """Cross-entropy with a score for each class. The Hessian is the diagonal of the full one."""
+
+    n_classes: int
+    link = "softmax"
+    max_step = 10.0
+
+    @property
+    def n_outputs(self) -> int:
+        return self.n_classes
+
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        margins = np.atleast_2d(raw) - np.atleast_2d(raw).max(axis=0)
+        return log(exp(margins).sum(axis=0)) - margins[y.astype(np.intp), np.arange(len(y))]
+
+    def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return (softmax(np.atleast_2d(raw).T).T - (y == np.arange(self.n_classes)[:, None])).reshape(raw.shape)
+
+    def hessian(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        shares = softmax(np.atleast_2d(raw).T).T.reshape(raw.shape)
+        return shares * (1 - shares)
+
+    def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
+        if _has_offset(offset, rows):
+            return np.zeros(self.n_classes)
+        scores = _log_shares(y, rows, self.n_classes)
+        return scores - scores.mean()
+
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.softmax(*arguments)
+
+
+@dataclass(frozen=True)
+class ExponentialLoss(Loss):
+    """AdaBoost's loss for two classes, on half of the log odds."""
+
+    link = "double_logistic"
+
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return exp((1 - 2 * y) * raw)
+
+    def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return (1 - 2 * y) * self.value(y, raw)
+
+    def hessian(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return self.value(y, raw)
+
+    def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
+        return LogLoss().baseline(y, 2 * offset, rows) / 2

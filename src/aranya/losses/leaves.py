@@ -1,0 +1,59 @@
+"""Weighted sums and quantiles of rows, leaf by leaf."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aranya.data.team import ALONE, Team
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """Rows grouped by leaf. Sums and quantiles cover every worker's rows; an empty leaf gives 0."""
+
+    of_row: np.ndarray
+    count: int
+    weight: np.ndarray | None = None
+    team: Team = ALONE
+
+    @classmethod
+    def single(cls, rows: int, weight: np.ndarray | None = None, team: Team = ALONE) -> "Leaves":
+        return cls(np.broadcast_to(np.int32(0), rows), 1, weight, team)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        weighted = values if self.weight is None else values * self.weight
+        if self.count == 1:
+            return self.team.sum(np.array([weighted.sum()], np.float64))
+        return self.team.sum(np.bincount(self.of_row, weighted, self.count).astype(np.float64))
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return ratio(self.sum(values), self.sum(np.ones(len(values))))
+
+    def quantile(self, values: np.ndarray, level: float) -> np.ndarray:
+        """Return each leaf's lowest value with at least `level` of the weight at or below it."""
+        if self.count == 1 and len(values):
+            return np.array([_quantile(values, self.weight, level)])
+        quantiles = np.zeros(self.count)
+        # A stable sort of 16-bit keys is a radix sort.
+        order = (self.of_row.astype(np.uint16) if self.count <= 2**16 else self.of_row).argsort(kind="stable")
+        ends = np.bincount(self.of_row, minlength=self.count).cumsum().tolist()
+        for leaf, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+            if end > start:
+                rows = order[start:end]
+                quantiles[leaf] = _quantile(values[rows], None if self.weight is None else self.weight[rows], level)
+        return quantiles
+
+
+def _quantile(values: np.ndarray, weights: np.ndarray | None, level: float) -> float:
+    level *= 1 - 1e-12  # so that rounding can't step past a value that has exactly this share
+    if weights is None:
+        rank = max(0, int(np.ceil(level * len(values))) - 1)
+        return float(np.partition(values, rank)[rank])
+    order = values.argsort()
+    through = weights[order].cumsum()
+    return float(values[order[through.searchsorted(level * through[-1])]]) if through[-1] > 0 else 0.0
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """Divide, with 0 where the denominator vanishes."""
+    return numerator / np.where(denominator > 1e-150, denominator, np.inf)

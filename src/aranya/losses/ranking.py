@@ -1,0 +1,80 @@
+"""LambdaMART: pairwise logistic gradients, scaled by the change in NDCG."""
+
+import numpy as np
+
+from aranya import _core
+from aranya.losses.base import Loss
+from aranya.losses.leaves import Leaves
+from aranya.model.links import exp, log
+
+NDCG_AT = 10
+_PAIRED_TOP = 30  # only pairs with a row among this many top scores pull
+_MAX_RELEVANCE = 1000
+_NO_ROWS = np.empty(0)
+
+
+class LambdaRank(Loss):
+    """1 - NDCG@10 for one set of queries, whose rows must be contiguous. The gain is 2^relevance - 1.
+
+    Each row carries its query's loss over the query's size, so every query counts the same. A query with no
+    relevant row has no loss.
+    """
+
+    def __init__(self, relevance: np.ndarray = _NO_ROWS, queries: np.ndarray = _NO_ROWS) -> None:
+        self._starts = np.append(np.flatnonzero(np.diff(queries, prepend=-1)), len(queries))
+        self._sizes = np.diff(self._starts)
+        self._discounts = np.log(2) / log(np.arange(2.0, self._sizes.max(initial=0) + 2))
+        whole = np.floor(relevance)
+        gains = np.ldexp(exp((relevance - whole) * np.log(2)), whole.astype(np.int32)) - 1
+        self._gains = gains / np.maximum(self._dcg(gains, gains, _PAIRED_TOP), 1e-300).repeat(self._sizes)
+        self._best = self._dcg(self._gains, gains, NDCG_AT)
+
+    def check(self, y: np.ndarray) -> None:
+        if (wrong := (y < 0) | (y > _MAX_RELEVANCE)).any():
+            row = wrong.argmax()
+            raise ValueError(f"Relevance must be from 0 to {_MAX_RELEVANCE}, but y has {y[row]:g} in row {row}.")
+
+    def for_queries(self, y: np.ndarray, queries: np.ndarray | None) -> "LambdaRank":
+        assert queries is not None
+        return LambdaRank(y, queries)
+
+    def total_weight(self, y: np.ndarray, weight: np.ndarray | None) -> float:
+        shares = ((self._best > 0) / self._sizes).repeat(self._sizes)
+        return float(shares.sum() if weight is None else (shares * weight).sum())
+
+    def _dcg(self, gains: np.ndarray, scores: np.ndarray, top: int, threads: int = 1) -> np.ndarray:
+        totals = np.empty(len(self._sizes))
+        _core.discounted_gains(self._starts, gains, self._discounts, scores, top, totals, threads)
+        return totals
+
+    def value(self, y: np.ndarray, raw: np.ndarray, threads: int = 1) -> np.ndarray:
+        shortfall = (self._best - self._dcg(self._gains, raw, NDCG_AT, threads)) / np.maximum(self._best, 1e-300)
+        return (shortfall / self._sizes).repeat(self._sizes)
+
+    def _lambdas(self, raw: np.ndarray) -> np.ndarray:
+        both = np.empty((2, len(raw)))
+        _core.lambda_gradients(self._starts, self._gains, self._discounts, raw, _PAIRED_TOP, both[0], both[1], 1)
+        return both
+
+    def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return self._lambdas(raw)[0]
+
+    def hessian(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        return self._lambdas(raw)[1]
+
+    def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
+        return np.zeros(1)
+
+    def derivatives(
+        self,
+        y: np.ndarray,
+        raw: np.ndarray,
+        weight: np.ndarray | None,
+        gradient: np.ndarray,
+        hessian: np.ndarray | None,
+        threads: int,
+    ) -> float:
+        assert hessian is not None
+        _core.lambda_gradients(self._starts, self._gains, self._discounts, raw, _PAIRED_TOP, gradient, hessian, threads)
+        values = self.value(y, raw, threads)
+        return float(values.sum() if weight is None else (values * weight).sum())

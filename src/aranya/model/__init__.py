@@ -1,0 +1,1 @@
+"""Trees, sums of trees, and prediction."""

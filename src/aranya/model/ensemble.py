@@ -1,0 +1,88 @@
+"""A sum of trees."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from aranya import _core
+from aranya.data.columns import Matrix
+from aranya.model.links import LINKS
+from aranya.model.stack import TreeStack
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """Predicts `link((baseline + Σ weight · leaf) / divisor)`.
+
+    A tree adds its leaf's values to the outputs from `outputs[tree]` on. Forests divide once at the end, so
+    that 37 votes of 100 give exactly 0.37.
+    """
+
+    trees: TreeStack
+    weights: np.ndarray  # per tree, like the next two
+    outputs: np.ndarray
+    rounds: np.ndarray  # never falling
+    baseline: np.ndarray  # per output
+    n_features: int
+    link: str = "identity"
+    divisor: float = 1.0
+
+    @classmethod
+    def average(cls, trees: TreeStack, n_features: int) -> "Ensemble":
+        """The mean of trees that each give every output."""
+        count = len(trees)
+        first_output, rounds = np.zeros(count, np.int32), np.arange(count, dtype=np.int32)
+        return cls(trees, np.ones(count), first_output, rounds, np.zeros(trees.width), n_features, divisor=float(count))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
+        """Join the parts' trees. All else comes from the first."""
+        per_tree = ("weights", "outputs", "rounds")
+        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in per_tree}
+        return replace(parts[0], trees=TreeStack.concatenate([part.trees for part in parts]), **joined)
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.baseline)
+
+    @property
+    def n_rounds(self) -> int:
+        return int(self.rounds[-1]) + 1
+
+    def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
+        """Return the scores before the link, with a column per output."""
+        raw = self._start(features, offset)
+        self._predictor.add(features, raw, 0, len(self.weights), threads)
+        if self.divisor != 1:
+            raw /= self.divisor
+        return raw
+
+    def staged_raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Yield the raw scores after each round."""
+        raw, first = self._start(features, offset), 0
+        for last in self.rounds.searchsorted(np.arange(self.n_rounds), "right").tolist():
+            self._predictor.add(features, raw, first, last, threads)
+            first = last
+            yield raw / self.divisor
+
+    def predict(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
+        return LINKS[self.link](self.raw(features, threads, offset))
+
+    def apply(self, features: Matrix, threads: int = 1) -> np.ndarray:
+        """Return each row's leaf in each tree."""
+        return np.column_stack([tree.apply(features, threads) for tree in self.trees])
+
+    def _start(self, features: Matrix, offset: np.ndarray | None) -> np.ndarray:
+        raw = np.empty((features.shape[0], len(self.baseline)))
+        raw[:] = self.baseline if offset is None else self.baseline + offset.reshape(len(raw), -1)
+        return raw
+
+    @cached_property
+    def _predictor(self) -> _core.Predictor:
+        return _core.Predictor(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}

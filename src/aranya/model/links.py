@@ -1,0 +1,47 @@
+"""From raw scores to predictions. Each link takes and returns an array with a row per sample."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from aranya import _core
+
+
+def exp(values: np.ndarray) -> np.ndarray:
+    """As `np.exp`, but the same on every processor, and finite: it saturates near 1e±308."""
+    return _core.exp(np.ravel(values)).reshape(np.shape(values))
+
+
+def log(values: np.ndarray) -> np.ndarray:
+    """As `np.log` for positive values, but the same on every processor. Zero gives about -709."""
+    return _core.log(np.ravel(values)).reshape(np.shape(values))
+
+
+def sigmoid(raw: np.ndarray) -> np.ndarray:
+    return 1 / (1 + exp(-raw))
+
+
+_SIGNS = np.array([1.0, -1.0])
+
+
+def logistic(raw: np.ndarray) -> np.ndarray:
+    """Both classes' probabilities from the second one's log odds."""
+    odds = exp(raw * _SIGNS if len(raw) < 64 else np.concatenate([raw, -raw], axis=1))
+    odds += 1
+    return np.reciprocal(odds, out=odds)
+
+
+def softmax(raw: np.ndarray) -> np.ndarray:
+    odds = exp(raw - raw.max(axis=1, keepdims=True))
+    odds /= odds.sum(axis=1, keepdims=True)
+    return odds
+
+
+LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "identity": lambda raw: raw,
+    "exp": exp,
+    "logistic": logistic,
+    "double_logistic": lambda raw: logistic(2 * raw),  # the exponential loss estimates half of the log odds
+    "softmax": softmax,
+    "sorted": lambda raw: np.sort(raw, axis=1),  # keeps quantiles from crossing
+}

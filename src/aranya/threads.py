@@ -1,0 +1,47 @@
+"""How many threads to use, and running Python jobs on them."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+import joblib
+
+from aranya import _core
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _usable_cores(process: int) -> int:
+    """Count once per process, heeding affinity, CPU quotas and the limit that joblib and Dask give their workers."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(joblib.cpu_count(), int(limit)) if limit.isdecimal() and int(limit) > 0 else joblib.cpu_count()
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: None and -1 mean all usable cores, -2 all but one, and so on."""
+    if n_jobs is None or n_jobs < 0:
+        backend, _ = joblib.parallel.get_active_backend()
+        shares_cores = bool(backend.nesting_level) and "OMP_NUM_THREADS" not in os.environ
+        n_jobs = 1 if shares_cores else max(1, _usable_cores(os.getpid()) + 1 + (n_jobs or -1))
+    return min(int(n_jobs), _core.MAX_THREADS)
+
+
+def map_in_threads(
+    job: Callable[[Item], Result], items: Iterable[Item], threads: int, cancel: Callable[[], None] | None = None
+) -> list[Result]:
+    """Run jobs that release the GIL. On an error or Ctrl-C, `cancel` tells the running ones to give up."""
+    items = list(items)
+    if threads == 1 or len(items) <= 1:
+        return [job(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            return list(pool.map(job, items))
+        except BaseException:
+            if cancel:
+                cancel()
+            pool.shutdown(cancel_futures=True)
+            raise

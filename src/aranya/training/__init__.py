@@ -1,0 +1,1 @@
+"""The methods, as plain functions and classes with no scikit-learn in them."""

@@ -1,0 +1,110 @@
+"""The boosting loop, shared by histogram boosting and Friedman's gradient boosting."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from aranya.data.team import ALONE, Team
+from aranya.losses import Leaves, Loss
+
+Member = TypeVar("Member", covariant=True)
+
+
+@dataclass(eq=False)
+class Scores:
+    """Some rows' targets and weights, and the model's running raw scores with a row per output."""
+
+    y: np.ndarray
+    weight: np.ndarray | None
+    raw: np.ndarray
+    queries: np.ndarray | None = None
+
+    @property
+    def for_loss(self) -> np.ndarray:
+        """The raw scores in the shape that a `Loss` takes."""
+        return self.raw[0] if len(self.raw) == 1 else self.raw
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a learner is asked to fit: one output's derivatives in one round."""
+
+    round: int
+    output: int
+    loss: Loss
+    gradient: np.ndarray
+    hessian: np.ndarray | None
+
+
+class Learner(Protocol[Member]):
+    def fit(self, step: Step, train: Scores, validation: Scores | None) -> Member:
+        """Fit one member, and add its shrunken predictions to both sets of raw scores."""
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop once `patience` rounds have gone by with no fall of more than `tolerance` in the validation score."""
+
+    patience: int
+    tolerance: float = 0.0
+
+
+Metric: TypeAlias = Callable[[Scores], float]  # lower is better
+
+
+@dataclass(eq=False)
+class Booster(Generic[Member]):
+    """Adds a member for each output in each round. The curves hold the mean loss after each round."""
+
+    loss: Loss
+    learner: Learner[Member]
+    train: Scores
+    validation: Scores | None = None
+    metric: Metric | None = None  # needed with `validation`
+    first_round: int = 0
+    threads: int = 1
+    team: Team = ALONE
+    members: list[Member] = field(default_factory=list)
+    train_curve: list[float] = field(default_factory=list)
+    validation_curve: list[float] = field(default_factory=list)
+    best_rounds: int = 0  # how many of this booster's rounds to keep
+
+    def __post_init__(self) -> None:
+        train = self.train
+        self._gradient = np.empty_like(train.raw)
+        self._hessian = np.empty_like(train.raw) if self.loss.has_hessian else None
+        self._all_rows = Leaves.single(len(train.y), train.weight, self.team)
+        self._total_weight = float(self.team.sum(self.loss.total_weight(train.y, train.weight))) or 1.0
+        self._differentiate()
+
+    def run(self, rounds: int, stopping: Stopping | None = None, on_round: Callable[[], object] | None = None) -> None:
+        """Boost until there are `rounds` rounds, `stopping` says so, or `on_round` returns true."""
+        while (done := len(self.train_curve)) < rounds:
+            if stopping and done - self.best_rounds >= stopping.patience:
+                return
+            self._add_round(self.first_round + done)
+            curve = self.validation_curve
+            if not (stopping and self.best_rounds) or curve[-1] < curve[self.best_rounds - 1] - stopping.tolerance:
+                self.best_rounds = done + 1
+            if on_round and on_round():
+                return
+
+    def _add_round(self, number: int) -> None:
+        for output, gradient in enumerate(self._gradient):
+            step = Step(number, output, self.loss, gradient, None if self._hessian is None else self._hessian[output])
+            self.members.append(self.learner.fit(step, self.train, self.validation))
+        self.train_curve.append(self._differentiate())
+        if self.validation and self.metric:
+            self.validation_curve.append(self.metric(self.validation))
+
+    def _differentiate(self) -> float:
+        """Get the next round's derivatives, and with them the mean loss so far."""
+        train, raw = self.train, self.train.for_loss
+        self.loss = self.loss.adapted(train.y, raw, self._all_rows)
+        hessian = None if self._hessian is None else self._hessian.reshape(raw.shape)
+        total = self.loss.derivatives(
+            train.y, raw, train.weight, self._gradient.reshape(raw.shape), hessian, self.threads
+        )
+        return (total if self.team.size == 1 else float(self.team.sum(total))) / self._total_weight

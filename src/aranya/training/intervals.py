@@ -1,0 +1,82 @@
+"""Prediction intervals: a small model of the errors' size, calibrated conformally on held-out rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+
+from aranya import _core
+from aranya.data.columns import Matrix
+from aranya.data.schema import Schema
+from aranya.losses import Gamma
+from aranya.model.ensemble import Ensemble
+from aranya.training.boosted_trees import Runner, blend
+from aranya.training.grow import Limits
+from aranya.training.newton import NewtonSettings
+from aranya.training.rows import Rows
+from aranya.training.staging import Stager
+
+MIN_ROWS, MAX_ROWS = 10, 20_000
+_ROUNDS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """An interval is the prediction ± the expected error × a quantile of the held-out errors' ratios to theirs."""
+
+    spread: Ensemble  # the expected absolute error, from the inputs and then the prediction
+    ratios: np.ndarray  # sorted
+    shares: np.ndarray  # of the held-out weight, up to each ratio, with one more row's left over for a new row
+    floor: float  # 0 if no target was negative, and otherwise -inf
+
+    def around(self, centres: np.ndarray, inputs: Matrix, coverage: float, threads: int) -> np.ndarray:
+        rank = self.shares.searchsorted(coverage * (1 - 1e-12))
+        if rank == len(self.ratios):
+            raise ValueError(
+                f"The {len(self.ratios)} held-out rows can calibrate a coverage of at most {self.shares[-1]:.4f}."
+            )
+        reach = self.ratios[rank] * self.spread.predict(_with_column(inputs, centres), threads)[:, 0]
+        return np.column_stack([np.maximum(centres - reach, np.minimum(self.floor, centres)), centres + reach])
+
+
+def fit_intervals(
+    unseen: Rows, centres: np.ndarray, training: Rows, schema: Schema, seed: int, threads: int
+) -> Intervals | None:
+    """Fit the spread on each half of the held-out rows, and take the other half's ratios."""
+    team = unseen.team
+    if unseen.total_rows < MIN_ROWS:
+        return None
+    negative = team.sum(np.count_nonzero(training.y < 0) + np.count_nonzero(unseen.y < 0))
+    draws = _core.hash_rows((seed + 2) % 2**32, unseen.row_ids)
+    chosen = np.flatnonzero(draws <= 2.0**32 * MAX_ROWS / unseen.total_rows)
+    unseen, centres = unseen.take(chosen), centres[chosen]
+    errors = np.abs(unseen.y - centres)
+    typical = float(unseen.as_one_leaf().mean(errors)[0]) or 1.0
+    # The gamma loss needs positive targets, and the margin keeps the spread from collapsing where errors are 0.
+    features = _with_column(unseen.features, centres)
+    rows = replace(unseen, features=features, y=errors + 0.02 * typical, offset=None, groups=None)
+
+    categorical = np.append(schema.categorical[: len(schema.columns)], False)
+    stager = Stager(rows, categorical, None, 63, threads, resumes=False)
+    first_half = (np.arange(len(rows)) if team.size == 1 else draws[chosen]) % 2 == 0
+    limits = Limits(max_leaves=6, min_rows=max(20, rows.total_rows // 100))
+    settings = NewtonSettings(limits, 0.1, l2=10.0, category_cost=1.0)
+    runner = Runner(Gamma(), lambda _: settings, lambda _: lambda _: 0.0, seed, threads, lambda *_: None)
+    runs = runner.run_all("", [(stager.without(half), {}, _ROUNDS) for half in (first_half, ~first_half)])
+
+    ratios = np.empty(len(rows))
+    for half, run in zip((first_half, ~first_half), runs, strict=True):
+        assert run.validation_raw is not None
+        ratios[half] = errors[half] / _core.exp(run.validation_raw[0])
+    weights = np.ones(len(rows)) if rows.weight is None else rows.weight
+    ratios, weights = np.concatenate(team.gather(np.array([ratios, weights])), axis=1)
+    order = ratios.argsort(kind="stable")
+    shares = weights[order].cumsum() / (weights.sum() + weights.mean())
+    spread = blend([run.ensemble for run in runs], [0.5, 0.5])
+    return Intervals(spread, ratios[order], shares, -np.inf if negative else 0.0)
+
+
+def _with_column(table: Matrix, column: np.ndarray) -> Matrix:
+    if scipy.sparse.issparse(table):
+        return scipy.sparse.hstack([table, scipy.sparse.csr_array(column[:, None])], format="csr")
+    return np.column_stack([table, column])

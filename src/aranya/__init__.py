@@ -2,6 +2,7 @@
 
 from aranya import losses
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
+from aranya.estimators.saving import load
 
 __version__ = "0.1.0"
 
@@ -9,5 +10,6 @@ __all__ = [
     "BoostedTreesClassifier",
     "BoostedTreesRanker",
     "BoostedTreesRegressor",
+    "load",
     "losses",
 ]

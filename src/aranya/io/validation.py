@@ -1,0 +1,166 @@
+"""All that the compiled core and the encoders take on trust. Each check raises ValueError with the cause."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, get_args
+
+import numpy as np
+
+from aranya.data.columns import Kind
+from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
+from aranya.data.schema import Column, Schema
+from aranya.model.ensemble import Ensemble
+from aranya.model.links import LINKS
+from aranya.model.stack import TreeStack
+
+MAX_NODES = 2**31 - 1
+MAX_FEATURES = 2**30 - 1
+
+_KINDS = get_args(Kind)
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def is_index(value: Any, size: float) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) < size
+
+
+def check_array(owner: Any, name: str, kinds: str, *shape: int | None) -> np.ndarray:
+    """Return a field after checking its type and shape. None allows any length, and floats must be float64."""
+    array, label = getattr(owner, name), f"{type(owner).__name__}.{name}"
+    require(isinstance(array, np.ndarray), f"{label} is not an array")
+    is_exact = array.dtype.kind != "f" or array.dtype == np.float64
+    require(array.dtype.kind in kinds and is_exact, f"{label} has the wrong type, {array.dtype}")
+    sides_match = all(wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=False))
+    require(array.ndim == len(shape) and sides_match, f"{label} has the wrong shape, {array.shape}")
+    return array
+
+
+def check_finite(owner: Any, name: str, *shape: int | None) -> np.ndarray:
+    array = check_array(owner, name, "if", *shape)
+    require(np.isfinite(array).all(), f"{type(owner).__name__}.{name} holds NaN or infinity")
+    return array
+
+
+def _within(array: np.ndarray, low: int, high: int) -> bool:
+    return array.size == 0 or (low <= int(array.min()) and int(array.max()) <= high)
+
+
+def check_trees(trees: TreeStack) -> None:
+    sizes, left = check_array(trees, "sizes", "i", None), check_array(trees, "left", "i", None)
+    require(0 < len(sizes) <= len(left) <= MAX_NODES, f"there must be a tree, and at most {MAX_NODES:,} nodes")
+    require(_within(sizes, 1, len(left)) and (sizes & 1).all(), "a tree's size is not a positive odd number")
+    require(sizes.sum(dtype=np.int64) == len(left), "the trees' sizes don't add up to the number of nodes")
+    splits = (len(left) - len(sizes)) // 2
+    leaves = len(left) - splits
+    _check_children(sizes.astype(np.int64), left, check_array(trees, "right", "i", splits))
+
+    require(_within(check_array(trees, "feature", "i", splits), 0, MAX_FEATURES), "a feature index is out of range")
+    require(not np.isnan(check_array(trees, "threshold", "if", splits)).any(), "a threshold is NaN")
+    check_array(trees, "missing_left", "b", splits)
+    check_array(trees, "gain", "if", splits)
+    _check_category_sets(trees, splits)
+
+    width = check_finite(trees, "value", leaves, None).shape[1]
+    require(width > 0, "the leaves have no values")
+    require(len(check_finite(trees, "inner_value", None, width)) in (0, splits), "only some splits have values")
+    require(check_finite(trees, "cover", leaves).min() >= 0, "a leaf's weight is negative")
+    require(check_array(trees, "rows", "i", leaves).min() >= 0, "a leaf's row count is negative")
+    check_array(trees, "impurity", "if", leaves)
+
+
+def _check_children(sizes: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """With every child after its parent, and one parent for each node but the root, there can be no cycle."""
+    require(_within(left, -1, MAX_NODES) and _within(right, 1, MAX_NODES), "a child index is out of range")
+    roots, split_counts = sizes.cumsum() - sizes, sizes // 2
+    is_split = left >= 0
+    counted = np.add.reduceat(is_split, roots, dtype=np.int32)
+    require((counted == split_counts).all(), "a tree doesn't have one more leaf than it has splits")
+    parents, starts, ends = np.flatnonzero(is_split), roots.repeat(split_counts), (roots + sizes).repeat(split_counts)
+    reached = np.zeros(len(left), bool)
+    reached[roots] = True
+    for side in (left[parents], right):
+        children = starts + side
+        require((children < ends).all(), "a child index is out of range")
+        require((children > parents).all(), "a child doesn't come after its parent, which could make a cycle")
+        reached[children] = True
+    require(reached.all(), "a node has two parents")
+
+
+def _check_category_sets(trees: TreeStack, splits: int) -> None:
+    counts, levels = check_array(trees, "category_counts", "i", splits), check_array(trees, "categories", "i", None)
+    fits = _within(counts, 0, min(len(levels), MAX_NODES)) and counts.sum(dtype=np.int64) == len(levels)
+    require(fits, "the category sets' sizes don't add up to their levels")
+    require(_within(levels, 0, MAX_NODES), "a category level is out of range")
+    has_set = counts > 0
+    rises = levels[1:] > levels[:-1]
+    rises[counts[has_set].cumsum(dtype=np.int64)[:-1] - 1] = True  # from one set to the next
+    require(rises.all(), "a category set is not sorted")
+    require(not trees.missing_left[has_set].any(), "a category split sends gaps left")
+
+
+def check_ensemble(ensemble: Ensemble) -> None:
+    trees = ensemble.trees
+    require(isinstance(trees, TreeStack), "an ensemble has no trees")
+    require(is_index(ensemble.n_features, MAX_FEATURES + 1), f"there are not 0 to {MAX_FEATURES:,} features")
+    require(_within(trees.feature, 0, ensemble.n_features - 1), "a feature index is out of range")
+    check_finite(ensemble, "weights", len(trees))
+    n_outputs = len(check_finite(ensemble, "baseline", None))
+    outputs, rounds = (check_array(ensemble, name, "i", len(trees)) for name in ("outputs", "rounds"))
+    require(_within(outputs, 0, n_outputs - trees.width), "an output index is out of range")
+    require(_within(rounds, 0, len(trees) - 1) and (rounds[1:] >= rounds[:-1]).all(), "the rounds are out of order")
+    require(isinstance(ensemble.link, str) and ensemble.link in LINKS, f"the link {ensemble.link!r} is unknown")
+    require(n_outputs == 1 or "logistic" not in ensemble.link, "a logistic link has more than one output")
+    require(isinstance(ensemble.divisor, Real) and 0 < ensemble.divisor < math.inf, "the divisor is not positive")
+
+
+def check_features(ensemble: Any, level_counts: np.ndarray) -> None:
+    """Check an ensemble against the table that it reads, which has so many levels in each column."""
+    require(isinstance(ensemble, Ensemble), "the trees are missing")
+    require(ensemble.n_features == len(level_counts), "the trees and the schema differ in their number of features")
+    trees = ensemble.trees
+    limits = level_counts[trees.feature.repeat(trees.category_counts)]
+    require((trees.categories < limits).all(), "a category set has a level that its column lacks")
+
+
+def check_column(column: Column) -> None:
+    levels = column.levels
+    require(isinstance(column.name, str) and column.kind in _KINDS, "a column has no name, or an unknown kind")
+    require(type(levels) is tuple and (column.kind == "category" or not levels), "a column's levels are malformed")
+    are_plain = all(isinstance(level, str | int | float) and level == level for level in levels)
+    require(are_plain and len(set(levels)) == len(levels), "a column's levels are not distinct plain values")
+
+
+def check_calendar_part(feature: CalendarPart) -> None:
+    require(isinstance(feature.part, str) and feature.part in CALENDAR_PARTS, "a calendar part is unknown")
+
+
+def check_level_statistic(feature: LevelStatistic) -> None:
+    are_tuples = type(feature.sources) is type(feature.level_counts) is tuple
+    is_plain = isinstance(feature.label, str) and isinstance(feature.default, Real)
+    require(are_tuples and is_plain and 0 < len(feature.sources) < 64, "a level statistic is malformed")
+    keys = check_array(feature, "keys", "i", None)
+    require(len(keys) > 0 and (keys[1:] > keys[:-1]).all(), "a level statistic's keys are not sorted")
+    check_array(feature, "values", "if", len(keys))
+
+
+def check_schema(schema: Schema) -> None:
+    columns = schema.columns
+    require(type(columns) is type(schema.derived) is tuple and type(schema.named) is bool, "the schema is malformed")
+    require(columns and all(isinstance(column, Column) for column in columns), "the schema has no columns")
+    require(len(set(schema.names)) == len(columns), "two columns have the same name")
+    for feature in schema.derived:
+        require(isinstance(feature, CalendarPart | LevelStatistic), "a derived feature is of an unknown kind")
+        require(all(is_index(source, len(columns)) for source in feature.sources), "a source column is out of range")
+        sources = [columns[source] for source in feature.sources]
+        kind = "datetime" if isinstance(feature, CalendarPart) else "category"
+        require(all(source.kind == kind for source in sources), f"a derived feature's source is not a {kind} column")
+        if isinstance(feature, LevelStatistic):
+            counts = tuple(len(source.levels) for source in sources)
+            combinations = math.prod(count + 1 for count in counts)
+            fits = feature.level_counts == counts and all(is_index(count, MAX_NODES) for count in feature.level_counts)
+            fits = fits and combinations < 2**63 and _within(feature.keys, 0, combinations - 1)
+            require(fits, "a level statistic doesn't match its columns' levels")

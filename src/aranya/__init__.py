@@ -2,7 +2,14 @@
 
 from aranya import losses
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
+from aranya.estimators.forest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from aranya.estimators.saving import load
+from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
 
@@ -10,6 +17,12 @@ __all__ = [
     "BoostedTreesClassifier",
     "BoostedTreesRanker",
     "BoostedTreesRegressor",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "load",
     "losses",
 ]

@@ -1,0 +1,162 @@
+"""The fit that forests and bagging share: samples, warm starts and out-of-bag scores."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from itertools import count
+from numbers import Integral
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from aranya.data.columns import Matrix
+from aranya.estimators.classic_base import VERBOSE, flat
+from aranya.estimators.members import MemberEnsemble
+from aranya.estimators.parameters import BOOLEAN, N_JOBS, param, parameters, share, whole
+from aranya.estimators.progress import ProgressBar
+from aranya.model.ensemble import Ensemble
+from aranya.model.stack import TreeStack
+from aranya.training.bag import Bag, Sampling, out_of_bag_means
+
+# The signature of `grow_trees`. A cluster passes its own, which shares out the indices.
+Grow: TypeAlias = Callable[[Bag, Sequence[int], int, Callable[[], object]], TreeStack]
+
+
+class Samples(Sequence[np.ndarray]):
+    """Each member's rows, drawn again when they are asked for."""
+
+    def __init__(self, samplings: list[Sampling]) -> None:
+        self._samplings = samplings
+
+    def __len__(self) -> int:
+        return len(self._samplings)
+
+    def __getitem__(self, index: Any) -> Any:
+        members = range(len(self))[index]
+        if isinstance(members, range):
+            return [self[member] for member in members]
+        return self._samplings[members].rows(members)
+
+
+@parameters
+class Bagged(MemberEnsemble):
+    n_estimators: int = param(100, whole(1), kw_only=False)
+    max_samples: float | None = param(None, whole(1), share("()", np.inf), None)
+    oob_score: Any = param(False, BOOLEAN)
+    bootstrap: bool = param(True, BOOLEAN)
+    warm_start: bool = param(False, BOOLEAN)
+    n_jobs: int | None = param(None, N_JOBS, None)
+    verbose: int = param(0, *VERBOSE)
+
+    @property
+    def estimators_samples_(self) -> Sequence[np.ndarray]:
+        """The rows that each member was fitted on, with repeats."""
+        self._check_fitted()
+        return Samples(self._samplings())
+
+    def _samplings(self) -> list[Sampling]:
+        """Return an entry per member. `samplings_` has one per fit, since a warm start may change the rows."""
+        return [sampling for size, own in self.samplings_ for sampling in [Sampling(**own)] * size]
+
+    def _plan_members(
+        self, n_rows: int, weights: np.ndarray | None, features_drawn: int, bootstrap_features: bool = False
+    ) -> tuple[Sampling, range]:
+        """Record how the new members are sampled, and return that with their indices."""
+        if self.oob_score and not self.bootstrap:
+            raise ValueError("Out of bag estimation only available if bootstrap=True.")
+        earlier = getattr(self, "samplings_", [])
+        members = range(sum(size for size, _ in earlier), self.n_estimators)
+        if members.start > members.stop:
+            raise ValueError(f"With warm_start, n_estimators must be at least the {members.start} already fitted.")
+        if self.oob_score and any(own["n_rows"] != n_rows for _, own in earlier):
+            raise ValueError("oob_score needs the same rows in every fit, but this warm start has others.")
+        if not members:
+            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=5)
+        sampling = Sampling(
+            earlier[0][1]["seed"] if earlier else self._draw_seed(),
+            n_rows,
+            self._rows_drawn(n_rows, weights),
+            bool(self.bootstrap),
+            None if weights is None else weights.copy(),
+            self.n_features_in_,
+            features_drawn,
+            bootstrap_features,
+        )
+        record = {field.name: getattr(sampling, field.name) for field in fields(sampling)}
+        self.samplings_: list[tuple[int, dict[str, Any]]] = [*earlier, (len(members), record)] if members else earlier
+        return sampling, members
+
+    def _rows_drawn(self, n_rows: int, weights: np.ndarray | None) -> int:
+        """Resolve `max_samples`. For a bootstrap, a fraction is one of the total weight."""
+        size = n_rows if weights is None else int(np.count_nonzero(weights))
+        if self.max_samples is None:
+            return size
+        if not isinstance(self.max_samples, Integral):
+            total = weights.sum() if self.bootstrap and weights is not None else size
+            return max(1, int(min(self.max_samples * total, 2**53)))
+        if self.max_samples > size and not self.bootstrap:
+            raise ValueError(f"max_samples is {self.max_samples}, but without a bootstrap must be at most {size}.")
+        return int(self.max_samples)
+
+    def _add_trees(self, bag: Bag, members: range, grow: Grow) -> None:
+        done = count(1)
+        with ProgressBar(self.verbose) as progress:
+            trees = grow(bag, members, self._threads(), lambda: progress("Growing trees", next(done) / len(members)))
+        if members.start:
+            trees = TreeStack.concatenate([self._stack, trees])
+        self.ensemble_ = Ensemble.average(trees, self.n_features_in_)
+
+    def _tree_outputs(self, features: Matrix, member: int, rows: np.ndarray) -> np.ndarray:
+        tree = Ensemble.average(self._stack.between(member, member + 1), self.n_features_in_)
+        return tree.raw(features[rows], self._threads())
+
+    def _score_out_of_bag(self, y: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) -> None:
+        """Set or clear the out-of-bag attributes. Rows that no member left out are NaN and aren't scored."""
+        for name in ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_"):
+            vars(self).pop(name, None)
+        if not self.oob_score:
+            return
+        samplings, ends = self._samplings(), np.cumsum([len(own) for own in self._classes], dtype=np.intp)
+        counted = np.ones(len(y), bool) if samplings[-1].weights is None else samplings[-1].weights > 0
+
+        def scored(means: np.ndarray, votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            rows = np.flatnonzero(counted & (votes > 0))
+            means = means.take(rows, axis=0)
+            if is_classifier(self):
+                means = np.column_stack([shares.argmax(axis=1) for shares in np.split(means, ends[:-1], axis=1)])
+            return y.take(rows, axis=0), means
+
+        score, curve = _accuracy if is_classifier(self) else _r_squared, []
+        for means, votes in out_of_bag_means(samplings, predict, ends[-1] if len(ends) else y.shape[1]):
+            truth, predicted = scored(means, votes)
+            curve.append(score(truth, predicted) if len(truth) else np.nan)
+        if skipped := np.count_nonzero(counted) - len(truth):
+            warnings.warn(
+                f"Some inputs do not have OOB scores: {skipped} rows were in every sample, so oob_score_ skips them. "
+                "Use more estimators.",
+                stacklevel=5,
+            )
+        self.oob_curve_ = np.array(curve)
+        own_score = callable(self.oob_score) and len(truth)
+        self.oob_score_ = self.oob_score(flat(truth), flat(predicted)) if own_score else curve[-1]
+        if not is_classifier(self):
+            self.oob_prediction_ = flat(means)
+        else:
+            self.oob_decision_function_ = means if len(ends) == 1 else _stacked(np.split(means, ends[:-1], axis=1))
+
+
+def _accuracy(y: np.ndarray, predicted: np.ndarray) -> float:
+    return float((y == predicted).all(axis=1).mean())
+
+
+def _r_squared(y: np.ndarray, predicted: np.ndarray) -> float:
+    """As scikit-learn's `r2_score`, without the checks that would be repeated for every member."""
+    errors, spreads = ((y - predicted) ** 2).sum(axis=0), ((y - y.mean(axis=0)) ** 2).sum(axis=0)
+    return float(np.where(spreads > 0, 1 - errors / np.where(spreads > 0, spreads, 1), errors == 0).mean())
+
+
+def _stacked(shares: list[np.ndarray]) -> np.ndarray:
+    """Return an array of rows × classes × outputs, with zeros where an output has fewer classes."""
+    widest = max(own.shape[1] for own in shares)
+    return np.stack([np.pad(own, ((0, 0), (0, widest - own.shape[1]))) for own in shares], axis=-1)

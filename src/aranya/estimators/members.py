@@ -1,0 +1,161 @@
+"""Ensembles as sequences of members, which are our trees in one stack or else any estimators."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+from narwhals.stable.v2.dependencies import is_into_dataframe
+from sklearn.base import clone, is_classifier
+from sklearn.utils import Tags, get_tags
+
+from aranya.data.columns import Matrix, Table
+from aranya.data.schema import Schema
+from aranya.estimators.classic_base import Classic
+from aranya.estimators.parameters import Rule, check_parameters
+from aranya.estimators.tree import is_our_tree
+from aranya.estimators.tree_view import cached_view
+from aranya.model.stack import TreeStack
+
+
+def estimator_with(*methods: str) -> Rule:
+    return Rule(
+        f"an estimator with {' and '.join(methods)}",
+        lambda value: not isinstance(value, type) and all(hasattr(value, name) for name in (*methods, "get_params")),
+    )
+
+
+class MemberEnsemble(Classic):
+    """Keeps our trees once, in `_stack`, or else the fitted estimators in `members_`."""
+
+    members_: list[Any]
+
+    @property
+    def estimator_(self) -> Any:
+        """The unfitted estimator that the members are copies of."""
+        self._check_fitted()
+        return self._template()
+
+    @property
+    def estimators_(self) -> Any:
+        """The fitted members. Those that are our trees share the model's memory."""
+        self._check_fitted()
+        if not self._has_our_trees:
+            return tuple(self.members_)
+        return cached_view(self._stack, "estimators_", self._view_trees)
+
+    def __len__(self) -> int:
+        return len(self.estimators_)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if hasattr(given := getattr(self, "estimator", None), "__sklearn_tags__"):
+            inputs = get_tags(given).input_tags
+            tags.input_tags.allow_nan, tags.input_tags.sparse = inputs.allow_nan, inputs.sparse
+        return tags
+
+    def _template(self) -> Any:
+        raise NotImplementedError
+
+    def _view_tree(self, index: int, tree: TreeStack, kind: Any, params: dict[str, Any]) -> Any:
+        """Return one of our trees as a fitted estimator of class `kind`."""
+        raise NotImplementedError
+
+    def _view_trees(self) -> Any:
+        template, stack = self._template(), self._stack
+        kind, params = type(template), template.get_params()
+        return tuple(
+            self._view_tree(index, stack.between(index, index + 1), kind, params) for index in range(len(stack))
+        )
+
+    @property
+    def _has_our_trees(self) -> bool:
+        return "members_" not in vars(self)
+
+    @property
+    def _stack(self) -> TreeStack:
+        return self.ensemble_.trees
+
+    def _why_not_a_sum(self) -> str:
+        return f"its members are {type(self.members_[0]).__name__} estimators, not Aranya's trees"
+
+    def _grows_own_trees(self, template: Any) -> bool:
+        """Decide whether to take the fast path, and check the parameters of the tree if so."""
+        ours = is_our_tree(template) and is_classifier(template) == self._needs_classifiers
+        if ours:
+            check_parameters(template)
+        if self.__sklearn_is_fitted__() and ours != self._has_our_trees:
+            raise ValueError("warm_start can't mix Aranya's trees with other estimators.")
+        return ours
+
+    @property
+    def _needs_classifiers(self) -> bool:
+        return is_classifier(self)
+
+    def _learn_schema_for(self, X: Any, template: Any) -> Matrix:
+        """As `_learn_schema`, with the categories that the ensemble or its tree names."""
+        table = Table(X)
+        if not self.__sklearn_is_fitted__():
+            named = getattr(self, "categorical_features", None)
+            self.schema_ = Schema.infer(
+                table, template.categorical_features if named is None and is_our_tree(template) else named
+            )
+        return self.schema_.encode_inputs(table, type(self).__name__)
+
+    def _user_table(self, X: Any) -> "UserTable":
+        return UserTable.read(X, self._encode(X), self.schema_)
+
+
+@dataclass(frozen=True, eq=False)
+class UserTable:
+    """A table as other libraries' estimators take it: the user's own frame or array, in the order of the fit."""
+
+    cells: Any  # a narwhals frame, an array or a sparse matrix
+
+    @classmethod
+    def read(cls, X: Any, encoded: Matrix, schema: Schema) -> "UserTable":
+        if isinstance(X, dict):
+            import pyarrow
+
+            X = pyarrow.table({name: values if np.ndim(values) else [values] for name, values in X.items()})
+        if not is_into_dataframe(X):
+            has_numbers = scipy.sparse.issparse(X) or np.asarray(X).dtype.kind in "fiub"
+            return cls(_numbers(X, encoded) if has_numbers else np.asarray(X, dtype=object))
+        frame = nw.from_native(X, eager_only=True)
+        if not schema.named:
+            return cls(frame.to_numpy())
+        places = {str(name): place for place, name in enumerate(frame.columns)}
+        return cls(frame[:, [places[name] for name in schema.names]])
+
+    def take(self, rows: np.ndarray | None = None, columns: Sequence[int] | np.ndarray | None = None) -> Any:
+        cells = self.cells if rows is None else self.cells[rows]
+        if columns is not None:
+            if isinstance(cells, nw.DataFrame) and len(set(columns)) < len(columns):
+                cells = cells.to_numpy()  # a frame can't hold a column twice
+            cells = cells[:, columns]
+        return cells.to_native() if isinstance(cells, nw.DataFrame) else cells
+
+
+def _numbers(X: Any, encoded: Matrix) -> Any:
+    """Keep the user's own number type, since some estimators need ints."""
+    if scipy.sparse.issparse(X):
+        return X.tocsr()
+    return encoded if np.ma.isMaskedArray(X) else np.asarray(X)
+
+
+def seeded_clone(estimator: Any, seed: int) -> Any:
+    """Return an unfitted copy in which every `random_state`, however deeply nested, follows from `seed`."""
+    copy = clone(estimator)
+    names = sorted(name for name in copy.get_params() if name.rpartition("__")[2] == "random_state")
+    return copy.set_params(**{name: seed ^ place for place, name in enumerate(names)})

@@ -1,0 +1,91 @@
+"""A stored tree in the shape of scikit-learn's `tree_`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.columns import Level, Matrix
+from aranya.data.schema import Schema
+from aranya.model.stack import TreeStack
+from aranya.model.tree import Tree
+
+View = TypeVar("View")
+
+_UNDEFINED = -2  # scikit-learn's feature and threshold at a leaf
+_VIEWS: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+
+
+def cached_view(source: Any, name: str, build: Callable[[], View]) -> View:
+    """Build a view of an immutable `source` once. It lasts as long as that does, and is never pickled or saved."""
+    views = _VIEWS.setdefault(source, {})
+    if name not in views:
+        views[name] = build()
+    return views[name]
+
+
+class TreeView:
+    """Read-only arrays with an entry per node. A split on categories has a NaN threshold: see `left_categories`."""
+
+    def __init__(self, tree: Tree, schema: Schema, n_classes: np.ndarray) -> None:
+        self._tree, self._schema = tree, schema
+        self.n_features, self.n_outputs = schema.n_features, len(n_classes)
+        self.n_classes, self.max_n_classes = n_classes, int(n_classes.max())
+        self.node_count = self.capacity = tree.n_nodes
+        self.n_leaves, self.max_depth = tree.n_leaves, int(tree.depths.max())
+        self.children_left, self.children_right = tree.left.astype(np.intp), tree.right.astype(np.intp)
+        self.feature = np.where(tree.is_leaf, _UNDEFINED, tree.feature).astype(np.intp)
+        self.threshold = np.select([tree.is_leaf, tree.category_counts > 0], [_UNDEFINED, np.nan], tree.threshold)
+        self.missing_go_to_left = tree.missing_left.astype(np.uint8)
+        self.impurity, self.n_node_samples, self.weighted_n_node_samples = tree.impurity, tree.rows, tree.cover
+        self.value = np.zeros((tree.n_nodes, self.n_outputs, self.max_n_classes))
+        self.value[:, np.arange(self.max_n_classes) < n_classes[:, None]] = tree.value
+        for array in vars(self).values():
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False  # a change here would not reach the model
+
+    def left_categories(self, node: int) -> list[Level]:
+        """Return the levels that go left at a split on categories. All others, and gaps, go right."""
+        levels = self._schema.columns[self._tree.feature[node]].levels
+        return [levels[code] for code in self._tree.categories_of(node)]
+
+    def apply(self, X: Any) -> np.ndarray:
+        return self._tree.apply(self._schema.encode(X)).astype(np.intp)
+
+    def predict(self, X: Any) -> np.ndarray:
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def decision_path(self, X: Any) -> Any:
+        return decision_path(self._tree, self._schema.encode(X), 1)
+
+    def compute_node_depths(self) -> np.ndarray:
+        """Return each node's depth, with the root at 1."""
+        return self._tree.depths + 1
+
+    def compute_feature_importances(self, normalize: bool = True) -> np.ndarray:
+        tree, splits = self._tree, ~self._tree.is_leaf
+        gains = np.bincount(tree.feature[splits], tree.gain[splits], self.n_features) / tree.cover[0]
+        return gains / (gains.sum() or 1.0) if normalize else gains
+
+
+def decision_path(tree: Tree, features: Matrix, threads: int) -> Any:
+    """Return a sparse matrix that marks the nodes on each row's way from the root to its leaf."""
+    nodes, parents = tree.apply(features, threads), tree.parents
+    starts = np.concatenate([[0], (tree.depths[nodes] + 1).cumsum()])
+    visited, places = np.empty(starts[-1], np.intp), starts[1:] - 1
+    while len(nodes):
+        visited[places] = nodes
+        below_root = nodes > 0
+        nodes, places = parents[nodes[below_root]], places[below_root] - 1
+    return scipy.sparse.csr_matrix((np.ones(len(visited), np.intp), visited, starts), (len(starts) - 1, tree.n_nodes))
+
+
+def gain_shares(trees: TreeStack, n_features: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
+    """Return the weighted mean over the trees of each feature's share of a tree's gain, scaled to sum to 1."""
+    owners = np.arange(len(trees)).repeat(trees.sizes // 2)
+    totals = np.bincount(owners, trees.gain, len(trees))
+    shares = np.bincount(trees.feature, trees.gain * (weights / np.where(totals > 0, totals, 1))[owners], n_features)
+    return shares / (shares.sum() or 1.0)

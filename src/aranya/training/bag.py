@@ -1,0 +1,136 @@
+"""Bagging and forests: members fitted to random samples, and predictions from the rows that each left out."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from aranya.data.binning import BinnedData
+from aranya.data.targets import weights_of_classes
+from aranya.model.stack import TreeStack
+from aranya.threads import map_in_threads
+from aranya.training.cart import TreeMaker, TreePlan, member_seed, random_stream, times
+
+_ROW_DRAWS, _FEATURE_DRAWS = 0, 1
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """Which rows and features each member gets. The draws depend on the seed and the member's index alone.
+
+    A bootstrap draws rows in proportion to their weights. Without one, rows are drawn evenly and keep their weights.
+    """
+
+    seed: int
+    n_rows: int
+    rows_drawn: int
+    bootstrap: bool
+    weights: np.ndarray | None
+    n_features: int
+    features_drawn: int
+    bootstrap_features: bool = False
+
+    def counts(self, member: int) -> np.ndarray:
+        """Return how often each row is in the member's sample."""
+        size, random = len(self._candidates), random_stream(self.seed, member, _ROW_DRAWS)
+        if not self.bootstrap:
+            counts = np.ones(size, bool) if self.rows_drawn == size else random.permutation(size) < self.rows_drawn
+        elif self._chances is None and self.rows_drawn <= 4 * size:
+            counts = np.bincount(random.randint(size, size=self.rows_drawn, dtype=np.int64), minlength=size)
+        else:  # takes no longer for a huge number of draws
+            chances = np.full(size, 1 / size) if self._chances is None else self._chances
+            counts = random.multinomial(self.rows_drawn, chances)
+        if size == self.n_rows:
+            return counts.astype(np.float64)
+        return np.bincount(self._candidates, counts, self.n_rows)
+
+    def rows(self, member: int) -> np.ndarray:
+        """Return the member's sample as row numbers, with repeats."""
+        return np.arange(self.n_rows).repeat(self.counts(member).astype(np.intp))
+
+    def row_weights(self, member: int) -> np.ndarray:
+        counts = self.counts(member)
+        return counts if self.bootstrap or self.weights is None else counts * self.weights
+
+    def features(self, member: int) -> np.ndarray:
+        if self.takes_all_features:
+            return np.arange(self.n_features)
+        random = random_stream(self.seed, member, _FEATURE_DRAWS)
+        return np.sort(random.choice(self.n_features, self.features_drawn, self.bootstrap_features))
+
+    @property
+    def takes_all_features(self) -> bool:
+        return self.features_drawn == self.n_features and not self.bootstrap_features
+
+    @cached_property
+    def _candidates(self) -> np.ndarray:
+        return np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)
+
+    @cached_property
+    def _chances(self) -> np.ndarray | None:
+        """Each candidate's chance in a draw, or None if they are all the same."""
+        if self.weights is None:
+            return None
+        weights = self.weights[self._candidates]
+        return None if weights.min() == weights.max() else weights / weights.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Bag:
+    """All that it takes to grow any tree of a forest. It pickles, so other processes can each grow some."""
+
+    data: BinnedData
+    y: np.ndarray  # a column per output
+    plan: TreePlan
+    sampling: Sampling
+    class_weights: np.ndarray | None = None  # for each row; applied after sampling
+    balance_each_sample: bool = False
+
+
+def grow_trees(
+    bag: Bag, members: Sequence[int], threads: int, on_tree: Callable[[], object] | None = None
+) -> TreeStack:
+    """Grow the trees with these indices. A tree is the same whichever others are grown with it."""
+    maker, sampling = TreeMaker(bag.data, bag.plan), bag.sampling
+    threads_per_tree = max(1, threads // len(members))
+
+    def grow(member: int) -> TreeStack:
+        weights = times(sampling.row_weights(member), bag.class_weights)
+        if bag.balance_each_sample:
+            weights = times(weights, balancing_weights(bag.y, weights))
+        features = () if sampling.takes_all_features else sampling.features(member).tolist()
+        tree = maker.make(bag.y, weights, member_seed(sampling.seed, member), threads_per_tree, features)
+        if on_tree:
+            on_tree()
+        return TreeStack.of([tree])
+
+    return TreeStack.concatenate(map_in_threads(grow, members, threads, maker.cancel))
+
+
+def balancing_weights(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Return the factors that give every class the same total weight, multiplied over the outputs."""
+    factors = np.ones(len(y))
+    for labels in y.T.astype(np.intp):
+        totals = np.bincount(labels, weights)
+        factors *= weights_of_classes("balanced", np.arange(len(totals)), totals)[labels]
+    return factors
+
+
+def out_of_bag_means(
+    samplings: Sequence[Sampling], predict: Callable[[int, np.ndarray], np.ndarray], width: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """After each member, yield every row's mean prediction by the members that left it out, and their number.
+
+    `samplings` has an entry per member, and `predict(member, rows)` returns `width` columns. A row that no member
+    has left out yet is NaN. The same two arrays are updated and yielded each time.
+    """
+    n_rows = samplings[0].n_rows
+    totals, votes, means = np.zeros((n_rows, width)), np.zeros(n_rows), np.full((n_rows, width), np.nan)
+    for member, sampling in enumerate(samplings):
+        rows = np.flatnonzero(sampling.counts(member) == 0)
+        if len(rows):
+            totals[rows] = sums = totals.take(rows, axis=0) + predict(member, rows)
+            votes[rows] += 1
+            means[rows] = sums / votes[rows, None]
+        yield means, votes

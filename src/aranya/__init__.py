@@ -1,6 +1,6 @@
 """Fast decision trees, forests and boosting for tables."""
 
-from aranya import losses
+from aranya import export, losses
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
 from aranya.estimators.forest import (
     ExtraTreesClassifier,
@@ -23,6 +23,7 @@ __all__ = [
     "ExtraTreesRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
+    "export",
     "load",
     "losses",
 ]

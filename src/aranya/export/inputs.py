@@ -1,0 +1,117 @@
+"""What an exported model takes, and the part of its graph that does the schema's work."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.derived import CalendarPart, LevelStatistic
+from aranya.data.schema import Column, Schema
+from aranya.estimators.base import Estimator
+from aranya.export.calendar import calendar_part
+from aranya.export.graph import Graph, free_name
+
+MATRIX = "X"
+
+
+def onnx_inputs(model: Estimator, X: Any) -> dict[str, np.ndarray]:
+    """Turn any table that `predict` takes into the arrays that `to_onnx(model)` takes, by input name."""
+    model._check_fitted()
+    schema = model.schema_
+    encoded = schema.encode_inputs(X, type(model).__name__)
+    encoded = np.asarray(encoded.toarray() if scipy.sparse.issparse(encoded) else encoded, np.float64)
+    columns = [_decoded(column, values)[:, None] for column, values in zip(schema.columns, encoded.T, strict=True)]
+    return dict(zip(input_names(schema), [np.hstack(columns)] if _takes_matrix(schema) else columns, strict=True))
+
+
+def input_names(schema: Schema) -> list[str]:
+    if _takes_matrix(schema):
+        return [MATRIX]
+    return [name or free_name(name, set(schema.names)) for name in schema.names]
+
+
+def _takes_matrix(schema: Schema) -> bool:
+    return not schema.named and all(_input_type(column) is np.float64 for column in schema.columns)
+
+
+def _input_type(column: Column) -> type:
+    """Numbers come as float64, which has NaN for gaps, unless they are ids too long for it."""
+    if all(not isinstance(level, str) and float(level) == level for level in column.levels):
+        return np.float64
+    return np.int64 if all(isinstance(level, int) and abs(level) < 2**63 for level in column.levels) else object
+
+
+def _keys(column: Column) -> np.ndarray:
+    dtype = _input_type(column)
+    return np.array([str(level) for level in column.levels] if dtype is object else column.levels, dtype)
+
+
+def _decoded(column: Column, values: np.ndarray) -> np.ndarray:
+    """Turn codes back into levels, and gaps into some value that is not a level."""
+    if column.kind != "category":
+        return values
+    keys = _keys(column)
+    gap: Any = np.nan
+    if keys.dtype != np.float64:
+        gap, step = ("", " ") if keys.dtype == object else (-1, -1)
+        while gap in column.codes:
+            gap += step
+    return np.append(keys, np.array([gap], keys.dtype))[np.fmin(values, len(keys)).astype(np.intp)]
+
+
+class Features:
+    """Declares the inputs, and builds the features that the trees read, each as a float64 column."""
+
+    def __init__(self, graph: Graph, schema: Schema, first_code: int) -> None:
+        self._graph, self._schema, self._first_code = graph, schema, first_code
+        self._is_matrix = _takes_matrix(schema)
+        self._names = input_names(schema)
+        if self._is_matrix:
+            graph.input(MATRIX, np.float64, len(schema.columns))
+        else:
+            for name, column in zip(self._names, schema.columns, strict=True):
+                graph.input(name, _input_type(column), 1)
+        self._digit, self._key = cache(self._make_digit), cache(self._make_key)
+
+    def table(self, features: Sequence[int]) -> str:
+        """Return these features side by side."""
+        schema = self._schema
+        if self._is_matrix and not schema.derived and not schema.categorical.any():
+            return self._graph.op("Gather", MATRIX, np.array(features, np.int64), axis=1)
+        return self._graph.op("Concat", *map(self._feature, features), axis=1)
+
+    def _input(self, index: int) -> str:
+        return self._graph.op("Gather", MATRIX, [index], axis=1) if self._is_matrix else self._names[index]
+
+    def _feature(self, index: int) -> str:
+        graph, columns = self._graph, self._schema.columns
+        if index >= len(columns):
+            return self._derived(self._schema.derived[index - len(columns)])
+        if columns[index].kind != "category":
+            return self._input(index)
+        codes = np.append(np.arange(len(columns[index].levels)) + self._first_code, np.nan)
+        return graph.op("Gather", codes, self._digit(index))
+
+    def _derived(self, feature: CalendarPart | LevelStatistic) -> str:
+        if isinstance(feature, CalendarPart):
+            return calendar_part(self._graph, self._input(feature.source), feature.part)
+        keys, values = feature.keys.astype(np.int64), feature.values.astype(np.float64)
+        return self._graph.look_up(self._key(feature.sources), keys, values, feature.default)
+
+    def _make_digit(self, index: int) -> str:
+        """A level's index, with gaps and unseen levels after the last."""
+        keys = _keys(self._schema.columns[index])
+        if len(keys) == 0:
+            keys = np.array([np.nan])  # a column of gaps alone: every row gets 0 either way
+        gap = len(self._schema.columns[index].levels)
+        return self._graph.look_up(self._input(index), keys, np.arange(len(keys), dtype=np.int64), gap)
+
+    def _make_key(self, sources: tuple[int, ...]) -> str:
+        """As `combine_levels`."""
+        key = self._digit(sources[0])
+        for source in sources[1:]:
+            base = len(self._schema.columns[source].levels) + 1
+            key = self._graph.op("Add", self._graph.op("Mul", key, base), self._digit(source))
+        return key

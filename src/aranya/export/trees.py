@@ -1,0 +1,113 @@
+"""An ensemble's raw scores as TreeEnsemble nodes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aranya.data.schema import Schema
+from aranya.export.graph import Graph
+from aranya.export.inputs import Features
+from aranya.model.ensemble import Ensemble
+from aranya.model.stack import TreeStack
+
+MAX_DEPTH = 2000  # onnxruntime recurses to a tree's depth while loading it, and crashes some way past this
+MAX_BYTES = 2**31  # of any protobuf message
+
+_FIRST_CODE = 1  # onnxruntime tests a small set of codes from 1 to 30 with a bit mask
+_AT_MOST, _MEMBER = 0, 6
+_VALUES_AT_ONCE = 512
+
+
+def raw_scores(graph: Graph, ensemble: Ensemble, schema: Schema) -> str:
+    """Return `ensemble.raw`, from the graph's inputs."""
+    _check_size(ensemble.trees)
+    features = Features(graph, schema, _FIRST_CODE)
+    ensemble = _without_single_leaves(ensemble)
+    trees, leaf_counts = ensemble.trees, ensemble.trees.sizes // 2 + 1
+    used, columns = np.unique(trees.feature, return_inverse=True)
+    table = features.table(used.tolist())
+    threshold = np.where(schema.categorical[trees.feature], np.floor(trees.threshold) + _FIRST_CODE, trees.threshold)
+    trees = replace(trees, feature=columns, threshold=threshold)
+
+    raw: str | np.ndarray = ensemble.baseline.astype(np.float64)
+    if trees.width == 1:
+        values = trees.value[:, 0] * ensemble.weights.repeat(leaf_counts)
+        sums = _tree_ensemble(graph, table, trees, values, ensemble.outputs.repeat(leaf_counts), ensemble.n_outputs)
+        raw = graph.op("Add", raw, sums)
+    else:
+        step = max(1, _VALUES_AT_ONCE // ensemble.n_outputs)
+        for first in range(0, len(trees), step):
+            last = min(first + step, len(trees))
+            weights, outputs = ensemble.weights[first:last], ensemble.outputs[first:last]
+            group = replace(ensemble, trees=trees.between(first, last), weights=weights, outputs=outputs)
+            raw = graph.op("Add", raw, _sum_of_vectors(graph, table, group))
+    return graph.op("Div", raw, float(ensemble.divisor))
+
+
+def _check_size(trees: TreeStack) -> None:
+    for index in np.flatnonzero(trees.sizes > 2 * MAX_DEPTH).tolist():
+        if (depth := trees[index].depths.max()) > MAX_DEPTH:
+            raise ValueError(f"A tree has depth {depth}, and ONNX export allows {MAX_DEPTH}. Set max_depth.")
+    if 24 * len(trees.left) + 8 * len(trees.categories) >= MAX_BYTES:
+        raise ValueError(f"The model's {len(trees.left):,} nodes would pass ONNX's limit of 2 GB. Fit a smaller one.")
+
+
+def _without_single_leaves(ensemble: Ensemble) -> Ensemble:
+    """Move the trees that never split into the baseline, since onnxruntime misreads them."""
+    trees, baseline = ensemble.trees, ensemble.baseline.astype(np.float64)
+    single, kept = np.flatnonzero(trees.sizes == 1), np.flatnonzero(trees.sizes > 1)
+    if len(single) == 0:
+        return ensemble
+    places = ensemble.outputs[single, None] + np.arange(trees.width)
+    np.add.at(baseline, places, trees.take(single).value * ensemble.weights[single, None])
+    if len(kept) == 0:  # one tree that adds nothing still gives the result its number of rows
+        zero, pair = np.zeros(1, np.int32), np.zeros(2)
+        splits = {"right": zero + 2, "feature": zero, "threshold": pair[:1], "missing_left": zero > 0}
+        leaves = {"value": pair[:, None], "cover": pair, "rows": pair, "impurity": pair}
+        nodes = {"sizes": zero + 3, "left": np.array([1, -1, -1]), "category_counts": zero, "gain": zero}
+        stump = replace(trees, **nodes, **splits, **leaves)
+        return replace(ensemble, trees=stump, weights=np.ones(1), outputs=zero, rounds=zero, baseline=baseline)
+    per_tree = {name: getattr(ensemble, name)[kept] for name in ("weights", "outputs", "rounds")}
+    return replace(ensemble, trees=trees.take(kept), baseline=baseline, **per_tree)
+
+
+def _sum_of_vectors(graph: Graph, table: str, group: Ensemble) -> str:
+    """An ONNX leaf holds one number. Each tree gives a row of a table of vectors, and so is stored only once."""
+    trees = group.trees
+    tree_of_leaf = np.arange(len(trees)).repeat(trees.sizes // 2 + 1)
+    vectors = np.zeros((len(tree_of_leaf), group.n_outputs))
+    places = group.outputs[tree_of_leaf, None] + np.arange(trees.width)
+    np.put_along_axis(vectors, places, trees.value * group.weights[tree_of_leaf, None], axis=1)
+    as_bytes = vectors.view(f"V{vectors[0].nbytes}")[:, 0]
+    _, firsts, rows = np.unique(as_bytes, return_index=True, return_inverse=True)  # most of a forest's leaves are pure
+    chosen = graph.cast(_tree_ensemble(graph, table, trees, rows, tree_of_leaf, len(trees)), np.int64)
+    return graph.op("ReduceSum", graph.op("Gather", vectors[firsts], chosen), [1], keepdims=0)
+
+
+def _tree_ensemble(
+    graph: Graph, table: str, trees: TreeStack, values: np.ndarray, targets: np.ndarray, n_targets: int
+) -> str:
+    """Add each row's leaves' `values` to their `targets`. ONNX numbers the splits and the leaves apart."""
+    sizes, is_split = trees.sizes.astype(np.int64), trees.left >= 0
+    numbers = np.where(is_split, is_split.cumsum(), (~is_split).cumsum()) - 1
+    roots = sizes.cumsum() - sizes
+    left, right = (roots.repeat(sizes // 2) + side for side in (trees.left[is_split], trees.right))
+    counts = trees.category_counts
+    members = np.insert(trees.categories + float(_FIRST_CODE), counts[counts > 0].cumsum(dtype=np.int64), np.nan)
+    return graph.op(
+        "TreeEnsemble",
+        table,
+        n_targets=n_targets,
+        tree_roots=numbers[roots].tolist(),
+        nodes_featureids=trees.feature.tolist(),
+        nodes_modes=np.where(counts > 0, _MEMBER, _AT_MOST).astype(np.uint8),
+        nodes_splits=trees.threshold.astype(np.float64),
+        nodes_missing_value_tracks_true=trees.missing_left.astype(int).tolist(),
+        nodes_truenodeids=numbers[left].tolist(),
+        nodes_trueleafs=(~is_split[left]).astype(int).tolist(),
+        nodes_falsenodeids=numbers[right].tolist(),
+        nodes_falseleafs=(~is_split[right]).astype(int).tolist(),
+        leaf_targetids=targets.tolist(),
+        leaf_weights=values.astype(np.float64),
+        **({"membership_values": members} if len(members) else {}),
+    )

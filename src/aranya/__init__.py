@@ -1,6 +1,8 @@
 """Fast decision trees, forests and boosting for tables."""
 
 from aranya import export, losses
+from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
 from aranya.estimators.forest import (
     ExtraTreesClassifier,
@@ -8,12 +10,17 @@ from aranya.estimators.forest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from aranya.estimators.saving import load
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
     "BoostedTreesClassifier",
     "BoostedTreesRanker",
     "BoostedTreesRegressor",
@@ -21,6 +28,8 @@ __all__ = [
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "export",

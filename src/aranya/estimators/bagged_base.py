@@ -41,7 +41,6 @@ class Samples(Sequence[np.ndarray]):
 
 @parameters
 class Bagged(MemberEnsemble):
-    n_estimators: int = param(100, whole(1), kw_only=False)
     max_samples: float | None = param(None, whole(1), share("()", np.inf), None)
     oob_score: Any = param(False, BOOLEAN)
     bootstrap: bool = param(True, BOOLEAN)
@@ -60,13 +59,18 @@ class Bagged(MemberEnsemble):
         return [sampling for size, own in self.samplings_ for sampling in [Sampling(**own)] * size]
 
     def _plan_members(
-        self, n_rows: int, weights: np.ndarray | None, features_drawn: int, bootstrap_features: bool = False
+        self,
+        n_members: int,
+        n_rows: int,
+        weights: np.ndarray | None,
+        features_drawn: int,
+        bootstrap_features: bool = False,
     ) -> tuple[Sampling, range]:
         """Record how the new members are sampled, and return that with their indices."""
         if self.oob_score and not self.bootstrap:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
         earlier = getattr(self, "samplings_", [])
-        members = range(sum(size for size, _ in earlier), self.n_estimators)
+        members = range(sum(size for size, _ in earlier), n_members)
         if members.start > members.stop:
             raise ValueError(f"With warm_start, n_estimators must be at least the {members.start} already fitted.")
         if self.oob_score and any(own["n_rows"] != n_rows for _, own in earlier):

@@ -37,6 +37,7 @@ from aranya.training.cart import code_table, member_seed, times
 class Forest(Bagged, TreeShape):
     """The mean of trees that each draw features at every split. With `max_bins`, they split between bins."""
 
+    n_estimators: int = param(100, whole(1), kw_only=False)
     oob_score: Any = param(False, BOOLEAN, Rule("a function", callable))
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     max_bins: int | None = param(None, whole(2, MAX_BINS), None)
@@ -81,7 +82,7 @@ class Forest(Bagged, TreeShape):
         if not balance_each_sample:
             weights = read_weights(times(given, class_weights_by_row(class_weight, self._classes, y, given)), len(y))
         plan = plan_tree(self._template(), self.schema_, y, weights, self._classes, self.n_features_in_)
-        sampling, members = self._plan_members(len(y), weights, self.n_features_in_)
+        sampling, members = self._plan_members(self.n_estimators, len(y), weights, self.n_features_in_)
         if members:
             data = code_table(features, self.schema_.categorical, given, self._threads(), self.max_bins)
             self._add_trees(Bag(data, y, plan, sampling, None, balance_each_sample), members, grow)

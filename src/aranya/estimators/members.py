@@ -1,7 +1,8 @@
 """Ensembles as sequences of members, which are our trees in one stack or else any estimators."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,6 +11,7 @@ import scipy.sparse
 from narwhals.stable.v2.dependencies import is_into_dataframe
 from sklearn.base import clone, is_classifier
 from sklearn.utils import Tags, get_tags
+from sklearn.utils.validation import has_fit_parameter
 
 from aranya.data.columns import Matrix, Table
 from aranya.data.schema import Schema
@@ -23,7 +25,7 @@ from aranya.model.stack import TreeStack
 def estimator_with(*methods: str) -> Rule:
     return Rule(
         f"an estimator with {' and '.join(methods)}",
-        lambda value: not isinstance(value, type) and all(hasattr(value, name) for name in (*methods, "get_params")),
+        lambda value: not isinstance(value, type) and all(hasattr(value, name) for name in methods),
     )
 
 
@@ -92,16 +94,15 @@ class MemberEnsemble(Classic):
 
     def _grows_own_trees(self, template: Any) -> bool:
         """Decide whether to take the fast path, and check the parameters of the tree if so."""
-        ours = is_our_tree(template) and is_classifier(template) == self._needs_classifiers
+        ours = is_our_tree(template) and self._suits_fast_path(template)
         if ours:
             check_parameters(template)
         if self.__sklearn_is_fitted__() and ours != self._has_our_trees:
             raise ValueError("warm_start can't mix Aranya's trees with other estimators.")
         return ours
 
-    @property
-    def _needs_classifiers(self) -> bool:
-        return is_classifier(self)
+    def _suits_fast_path(self, tree: Any) -> bool:
+        return is_classifier(tree) == is_classifier(self)
 
     def _learn_schema_for(self, X: Any, template: Any) -> Matrix:
         """As `_learn_schema`, with the categories that the ensemble or its tree names."""
@@ -112,6 +113,16 @@ class MemberEnsemble(Classic):
                 table, template.categorical_features if named is None and is_our_tree(template) else named
             )
         return self.schema_.encode_inputs(table, type(self).__name__)
+
+    def _changed(self, *names: str) -> list[str]:
+        """Return those of the parameters that aren't at their defaults."""
+        defaults = {field.name: field.default for field in fields(self)}  # type: ignore[arg-type]
+        return [name for name in names if getattr(self, name) != defaults[name]]
+
+    def _warn_if_unused(self, reason: str, *names: str) -> None:
+        """Scikit-learn accepts such settings, so code that searches over them has to keep working."""
+        for name in self._changed(*names):
+            warnings.warn(f"{name} has no effect {reason}.", stacklevel=5)
 
     def _user_table(self, X: Any) -> "UserTable":
         return UserTable.read(X, self._encode(X), self.schema_)
@@ -138,6 +149,11 @@ class UserTable:
         places = {str(name): place for place, name in enumerate(frame.columns)}
         return cls(frame[:, [places[name] for name in schema.names]])
 
+    @classmethod
+    def of(cls, taken: Any) -> "UserTable":
+        """Wrap what `take` returned."""
+        return cls(nw.from_native(taken, eager_only=True, pass_through=True))
+
     def take(self, rows: np.ndarray | None = None, columns: Sequence[int] | np.ndarray | None = None) -> Any:
         cells = self.cells if rows is None else self.cells[rows]
         if columns is not None:
@@ -156,6 +172,25 @@ def _numbers(X: Any, encoded: Matrix) -> Any:
 
 def seeded_clone(estimator: Any, seed: int) -> Any:
     """Return an unfitted copy in which every `random_state`, however deeply nested, follows from `seed`."""
-    copy = clone(estimator)
+    copy = clone(estimator, safe=False)
+    if not hasattr(copy, "get_params"):
+        return copy
     names = sorted(name for name in copy.get_params() if name.rpartition("__")[2] == "random_state")
-    return copy.set_params(**{name: seed ^ place for place, name in enumerate(names)})
+    return copy.set_params(**{name: seed ^ place for place, name in enumerate(names)}) if names else copy
+
+
+def class_shares(classifier: Any, X: Any, n_classes: int, **params: Any) -> np.ndarray:
+    """Return the probabilities, or else the votes, of a classifier fitted on class indices, some perhaps absent."""
+    if not hasattr(classifier, "predict_proba"):
+        return np.eye(n_classes)[np.asarray(classifier.predict(X, **params), np.intp)]
+    own = np.asarray(classifier.predict_proba(X, **params), np.float64)
+    if own.shape[1] == n_classes:
+        return own
+    shares = np.zeros((len(own), n_classes))
+    shares[:, np.asarray(classifier.classes_, np.intp)] = own
+    return shares
+
+
+def require_weights(estimator: Any, reason: str) -> None:
+    if not has_fit_parameter(estimator, "sample_weight"):
+        raise ValueError(f"{type(estimator).__name__} doesn't support sample_weight, which {reason}.")

@@ -80,5 +80,6 @@ void bind_data(nb::module_&);
 void bind_losses(nb::module_&);
 void bind_growers(nb::module_&);
 void bind_prediction(nb::module_&);
+void bind_shap(nb::module_&);
 
 }  // namespace aranya

@@ -12,4 +12,5 @@ NB_MODULE(_core, module) {
     bind_losses(module);
     bind_growers(module);
     bind_prediction(module);
+    bind_shap(module);
 }

@@ -58,6 +58,34 @@ struct SweepSplit {
     uint8_t slot, cut;
 };
 
+inline constexpr size_t kShapRows = 32, kShapPoints = 8;
+
+// The way from a node to one child. "Before" is the last edge above with the same player, or else the root.
+struct ShapEdge {
+    double share, share_before;  // of the cover: this edge's, and the product of the player's earlier ones
+    double value;                // 0 unless the child is a leaf
+    uint32_t depth, depth_before, split, account;
+    bool is_left;
+};
+
+// One edge of the current path, at each quadrature point and for each row.
+struct alignas(64) ShapLevel {
+    double product[kShapPoints][kShapRows], total[kShapPoints][kShapRows];  // the total is over the leaves below
+    double pay_if_passes[kShapPoints], pay_if_fails[kShapPoints];
+    const ShapEdge* edge;
+    uint32_t passed, passing;  // a bit for each row that passes all of the player's tests, before and with this one
+};
+
+// One tree's edges in depth-first order, and up to kShapPoints points of its quadrature rule.
+struct ShapWalk {
+    const ShapEdge* edges;
+    size_t size, points;
+    const double *positions, *weights;
+    const uint32_t* goes_left;  // for each split, a bit per row
+    ShapLevel* levels;
+    double* accounts;  // kShapRows sums each
+};
+
 struct Kernels {
     const char* name;
     bool (*count_floats_below)(const float*, ptrdiff_t stride, size_t, const float* edges, uint8_t* codes);
@@ -86,6 +114,7 @@ struct Kernels {
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
+    void (*walk_for_shap)(const ShapWalk&);
 };
 
 extern const Kernels* active_kernels;

@@ -4,6 +4,7 @@
 #include "exact.hpp"
 #include "histogram.hpp"
 #include "losses.hpp"
+#include "shap.hpp"
 #include "sweep.hpp"
 
 namespace aranya {
@@ -27,6 +28,7 @@ const Kernels ARANYA_TABLE = {
     .fill_buckets = fill_buckets,
     .sort_small = sort_small,
     .sweep = sweep,
+    .walk_for_shap = walk_for_shap,
 };
 
 }  // namespace aranya

@@ -33,6 +33,7 @@ __all__ = [
     "RandomForestClassifier",
     "RandomForestRegressor",
     "export",
+    "explain",
     "load",
     "losses",
 ]

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -69,3 +69,16 @@ class ExactGrower:
 class Predictor:
     def __init__(self, ensemble: Any) -> None: ...
     def add(self, table: Any, raw: np.ndarray, first: int, last: int, threads: int) -> None: ...
+
+class TreeShap:
+    def __init__(
+        self,
+        trees: Any,
+        weights: np.ndarray,
+        outputs: np.ndarray,
+        players: np.ndarray,
+        quadrature: Callable[[int], np.ndarray],
+    ) -> None: ...
+    @property
+    def cost(self) -> int: ...
+    def add(self, table: Any, values: np.ndarray, threads: int) -> None: ...

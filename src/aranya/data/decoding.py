@@ -1,0 +1,67 @@
+"""From encoded inputs back to the kind of table that the user gave, for estimators that read their own way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+from narwhals.stable.v2.dependencies import is_into_dataframe
+
+from aranya.data.columns import Matrix
+from aranya.data.schema import Column, Schema
+
+
+class Decoder:
+    """Makes tables like `X`. A value that `X` has is copied from there, so types and category lists are kept."""
+
+    def __init__(self, X: Any, schema: Schema, inputs: Matrix) -> None:
+        self._schema = schema
+        if isinstance(X, Mapping):
+            import pyarrow
+
+            X = pyarrow.table({str(name): cells if np.ndim(cells) else [cells] for name, cells in X.items()})
+        self._frame = nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
+        if self._frame is not None:
+            by_name = {str(column.name): column for column in self._frame.iter_columns()}
+            self._cells: Any = [by_name[name] for name in schema.names] if schema.named else [*by_name.values()]
+        elif scipy.sparse.issparse(X) or np.ma.isMaskedArray(X):
+            self._cells = None if scipy.sparse.issparse(X) else X.astype(np.float64).filled(np.nan).T
+        else:
+            self._cells = np.asarray(X, None if np.asarray(X).dtype.kind in "fiub" else object).T
+        self._known = [] if self._cells is None else [np.unique(values, return_index=True) for values in inputs.T]
+
+    def decode(self, inputs: Matrix) -> Any:
+        if self._cells is None:
+            return inputs
+        columns = [self._column(index, values) for index, values in enumerate(inputs.T)]
+        if self._frame is None:
+            return np.column_stack(columns)
+        frames = [nw.maybe_reset_index(column.to_frame()) for column in columns]
+        return nw.concat(frames, how="horizontal").to_native()
+
+    def _column(self, index: int, values: np.ndarray) -> Any:
+        distinct, rows = self._known[index]
+        places = np.minimum(distinct.searchsorted(values), len(distinct) - 1)
+        if np.array_equal(distinct[places], values, equal_nan=True):
+            return self._cells[index][rows[places]]
+        cells = decode_column(self._schema.columns[index], values)
+        if self._frame is None:
+            return cells
+        listed = cells.tolist() if cells.dtype == object else cells
+        return nw.new_series(self._cells[index].name, listed, backend=self._frame.implementation)
+
+
+def decode_column(column: Column, values: np.ndarray) -> np.ndarray:
+    """Return numbers as they are, dates in UTC, and categories or booleans as objects with None for gaps."""
+    if column.kind in ("category", "boolean"):
+        levels = np.array([*(column.levels if column.kind == "category" else (False, True)), None], object)
+        return levels[np.where(np.isnan(values), -1, values).astype(np.intp)]
+    return as_dates(values) if column.kind == "datetime" else values
+
+
+def as_dates(seconds: Any) -> np.ndarray:
+    """Return instants in UTC, with NaT for gaps."""
+    known = np.abs(seconds) < 9e12
+    micros = np.round(np.where(known, seconds, 0).astype(np.float64) * 1e6).astype(np.int64)
+    return np.where(known, micros.astype("datetime64[us]"), np.datetime64("NaT", "us"))

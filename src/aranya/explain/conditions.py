@@ -1,0 +1,130 @@
+"""A split's test as a condition on the user's columns."""
+
+import calendar
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from aranya.data.derived import CalendarPart, LevelStatistic
+from aranya.data.schema import Schema
+from aranya.explain.wording import MISSING, format_date, format_list, format_number, printable
+
+_CALENDAR_NAMES = {"month": (1, calendar.month_abbr[1:]), "weekday": (0, calendar.day_abbr[:])}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`low < value <= high`, or for categories membership of a set. Dates are seconds since 1970 in UTC."""
+
+    column: str
+    low: float | None = None
+    high: float | None = None
+    categories: frozenset[Any] | None = None
+    negated: bool = False  # whether the categories are those that fail
+    missing: bool = False  # whether a gap passes, and with it a category never seen
+    is_date: bool = False
+    levels: Sequence[Any] = field(default=(), repr=False)  # all of the column's categories, in order
+    says_missing: bool = field(default=True, repr=False)
+
+    def __and__(self, other: "Condition") -> "Condition":
+        """Combine two conditions on one column."""
+        both = replace(self, missing=self.missing and other.missing)
+        if self.categories is None or other.categories is None:
+            low = max((bound for bound in (self.low, other.low) if bound is not None), default=None)
+            high = min((bound for bound in (self.high, other.high) if bound is not None), default=None)
+            return replace(both, low=low, high=high)
+        ours, theirs = self.categories, other.categories
+        if self.negated:
+            return replace(both, categories=ours | theirs if other.negated else theirs - ours, negated=other.negated)
+        return replace(both, categories=ours - theirs if other.negated else ours & theirs)
+
+    def __str__(self) -> str:
+        return self.text()
+
+    def text(self, digits: int = 7, max_levels: int | None = 12) -> str:
+        test = self._range_text(digits) if self.categories is None else self._set_text(max_levels)
+        if test is None:
+            return printable(f"{self.column} is {MISSING}")
+        return printable(f"{test} or {MISSING}" if self.missing and self.says_missing else test)
+
+    def _range_text(self, digits: int) -> str | None:
+        low, high = self.low, None if self.high == np.inf else self.high
+        if low is not None and low >= (np.inf if high is None else high):
+            return None
+        if low is not None and high is not None:
+            while digits < 17 and format_number(low, digits) == format_number(high, digits):
+                digits += 1
+
+        def shown(bound: float) -> str:
+            return format_date(bound) if self.is_date else format_number(bound, digits)
+
+        if high is None:
+            return f"{self.column} is not {MISSING}" if low is None else f"{self.column} > {shown(low)}"
+        return f"{self.column} <= {shown(high)}" if low is None else f"{shown(low)} < {self.column} <= {shown(high)}"
+
+    def _set_text(self, max_levels: int | None) -> str | None:
+        assert self.categories is not None
+        listed, negated = [level for level in self.levels if level in self.categories], self.negated
+        if not self.levels:  # pairs, which are too many to list
+            listed = sorted(f"({', '.join(map(str, pair))})" for pair in self.categories)
+        elif len(self.levels) - len(listed) < len(listed) + negated:
+            listed, negated = [level for level in self.levels if level not in self.categories], not negated
+        if not listed:
+            return f"{self.column} is not {MISSING}" if negated else None
+        if len(listed) == 1:
+            return f"{self.column} is {'not ' * negated}{listed[0]}"
+        return f"{self.column} {'not ' * negated}in {{{format_list(listed, max_levels)}}}"
+
+
+def left_and_right(
+    schema: Schema, feature: int, threshold: float, missing_left: bool, codes: np.ndarray
+) -> tuple[Condition, Condition]:
+    """Return the conditions for going left and right. `codes` is a category split's set."""
+    index = feature - len(schema.columns)
+    derived = schema.derived[index] if index >= 0 else None
+    if isinstance(derived, LevelStatistic):
+        return _sides_of_statistic(schema, derived, threshold)
+    if isinstance(derived, CalendarPart):
+        name, kind = derived.describe(schema.names), "number"
+    else:
+        name, kind = schema.columns[feature].name, schema.columns[feature].kind
+
+    if kind == "category":
+        levels = schema.columns[feature].levels
+        return _sides_of_set(name, levels, [levels[code] for code in codes], False)
+    if kind == "boolean" or (derived and derived.part in _CALENDAR_NAMES):
+        first, names = _CALENDAR_NAMES[derived.part] if derived else (0, [False, True])
+        goes_left = np.arange(first, first + len(names)) <= threshold
+        apart = [name for name, left in zip(names, goes_left, strict=True) if left != missing_left]
+        return _sides_of_set(name, names, apart, missing_left)
+    return (
+        Condition(name, high=threshold, missing=missing_left, is_date=kind == "datetime"),
+        Condition(name, low=threshold, missing=not missing_left, is_date=kind == "datetime"),
+    )
+
+
+def _sides_of_set(
+    name: str, levels: Sequence[Any], apart: Sequence[Any], missing_left: bool
+) -> tuple[Condition, Condition]:
+    """`apart` holds the categories that don't go the way of the gaps."""
+    listed = Condition(name, categories=frozenset(apart), levels=levels)
+    others = replace(listed, negated=True, missing=bool(levels))
+    return (others, listed) if missing_left else (listed, others)
+
+
+def _sides_of_statistic(schema: Schema, statistic: LevelStatistic, threshold: float) -> tuple[Condition, Condition]:
+    """A cut through a number per category is a set of categories."""
+    columns = [schema.columns[source] for source in statistic.sources]
+    if len(columns) == 1:
+        levels = columns[0].levels
+        goes_left = replace(statistic, sources=(0,)).compute(np.arange(len(levels) + 1.0)[:, None]) <= threshold
+        apart = [levels[code] for code in np.flatnonzero(goes_left != goes_left[-1])]
+        return _sides_of_set(columns[0].name, levels, apart, bool(goes_left[-1]))
+    others_left = bool(statistic.default <= threshold)
+    keys = statistic.keys[(statistic.values <= threshold) != others_left]
+    digits = np.unravel_index(keys, [count + 1 for count in statistic.level_counts])
+    parts = [np.array([*column.levels, None], object)[codes] for column, codes in zip(columns, digits, strict=True)]
+    name = f"({', '.join(column.name for column in columns)})"
+    return _sides_of_set(name, (), list(zip(*parts, strict=True)), others_left)

@@ -1,0 +1,143 @@
+"""How the prediction moves with one column or two."""
+
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from aranya.data.columns import read_column
+from aranya.data.decoding import decode_column
+from aranya.data.schema import Column, column_indices
+from aranya.data.targets import read_weights
+from aranya.explain.models import (
+    Probe,
+    class_lists,
+    column_of,
+    ensemble_of,
+    output_names,
+    raw_scale,
+    some_rows,
+    threads_of,
+    with_column,
+)
+
+_CELLS_PER_CALL = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class PartialDependence:
+    """Predictions with some columns set to each point of a grid, in the shapes that scikit-learn gives."""
+
+    columns: tuple[Column, ...] = field(repr=False)
+    grid_values: list[np.ndarray]  # for each column: numbers, dates, or categories with None for gaps
+    average: np.ndarray  # (outputs, points) or (outputs, points, points); two classes have one output
+    individual: np.ndarray | None = field(repr=False)  # (outputs, rows, points...)
+    output_names: list[str]
+    scale: str  # "probability", "prediction" or the kind of raw score
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+
+def partial_dependence(
+    model: Any,
+    X: Any,
+    features: Any,
+    *,
+    kind: str = "average",
+    response: str = "prediction",
+    grid_resolution: int = 40,
+    percentiles: tuple[float, float] = (0.05, 0.95),
+    custom_values: dict[Any, Any] | None = None,
+    sample_weight: Any = None,
+    max_rows: int | None = 2000,
+    random_state: Any = 0,
+) -> PartialDependence:
+    """Set one column or two to each point of a grid in every row, and average the predictions.
+
+    `kind="individual"` or `"both"` also keeps each row's own curve. `response` is "prediction" (for a classifier,
+    probabilities) or "raw". A column with few values gets all of them, one with many categories the most frequent,
+    and any other `grid_resolution` even steps between the `percentiles`. Over `max_rows` rows are sampled.
+    """
+    probe = Probe(model, X)
+    schema, inputs, n_rows = model.schema_, probe.inputs, probe.inputs.shape[0]
+    chosen = column_indices([features] if np.isscalar(features) else features, schema.names, "features")
+    if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen):
+        raise ValueError(f"features must be one column or two different ones. Got {features!r} instead.")
+    if kind not in ("average", "individual", "both") or response not in ("prediction", "raw"):
+        raise ValueError("kind must be 'average', 'individual' or 'both', and response 'prediction' or 'raw'.")
+    if grid_resolution < 2 or not 0 <= percentiles[0] < percentiles[1] <= 1:
+        raise ValueError("grid_resolution must be at least 2, and percentiles two rising numbers from 0 to 1.")
+    given = custom_values or {}
+    given = dict(zip(column_indices(given, schema.names, "custom_values"), given.values(), strict=True))
+    if not set(given) <= set(chosen) or not all(map(len, given.values())):
+        raise ValueError("custom_values must give at least one value each, and only for columns among features.")
+
+    columns = tuple(schema.columns[index] for index in chosen)
+    grids = [
+        _encode_grid(column, given[index])
+        if index in given
+        else _make_grid(column, column_of(inputs, index), grid_resolution, percentiles)
+        for index, column in zip(chosen, columns, strict=True)
+    ]
+    weights = read_weights(sample_weight, n_rows)
+    rows = np.arange(n_rows) if weights is None else np.flatnonzero(weights)
+    rows = rows[some_rows(len(rows), max_rows, check_random_state(random_state))]
+    inputs, weights = inputs[rows].astype(np.float64), None if weights is None else weights[rows]
+
+    points = np.array(list(product(*grids)))
+    step = max(1, _CELLS_PER_CALL // (inputs.size + len(rows)))
+    means, curves = [], []
+    for batch in np.split(points, np.arange(step, len(points), step)):
+        table = inputs[np.tile(np.arange(len(rows)), len(batch))]
+        for index, values in zip(chosen, batch.T, strict=True):
+            table = with_column(table, index, values.repeat(len(rows)))
+        responses = _respond(probe, table, response).reshape(len(batch), len(rows), -1).T
+        means.append(np.average(responses, axis=1, weights=weights))
+        if kind != "average":
+            curves.append(responses)
+
+    shape = [len(grid) for grid in grids]
+    average = np.concatenate(means, axis=-1).reshape(-1, *shape)
+    individual = np.concatenate(curves, axis=-1).reshape(-1, len(rows), *shape) if curves else None
+    scale = raw_scale(model) if response == "raw" else "probability" if class_lists(model) else "prediction"
+    shown = [decode_column(column, grid) for column, grid in zip(columns, grids, strict=True)]
+    return PartialDependence(columns, shown, average, individual, output_names(model, len(average)), scale)
+
+
+def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
+    model, classes = probe.model, class_lists(probe.model)
+    if response == "raw":
+        return ensemble_of(model, "response='raw'").raw(model.schema_.derive(inputs), threads_of(model))
+    if not classes:
+        return model.predict(probe.table(inputs))
+    shares = model.predict_proba(probe.table(inputs))
+    return np.hstack(shares) if len(classes) > 1 else shares[:, 1:] if len(classes[0]) == 2 else shares
+
+
+def _make_grid(column: Column, values: np.ndarray, size: int, percentiles: tuple[float, float]) -> np.ndarray:
+    if column.kind in ("category", "boolean"):
+        distinct, counts = np.unique(values, return_counts=True)
+        return distinct[np.sort(np.argsort(-counts, kind="stable")[:size])]
+    values = values[np.isfinite(values)]
+    if not len(values):
+        raise ValueError(f"Column {column.name!r} has no finite value in X to make a grid from.")
+    distinct = np.unique(values)
+    if len(distinct) < size:
+        return distinct
+    low, high = np.quantile(values, percentiles)
+    grid = np.linspace(low, high, size) if low < high else np.linspace(distinct[0], distinct[-1], size)
+    if column.kind == "datetime":  # real dates, since the model may read their hour or weekday
+        return np.unique(distinct[distinct.searchsorted(grid)])
+    return grid
+
+
+def _encode_grid(column: Column, values: Any) -> np.ndarray:
+    grid = column.encode(read_column(values, column.name)).astype(np.float64)
+    for value, code in zip(values, grid, strict=True):
+        if column.kind == "category" and np.isnan(code) and value is not None and value == value:
+            raise ValueError(f"custom_values has {value!r}, which is not a category of {column.name!r}.")
+    return grid

@@ -1,0 +1,154 @@
+"""A tree as text: if-then rules, one row's path, and an outline."""
+
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from aranya.explain.conditions import Condition
+from aranya.explain.models import column_of, encode_inputs
+from aranya.explain.readable import ReadableTree
+from aranya.explain.wording import MISSING, format_cell, format_count, format_table, printable
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The conditions that lead to a node, and what the tree says there."""
+
+    conditions: tuple[Condition, ...]
+    prediction: Any  # a class or a value; for a booster's tree, what it adds to the raw score
+    value: np.ndarray = field(repr=False)  # class shares or values
+    rows: int  # of the training rows
+    share: float  # of their weight
+    node: int
+    outcome: str = field(repr=False)
+
+    def __str__(self) -> str:
+        texts = [str(condition) for condition in self.conditions]
+        tests = [f"({text})" if len(texts) > 1 and text.endswith(f" or {MISSING}") else text for text in texts]
+        start = f"if {' and '.join(tests)} then" if tests else "always"
+        return f"{start} {self.outcome}  [{format_count(self.rows, 'row')}]"
+
+
+class Rules(list[Rule]):
+    """A tree's rules, of which each row meets exactly one. Prints as a rule on each line."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self))
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True, eq=False)
+class Path(Rule):
+    """The tests that one row passes, in order, each beside the row's own cell."""
+
+    cells: tuple[str, ...]
+    nodes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        steps = [(str(condition), f"({cell})") for condition, cell in zip(self.conditions, self.cells, strict=True)]
+        return f"{format_table(steps)}\nso {self.outcome}  [{format_count(self.rows, 'row')}]".lstrip()
+
+
+def rules(model: Any, *, tree: int | None = None, max_depth: int | None = None, missing: Any = "auto") -> Rules:
+    """Return a rule for each leaf, with the tests on each column merged. `tree` picks one tree of an ensemble.
+
+    `missing` names the columns whose conditions say "or missing": a list, True for all, or False. With "auto" they
+    are those where the tree sends gaps to a split's smaller side somewhere.
+    """
+    reader, found = ReadableTree(model, tree, missing), Rules()
+    above: list[dict[str, Condition]] = []  # the merged conditions at each depth of the current path
+    for node, depth, condition, ends in reader.walk(max_depth):
+        merged = dict(above[depth - 1]) if depth else {}
+        if condition is not None:
+            earlier = merged.get(condition.column)
+            merged[condition.column] = condition if earlier is None else earlier & condition
+        above[depth:] = [merged]
+        if ends:
+            found.append(Rule(tuple(merged.values()), *_ending(reader, node)))
+    return found
+
+
+def row_path(model: Any, X: Any, row: int = 0, *, tree: int | None = None) -> Path:
+    """Return the way that one row of `X` takes from the root to its leaf."""
+    reader, inputs = ReadableTree(model, tree, missing=False), encode_inputs(model, X)
+    if not -inputs.shape[0] <= row < inputs.shape[0]:
+        raise ValueError(f"X has {inputs.shape[0]} rows, so there is no row {row}.")
+    schema, inputs, parents = reader.schema, inputs[[row]], reader.tree.parents
+    nodes = [int(reader.tree.apply(schema.derive(inputs))[0])]
+    while nodes[-1]:
+        nodes.append(int(parents[nodes[-1]]))
+    nodes.reverse()
+    conditions, cells, sources = [], [], schema.feature_sources
+    for node, child in pairwise(nodes):
+        values = {source: column_of(inputs, source)[0] for source in sources[reader.tree.feature[node]]}
+        condition = reader.sides(node)[int(child == reader.tree.right[node])]
+        conditions.append(replace(condition, says_missing=bool(np.isnan([*values.values()]).any())))
+        cells.append(", ".join(format_cell(schema.columns[source], value) for source, value in values.items()))
+    return Path(tuple(conditions), *_ending(reader, nodes[-1]), tuple(cells), tuple(nodes))
+
+
+def _ending(reader: ReadableTree, node: int) -> tuple[Any, np.ndarray, int, float, int, str]:
+    tree = reader.tree
+    share = float(tree.cover[node] / tree.cover[0])
+    return reader.prediction(node), reader.values[node], int(tree.rows[node]), share, node, reader.outcome(node)
+
+
+def export_text(
+    decision_tree: Any,
+    *,
+    feature_names: Any = None,
+    class_names: Any = None,
+    max_depth: int | None = 10,
+    spacing: int = 3,
+    decimals: int = 2,
+    show_weights: bool = False,
+    tree: int | None = None,
+    missing: Any = "auto",
+) -> str:
+    """Return a tree as an indented outline, with the arguments and layout of scikit-learn's `export_text`."""
+    if spacing < 1 or decimals < 0 or (max_depth or 0) < 0:
+        raise ValueError("spacing must be at least 1, and decimals and max_depth at least 0.")
+    reader = ReadableTree(decision_tree, tree, missing, feature_names, class_names)
+    if feature_names is None and not reader.schema.named:
+        names = [f"feature_{index}" for index in range(len(reader.schema.columns))]
+        reader = ReadableTree(decision_tree, tree, missing, names, class_names)
+
+    def line(depth: int, text: str) -> str:
+        return f"{('|' + ' ' * spacing) * depth}|{'-' * spacing} {printable(text)}\n"
+
+    def numbers(values: np.ndarray) -> str:
+        return f"[{', '.join(f'{value:.{decimals}f}' for value in values)}]"
+
+    lines = []
+    for node, depth, condition, ends in reader.walk(None if max_depth is None else max_depth + 1):
+        if condition is not None:
+            lines.append(line(depth - 1, _outline_test(condition, decimals)))
+        if not ends:
+            continue
+        if reader.tree.left[node] >= 0:
+            lines.append(line(depth, f"truncated branch of depth {_levels_under(reader, node)}"))
+        elif reader.has_shares:
+            weights = f"weights: {numbers(reader.values[node] * reader.tree.cover[node])} " * show_weights
+            lines.append(line(depth, f"{weights}class: {reader.prediction(node)}"))
+        else:
+            lines.append(line(depth, f"value: {numbers(reader.values[node])}"))
+    return "".join(lines)
+
+
+def _outline_test(condition: Condition, decimals: int) -> str:
+    bound = condition.low if condition.high is None else condition.high
+    if bound is None or bound == np.inf or condition.is_date:
+        return str(condition)
+    gaps = f" or {MISSING}" * (condition.missing and condition.says_missing)
+    return f"{condition.column} {'> ' if condition.high is None else '<='} {bound:.{decimals}f}{gaps}"
+
+
+def _levels_under(reader: ReadableTree, node: int) -> int:
+    tree, nodes, levels = reader.tree, np.array([node]), 0
+    while len(nodes):
+        splits = nodes[tree.left[nodes] >= 0]
+        nodes, levels = np.concatenate([tree.left[splits], tree.right[splits]]), levels + 1
+    return levels

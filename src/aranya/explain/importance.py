@@ -1,0 +1,64 @@
+"""Importances that are read off the trees."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aranya.explain.models import ensemble_of, schema_of
+from aranya.explain.wording import format_number, format_table
+
+_MEASURES = {
+    "impurity": "Share of the fall in impurity",
+    "gain": "Share of the gain from all splits",
+    "splits": "Number of splits",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Importances:
+    """A number for each input column. Prints as a table, the largest first."""
+
+    names: list[str]
+    importances: np.ndarray  # a row per column, and an entry for each time it was measured
+    measure: str
+
+    @property
+    def importances_mean(self) -> np.ndarray:
+        return self.importances.mean(axis=1)
+
+    @property
+    def importances_std(self) -> np.ndarray:
+        return self.importances.std(axis=1)
+
+    @property
+    def order(self) -> np.ndarray:
+        """The columns' indices, the most important first."""
+        return np.argsort(-self.importances_mean, kind="stable")
+
+    def to_dict(self) -> dict[str, float]:
+        means = self.importances_mean
+        return {self.names[index]: float(means[index]) for index in self.order}
+
+    def __repr__(self) -> str:
+        rows = ((name, format_number(value, 3)) for name, value in self.to_dict().items())
+        return f"{self.measure}\n{format_table(rows, '  ')}"
+
+
+def importances(model: Any, kind: str = "gain") -> Importances:
+    """Return each column's "impurity", "gain" or "splits" importance. A derived feature counts for its sources.
+
+    "impurity" is the model's `feature_importances_`. "gain" pools the gains of all splits, each times its tree's
+    weight. They differ where the first scales each tree's gains to sum to 1, as forests and AdaBoost do.
+    """
+    if kind not in _MEASURES:
+        raise ValueError(f"kind must be 'impurity', 'gain' or 'splits'. Got {kind!r} instead.")
+    schema = schema_of(model)
+    values = getattr(model, "feature_importances_", None) if kind == "impurity" else None
+    if values is None:
+        ensemble = ensemble_of(model, f"The {kind} importance")
+        trees, weights = ensemble.trees, np.abs(ensemble.weights)
+        amounts = None if kind == "splits" else trees.gain * weights.repeat(trees.sizes // 2)
+        values = schema.by_column(np.bincount(trees.feature, amounts, schema.n_features))
+        values = values if kind == "splits" else values / (values.sum() or 1.0)
+    return Importances(schema.names, values[:, None], _MEASURES[kind])

@@ -1,0 +1,112 @@
+"""Reads estimators through their attributes, since this layer lies below them."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.utils.validation import check_is_fitted
+
+from aranya.data.columns import Matrix
+from aranya.data.decoding import Decoder
+from aranya.data.schema import Column, Schema
+from aranya.model.ensemble import Ensemble
+from aranya.threads import thread_count
+
+
+def schema_of(model: Any) -> Schema:
+    if hasattr(model, "fit") and not isinstance(model, type):
+        check_is_fitted(model)
+    schema = getattr(model, "schema_", None)
+    if not isinstance(schema, Schema):
+        raise TypeError(
+            f"Expected a fitted Aranya model, but got a {type(model).__name__}. For a search pass its "
+            "best_estimator_, for a pipeline its last step, and for another library's model a born-again tree of it."
+        )
+    return schema
+
+
+def ensemble_of(model: Any, purpose: str) -> Ensemble:
+    """Return the model as a sum of trees, or refuse with the reason that it is none."""
+    schema_of(model)
+    ensemble = getattr(model, "ensemble_", None)
+    if ensemble is None:
+        raise ValueError(
+            f"{purpose} needs a sum of trees, which this {type(model).__name__} is not: "
+            f"{model._why_not_a_sum().rstrip('.')}. "
+            "Use permutation_importance, partial_dependence or a born-again tree instead."
+        )
+    return ensemble
+
+
+def encode_inputs(model: Any, X: Any) -> Matrix:
+    return schema_of(model).encode_inputs(X, type(model).__name__)
+
+
+def threads_of(model: Any, n_jobs: int | None = None) -> int:
+    return thread_count(getattr(model, "n_jobs", None) if n_jobs is None else n_jobs)
+
+
+class Probe:
+    """Asks a model about altered rows: `probe.model` takes `probe.table(inputs)`, for any encoded inputs.
+
+    A sum of trees is replaced by a twin that reads the numbers as they are. Others get a table like `X`.
+    """
+
+    def __init__(self, model: Any, X: Any, as_given: bool = False) -> None:
+        self.model, self.inputs, schema = model, encode_inputs(model, X), model.schema_
+        self._decoder = Decoder(X, schema, self.inputs) if as_given or not hasattr(model, "ensemble_") else None
+        if self._decoder is None:
+            self.model = copy.copy(model)
+            self.model.schema_ = replace(schema, columns=tuple(map(Column, schema.names)), named=False)
+
+    def table(self, inputs: Matrix) -> Any:
+        return inputs if self._decoder is None else self._decoder.decode(inputs)
+
+
+def class_lists(model: Any) -> list[list[Any]]:
+    """Return the classes of each target: no list for a regressor, and one for most classifiers."""
+    classes = getattr(model, "classes_", [])
+    return [labels.tolist() for labels in (classes if isinstance(classes, list) else [classes])]
+
+
+def output_names(model: Any, count: int) -> list[str]:
+    """Name `count` scores or predictions. A lone score of two classes is the second one's."""
+    classes = class_lists(model)
+    if len(classes) > 1:
+        return [f"target {target}: {label}" for target, labels in enumerate(classes) for label in labels]
+    if classes:
+        return [str(label) for label in classes[0][-count:]]
+    if count > 1 and np.size(getattr(model, "quantile", ())) == count:
+        return [f"quantile {level:g}" for level in model.quantile]
+    return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
+
+
+def raw_scale(model: Any) -> str:
+    """Say what the trees add up to."""
+    link = model.ensemble_.link
+    if link == "identity" and class_lists(model):
+        return "probability"
+    return {"identity": "prediction", "logistic": "log odds", "exp": "log of the prediction"}.get(link, "raw score")
+
+
+def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> np.ndarray:
+    """Return all row numbers, or a sorted sample of `limit`."""
+    if limit is not None and limit < 1:
+        raise ValueError(f"max_rows must be at least 1, or None for all rows. Got {limit!r} instead.")
+    return np.arange(count) if limit is None or count <= limit else np.sort(random.choice(count, limit, replace=False))
+
+
+def column_of(inputs: Matrix, column: int) -> np.ndarray:
+    values = inputs[:, [column]]
+    return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0].astype(np.float64)
+
+
+def with_column(inputs: Matrix, column: int, values: np.ndarray) -> Matrix:
+    """Return the table with a column replaced. A dense one is changed in place."""
+    if scipy.sparse.issparse(inputs):
+        parts = [inputs[:, :column], scipy.sparse.csr_array(values[:, None]), inputs[:, column + 1 :]]
+        return scipy.sparse.hstack(parts, format="csr")
+    inputs[:, column] = values
+    return inputs

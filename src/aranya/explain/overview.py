@@ -1,0 +1,97 @@
+"""A model described in a few lines, from the model alone."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+
+from aranya.data.derived import CalendarPart
+from aranya.data.schema import Schema
+from aranya.explain.if_then import rules
+from aranya.explain.importance import importances
+from aranya.explain.models import class_lists, schema_of
+from aranya.explain.wording import format_count, format_list, format_number, format_table, printable
+
+_MAX_COLUMNS, _MAX_RULES = 40, 32
+_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date"}
+
+
+def summary(model: Any) -> str:
+    """Return the model's kind, size and settings, its columns by importance, and a small tree's rules."""
+    schema, is_sum = schema_of(model), hasattr(model, "ensemble_")
+    shares = getattr(model, "feature_importances_", importances(model).importances_mean if is_sum else None)
+    order = np.arange(len(schema.columns)) if shares is None else np.argsort(-shares, kind="stable")
+    table = [("Column", "" if shares is None else "Importance", "Read as")]
+    for index in order[:_MAX_COLUMNS]:
+        table.append(
+            (schema.columns[index].name, "" if shares is None else f"{shares[index]:6.1%}", reading(schema, index))
+        )
+    more = f"\nand {format_count(len(order) - _MAX_COLUMNS, 'more column')}" * (len(order) > _MAX_COLUMNS)
+    parts = [f"{type(model).__name__}\n{format_table(facts(model).items(), '  ')}", format_table(table) + more]
+    if is_sum and len(model.ensemble_.trees) == 1 and model.ensemble_.trees.sizes[0] < 2 * _MAX_RULES:
+        parts.append(str(rules(model)))
+    return "\n\n".join(parts)
+
+
+def facts(model: Any) -> dict[str, str]:
+    """Return labelled lines on what the model predicts, its size, and how it was fitted."""
+    found = {"Predicts": _task(model), "Reads": format_count(len(model.schema_.columns), "column")}
+    if hasattr(model, "ensemble_"):
+        ensemble = model.ensemble_
+        count, leaves = len(ensemble.trees), len(ensemble.trees.cover)
+        rounds = f" in {format_count(ensemble.n_rounds, 'round')}" * (ensemble.n_rounds != count)
+        each = f"{format_count(round(leaves / count), 'leaf')}{' each on average' * (count > 1)}"
+        found["Size"] = f"{format_count(count, 'tree')}{rounds}, with {each}"
+    else:
+        found["Not a sum of trees"] = model._why_not_a_sum()
+    if len(losses := getattr(model, "validation_loss_", np.empty(0))):
+        found["Best validation loss"] = f"{format_number(losses.min(), 4)}, at round {losses.argmin() + 1:,}"
+    for label, name in (("Out-of-bag score", "oob_score_"), ("Fidelity to its teacher", "fidelity_")):
+        if hasattr(model, name):
+            found[label] = format_number(getattr(model, name), 3)
+    defaults = type(model)().get_params(deep=False)
+    given = {name: value for name, value in model.get_params(deep=False).items() if repr(value) != repr(defaults[name])}
+    found["Settings"] = _settings(given) or "the defaults"
+    members = getattr(model, "choices_", {}).get("members", [])
+    for number, member in enumerate(members, 1):
+        chosen = {name: value for name, value in member.items() if name != "share" and not isinstance(value, dict)}
+        found["Fitted with" if len(members) == 1 else f"Part {number} ({member['share']:.0%})"] = _settings(chosen)
+    return found
+
+
+def reading(schema: Schema, index: int) -> str:
+    """Say how a column is read, and what is derived from it."""
+    column = schema.columns[index]
+    count = f"{len(column.levels):,} {'category' if len(column.levels) == 1 else 'categories'}"
+    text = (
+        _KINDS.get(column.kind)
+        or f"{count}: {format_list([_short(str(level), 30) for level in column.levels[:5]], None)}"
+    )
+    text += ", …" * (len(column.levels) > 5)
+    derived = [feature for feature in schema.derived if index in feature.sources]
+    if parts := [feature.part for feature in derived if isinstance(feature, CalendarPart)]:
+        return f"{text}, and also its {', '.join(parts)}"
+    partners = sorted({source for feature in derived for source in feature.sources} - {index})
+    paired = f" and per pair with {format_list([schema.columns[other].name for other in partners], 3)}" * bool(partners)
+    return text + f"; also target statistics per category{paired}" * bool(derived)
+
+
+def _task(model: Any) -> str:
+    classes = class_lists(model)
+    if is_classifier(model) and len(classes) == 1:
+        return f"one of {format_count(len(classes[0]), 'class')}: {format_list(classes[0], 10)}"
+    if is_classifier(model):
+        return f"a class for each of {len(classes)} targets"
+    outputs = model.ensemble_.n_outputs if hasattr(model, "ensemble_") else 1
+    return "a score to rank by" if not is_regressor(model) else "a number" if outputs == 1 else f"{outputs} numbers"
+
+
+def _settings(values: dict[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        return f"{value:.4g}" if isinstance(value, float) else _short(" ".join(repr(value).split()), 80)
+
+    return printable(", ".join(f"{name}={shown(value)}" for name, value in values.items()))
+
+
+def _short(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,120 @@
+"""One tree of a model, with its tests and leaves in the user's words. Rules, text and diagrams start here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from aranya.data.schema import column_indices
+from aranya.explain.conditions import Condition, left_and_right
+from aranya.explain.models import class_lists, ensemble_of, output_names, raw_scale
+from aranya.explain.wording import format_number, printable
+
+
+class ReadableTree:
+    """`missing` says for which columns a condition mentions gaps: all, none, those listed, or "auto".
+
+    A split that saw no gaps sends them to its heavier child. "auto" picks the columns where a split does otherwise.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        index: int | None = None,
+        missing: Any = "auto",
+        feature_names: Sequence[str] | None = None,
+        class_names: Sequence[Any] | None = None,
+    ) -> None:
+        ensemble = ensemble_of(model, "Reading a tree")
+        count = len(ensemble.trees)
+        if (index is None and count > 1) or not -count <= (index or 0) < count:
+            raise ValueError(
+                f"This {type(model).__name__} has {count} trees. Pick one with tree=0 to tree={count - 1}, "
+                "or fit a born-again tree to read the whole model as one."
+            )
+        index = index or 0
+        self.tree, self.schema, self.classes = ensemble.trees[index], model.schema_, class_lists(model)
+        self._rename(feature_names, class_names)
+        width, first = ensemble.trees.width, ensemble.outputs[index]
+        # A forest's tree predicts by itself, where a booster's tree only adds to a score.
+        self.adds = ensemble.link != "identity" or ensemble.divisor != count or bool(ensemble.baseline.any())
+        self.values = self.tree.value * (ensemble.weights[index] / ensemble.divisor if self.adds else 1)
+        self.has_shares = bool(self.classes) and not self.adds
+        self.scale = raw_scale(model)
+        self.outputs = output_names(model, ensemble.n_outputs)[first : first + width]
+        self.names_outputs = bool(self.classes) or ensemble.n_outputs > 1
+        self.criterion = "impurity" if self.adds else str(getattr(model, "criterion", "impurity"))
+        self._level_starts = np.concatenate([[0], self.tree.category_counts.cumsum()])
+        self._with_gaps = self._columns_with_gaps(missing)
+
+    def _rename(self, feature_names: Sequence[str] | None, class_names: Sequence[Any] | None) -> None:
+        columns = self.schema.columns
+        if feature_names is not None:
+            if len(feature_names) != len(columns):
+                raise ValueError(f"feature_names must contain {len(columns)} elements, got {len(feature_names)}.")
+            renamed = [replace(column, name=str(name)) for column, name in zip(columns, feature_names, strict=True)]
+            self.schema = replace(self.schema, columns=tuple(renamed))
+        if class_names is not None and len(self.classes) == 1:
+            if len(class_names) != len(self.classes[0]):
+                raise ValueError(f"class_names must contain {len(self.classes[0])} elements, got {len(class_names)}.")
+            self.classes = [list(class_names)]
+
+    def _columns_with_gaps(self, missing: Any) -> set[int]:
+        self._sources, tree = self.schema.feature_sources, self.tree
+        if isinstance(missing, bool):
+            return set(range(len(self.schema.columns) * missing))
+        if not (isinstance(missing, str) and missing == "auto"):
+            return set(column_indices(missing, self.schema.names, "missing"))
+        lead = (tree.cover[tree.left] - tree.cover[tree.right]) * np.where(tree.missing_left, 1, -1)
+        learned = ~tree.is_leaf & ((lead < 0) | (tree.threshold == np.inf))
+        return {self._sources[feature][0] for feature in np.unique(tree.feature[learned])}
+
+    def sides(self, node: int) -> tuple[Condition, Condition]:
+        """Return the conditions for a split's left and right child."""
+        tree, feature = self.tree, int(self.tree.feature[node])
+        codes = tree.categories[self._level_starts[node] : self._level_starts[node + 1]]
+        sides = left_and_right(self.schema, feature, float(tree.threshold[node]), bool(tree.missing_left[node]), codes)
+        left, right = (replace(side, says_missing=self._sources[feature][0] in self._with_gaps) for side in sides)
+        return left, right
+
+    def walk(self, max_depth: int | None = None) -> Iterator[tuple[int, int, Condition | None, bool]]:
+        """Yield each node depth first, with its depth, the condition for it, and whether the walk ends there."""
+        if max_depth is not None and max_depth < 0:
+            raise ValueError(f"max_depth must be at least 0, or None. Got {max_depth!r} instead.")
+        waiting: list[tuple[int, int, Condition | None]] = [(0, 0, None)]
+        while waiting:
+            node, depth, condition = waiting.pop()
+            ends = bool(self.tree.left[node] < 0 or depth == max_depth)
+            yield node, depth, condition, ends
+            if not ends:
+                left, right = self.sides(node)
+                waiting += [
+                    (int(self.tree.right[node]), depth + 1, right),
+                    (int(self.tree.left[node]), depth + 1, left),
+                ]
+
+    def shares(self, node: int) -> list[np.ndarray]:
+        """Return the class shares of each target."""
+        return np.split(self.values[node], np.cumsum([len(labels) for labels in self.classes])[:-1])
+
+    def prediction(self, node: int) -> Any:
+        """Return the class, the value or what is added; a list if there are several."""
+        if self.has_shares:
+            items = [labels[own.argmax()] for labels, own in zip(self.classes, self.shares(node), strict=True)]
+        else:
+            items = self.values[node].tolist()
+        return items[0] if len(items) == 1 else items
+
+    def outcome(self, node: int, digits: int = 4) -> str:
+        if self.has_shares:
+            best = zip(self.classes, self.shares(node), strict=True)
+            return printable(", ".join(f"{labels[own.argmax()]} ({own.max():.0%})" for labels, own in best))
+        numbers = [format_number(value, digits) for value in self.values[node]]
+        if not self.adds:
+            return ", ".join(numbers)
+        if not self.names_outputs:
+            return f"add {numbers[0]} to the {self.scale}"
+        parts = [f"{number} to the {self.scale} of {name}" for number, name in zip(numbers, self.outputs, strict=True)]
+        parts = [part for part, value in zip(parts, self.values[node], strict=True) if value] or parts[:1]
+        return printable("add " + ", ".join(parts))

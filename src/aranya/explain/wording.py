@@ -1,0 +1,60 @@
+"""Encoded values as the user wrote them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aranya.data.decoding import as_dates
+from aranya.data.schema import Column
+
+MISSING = "missing"
+
+
+def format_number(value: float, digits: int = 7) -> str:
+    """Round to significant digits. From 4 digits on, a whole part is never cut and keeps a decimal."""
+    if not 1e-4 <= abs(value) < 1e15:
+        return f"{value + 0.0:.{digits}g}"
+    whole_digits = math.floor(math.log10(abs(value))) + 1
+    text = f"{value:.{max(digits - whole_digits, int(digits >= 4))}f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def format_date(seconds: float) -> str:
+    """Leave out the time of day if it is midnight, and seconds if there are none."""
+    return str(np.datetime_as_string(as_dates(seconds), unit="auto")).replace("T", " ", int(abs(seconds) < 9e12))
+
+
+def format_cell(column: Column, value: float, digits: int = 7) -> str:
+    if np.isnan(value):
+        return "missing or new" if column.kind == "category" else MISSING
+    if column.kind == "category":
+        return str(column.levels[int(value)])
+    if column.kind == "boolean" and value in (0, 1):
+        return str(bool(value))
+    return format_date(value) if column.kind == "datetime" else format_number(value, digits)
+
+
+def format_list(items: Sequence[Any], limit: int | None) -> str:
+    shown = items if limit is None or len(items) <= limit + 1 else items[:limit]
+    return ", ".join(map(str, shown)) + (f" and {len(items) - len(shown):,} more" if len(shown) < len(items) else "")
+
+
+def format_count(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun if count == 1 else {'leaf': 'leaves', 'class': 'classes'}.get(noun, noun + 's')}"
+
+
+def format_table(rows: Iterable[Sequence[str]], indent: str = "") -> str:
+    """Line up cells in columns."""
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which would break a line or steer a terminal."""
+    return text.translate(_CONTROLS)
+
+
+_CONTROLS = {code: repr(chr(code))[1:-1] for code in (*range(32), *range(127, 160))}

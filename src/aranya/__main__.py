@@ -1,0 +1,3 @@
+from aranya.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+"""The `aranya` command."""
+
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import aranya
+from aranya.cli import terminal
+from aranya.cli.evaluate import evaluate
+from aranya.cli.options import reads_a_table
+from aranya.cli.predict import predict
+from aranya.cli.train import train
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
+for command in (train, predict, evaluate):
+    app.command()(reads_a_table(command))
+
+
+@app.callback(invoke_without_command=True)
+def _start(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    """Train decision trees, forests and boosted trees on a table, and use them.
+
+    Start with: aranya train table.csv --target COLUMN --out model.aranya
+    """
+    if version:
+        print(f"aranya {aranya.__version__}")
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. ARANYA_TRACEBACK=1 lets errors through."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.note(str(message))
+            status = typer.main.get_command(app).main(arguments, "aranya", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        if os.environ.get("ARANYA_TRACEBACK"):
+            raise
+        terminal.error(_describe(error))
+        return getattr(error, "exit_code", 1)
+    return status or 0
+
+
+def _describe(error: Exception) -> str:
+    if hasattr(error, "format_message"):  # a mistake in the command itself
+        return f"{error.format_message()} See --help."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return "There is not enough memory."
+    if isinstance(error, ValueError | TypeError | OSError | ImportError):
+        return str(error)
+    return f"{type(error).__name__}: {error}. This may be a bug in Aranya; ARANYA_TRACEBACK=1 shows where."

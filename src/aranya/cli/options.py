@@ -1,0 +1,92 @@
+"""The arguments and options that several commands share."""
+
+import codecs
+import functools
+import inspect
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated, Any, cast
+
+import typer
+
+from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
+
+Data = Annotated[
+    str,
+    typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or Excel file, or - for standard input."),
+]
+ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `aranya train` or `model.save`.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no progress. Notes on the input are still printed.")]
+
+
+def column_option(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text, rich_help_panel="Columns")
+
+
+def _reading_option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading the table", **settings)
+
+
+class _Order(StrEnum):
+    dmy = "dmy"
+    mdy = "mdy"
+    ymd = "ymd"
+
+
+def _read_options(
+    delimiter: Annotated[str | None, _reading_option("CHAR", "What separates the fields; 'tab' for a tab.")] = None,
+    quote: Annotated[str | None, _reading_option("CHAR", "What quotes a field; '' for nothing.")] = None,
+    encoding: Annotated[str | None, _reading_option("NAME", "The text's encoding, such as cp1251.")] = None,
+    sheet: Annotated[str | None, _reading_option("NAME", "The workbook's sheet.")] = None,
+    header_row: Annotated[
+        int | None, _reading_option("N", "The row with the names. 0: none, and they are x0, x1 and so on.", min=0)
+    ] = None,
+    short_rows: Annotated[
+        bool, _reading_option(None, "Take the fields that a row lacks at its end for gaps.", "--short-rows")
+    ] = False,
+    missing: Annotated[list[str] | None, _reading_option("TEXT", "A cell that marks a gap. Repeatable.")] = None,
+    na_is_text: Annotated[
+        bool, _reading_option(None, "Keep NA, ? and their like as categories.", "--na-is-text")
+    ] = False,
+    decimal: Annotated[str | None, _reading_option("CHAR", "The decimal mark: . or ,")] = None,
+    date_order: Annotated[_Order | None, _reading_option(None, "How to read a date such as 03/04/25.")] = None,
+) -> ReadOptions:
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    if delimiter is not None and len(delimiter.encode()) not in range(1, 5):
+        raise typer.BadParameter("it must be one character.", param_hint="--delimiter")
+    if quote is not None and len(quote.encode()) > 1:
+        raise typer.BadParameter("it must be one ASCII character, or empty.", param_hint="--quote")
+    if decimal not in (None, ".", ","):
+        raise typer.BadParameter("it must be . or ,", param_hint="--decimal")
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise typer.BadParameter(f"there is none named {encoding!r}.", param_hint="--encoding") from None
+    return ReadOptions(
+        delimiter,
+        quote,
+        encoding,
+        sheet,
+        header_row,
+        short_rows,
+        tuple(marker.strip() for marker in missing or ()),
+        na_is_text,
+        cast(DecimalMark | None, decimal),
+        cast(DateOrder | None, date_order and date_order.value),
+    )
+
+
+def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the options of `_read_options` in the place of the command's parameter `reading`."""
+    shared = inspect.signature(_read_options).parameters
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        reading = _read_options(**{name: arguments.pop(name) for name in shared})
+        command(reading=reading, **arguments)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "reading"]
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared.values())}
+    return run

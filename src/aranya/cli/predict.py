@@ -1,0 +1,129 @@
+"""`aranya predict`."""
+
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import typer
+
+import aranya
+from aranya.cli import terminal
+from aranya.cli.dataset import Dataset, ModelReader, Roles, find_roles, opened, read_side_columns, split_names
+from aranya.cli.models import Task, takes, task_of
+from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
+from aranya.cli.output import check_table_output, write_table
+from aranya.cli.scores import offset_of, quantile_levels
+from aranya.io.layout import ReadOptions
+
+_SECONDS_BETWEEN_COUNTS = 5
+
+
+def predict(
+    model_file: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: Annotated[
+        str | None,
+        typer.Option("--out", "-o", metavar="FILE", help="A .csv, .tsv, .parquet, .json or .jsonl file to write."),
+    ] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", "--proba", help="Add each class's probability.")
+    ] = False,
+    interval: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9.")
+    ] = None,
+    id: Annotated[list[str] | None, column_option("Copy this column to the output. Repeatable.")] = None,
+    offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
+    verbatim: Annotated[
+        bool, typer.Option("--verbatim", help="In CSV, put no apostrophe before text that looks like a formula.")
+    ] = False,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Predict each row of a table, as CSV on standard output or in a file.
+
+    Columns are matched by name, and rows are read in batches, so the table may be larger than memory.
+    """
+    out = None if out == "-" else out
+    check_table_output(out, [model_file, data])
+    model = aranya.load(model_file)
+    kind = type(model).__name__
+    if probabilities and task_of(model) is not Task.classification:
+        raise ValueError(f"--probabilities needs a classifier, and this is a {kind}.")
+    if interval is not None and not hasattr(model, "predict_interval"):
+        raise ValueError(f"--interval needs a BoostedTreesRegressor, and this is a {kind}.")
+    if interval is not None and not 0 < interval < 1:
+        raise ValueError(f"--interval must be between 0 and 1, such as 0.9. Got {interval:g}.")
+    if interval is not None and model.intervals_ is None:
+        raise ValueError(
+            "This model has no intervals. They need early stopping, 10 held-out rows and one quantile at most."
+        )
+    roles = Roles(offset=offset or Roles.of(model).offset)
+    check_offset(model, roles)
+    count = 0
+
+    def predictions() -> Iterator[pa.Table]:
+        nonlocal count
+        due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+        for rows, ids in _read_batches(data, reading, model, roles, id or ()):
+            found = _predict_columns(model, rows, probabilities, interval)
+            if clashes := [name for name in ids if name in found]:
+                raise ValueError(f"--id {clashes[0]!r} has the name of a column of predictions. Rename it.")
+            yield pa.table(ids | found)
+            count += len(rows)
+            if time.monotonic() > due and not quiet and (out or not sys.stdout.isatty()):
+                terminal.progress(f"{count:,} rows so far")
+                due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
+
+    write_table(predictions(), out, as_json=as_json, verbatim=verbatim)
+    if out and not quiet:
+        terminal.progress(f"Wrote {count:,} predictions to {out}")
+
+
+def check_offset(model: Any, roles: Roles) -> None:
+    if roles.offset is not None and not takes(model.predict, "offset"):
+        raise ValueError(f"{type(model).__name__} takes no --offset. Only boosted-trees does.")
+
+
+def _read_batches(
+    path: str, reading: ReadOptions, model: Any, roles: Roles, ids: Sequence[str]
+) -> Iterator[tuple[Dataset, dict[str, pa.Array]]]:
+    with opened(path, reading, [*model.schema_.names, *ids]) as table:
+        roles, id_names = find_roles(table, roles), table.find(split_names(table, ids), "for --id").values()
+        source = ModelReader(table, reading, model, [*id_names, *roles.given().values()])
+        for batch in table.batches(source.columns):
+            rows = Dataset(source.features(batch), None, **read_side_columns(source.reader, batch, roles))
+            yield rows, {name: _plain(batch.columns[name]) for name in id_names}
+        source.reader.remark_on_unseen()
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view(), pa.binary()) else cells
+
+
+def _predict_columns(model: Any, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
+    offset, columns = offset_of(rows), {}
+    if task_of(model) is Task.classification:
+        shares = model.predict_proba(rows.X, **offset)
+        outputs = (
+            list(zip(model.classes_, shares, strict=True)) if isinstance(shares, list) else [(model.classes_, shares)]
+        )
+        for output, (classes, shares) in enumerate(outputs):
+            suffix = f"_{output}" if outputs[1:] else ""
+            columns[f"prediction{suffix}"] = pa.array(classes.tolist()).take(shares.argmax(axis=1))
+            if probabilities:
+                columns |= {f"probability{suffix}_{label}": shares[:, place] for place, label in enumerate(classes)}
+        return columns
+    values: np.ndarray = model.predict(rows.X, **offset)
+    if values.ndim == 1:
+        columns["prediction"] = values
+    else:
+        names = [f"quantile_{level:g}" for level in quantile_levels(model)]
+        columns |= zip(names or [f"prediction_{output}" for output in range(values.shape[1])], values.T, strict=True)
+    if interval is not None:
+        columns["lower"], columns["upper"] = model.predict_interval(rows.X, interval, **offset).T
+    return columns

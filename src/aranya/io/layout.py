@@ -1,0 +1,85 @@
+"""What the table readers share: the user's options, and finding the header and its names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, TypeAlias
+
+import pyarrow as pa
+
+DecimalMark: TypeAlias = Literal[".", ","]
+DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
+
+HEADER_SEARCH_ROWS = 50
+_BATCH_CELLS = 1_000_000
+_NUMERAL = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Each one that is given overrides a guess."""
+
+    delimiter: str | None = None
+    quote: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    header_row: int | None = None  # counted from 1; 0 if there is no header
+    short_rows: bool = False  # whether a row may lack its last fields
+    missing: tuple[str, ...] = ()  # more cells that mark a gap
+    na_is_text: bool = False  # whether NA and its like are categories
+    decimal: DecimalMark | None = None
+    date_order: DateOrder | None = None
+
+
+class Source(Protocol):
+    """A file's cells below the header: text as it stands, or values where the format has types."""
+
+    header: list[str]  # "" for a column with no name
+    row_label: str
+    first_row: int  # the number that messages give to the first row
+    usual_decimal: DecimalMark | None  # what settles 1,234 or 1.234 when nothing else does
+    is_typed: bool  # whether the writer chose each column's type, so that there is nothing to tidy
+    remarks: list[str]
+
+    def batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
+        """Yield the columns at `places` if the file is typed, and otherwise all of them."""
+
+
+def batch_rows(width: int) -> int:
+    return max(256, min(2**16, _BATCH_CELLS // max(width, 1)))
+
+
+def name_key(name: str) -> str:
+    """What is left of a column's name without its letter case and the way that its words are joined."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def header_fitness(cells: Sequence[str], wanted: Iterable[str]) -> tuple[int, int]:
+    """Count the wanted names in a row, and then its cells of text."""
+    keys = [name_key(cell) for cell in cells if cell.strip()]
+    return len(set(keys) & set(map(name_key, wanted))), sum(not _NUMERAL.fullmatch(key) for key in keys)
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], given: int | None) -> int | None:
+    """Return the header's index among a file's first rows, or None if there are only numbers."""
+    if given is not None:
+        if given > len(rows):
+            raise ValueError(f"--header-row is {given}, past the rows at the top of the file.")
+        return given - 1 if given else None
+    fitness = [header_fitness(row, wanted) for row in rows[:HEADER_SEARCH_ROWS]]
+    best = fitness.index(max(fitness))
+    if fitness[best][0]:
+        return best
+    # With no name to go by, a row of data must not win for having one more word than the header.
+    best = next(index for index, (_, words) in enumerate(fitness) if 2 * words >= fitness[best][1])
+    is_numbered = len(rows[0]) > 2 and list(rows[0]) == [str(place) for place in range(len(rows[0]))]
+    return best if fitness[best][1] or is_numbered else None
+
+
+def default_names(width: int) -> list[str]:
+    return [f"x{place}" for place in range(width)]
+
+
+def listed(names: Sequence[object], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -14,49 +14,58 @@ struct DenseJob {
     const uint8_t* codes;
     size_t stride;
     std::span<const uint16_t> rows;
-    const RoundedGradients* gradients;
-    size_t first_row;
-    uint32_t* narrow;
-    Bin* wide;
+    const void* words;
+    void* bins;
+    Carry* carries;
 };
 
-[[gnu::noinline, gnu::cold]] void spill(const DenseJob& job, size_t bin) {
-    job.wide[bin] += job.gradients->format.widen(uint64_t{1} << 32 | job.narrow[bin], job.gradients->grid.count_bits);
-    job.narrow[bin] = 0;
+// Returns the carry. Compilers spend two more instructions on this than it needs, in the hottest loop of all.
+template <size_t kOffset>
+inline bool add_word(uint32_t* bins, size_t code, uint32_t word) {
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    bool carry;
+    asm volatile("addl %k[word], %c[offset](%[bins], %[code], 4)"
+                 : "=@ccc"(carry)
+                 : [word] "r"(word), [offset] "i"(4 * kOffset), [bins] "r"(bins), [code] "r"(code)
+                 : "memory");
+    return carry;
+#else
+    return __builtin_add_overflow(bins[kOffset + code], word, &bins[kOffset + code]);
+#endif
 }
 
+// Returns the end of the carries, which are the words that filled up and were reset.
 template <class Word, size_t kWidth>
-void add_rows(const DenseJob& job) {
-    constexpr bool kNarrow = sizeof(Word) == 4;
+Carry* add_rows(const DenseJob& job) {
     const uint8_t* const codes = job.codes;
     const size_t stride = job.stride;
-    const Word* words;
-    Word* bins;
-    if constexpr (kNarrow) {
-        words = job.gradients->narrow.data() + job.first_row, bins = job.narrow;
-    } else {
-        words = job.gradients->wide.data() + job.first_row, bins = job.wide;
-    }
+    const auto* const words = static_cast<const Word*>(job.words);
+    auto* const bins = static_cast<Word*>(job.bins);
+    Carry* carries = job.carries;
     const auto prefetch = [&](size_t row) {
-        __builtin_prefetch(codes + row * stride);
-        __builtin_prefetch(words + row);
+        __builtin_prefetch(codes + row * stride, 0, 3);
+        __builtin_prefetch(words + row, 0, 3);
     };
     const uint16_t *row = job.rows.data(), *const end = row + job.rows.size();
     for (size_t i = 0; i < std::min(kPrefetch, job.rows.size()); ++i) prefetch(row[i]);
     for (; row != end; ++row) {
         prefetch(row[kPrefetch]);
-        const uint8_t* code = codes + *row * stride;
+        const uint8_t* row_codes = codes + *row * stride;
         const Word word = words[*row];
-#pragma GCC unroll 32
-        for (size_t f = 0; f < kWidth; ++f) {
-            Word& bin = (bins + f * kScratchStride)[code[f]];
-            if constexpr (!kNarrow) {
-                bin += word;
-            } else if (__builtin_add_overflow(bin, word, &bin)) [[unlikely]] {
-                spill(job, f * kScratchStride + *static_cast<const volatile uint8_t*>(code + f));
+        const auto add = [&]<size_t kFeature>() __attribute__((always_inline)) {
+            const size_t code = row_codes[kFeature];
+            constexpr size_t kOffset = kFeature * kScratchStride;
+            if constexpr (sizeof(Word) != 4) {
+                (bins + kOffset)[code] += word;
+            } else if (add_word<kOffset>(bins, code, word)) [[unlikely]] {
+                *carries++ = {static_cast<uint32_t>(kOffset + code), std::exchange(bins[kOffset + code], 0)};
             }
-        }
+        };
+        [&]<size_t... kFeatures>(std::index_sequence<kFeatures...>) __attribute__((always_inline)) {
+            (add.template operator()<kFeatures>(), ...);
+        }(std::make_index_sequence<kWidth>());
     }
+    return carries;
 }
 
 template <class Word, size_t... kWidths>
@@ -64,12 +73,24 @@ constexpr auto by_width(std::index_sequence<kWidths...>) {
     return std::array{&add_rows<Word, kWidths + 1>...};
 }
 
+template <bool kAdd>
+void drain_wide(Bin* bins, size_t size, Bin* cumulative) {
+    Bin running{};
+#pragma GCC unroll 4
+    for (size_t bin = 0; bin < size; ++bin) {
+        running += bins[bin];
+        cumulative[bin] = kAdd ? cumulative[bin] + running : running;
+    }
+    std::memset(bins, 0, size * sizeof(Bin));
+}
+
 size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 }  // namespace
 
 HistogramBuilder::HistogramBuilder(const Binned& data, int threads) : data_(data), starts_{0} {
-    for (size_t f = 0; f < data.features; ++f) starts_.push_back(starts_.back() + divide_up(data.code_counts[f] + 1, 4) * 4);
+    // Each feature has a bin for gaps, and room for a scan to overrun its last cut.
+    for (size_t f = 0; f < data.features; ++f) starts_.push_back(starts_.back() + divide_up(data.code_counts[f] + 3, 4) * 4);
     data.sparse() ? lay_out_sparse(threads) : lay_out_dense(threads);
 }
 
@@ -79,7 +100,6 @@ void HistogramBuilder::lay_out_dense(int threads) {
     const size_t strips_each = by_shard_ && slabs % threads ? threads : 1;
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = features * s / slabs, last = features * (s + 1) / slabs, stride = std::bit_ceil(last - first);
-        // A prefetch may name any 16-bit row, but never reads it.
         slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride)});
         const size_t parts = std::min(strips_each, last - first);
         for (size_t part = 0; part < parts; ++part) {
@@ -97,7 +117,9 @@ void HistogramBuilder::lay_out_dense(int threads) {
         }
     });
     const size_t size = (by_shard_ ? features : kSlabWidth) * kScratchStride;
-    for (int thread = 0; thread < threads; ++thread) scratch_.push_back({Buffer<uint32_t>(size), Buffer<Bin>(size)});
+    for (int thread = 0; thread < threads; ++thread) {
+        scratch_.push_back({Buffer<uint32_t>(size), Buffer<Bin>(size), Buffer<uint8_t>(size / kScratchStride), {}});
+    }
 }
 
 void HistogramBuilder::lay_out_sparse(int threads) {
@@ -121,21 +143,32 @@ void HistogramBuilder::lay_out_sparse(int threads) {
             }
         }
     });
-    scratch_.push_back({Buffer<uint32_t>(), Buffer<Bin>(size())});  // strips don't overlap, so one serves all
+    scratch_.push_back({{}, Buffer<Bin>(size()), {}, {}});  // strips don't overlap, so one serves all
 }
 
 void HistogramBuilder::add_dense(const Slab& slab, size_t first, size_t last, size_t place, const ShardRows& shard,
                                  const RoundedGradients& gradients, int thread) {
     static constexpr auto kNarrow = by_width<uint32_t>(std::make_index_sequence<kSlabWidth>());
     static constexpr auto kWide = by_width<Bin>(std::make_index_sequence<kSlabWidth>());
-    const DenseJob job{slab.codes.data() + shard.first_row * slab.stride + (first - slab.first),
-                       slab.stride,
-                       shard.rows,
-                       &gradients,
-                       shard.first_row,
-                       scratch_[thread].narrow.data() + place * kScratchStride,
-                       scratch_[thread].wide.data() + place * kScratchStride};
-    (gradients.is_narrow ? kNarrow : kWide)[last - first - 1](job);
+    Scratch& scratch = scratch_[thread];
+    Bin* wide = scratch.wide.data() + place * kScratchStride;
+    const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (first - slab.first);
+    if (!gradients.is_narrow) {
+        kWide[last - first - 1]({codes, slab.stride, shard.rows, gradients.wide.data() + shard.first_row, wide, nullptr});
+        return;
+    }
+    // A word takes at least 64 rows, but each may be about to fill up.
+    Carry* carry = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
+    const Carry* end = kNarrow[last - first - 1]({codes, slab.stride, shard.rows, gradients.narrow.data() + shard.first_row,
+                                                  scratch.narrow.data() + place * kScratchStride, carry});
+    const NarrowFormat format = gradients.format;
+    const int64_t rows = int64_t{1} << (32 - format.count_shift), count_bits = gradients.grid.count_bits;
+    for (; carry != end; ++carry) {
+        const int64_t gradient = carry->sums >> format.gradient_shift;
+        const int64_t hessian = format.hessian_max ? carry->sums - (gradient << format.gradient_shift) : rows;
+        wide[carry->bin] += Bin{gradient - format.gradient_offset * rows, hessian << count_bits | rows};
+        scratch.carried[place + carry->bin / kScratchStride] = true;
+    }
 }
 
 void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, const RoundedGradients& gradients, int thread) {
@@ -156,43 +189,27 @@ void HistogramBuilder::add_to_all(const ShardRows& shard, const RoundedGradients
     for (const Slab& slab : slabs_) add_dense(slab, slab.first, slab.last, slab.first, shard, gradients, thread);
 }
 
-template <bool kFirst>
-void HistogramBuilder::drain(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients, Bin* cumulative) {
-    const size_t size = bins(feature);
-    Bin *wide = scratch.wide.data() + place, running{};
-    const auto pour = [&](auto contents) {
-#pragma GCC unroll 4
-        for (size_t bin = 0; bin < size; ++bin) {
-            running += contents(bin);
-            cumulative[bin] = kFirst ? running : cumulative[bin] + running;
-        }
-    };
+void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients, bool add, Bin* cumulative) {
     if (gradients.is_narrow) {
-        uint32_t* narrow = scratch.narrow.data() + place;
-        const NarrowFormat format = gradients.format;
-        const int count_bits = gradients.grid.count_bits;
-        pour([=](size_t bin) { return wide[bin] + format.widen(narrow[bin], count_bits); });
-        std::fill_n(narrow, size, 0);
-    } else {
-        pour([=](size_t bin) { return wide[bin]; });
+        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format, gradients.grid.count_bits, add, cumulative);
+        if (!std::exchange(scratch.carried[place], false)) return;
     }
-    std::memset(wide, 0, size * sizeof(Bin));
+    (add || gradients.is_narrow ? drain_wide<true> : drain_wide<false>)(&scratch.wide[place * kScratchStride], bins(feature), cumulative);
 }
 
 void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const RoundedGradients& gradients, int thread, Bin* cumulative) {
-    if (!data_.sparse()) return drain<true>(feature, (feature - strip.first) * kScratchStride, scratch_[thread], gradients, cumulative);
+    if (!data_.sparse()) return drain_dense(feature, feature - strip.first, scratch_[thread], gradients, false, cumulative);
+    const size_t size = bins(feature);
+    drain_wide<false>(&scratch_[0].wide[start(feature)], size, cumulative);
     // Rows with no entry belong to the bin of zero.
-    Bin &total = sparse_slabs_[strip.slab].total, *stored = scratch_[0].wide.data() + start(feature);
-    stored[data_.zero_codes[feature]] += total - std::accumulate(stored, stored + bins(feature), Bin{});
-    drain<true>(feature, start(feature), scratch_[0], gradients, cumulative);
+    Bin& total = sparse_slabs_[strip.slab].total;
+    const Bin absent = total - cumulative[size - 1];
+    for (size_t bin = data_.zero_codes[feature]; bin < size; ++bin) cumulative[bin] += absent;
     if (feature + 1 == strip.last) total = Bin{};
 }
 
 void HistogramBuilder::drain_all(size_t feature, const RoundedGradients& gradients, Bin* cumulative) {
-    drain<true>(feature, feature * kScratchStride, scratch_[0], gradients, cumulative);
-    for (size_t thread = 1; thread < scratch_.size(); ++thread) {
-        drain<false>(feature, feature * kScratchStride, scratch_[thread], gradients, cumulative);
-    }
+    for (size_t thread = 0; thread < scratch_.size(); ++thread) drain_dense(feature, feature, scratch_[thread], gradients, thread > 0, cumulative);
 }
 
 }  // namespace aranya

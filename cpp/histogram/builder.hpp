@@ -20,6 +20,11 @@ struct ShardRows {
     size_t first_row;
 };
 
+// A narrow word that filled up. Its count has wrapped to 0.
+struct Carry {
+    uint32_t bin, sums;
+};
+
 // Adds rows into scratch histograms, and drains those into cumulative ones. Small nodes are shared between
 // threads by strip. Large ones are shared by shard, so that each row is fetched once.
 class HistogramBuilder {
@@ -51,13 +56,14 @@ private:
     struct Scratch {
         Buffer<uint32_t> narrow;
         Buffer<Bin> wide;
+        Buffer<uint8_t> carried;  // by feature: whether narrow words have spilled into `wide`
+        Buffer<Carry> carries;
     };
 
     void lay_out_dense(int threads);
     void lay_out_sparse(int threads);
     void add_dense(const Slab&, size_t first, size_t last, size_t place, const ShardRows&, const RoundedGradients&, int thread);
-    template <bool kFirst>
-    void drain(size_t feature, size_t place, Scratch&, const RoundedGradients&, Bin* cumulative);
+    void drain_dense(size_t feature, size_t place, Scratch&, const RoundedGradients&, bool add, Bin* cumulative);
 
     Binned data_;
     std::vector<size_t> starts_;

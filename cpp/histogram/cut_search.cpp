@@ -7,9 +7,12 @@ namespace aranya {
 CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
                      const RoundedGradients& gradients, const Node& node, Bin total)
     : data_(data), limits_(limits), penalties_(penalties), node_(node), grid_(gradients.grid) {
-    scan_ = {total, Bin{}, grid_.count_bits, limits.min_rows,
-             std::max(1.0, penalties.min_hessian * grid_.hessian_scale), penalties.l2 * grid_.hessian_scale};
-    score_unit_ = grid_.hessian_scale / grid_.gradient_scale / grid_.gradient_scale;
+    scan_ = {total, Bin{}, grid_.count_bits, penalties.l2 * grid_.hessian_scale};
+    min_hessian_ = static_cast<int64_t>(std::clamp(std::ceil(penalties.min_hessian * grid_.hessian_scale), 1.0, 0x1p52));
+    // G_L² / a + G_R² / b is the kernel's score plus G², over a + b.
+    const double gradient = grid_.gradient(total), both = grid_.hessian(total) + 2 * penalties.l2;
+    score_unit_ = 1 / grid_.gradient_scale / grid_.gradient_scale / both;
+    score_base_ = gradient * gradient / both;
     parent_score_ = score(total, value(total));
     const GradientSummary& all = gradients.summary;
     level_prior_ = penalties.category_smoothing * all.hessian_sum / all.weight_sum;
@@ -29,34 +32,38 @@ double CutSearch::score(Bin sums, double value) const {
 }
 
 CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift, double to_beat) const {
-    alignas(32) double scores[256];
     CutScan scan = scan_;
     scan.shift = shift;
-    double top = kernels().score_cuts(cumulative, cuts, scan, scores);
-    size_t first = 0;
-    if (top >= 0 && limits_.random_cuts) {
-        while (scores[first] < 0) ++first;
-        while (scores[cuts - 1] < 0) --cuts;
-        first += below(hash64(node_.seed, feature), static_cast<uint32_t>(cuts - first));
-        cuts = first + 1;
-        top = scores[first];
+    // Sums only grow along the histogram, so the cuts that leave enough on both sides are one run.
+    const auto too_small = [&](Bin side) { return (grid_.rows(side) < limits_.min_rows) | (side[1] >> grid_.count_bits < min_hessian_); };
+    const Bin rest = scan.total - shift;
+    size_t first = 0, last = 0;
+    for (size_t step = std::bit_floor(cuts); step > 0; step /= 2) {
+        const size_t low = std::min(first + step, cuts), high = std::min(last + step, cuts);
+        first += (low - first) & -static_cast<size_t>(too_small(cumulative[low - 1] + shift));
+        last += (high - last) & -static_cast<size_t>(!too_small(rest - cumulative[high - 1]));
     }
+    if (first >= last) return {};
+    if (limits_.random_cuts) last = 1 + (first += below(hash64(node_.seed, feature), static_cast<uint32_t>(last - first)));
+    double scores[260];
+    const double top = kernels().score_cuts(cumulative + first, last - first, scan, scores + first);
+
     const auto gain_of = [&](double score) {
         return score > parent_score_ * (1 + 1e-12) ? 0.5 * (score - parent_score_) : -kInfinity;  // else only rounding
     };
     const auto promises = [&](double score, double gain) {
-        return score > 0 && gain_of(score * score_unit_) >= std::max(gain, 0.0);
+        return gain_of((score * score_unit_ + score_base_) * (1 + 1e-9)) >= std::max(gain, 0.0);
     };
     Cut best;
     if (!promises(top, to_beat)) return best;
     if (penalties_.l1 == 0 && limits_.monotone.empty()) {
-        best.index = std::find(scores + first, scores + cuts, top) - scores;
-        best.gain = gain_of(top * score_unit_);
+        best.index = std::find(scores + first, scores + last, top) - scores;
+        best.gain = gain_of(top * score_unit_ + score_base_);
         return best;
     }
     // L1 and constraints can only lower a score, so the plain ones say which cuts are worth a closer look.
-    for (size_t cut = first; cut < cuts; ++cut) {
-        if (!promises(scores[cut] * (1 + 1e-9), std::max(to_beat, best.gain))) continue;
+    for (size_t cut = first; cut < last; ++cut) {
+        if (!promises(scores[cut], std::max(to_beat, best.gain))) continue;
         const Bin left = cumulative[cut] + shift, right = scan.total - left;
         const double left_value = value(left), right_value = value(right);
         if (limits_.direction(feature) * (right_value - left_value) < 0) continue;
@@ -66,7 +73,7 @@ CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t
     return best;
 }
 
-void CutSearch::improve(size_t feature, const Bin* cumulative, size_t bins, Candidate& best) const {
+void CutSearch::improve(size_t feature, const Bin* cumulative, Candidate& best) const {
     const uint32_t codes = data_.code_counts[feature];
     if (codes == 0) return;
     if (data_.categorical[feature]) return improve_by_categories(feature, cumulative, best);
@@ -74,7 +81,7 @@ void CutSearch::improve(size_t feature, const Bin* cumulative, size_t bins, Cand
     const bool has_missing = grid_.rows(missing) > 0;
     for (int missing_left = 0; missing_left <= int{has_missing}; ++missing_left) {
         const Bin shift = missing_left ? missing : Bin{};
-        const Cut cut = best_cut(feature, cumulative, bins, shift, best.split.gain);
+        const Cut cut = best_cut(feature, cumulative, codes, shift, best.split.gain);
         if (cut.gain < 0 || !best.loses_to(cut.gain, feature)) continue;
         // Of the cuts that part these rows alike, take the middle one.
         size_t last = cut.index;
@@ -115,15 +122,14 @@ void CutSearch::improve_by_categories(size_t feature, const Bin* cumulative, Can
     if (levels < 2) return;
     std::sort(keys.begin(), keys.begin() + levels);
 
-    std::array<Bin, 256> ordered;
-    const size_t padded = (levels + 3) / 4 * 4;
+    std::array<Bin, 260> ordered;
     Bin running{};
-    for (size_t i = 0; i < padded; ++i) {
+    for (size_t i = 0; i < levels + 3; ++i) {
         if (i < levels) running += (keys[i] & 255) == missing ? rest : sums_of(keys[i] & 255);
         ordered[i] = running;
     }
     const double cost = level_cost_ * static_cast<double>(levels - 2);
-    const Cut cut = best_cut(feature, ordered.data(), padded, Bin{}, best.split.gain);
+    const Cut cut = best_cut(feature, ordered.data(), levels, Bin{}, best.split.gain);
     if (!(cut.gain > cost) || !best.loses_to(cut.gain - cost, feature)) return;
 
     auto sides = std::make_shared<CategorySides>();

@@ -26,7 +26,7 @@ public:
     CutSearch(const Binned&, const GrowthLimits&, const Penalties&, const RoundedGradients&, const Node&, Bin total);
 
     // Replaces `best` if this feature does better.
-    void improve(size_t feature, const Bin* cumulative, size_t bins, Candidate& best) const;
+    void improve(size_t feature, const Bin* cumulative, Candidate& best) const;
 
 private:
     struct Cut {
@@ -45,7 +45,8 @@ private:
     const Node& node_;
     Grid grid_;
     CutScan scan_;
-    double score_unit_, parent_score_, level_prior_, level_cost_;
+    int64_t min_hessian_;
+    double score_unit_, score_base_, parent_score_, level_prior_, level_cost_;
 };
 
 }  // namespace aranya

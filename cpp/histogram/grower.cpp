@@ -229,7 +229,7 @@ void HistogramGrower::search_feature(const Job& job, size_t feature, size_t stri
         for (size_t bin = 0; bin < bins; ++bin) sibling[bin] -= cumulative[0][bin];
     }
     for (int side = 0; side < 2; ++side) {
-        if (searches_[side] && chosen_[side][feature]) searches_[side]->improve(feature, cumulative[side], bins, bests_[strip].of[side]);
+        if (searches_[side] && chosen_[side][feature]) searches_[side]->improve(feature, cumulative[side], bests_[strip].of[side]);
     }
 }
 

@@ -21,20 +21,6 @@ struct Grid {
     double hessian(Bin bin) const { return static_cast<double>(bin[1] >> count_bits) / hessian_scale; }
 };
 
-// A 32-bit word holds, from the top: a row count, a gradient sum and a Hessian sum. The sums have room for as
-// many rows as the count does, so the word's carry is the only overflow to watch for.
-struct NarrowFormat {
-    int count_shift, gradient_shift, gradient_offset, hessian_max;
-
-    // Takes the word with its carry as bit 32.
-    Bin widen(uint64_t word, int count_bits) const {
-        const auto rows = static_cast<int64_t>(word >> count_shift);
-        const auto sums = static_cast<int64_t>(word) - (rows << count_shift), gradient = sums >> gradient_shift;
-        const int64_t hessian = hessian_max ? sums - (gradient << gradient_shift) : rows;
-        return Bin{gradient - gradient_offset * rows, hessian << count_bits | rows};
-    }
-};
-
 // One tree's gradients as integers. Wide rows are Bins, exact to some 12 digits. Narrow rows are 32-bit words,
 // which keep a histogram in the L1 cache; they serve only to choose splits, on large, well-spread gradients.
 class RoundedGradients {
@@ -51,10 +37,7 @@ public:
         weight_scale = grid_scale(summary.weight_sum, 50);
 
         const bool plain = !rows.hessian && !rows.weight;
-        format = plain ? NarrowFormat{24, 0, 32767, 0} : NarrowFormat{25, 12, 31, 31};
-        is_narrow = allow_narrow && summary.rows >= kMinNarrowRows && summary.gradient_max > 1e-200 && summary.hessian_max > 1e-200 &&
-                    summary.gradient_max * summary.rows <= (plain ? 1024 : 48) * summary.gradient_sum &&
-                    summary.hessian_max * summary.rows <= 24 * summary.hessian_sum;
+        is_narrow = allow_narrow && summary.rows >= kMinNarrowRows && choose_format(plain);
         grid = fine;
         if (is_narrow) {
             grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max, count_bits};
@@ -125,9 +108,25 @@ private:
         }
     }
 
+    // The fewer bits a row takes, the rarer the carries. Heavy tails need more, so that rounding stays well
+    // under the size of a typical row.
+    bool choose_format(bool plain) {
+        if (summary.gradient_max < 1e-200 || summary.hessian_max < 1e-200) return false;
+        const double gradient_tail = summary.gradient_max * summary.rows / summary.gradient_sum;
+        const double hessian_tail = summary.hessian_max * summary.rows / summary.hessian_sum;
+        if (plain) {
+            format = gradient_tail <= 32 ? NarrowFormat{22, 0, 2047, 0} : NarrowFormat{24, 0, 32767, 0};
+            return gradient_tail <= 1024;
+        }
+        for (const NarrowFormat& choice : {NarrowFormat{24, 11, 15, 7}, NarrowFormat{25, 12, 31, 31}, NarrowFormat{26, 12, 127, 63}}) {
+            format = choice;
+            if (gradient_tail <= format.gradient_offset && 2 * hessian_tail <= format.hessian_max) return true;
+        }
+        return false;
+    }
+
     void round_narrow(const uint32_t* row_ids, uint64_t seed, int threads) {
-        const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format.gradient_offset,
-                                      format.gradient_shift, format.count_shift, static_cast<uint32_t>(seed)};
+        const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format, static_cast<uint32_t>(seed)};
         uint32_t* words = narrow.at_least(rows_.size);
         parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
             const uint32_t* ids = row_ids ? row_ids + begin : nullptr;

@@ -7,6 +7,7 @@
 
 #include "../buffer.hpp"
 #include "../growth.hpp"
+#include "../kernels/kernels.hpp"
 
 namespace aranya {
 
@@ -33,15 +34,16 @@ struct Router {
 // share nothing, and a row's index within its shard fits 16 bits.
 class RowPartition {
 public:
-    static constexpr size_t kOverrun = 32;  // rows that a prefetch may read past a node's end
+    static constexpr size_t kOverrun = 64;  // rows that a prefetch may read past a node's end, so shards are that far apart
 
-    RowPartition(const Binned& data, int threads) : data_(data), order_(data.rows + kOverrun) {
+    RowPartition(const Binned& data, int threads) : data_(data) {
         shards_ = std::max<size_t>(1, (data.rows + kMaxShard - 1) / kMaxShard);
         const size_t fair = std::min<size_t>(threads, data.rows / 4096);
         if (fair > 1) shards_ = (shards_ + fair - 1) / fair * fair;
         shard_rows_ = (data.rows + shards_ - 1) / shards_;
+        order_ = Buffer<uint16_t>(shards_ * (shard_rows_ + kOverrun));
         for (int thread = 0; thread < threads; ++thread) {
-            spare_.emplace_back(shard_rows_);
+            spare_.emplace_back(shard_rows_ + 8);
             columns_.emplace_back(data.sparse() ? shard_rows_ : 0);
         }
     }
@@ -52,12 +54,12 @@ public:
 
     std::span<const uint16_t> rows(int32_t node, size_t shard) const {
         const Range range = ranges_[node * shards_ + shard];
-        return {order_.data() + first_row(shard) + range.begin, range.end - range.begin};
+        return {order_of(shard) + range.begin, range.end - range.begin};
     }
 
     void take_all(size_t shard) {
         const size_t first = first_row(shard), size = first_row(shard + 1) - first;
-        std::iota(order_.data() + first, order_.data() + first + size, uint16_t{0});
+        std::iota(order_of(shard), order_of(shard) + size, uint16_t{0});
         ranges_[shard] = {0, static_cast<uint32_t>(size)};
     }
 
@@ -65,7 +67,7 @@ public:
     template <class Chosen>
     void take(size_t shard, Chosen chosen, RowPartition& rest) {
         const size_t first = first_row(shard), size = first_row(shard + 1) - first;
-        uint16_t *mine = order_.data() + first, *theirs = rest.order_.data() + first;
+        uint16_t *mine = order_of(shard), *theirs = rest.order_of(shard);
         uint32_t taken = 0;
         for (size_t i = 0; i < size; ++i) {
             mine[taken] = theirs[i - taken] = static_cast<uint16_t>(i);
@@ -78,22 +80,9 @@ public:
     void split(size_t shard, int32_t parent, int32_t left, const Router& router, int thread) {
         const Range range = ranges_[parent * shards_ + shard];
         const size_t size = range.end - range.begin;
-        uint16_t *rows = order_.data() + first_row(shard) + range.begin, *right = spare_[thread].data();
-        const uint8_t *codes = size ? column(router.feature, shard, thread) : nullptr, *goes_left = router.goes_left.data();
-        size_t lefts = 0, i = 0;
-        const auto place = [&](uint16_t row, size_t is_left) {
-            rows[lefts] = right[i++ - lefts] = row;
-            lefts += is_left;
-        };
-        // Looking up a batch first keeps the cache misses clear of the chain of stores.
-        while (i + 8 <= size) {
-            uint16_t batch[8];
-            uint8_t sides[8];
-            for (size_t j = 0; j < 8; ++j) sides[j] = goes_left[codes[batch[j] = rows[i + j]]];
-            for (size_t j = 0; j < 8; ++j) place(batch[j], sides[j]);
-        }
-        while (i < size) place(rows[i], goes_left[codes[rows[i]]]);
-        std::copy_n(right, size - lefts, rows + lefts);
+        uint16_t* rows = order_of(shard) + range.begin;
+        const uint8_t* codes = size ? column(router.feature, shard, thread) : nullptr;
+        const size_t lefts = kernels().part_rows(rows, size, codes, router.goes_left.data(), spare_[thread].data());
         const auto middle = static_cast<uint32_t>(range.begin + lefts);
         ranges_[left * shards_ + shard] = {range.begin, middle};
         ranges_[(left + 1) * shards_ + shard] = {middle, range.end};
@@ -104,6 +93,8 @@ private:
     struct Range {
         uint32_t begin, end;
     };
+
+    uint16_t* order_of(size_t shard) const { return order_.data() + shard * (shard_rows_ + kOverrun); }
 
     const uint8_t* column(size_t feature, size_t shard, int thread) const {
         const size_t first = first_row(shard), last = first_row(shard + 1);

@@ -62,49 +62,90 @@ void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, cons
             };
             const double weight = kWeight ? rows.weight[i] : 1.0, hessian = kHessian ? rows.hessian[i] * weight : weight;
             const uint32_t gradient = rounded(rows.gradient[i] * weight * (rounding.gradient_scale * 4096), words[i] >> 20);
-            uint32_t word = 1u << rounding.count_shift | (gradient + rounding.gradient_offset) << rounding.gradient_shift;
+            const NarrowFormat format = rounding.format;
+            uint32_t word = 1u << format.count_shift | (gradient + format.gradient_offset) << format.gradient_shift;
             if (kHessian || kWeight) word |= rounded(hessian * (rounding.hessian_scale * 4096), words[i] & 4095);
             words[i] = word;
         }
     });
 }
 
+template <bool kAdd>
+inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format, int count_bits, Bin* cumulative) {
+    using Quad = int32_t __attribute__((vector_size(16)));
+    using UnsignedQuad = uint32_t __attribute__((vector_size(16)));
+    const int32_t sums_mask = (1 << format.count_shift) - 1, hessian_mask = (1 << format.gradient_shift) - 1;
+    const int32_t count_is_hessian = format.hessian_max ? 0 : -1;
+    // A word's fields are small, so they can be summed over 256 bins in 32 bits and widened after.
+    const auto running = [](Quad x, Quad& before) {
+        x += __builtin_shufflevector(x, Quad{}, 4, 0, 1, 2);
+        x += __builtin_shufflevector(x, Quad{}, 4, 4, 0, 1);
+        x += before;
+        before = __builtin_shufflevector(x, x, 3, 3, 3, 3);
+        return x;
+    };
+    Quad before[3] = {};
+    for (size_t bin = 0; bin < size; bin += 4) {
+        const Quad word = load<Quad>(words + bin);
+        store(words + bin, Quad{});
+        const Quad count = std::bit_cast<Quad>(std::bit_cast<UnsignedQuad>(word) >> format.count_shift);
+        const Quad rows = running(count, before[0]);
+        const Quad gradient = running(((word & sums_mask) >> format.gradient_shift) - count * format.gradient_offset, before[1]);
+        const Quad hessian = running(word & hessian_mask, before[2]) | (rows & count_is_hessian);
+#ifdef __AVX2__
+        const auto wide = [](Quad x) { return std::bit_cast<Int64s>(_mm256_cvtepi32_epi64(std::bit_cast<__m128i>(x))); };
+        const Int64s first = wide(gradient), second = wide(hessian) << count_bits | wide(rows);
+        const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6), odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+        const Int64s pairs[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5), __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
+        for (size_t i = 0; i < 2; ++i) store(cumulative + bin + 2 * i, kAdd ? load<Int64s>(cumulative + bin + 2 * i) + pairs[i] : pairs[i]);
+#else
+        for (size_t i = 0; i < 4; ++i) {
+            const Bin sums{gradient[i], int64_t{hessian[i]} << count_bits | rows[i]};
+            cumulative[bin + i] = kAdd ? cumulative[bin + i] + sums : sums;
+        }
+#endif
+    }
+}
+
+void drain_narrow(uint32_t* words, size_t size, const NarrowFormat& format, int count_bits, bool add, Bin* cumulative) {
+    (add ? drain_narrow<true> : drain_narrow<false>)(words, size, format, count_bits, cumulative);
+}
+
 double score_cuts(const Bin* cumulative, size_t cuts, const CutScan& settings, double* scores) {
     const CutScan scan = settings;
-    const int64_t count_mask = (int64_t{1} << scan.count_bits) - 1;
-    const int64_t max_rows = (scan.total[1] & count_mask) - scan.min_rows;
     const double gradient = static_cast<double>(scan.total[0]);
     const double hessian = static_cast<double>(scan.total[1] >> scan.count_bits);
-    const auto to_doubles = [](Int64s x) { return std::bit_cast<Doubles>(x + std::bit_cast<int64_t>(kRounder)) - kRounder; };
-    Doubles best = Doubles{} - 1.0;
-    for (size_t cut = 0; cut < cuts; cut += kLanes) {
-        const Int64s first = load<Int64s>(cumulative + cut), second = load<Int64s>(cumulative + cut + kLanes / 2);
+    // Added to an integer's bits, the rounder's make a double that is the rounder plus that integer.
+    const uint64_t rounder = std::bit_cast<uint64_t>(kRounder), gradient_shift = rounder + static_cast<uint64_t>(scan.shift[0]);
+    const uint64_t hessian_shift = rounder + static_cast<uint64_t>(scan.shift[1] >> scan.count_bits);
+    const UInt64s count_bits = UInt64s{} + static_cast<uint64_t>(scan.count_bits);
+    const auto score = [&](size_t cut) __attribute__((always_inline)) {
+        const UInt64s first = load<UInt64s>(cumulative + cut), second = load<UInt64s>(cumulative + cut + kLanes / 2);
 #ifdef __AVX2__
-        // Unpacking leaves the bins in the order 0, 2, 1, 3, which the store undoes.
-        const Int64s gradients = __builtin_shufflevector(first, second, 0, 4, 2, 6) + scan.shift[0];
-        const Int64s packed = __builtin_shufflevector(first, second, 1, 5, 3, 7) + scan.shift[1];
+        // Unpacking leaves the bins in the order 0, 2, 1, 3.
+        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 4, 2, 6), packed = __builtin_shufflevector(first, second, 1, 5, 3, 7);
 #else
-        const Int64s gradients = __builtin_shufflevector(first, second, 0, 2) + scan.shift[0];
-        const Int64s packed = __builtin_shufflevector(first, second, 1, 3) + scan.shift[1];
+        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 2), packed = __builtin_shufflevector(first, second, 1, 3);
 #endif
-        const Int64s rows = packed & count_mask;
-        const Doubles left = to_doubles(gradients), right = gradient - left;
-        const Doubles left_hessian = to_doubles(std::bit_cast<Int64s>(std::bit_cast<UInt64s>(packed) >> scan.count_bits));
-        const Doubles right_hessian = hessian - left_hessian;
-        const Doubles below = left_hessian + scan.l2, above = right_hessian + scan.l2;
-        const Doubles lighter = left_hessian < right_hessian ? left_hessian : right_hessian;
-        const Int64s barred = (rows < scan.min_rows) | (rows > max_rows) | (lighter < scan.min_hessian);
-        const Doubles ratio = (left * left * above + right * right * below) / (below * above);
+        const Doubles left = std::bit_cast<Doubles>(gradients + gradient_shift) - kRounder;
+        const Doubles left_hessian = std::bit_cast<Doubles>((packed >> count_bits) + hessian_shift) - kRounder;
+        const Doubles a = left_hessian + scan.l2, b = (hessian - left_hessian) + scan.l2;
+        const Doubles contrast = left * b - (gradient - left) * a, ratio = contrast * contrast / (a * b);
 #ifdef __AVX2__
-        const Doubles score = _mm256_blendv_pd(ratio, Doubles{} - 1.0, std::bit_cast<__m256d>(barred));
-        store(scores + cut, __builtin_shufflevector(score, score, 0, 2, 1, 3));
+        const Doubles ordered = __builtin_shufflevector(ratio, ratio, 0, 2, 1, 3);
 #else
-        const Doubles score = barred ? Doubles{} - 1.0 : ratio;
-        store(scores + cut, score);
+        const Doubles ordered = ratio;
 #endif
-        best = larger(score, best);
-    }
-    return largest(best);
+        store(scores + cut, ordered);
+        return ordered;
+    };
+    Doubles best{};
+    size_t cut = 0;
+    for (; cut + kLanes <= cuts; cut += kLanes) best = larger(score(cut), best);
+    double top = largest(best);
+    if (cut < cuts) score(cut);
+    for (; cut < cuts; ++cut) top = scores[cut] > top ? scores[cut] : top;
+    return top;
 }
 
 }  // namespace

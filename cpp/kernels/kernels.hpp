@@ -22,17 +22,23 @@ struct GradientRows {
     size_t size;
 };
 
+// A 32-bit word holds, from the top: a row count, a gradient sum and a Hessian sum. The sums have room for as
+// many rows as the count does, so the word's carry is the only overflow to watch for. With no bits for the
+// Hessian, the count stands for it.
+struct NarrowFormat {
+    int count_shift, gradient_shift, gradient_offset, hessian_max;
+};
+
 struct NarrowRounding {
     double gradient_scale, hessian_scale;
-    int gradient_offset, gradient_shift, count_shift;
+    NarrowFormat format;
     uint32_t seed;
 };
 
 struct CutScan {
     Bin total, shift;  // `shift` is added to each left side: the missing rows, when they go left
     int count_bits;
-    int64_t min_rows;
-    double min_hessian, l2;
+    double l2;
 };
 
 struct LossRows {
@@ -102,8 +108,14 @@ struct Kernels {
     GradientSummary (*summarise)(const GradientRows&);
     void (*round_narrow)(const GradientRows&, const NarrowRounding&, const uint32_t* row_ids, uint32_t first_id,
                          uint32_t* words);
-    // Scores each cut of a cumulative histogram (padded to 4 bins) and returns the best score. Barred cuts get -1.
+    // Zeroes a multiple of 4 words, and writes or adds their running sums to `cumulative`.
+    void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
+    // Writes (G_L b - G_R a)² / (a b) for each cut, where a and b are the sides' H + l2, and returns the largest.
+    // It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
+    // Moves the rows whose code goes left to the front, in order, and returns their number. It may read 64 rows
+    // too far; `spare` has room for the rows and 8 more.
+    size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* goes_left, uint16_t* spare);
 
     // These also write the lowest and highest code to `range`.
     void (*gather_bytes)(const uint8_t* column, const uint32_t* rows, size_t size, uint32_t* codes, uint32_t* range);

@@ -5,6 +5,7 @@
 #include "histogram.hpp"
 #include "losses.hpp"
 #include "shap.hpp"
+#include "partition.hpp"
 #include "sweep.hpp"
 
 namespace aranya {
@@ -22,7 +23,9 @@ const Kernels ARANYA_TABLE = {
     .pull_pairs_apart = pull_pairs_apart,
     .summarise = summarise,
     .round_narrow = round_narrow,
+    .drain_narrow = drain_narrow,
     .score_cuts = score_cuts,
+    .part_rows = part_rows,
     .gather_bytes = gather_codes<uint8_t>,
     .gather_words = gather_codes<uint32_t>,
     .fill_buckets = fill_buckets,

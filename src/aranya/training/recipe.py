@@ -35,7 +35,7 @@ class Plan:
     round_growth: float = 1.0  # from the best round count to that of the fit on all rows
     derives_features: bool = False
     min_statistic_levels: int = 32
-    max_statistic_pairs: int = 16
+    max_statistic_pairs: int = 21
 
 
 PLAIN_SHAPE: Mapping[str, Any] = {

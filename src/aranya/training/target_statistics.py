@@ -14,7 +14,7 @@ from aranya.training.rows import Rows
 Sources = tuple[int, ...]
 
 FOLDS = 10
-SMOOTHING = 2.0  # in rows: how strongly a level's mean is drawn towards the overall one
+SMOOTHING = 1.0  # in rows: how strongly a level's mean is drawn towards the overall one
 _MAX_CLASSES = 6
 _MAX_PAIRED_COLUMNS = 7
 
@@ -98,18 +98,24 @@ class _Tally:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other folds."""
         amounts, exposures = self.sums(amount), self.sums(exposure)
         prior, pull = amounts.sum() / exposures.sum(), SMOOTHING * exposures.sum() / self._rows.total_rows
-        top, bottom = amounts.sum(axis=1) + pull * prior, exposures.sum(axis=1) + pull
-        others = (top[self.levels] - amounts.ravel()[self._cells]) / (
-            bottom[self.levels] - exposures.ravel()[self._cells]
-        )
-        return float(prior), top / bottom, others
+        overall = (amounts.sum(axis=1) + pull * prior) / (exposures.sum(axis=1) + pull)
+        others = (_other_folds(amounts) + pull * prior) / (_other_folds(exposures) + pull)
+        return float(prior), overall, others.ravel()[self._cells]
 
     def statistic(self, label: str, values: np.ndarray, default: float) -> LevelStatistic:
         return LevelStatistic(self._sources, self._level_counts, label, self._keys, values, default)
 
 
+def _other_folds(sums: np.ndarray) -> np.ndarray:
+    """Add up the folds before and after each one. Taking it from the total would leak it through the rounding."""
+    others = np.zeros_like(sums)
+    others[:, 1:] += sums[:, :-1].cumsum(axis=1)
+    others[:, :-1] += sums[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    return others
+
+
 def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pairs: int) -> StatisticsPlan:
-    """Pick the columns with many levels, and the pairs of categories that say more than either does alone."""
+    """Pick the columns with many levels, and the pairs of the strongest ones that predict the target."""
     levels = {index: len(column.levels) for index, column in enumerate(plan.schema.columns) if column.levels}
     levels = {index: count for index, count in levels.items() if count <= 0.8 * rows.total_rows}  # not ids
     if not any(count >= min_levels for count in levels.values()):
@@ -124,6 +130,6 @@ def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pai
         for pair in combinations(strongest, 2)
         if max(levels[index] for index in pair) >= min_levels
     }
-    useful = [pair for pair, strength in pairs.items() if strength > noise + max(strengths[index] for index in pair)]
+    useful = [pair for pair, strength in pairs.items() if strength > noise]
     useful = sorted(useful, key=lambda pair: -pairs[pair])[: max_pairs // max(1, len(plan.classes))]
     return replace(plan, sources=(*singles, *useful))

@@ -141,8 +141,7 @@ class AdaBoostClassifier(ClassicClassifier, AdaBoost):
         return self._decision(self._raw(X))
 
     def predict(self, X: Any) -> np.ndarray:
-        raw = self._raw(X)
-        return self._winners(raw)
+        return self._winners(self._raw(X))
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
         return map(self._decision, self._staged_raw(X))

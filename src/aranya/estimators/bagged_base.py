@@ -118,7 +118,7 @@ class Bagged(MemberEnsemble):
     def _score_out_of_bag(self, y: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) -> None:
         """Set or clear the out-of-bag attributes. Rows that no member left out are NaN and aren't scored."""
         for name in ("oob_score_", "oob_curve_", "oob_decision_function_", "oob_prediction_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if not self.oob_score:
             return
         samplings, ends = self._samplings(), np.cumsum([len(own) for own in self._classes], dtype=np.intp)

@@ -114,7 +114,8 @@ class Bagging(Bagged):
 
     def _mean(self, of_member: Any) -> np.ndarray:
         jobs = (delayed(of_member)(member) for member in range(len(self.members_)))
-        return sum(Parallel(n_jobs=self.n_jobs, prefer="threads", return_as="generator")(jobs)) / len(self.members_)
+        total = sum(Parallel(n_jobs=self.n_jobs, prefer="threads", return_as="generator")(jobs))
+        return np.divide(total, len(self.members_))
 
     def _outputs(self, X: Any, caller: str = "predict", **params: Any) -> np.ndarray:
         params = self._routed(caller, self._member_method, params) if params else params

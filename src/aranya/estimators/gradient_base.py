@@ -33,7 +33,7 @@ from aranya.training.cart import TreeMaker, code_table, member_seed
 from aranya.training.grow import count_features
 from aranya.training.rows import Rows, hold_out
 
-_SHAPE = [field.name for field in fields(TreeShape) if field.name not in ("random_state", "categorical_features")]  # type: ignore[arg-type]
+_SHAPE = [field.name for field in fields(TreeShape) if field.name not in ("random_state", "categorical_features")]
 
 
 @parameters

@@ -116,7 +116,7 @@ class MemberEnsemble(Classic):
 
     def _changed(self, *names: str) -> list[str]:
         """Return those of the parameters that aren't at their defaults."""
-        defaults = {field.name: field.default for field in fields(self)}  # type: ignore[arg-type]
+        defaults = {field.name: field.default for field in fields(self)}
         return [name for name in names if getattr(self, name) != defaults[name]]
 
     def _warn_if_unused(self, reason: str, *names: str) -> None:

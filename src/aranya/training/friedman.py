@@ -16,10 +16,14 @@ from aranya.model.tree import Tree
 from aranya.training.boost import Booster, Learner, Scores, Step
 from aranya.training.cart import TreeMaker, member_seed, random_stream, times
 from aranya.training.monotone import enforce_monotone
+from aranya.training.prune import keep_splits
 from aranya.training.rows import Rows
 
 # Takes a seed, targets and weights. Returns a regressor and its predictions for the training and validation rows.
 FitRegressor: TypeAlias = Callable[[int, np.ndarray, np.ndarray | None], tuple[Any, np.ndarray, np.ndarray | None]]
+
+_EPSILON = np.finfo(np.float64).eps
+_LINKS_TO_PROBABILITIES = ("logistic", "double_logistic", "softmax")
 
 
 class TwoSidedAbsoluteError(AbsoluteError):
@@ -49,8 +53,7 @@ def raw_scores_of(predictions: np.ndarray, link: str) -> np.ndarray:
         return predictions
     if link == "exp":
         return log(np.maximum(predictions, np.finfo(np.float64).tiny))
-    least = np.finfo(np.float64).eps
-    logs = log(np.clip(predictions, least, 1 - least))
+    logs = log(np.clip(predictions, _EPSILON, 1 - _EPSILON))
     if link == "softmax":
         return logs - logs.mean(axis=1, keepdims=True)
     return np.diff(logs, axis=1) / (2 if link == "double_logistic" else 1)
@@ -78,6 +81,16 @@ def _pseudo_residuals(step: Step) -> np.ndarray:
     return -step.gradient
 
 
+def _without_settled_nodes(tree: Tree) -> Tree:
+    """Undo the splits of nodes whose probabilities' residuals agree to about 1e-8, as scikit-learn does.
+
+    Newton steps don't shrink with the residuals, so such splits would go on fitting noise at full strength.
+    """
+    if (tree.is_leaf | (tree.gain > _EPSILON * tree.cover)).all():
+        return tree
+    return keep_splits(tree, tree.completed().impurity > _EPSILON)
+
+
 @dataclass(eq=False)
 class TreeBoost:
     """Fits a tree, and gives each leaf its own best step. The tree holds the steps before the learning rate."""
@@ -94,6 +107,8 @@ class TreeBoost:
         weights = times(train.weight, self.subsample.in_bag(step.round))
         seed = member_seed(self.subsample.seed, step.round, step.output)
         tree = self.maker.make(_pseudo_residuals(step), weights, seed, self.threads)
+        if step.loss.link in _LINKS_TO_PROBABILITIES:
+            tree = _without_settled_nodes(tree)
         leaves = tree.apply(self.features, self.threads)
         if type(step.loss) is not SquaredError:  # whose best steps are the leaves' means already
             steps = self._steps(step, train, Leaves(leaves, tree.n_nodes, weights))

@@ -146,6 +146,7 @@ bool AbsoluteCriterion::load(Rows rows) {
     const size_t outputs = targets_->outputs;
     size_ = rows.size();
     ranks_.resize(outputs * size_), sorted_.resize(outputs * size_), amounts_.resize(outputs * size_), weights_.resize(size_);
+    standings_.resize(outputs * size_);
     std::vector<std::pair<double, uint32_t>> order(size_);
     for (size_t output = 0; output < outputs; ++output) {
         for (uint32_t place = 0; place < size_; ++place) {
@@ -158,6 +159,13 @@ bool AbsoluteCriterion::load(Rows rows) {
         for (uint32_t rank = 0; rank < size_; ++rank) {
             ranks_[output * size_ + order[rank].second] = rank;
             sorted_[output * size_ + rank] = grid_.target(order[rank].first, output, 1) / grid_.weight_scale;
+        }
+        double below = 0;
+        for (size_t first = 0, end = 0; first < size_;) {
+            double tied = 0;
+            for (; end < size_ && order[end].first == order[first].first; ++end) tied += weights_[order[end].second];
+            for (; first < end; ++first) standings_[output * size_ + order[first].second] = below + tied / 2;
+            below += tied;
         }
     }
     Scratch everything{std::vector<Sums>(outputs * size_), std::vector<Sums>(outputs)};

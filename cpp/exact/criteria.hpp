@@ -271,7 +271,7 @@ public:
     }
 
     size_t orderings() const { return std::min<size_t>(targets_->outputs, 8); }
-    double pull(size_t place, size_t ordering) const { return ranks_[ordering * size_ + place] * weights_[place]; }
+    double pull(size_t place, size_t ordering) const { return standings_[ordering * size_ + place] * weights_[place]; }
     double weight(size_t place) const { return weights_[place]; }
     double describe(Rows rows, double* value) const;
 
@@ -287,6 +287,7 @@ private:
     // A run of size_ for each output.
     std::vector<uint32_t> ranks_;
     std::vector<double> sorted_, amounts_;
+    std::vector<double> standings_;  // the weight below a target and half of that at it: a rank that heeds weights and ties
     std::vector<Sums> all_, totals_;
     std::vector<double> weights_;
     double parent_deviation_ = 0;

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date
-from numbers import Number
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
+from enum import Enum
+from numbers import Integral, Number
 from typing import Any, Literal, TypeAlias
+from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -17,6 +19,14 @@ Kind: TypeAlias = Literal["number", "boolean", "datetime", "category"]
 Level: TypeAlias = str | int | float | bool
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
 
+_BOOLEANS = (bool, np.bool_)
+_SORTS: dict[str, tuple[type, ...]] = {
+    "text": (str, Enum, UUID),
+    "dates": (date, np.datetime64),
+    "durations": (timedelta, np.timedelta64),  # before numbers, since NumPy counts its durations as integers
+    "numbers": (Number, np.bool_),
+}
+
 
 @dataclass(frozen=True)
 class Numbers:
@@ -24,6 +34,7 @@ class Numbers:
 
     values: np.ndarray
     kind: Kind = "number"
+    exact: np.ndarray | None = None  # integers too long for floats to tell apart, in case they are categories
 
 
 @dataclass(frozen=True)
@@ -50,11 +61,12 @@ class Table:
             self.matrix = _canonical_csr(source)
             self.shape = self.matrix.shape
         elif isinstance(source, Mapping):
-            self._name(list(source))
-            self._columns = [values if np.ndim(values) else [values] for values in source.values()]
-            if len({len(values) for values in self._columns}) > 1:
-                raise ValueError("The columns of X differ in length.")
-            self.shape = (len(self._columns[0]) if self._columns else 0, len(self._columns))
+            self._read_mapping(source)
+        elif isinstance(source, np.ndarray) and source.dtype.names:
+            self._read_mapping({name: source[name] for name in source.dtype.names})
+        elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+            names = dict.fromkeys(name for row in source for name in row)
+            self._read_mapping({name: [row.get(name) for row in source] for name in names})
         elif is_into_dataframe(source):
             self._read_frame(source)
         else:
@@ -75,6 +87,14 @@ class Table:
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop the extra ones.")
 
+    def _read_mapping(self, source: Mapping[Any, Any]) -> None:
+        """Read columns by name, or the single values of one row."""
+        self._name(list(source))
+        self._columns = [_as_column(values) for values in source.values()]
+        if len({len(values) for values in self._columns}) > 1:
+            raise ValueError("The columns of X differ in length.")
+        self.shape = (len(self._columns[0]) if self._columns else 0, len(self._columns))
+
     def _read_frame(self, source: Any) -> None:
         self._name(getattr(source, "column_names", None) if hasattr(source, "num_rows") else source.columns)  # type: ignore[arg-type]
         frame = nw.from_native(source, eager_only=True)
@@ -84,14 +104,31 @@ class Table:
             self.matrix = source.to_numpy()  # a view, when pandas holds the columns in one block
 
     def _read_array(self, source: Any) -> None:
-        if np.ma.isMaskedArray(source):
-            source = np.where(source.mask, np.nan, source.data)
+        if hasattr(source, "collect"):
+            raise TypeError(f"X is a {type(source).__name__}, which holds no rows yet. Pass X.collect().")
+        source = unmasked(source)
         if isinstance(source, list | tuple) and np.asarray(source).dtype.kind in "US":
             source = np.asarray(source, dtype=object)  # keeps the numbers beside the text as numbers
         array = check_array(source, dtype=None, ensure_all_finite=False, input_name="X")
         self.shape, self._columns = array.shape, array.T
         if array.dtype.kind in "fiub":
             self.matrix = _as_floats(array)
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return np.atleast_1d(values)
+    return values if hasattr(values, "__len__") and not isinstance(values, str | bytes | Enum) else [values]
+
+
+def unmasked(values: Any) -> Any:
+    """Turn the masked cells of a masked array into gaps."""
+    if not np.ma.isMaskedArray(values):
+        return values
+    if not np.ma.is_masked(values):
+        return values.data
+    gap = np.nan if values.dtype.kind in "fiub" else None
+    return np.where(values.mask, gap, values.data)  # type: ignore[arg-type]
 
 
 def _as_floats(array: np.ndarray) -> np.ndarray:
@@ -113,16 +150,18 @@ def _canonical_csr(source: Any) -> Matrix:
 
 def read_column(values: Any, name: str) -> Cells:
     """Read a series, array or list."""
+    values = unmasked(values)
     dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "fiub":
-        array = np.asarray(values)
-        if dtype.kind in "iu" and np.abs(array.astype(float)).max(initial=0) > 2**53:
-            return Numbers(array)  # long ids stay exact, in case they are categories
-        return Numbers(_as_floats(array), "boolean" if dtype.kind == "b" else "number")
+    if isinstance(values, np.ndarray) and values.ndim != 1:
+        raise ValueError(f"Column {name!r} has shape {values.shape}, but must have one value per row.")
+    if isinstance(dtype, np.dtype) and dtype.kind in "fiubMm":
+        return _read_numpy(np.asarray(values))
     if hasattr(dtype, "categories") and hasattr(values, "iloc"):
         return Labels(values.cat.codes.to_numpy(), [as_level(level) for level in values.cat.categories])
     if hasattr(dtype, "fill_value"):
         return read_column(values.sparse.to_dense(), name)
+    if hasattr(dtype, "freq") and hasattr(values, "iloc"):  # pandas periods, as the instants at which they start
+        return read_column(values.dt.to_timestamp(), name)
 
     import pyarrow as pa
 
@@ -131,9 +170,21 @@ def read_column(values: Any, name: str) -> Cells:
             array = nw.from_native(values, series_only=True).to_arrow()
         else:
             array = pa.array(values, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return _read_mixed(np.asarray(values, dtype=object), name)
+    except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
+        return _read_objects(list(values), name)
+    if pa.types.is_date(array.type) and (dtype == np.dtype(object) or isinstance(values, list | tuple)):
+        return _read_objects(list(values), name)  # Arrow goes by the first cell, and drops the others' times
     return _read_arrow(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, name)
+
+
+def _read_numpy(array: np.ndarray) -> Numbers:
+    if array.dtype.kind == "M":
+        return Numbers(seconds_since_epoch(array), "datetime")
+    if array.dtype.kind == "m":
+        return Numbers(array / np.timedelta64(1, "s"))
+    floats = _as_floats(array)
+    is_long = array.dtype.kind in "iu" and np.abs(floats).max(initial=0) >= 2**53
+    return Numbers(floats, "boolean" if array.dtype.kind == "b" else "number", array if is_long else None)
 
 
 def _read_arrow(array: Any, name: str) -> Cells:
@@ -147,44 +198,80 @@ def _read_arrow(array: Any, name: str) -> Cells:
         if gaps := [code for code, level in enumerate(levels) if level is None or level != level]:
             codes = np.where(np.isin(codes, gaps), -1, codes)
         return Labels(codes, [as_level(level) for level in levels])
-    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary()):
-        encoded = array.cast(pa.large_string()).dictionary_encode()
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
+        try:
+            encoded = array.cast(pa.large_string()).dictionary_encode()
+        except pa.ArrowInvalid:
+            raise ValueError(f"Column {name!r} holds bytes that are not UTF-8 text. Decode them first.") from None
         return Labels(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist(), declared=False)
-    if types.is_timestamp(kind) or types.is_date(kind):
-        return Numbers(seconds_since_epoch(array.to_numpy(zero_copy_only=False)), "datetime")
+    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
+        return _read_numpy(array.to_numpy(zero_copy_only=False))
     if types.is_time(kind):
         return Numbers(array.cast(pa.time64("ns")).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e9)
-    if types.is_duration(kind):
-        return Numbers(array.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-    if types.is_floating(kind) or (types.is_integer(kind) and not array.null_count):
-        return read_column(array.to_numpy(zero_copy_only=False), name)
-    if types.is_integer(kind) or types.is_boolean(kind) or types.is_decimal(kind) or types.is_null(kind):
-        floats = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return Numbers(floats, "boolean" if types.is_boolean(kind) else "number")
-    raise TypeError(f"Column {name!r} holds {kind}; each cell's argument must be a string, a date or a number.")
+    if types.is_integer(kind) or types.is_boolean(kind):
+        if not array.null_count:
+            return _read_numpy(array.to_numpy(zero_copy_only=False))
+        cells = _read_numpy(array.fill_null(pa.scalar(0).cast(kind)).to_numpy(zero_copy_only=False))
+        return replace(cells, values=np.where(array.is_null().to_numpy(zero_copy_only=False), np.nan, cells.values))
+    if types.is_decimal(kind) or types.is_null(kind):
+        # By way of text, since Arrow's direct cast can miss the nearest float.
+        return Numbers(array.cast(pa.string()).cast(pa.float64()).to_numpy(zero_copy_only=False))
+    return _read_objects(array.to_pylist(), name)
 
 
-def _read_mixed(cells: np.ndarray, name: str) -> Numbers:
-    """Read objects of several types, which is fine only if they are all numbers."""
-    import pyarrow as pa
-
-    gaps = np.array([isinstance(cell, Number) and cell != cell for cell in cells])
-    for row, cell in enumerate(cells):
-        if isinstance(cell, dict | list | tuple | set | np.ndarray | complex):
-            raise TypeError(f"Column {name!r} holds {cell!r} in row {row}; the argument must be a string or a number.")
-        gaps[row] |= not isinstance(cell, str | Number) and not pa.scalar(cell, from_pandas=True).is_valid
-    sorts = [
-        "numbers" if isinstance(cell, Number | np.bool_) else "dates" if isinstance(cell, date) else "text"
-        for cell in cells[~gaps]
-    ]
-    if set(sorts) <= {"numbers"}:
-        return Numbers(np.where(gaps, np.nan, cells).astype(np.float64))
-    usual = Counter(sorts).most_common(1)[0][0]
-    row = np.flatnonzero(~gaps)[next((i for i, sort in enumerate(sorts) if sort != usual), 0)]
-    raise ValueError(
-        f"Column {name!r} holds {usual}, but row {row} has {cells[row]!r}. "
-        "Mend that cell, or convert the column to strings to use it as categories."
+def _read_objects(cells: list[Any], name: str) -> Cells:
+    """Read cell by cell what Arrow can't. The types may differ, so long as all are numbers, or dates, or text."""
+    sorts = [_sort_of(cell, name, row) for row, cell in enumerate(cells)]
+    counts = Counter(filter(None, sorts))
+    usual = counts.most_common(1)[0][0] if counts else "numbers"
+    if len(counts) > 1:
+        row = next(row for row, sort in enumerate(sorts) if sort not in (usual, None))
+        raise ValueError(
+            f"Column {name!r} holds {usual}, but row {row} has {cells[row]!r}. "
+            "Mend that cell, or convert the column to strings to use it as categories."
+        )
+    if usual == "text":
+        places: dict[Level, int] = {}
+        pairs = zip(cells, sorts, strict=True)
+        codes = [places.setdefault(as_level(cell), len(places)) if sort else -1 for cell, sort in pairs]
+        return Labels(np.array(codes), list(places))
+    convert: Any = {"numbers": float, "dates": seconds_of_date, "durations": _seconds_of_duration}[usual]
+    try:
+        values = np.array([convert(cell) if sort else np.nan for cell, sort in zip(cells, sorts, strict=True)])
+    except OverflowError:
+        raise ValueError(f"Column {name!r} holds a number that is too large for a float.") from None
+    are_long = any(
+        isinstance(cell, Integral) and abs(value) >= 2**53 for cell, value in zip(cells, values, strict=True)
     )
+    return Numbers(values, "datetime" if usual == "dates" else "number", np.array(cells, object) if are_long else None)
+
+
+def is_gap(cell: Any) -> bool:
+    """None, NaN, NaT and pandas' NA, which is neither equal nor unequal to itself."""
+    equal = cell == cell
+    return cell is None or equal is False or equal is np.False_ or (equal is cell and not isinstance(cell, _BOOLEANS))
+
+
+def _sort_of(cell: Any, name: str, row: int) -> str | None:
+    if is_gap(cell):
+        return None
+    for sort, types in _SORTS.items():
+        if isinstance(cell, types) and not isinstance(cell, complex):
+            return sort
+    raise TypeError(
+        f"Column {name!r} holds {repr(cell)[:60]} in row {row}; each argument must be a string, a date or a number."
+    )
+
+
+def seconds_of_date(instant: date | np.datetime64) -> float:
+    """A time without a zone is taken as UTC."""
+    if isinstance(instant, datetime) and instant.tzinfo:
+        instant = instant.astimezone(UTC).replace(tzinfo=None)
+    return float(seconds_since_epoch(np.array([np.datetime64(instant)]))[0])
+
+
+def _seconds_of_duration(duration: timedelta | np.timedelta64) -> float:
+    return float(np.timedelta64(duration) / np.timedelta64(1, "s"))
 
 
 def seconds_since_epoch(instants: np.ndarray) -> np.ndarray:
@@ -195,15 +282,29 @@ def seconds_since_epoch(instants: np.ndarray) -> np.ndarray:
 
 def as_level(value: Any) -> Level:
     """Return a category's value as a plain type that JSON keeps."""
+    if type(value) is str or type(value) is int:
+        return value
+    if isinstance(value, date | np.datetime64):
+        return _date_level(seconds_of_date(value))
+    if isinstance(value, Enum):
+        return as_level(value.value)
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value if isinstance(value, str | int | float) else str(value)
 
 
+def _date_level(seconds: float) -> str:
+    """ISO 8601 in UTC, with no more digits than it needs."""
+    return str(np.datetime_as_string(np.datetime64(round(seconds * 1e6), "us"), unit="auto"))
+
+
 def as_labels(cells: Cells) -> Labels:
-    """Treat each distinct number as a category."""
+    """Treat each distinct value as a category."""
     if isinstance(cells, Labels):
         return cells
-    levels, codes = np.unique(cells.values, return_inverse=True)
-    return Labels(np.where(np.isnan(cells.values), -1, codes), [as_level(level) for level in levels if level == level])
+    values = cells.values if cells.exact is None else cells.exact
+    known, codes = ~np.isnan(cells.values), np.full(len(cells.values), -1)
+    distinct, codes[known] = np.unique(values[known], return_inverse=True)
+    level_of: Any = {"datetime": _date_level, "boolean": bool}.get(cells.kind, as_level)
+    return Labels(codes, [level_of(value) for value in distinct.tolist()])

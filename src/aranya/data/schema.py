@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from aranya.data.columns import Cells, Kind, Labels, Level, Matrix, Numbers, Table, as_labels, seconds_since_epoch
+from aranya.data.columns import Cells, Kind, Labels, Level, Matrix, Numbers, Table, as_labels, as_level, seconds_of_date
 from aranya.data.derived import Derived
 
 _NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_BOOLEANS = {"true": True, "false": False}
+_WAYS_OUT = {"datetime": " Convert it to dates, or write them as in 2025-04-03 or 2025-04-03T17:30:00+02:00."}
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Column:
     name: str
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
+    blank: bool = field(default=False, compare=False)  # it held only gaps in fit, so its kind is a guess
 
     @cached_property
     def codes(self) -> dict[Level, int]:
@@ -31,10 +35,29 @@ class Column:
     def _codes_by_text(self) -> dict[str, int]:
         return {str(level): code for code, level in enumerate(self.levels)}
 
+    @cached_property
+    def _codes_by_meaning(self) -> dict[Level, float]:
+        """The codes of the text levels by the values that they spell. One that several spell has none."""
+        codes: dict[Level, float] = {}
+        for code, level in enumerate(self.levels):
+            if isinstance(level, str):
+                value = _spelt_value(level)
+                codes[value] = np.nan if value in codes else code
+        return codes
+
+    @cached_property
+    def _is_all_text(self) -> bool:
+        return all(isinstance(level, str) for level in self.levels)
+
     def code_of(self, level: Level) -> float:
-        """Match by value, and failing that by spelling: a file may give 7 where the model saw "7"."""
-        code = self.codes.get(level)
-        return self._codes_by_text.get(str(level), np.nan) if code is None else code
+        """Match by value, and failing that across types: a file may give 7 for the model's "007", or "7" for its 7."""
+        if (code := self.codes.get(level)) is not None:
+            return code
+        if isinstance(level, str):
+            return np.nan if self._is_all_text else self.codes.get(_spelt_value(level), np.nan)
+        if (code := self._codes_by_text.get(str(level))) is not None:
+            return code
+        return self._codes_by_meaning.get(level, np.nan)
 
     def encode(self, cells: Cells) -> np.ndarray:
         if self.kind == "category":
@@ -43,28 +66,40 @@ class Column:
             return np.array(codes, np.float32 if len(self.levels) < 2**24 else np.float64)[labels.codes]
         if isinstance(cells, Labels):
             return self._parse(cells)
-        if (cells.kind == "datetime") != (self.kind == "datetime") and not np.isnan(cells.values).all():
+        is_other_kind = (cells.kind == "datetime") != (self.kind == "datetime")
+        if is_other_kind and not self.blank and not np.isnan(cells.values).all():
             raise ValueError(f"Column {self.name!r} was a {self.kind} column in fit, but is now a {cells.kind} one.")
         return cells.values
 
     def _parse(self, labels: Labels) -> np.ndarray:
+        """Read text or categories as this column's numbers or dates. Empty text is a gap."""
         values = np.full(len(labels.levels) + 1, np.nan)
         for code in np.unique(labels.codes[labels.codes >= 0]):
-            level = labels.levels[code]
+            text = str(labels.levels[code]).strip()
             try:
-                if self.kind == "datetime":
-                    values[code] = seconds_since_epoch(np.array([str(level)], "datetime64[us]"))[0]
-                else:
-                    values[code] = {"true": 1.0, "false": 0.0}.get(str(level).lower(), level)
+                if text and self.kind == "datetime":
+                    values[code] = seconds_of_date(datetime.fromisoformat(text))
+                elif text:
+                    values[code] = float(_BOOLEANS.get(text.lower(), text))
             except ValueError:
-                row = np.argmax(labels.codes == code)
-                raise ValueError(
-                    f"Column {self.name!r} was a {self.kind} column in fit, but row {row} has {level!r}."
-                ) from None
+                if not self.blank:
+                    row, way_out = np.argmax(labels.codes == code), _WAYS_OUT.get(self.kind, "")
+                    raise ValueError(
+                        f"Column {self.name!r} was a {self.kind} column in fit, but row {row} has {text!r}.{way_out}"
+                    ) from None
         return values[labels.codes]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "kind": self.kind, "levels": self.levels}
+        return {"name": self.name, "kind": self.kind, "levels": self.levels, "blank": self.blank}
+
+
+def _spelt_value(text: str) -> Level:
+    """Return the boolean or number that text spells, or else the text."""
+    if text.lower() in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
+    if re.fullmatch(r"[-+]?\d{1,40}", text):
+        return int(text)
+    return as_level(float(text)) if _NUMBER.fullmatch(text) else text
 
 
 @dataclass(frozen=True)
@@ -82,8 +117,9 @@ class Schema:
         forced = set(column_indices(categorical, names, "categorical_features"))
         if forced and scipy.sparse.issparse(table.matrix):
             raise ValueError("categorical_features can't be used with a sparse matrix. Pass a dense table.")
+        blank = _blank_columns(table.matrix)
         columns = [
-            Column(name)
+            Column(name, blank=index in blank)
             if table.matrix is not None and index not in forced
             else _infer_column(name, table.cells(index), index in forced)
             for index, name in enumerate(names)
@@ -200,9 +236,15 @@ def column_indices(selection: Any, names: Sequence[str], parameter: str) -> list
     return [places[item] for item in items]
 
 
+def _blank_columns(matrix: Matrix | None) -> set[int]:
+    if not isinstance(matrix, np.ndarray):
+        return set()
+    return {index for index in np.flatnonzero(np.isnan(matrix[0])).tolist() if np.isnan(matrix[:, index]).all()}
+
+
 def _infer_column(name: str, cells: Cells, categorical: bool) -> Column:
     if isinstance(cells, Numbers) and not categorical:
-        return Column(name, cells.kind)
+        return Column(name, cells.kind, blank=bool(np.isnan(cells.values[0]) and np.isnan(cells.values).all()))
     labels = as_labels(cells)
     counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.levels) + 1)[1:]
     if not (labels.declared or categorical):

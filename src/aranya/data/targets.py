@@ -1,6 +1,8 @@
 """Reads and checks what comes beside the table: targets, weights, offsets and groups."""
 
 from collections.abc import Mapping
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import scipy.sparse
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from aranya.data.columns import Labels, as_labels, read_column
+from aranya.data.columns import as_labels, is_gap, read_column, unmasked
 
 LARGEST_TARGET = 1e100  # squares and their sums must stay finite
 
@@ -18,7 +20,13 @@ def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array.")
-    array = np.asarray(values)
+    array = np.asarray(unmasked(values))
+    # NumPy would turn a list's NaN into the label "nan", and its 1 into "1".
+    is_mixed = array.dtype.kind == "U" and isinstance(values, list | tuple)
+    if is_mixed and set(map(type, np.asarray(values, object).flat)) - {str, np.str_}:
+        array = np.asarray(values, object)
+    elif array.dtype.kind == "T":
+        array = array.astype(object)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported in {name}.")
     if array.ndim == 0 or len(array) != rows:
@@ -29,10 +37,14 @@ def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
 
 
 def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:
+    if array.dtype.kind in "Mm":
+        raise ValueError(f"{name} holds {array.dtype}. Convert it to numbers, in the unit that you want.")
+    if array.dtype.kind == "O":
+        _refuse_gaps(array, name)
     try:
         floats = np.ascontiguousarray(array, dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must hold numbers, with no gaps: {error}.") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from None
     if not max(floats.max(), -floats.min()) <= LARGEST_TARGET:
         place = np.argwhere(~(np.abs(floats) <= LARGEST_TARGET))[0]
         value = floats[tuple(place)]
@@ -53,24 +65,49 @@ def read_labels(y: Any, rows: int, name: str = "y", *, several: bool = False) ->
     array = array.reshape(rows, -1) if several else column_or_1d(array, warn=True)
     if array.dtype.kind == "f":
         _finite_floats(array, name)
-    elif array.dtype.kind == "O":
-        for column in array.reshape(rows, -1).T:
-            if (gaps := as_labels(read_column(column, name)).codes < 0).any():
-                raise ValueError(f"Input {name} contains NaN or None in row {gaps.argmax()}. Drop or mend such rows.")
+    elif array.dtype.kind in "OMm":
+        _refuse_gaps(array, name)
     return array
+
+
+def _refuse_gaps(array: np.ndarray, name: str) -> None:
+    if any(map(is_gap, _distinct(array.ravel(), name))):
+        row = next(row for row, cells in enumerate(array.reshape(len(array), -1)) if any(map(is_gap, cells)))
+        raise ValueError(f"Input {name} contains NaN or None in row {row}. Drop or mend such rows.")
+
+
+def _distinct(cells: np.ndarray, name: str) -> list[Any]:
+    try:
+        return list(dict.fromkeys(cells.tolist()))
+    except TypeError as error:
+        raise TypeError(f"{name} must hold a single value in each cell: {error}.") from None
 
 
 def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return one output's sorted classes, and each row's index among them as a float."""
-    if labels.dtype.kind == "O":
-        cells = read_column(labels, "y")
-        if isinstance(cells, Labels):  # far quicker than sorting Python strings
-            classes, order = np.unique(np.array(cells.levels, dtype=object), return_inverse=True)
-            return classes, order.astype(np.float64)[cells.codes]
-    classes = np.unique(labels)
-    if classes.dtype.kind not in "iubU":
-        check_classification_targets(classes[:20] if labels.dtype.kind == "O" else labels)
-    return classes, classes.searchsorted(labels).astype(np.float64)
+    if labels.dtype.kind == "O":  # hashing is far quicker than sorting every row's object
+        classes = _sorted_classes(_distinct(labels, "y"))
+        places = {label: place for place, label in enumerate(classes)}
+        codes = np.fromiter(map(places.__getitem__, labels), np.float64, len(labels))
+        return np.fromiter(classes, object, len(classes)), codes
+    distinct = np.unique(labels)
+    if distinct.dtype.kind not in "iubU":
+        check_classification_targets(labels)
+    return distinct, distinct.searchsorted(labels).astype(np.float64)
+
+
+def _sorted_classes(labels: list[Any]) -> list[Any]:
+    if any(isinstance(label, float | np.floating | Decimal) and label % 1 != 0 for label in labels):
+        raise ValueError(
+            "Unknown label type: continuous. A classifier needs classes in y; use a regressor for numbers."
+        )
+    try:
+        return sorted(labels, key=lambda label: label.value if isinstance(label, Enum) else label)
+    except TypeError:
+        odd = next((label for label in labels if type(label) is not type(labels[0])), labels[-1])
+        raise ValueError(
+            f"y mixes labels that have no order, {labels[0]!r} and {odd!r}. Convert them to text."
+        ) from None
 
 
 def match_classes(labels: np.ndarray, classes: np.ndarray, name: str) -> np.ndarray:

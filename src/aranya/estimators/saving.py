@@ -13,9 +13,10 @@ from sklearn.base import is_classifier
 from aranya import losses
 from aranya.data.schema import Schema
 from aranya.estimators.base import Estimator, _is_fitted_name
+from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import check_parameters
 from aranya.io.archive import read_archive, write_archive
-from aranya.io.validation import check_features, check_finite, require
+from aranya.io.validation import check_features, check_finite, check_trees, require
 from aranya.io.values import MODEL_RECORDS, Decoder, Encoder, ForeignValueError, Record, Registry
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
@@ -65,14 +66,14 @@ def _registry() -> Registry:
     return {record.cls.__name__: record for record in records}
 
 
-def _own_subclasses(base: type) -> Iterator[type]:
+def _own_subclasses(base: Any) -> Iterator[type]:
     for cls in base.__subclasses__():
         if cls.__module__.startswith("aranya."):
             yield cls
             yield from _own_subclasses(cls)
 
 
-def _estimator_fields(model: Estimator) -> dict[str, Any]:
+def _estimator_fields(model: Any) -> dict[str, Any]:
     fitted = {name: value for name, value in model.__getstate__().items() if _is_fitted_name(name)}
     return {**model.get_params(deep=False), **fitted}
 
@@ -92,12 +93,24 @@ def _check_estimator(model: Estimator) -> None:
     if not isinstance(schema, Schema):
         raise ValueError("a fitted model has no schema")
     level_counts = [len(column.levels) for column in schema.columns]
-    if state.get("ensemble_") is not None:
-        check_features(model.ensemble_, np.array(level_counts + [0] * len(schema.derived)))
+    for name in state.keys() & {"ensemble_", "stages_"}:
+        check_features(state[name], np.array(level_counts + [0] * len(schema.derived)))
+    if isinstance(model, MemberEnsemble):
+        _check_members(model, state)
     if state.get("intervals_") is not None:
         check_features(state["intervals_"].spread, np.array([*level_counts, 0]))
     if is_classifier(model):
         _check_classes(model.classes_, state.get("ensemble_"))
+
+
+def _check_members(model: MemberEnsemble, state: dict[str, Any]) -> None:
+    if "leaf_shares_" in state:  # they take the place of the leaves' values in `estimators_`
+        check_trees(model._stack)
+    if "samplings_" in state:
+        sizes, count = [size for size, _ in state["samplings_"]], len(state.get("members_") or model._stack)
+        require(min(sizes) > 0 and sum(sizes) == count, "the samples don't match the members")
+        widths = {own[name] for _, own in state["samplings_"] for name in ("n_features", "features_drawn")}
+        require(max(widths) == model.n_features_in_, "the samples don't match the columns")
 
 
 def _check_classes(classes: Any, ensemble: Ensemble | None) -> None:

@@ -1,5 +1,6 @@
 """The model file's container: a zip of one JSON document and numbered arrays, with a checksum at its end."""
 
+import io
 import json
 import math
 import os
@@ -27,7 +28,7 @@ def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays
     """Write the same bytes for the same model. Nothing is compressed, as the arrays are narrow already."""
     text = json.dumps({"format": FORMAT, **document}, allow_nan=False, separators=(",", ":"))
     require(len(text) <= MAX_DOCUMENT_BYTES, f"its names and levels pass the limit of {MAX_DOCUMENT_BYTES:,} bytes")
-    with atomic_output(path) as draft, draft.open("w+b") as file:
+    with io.BytesIO() as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = bytes(_CHECKSUM_BYTES)
             archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
@@ -37,6 +38,8 @@ def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays
                 with archive.open(entry, "w") as member:
                     np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
         file.write(_checksum(file))
+        with atomic_output(path) as draft:
+            draft.write_bytes(file.getvalue())
 
 
 def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
@@ -45,7 +48,8 @@ def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]
     require(zipfile.is_zipfile(file), "it is not an Aranya model file, or it was cut short")
     # Other zip tools drop the comment that holds our checksum. Each member still has its own.
     file.seek(-22, os.SEEK_END)
-    if not file.read().startswith(b"PK\x05\x06"):
+    ending = file.read()
+    if not (ending.startswith(b"PK\x05\x06") and ending.endswith(b"\0\0")):
         require(_checksum(file) == file.read(), "it is damaged: its checksum is wrong")
     with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()

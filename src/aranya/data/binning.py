@@ -210,7 +210,7 @@ def _quantile_cuts(distinct: np.ndarray, masses: np.ndarray, max_bins: int) -> n
     else:
         # A heavy value fills one bin and no more, which leaves the others to the rest.
         share, heavy = masses.sum() / max_bins, 0
-        while (now_heavy := np.count_nonzero(masses > share)) > heavy:
+        while (now_heavy := int(np.count_nonzero(masses > share))) > heavy:
             share, heavy = masses[masses <= share].sum() / (max_bins - now_heavy), now_heavy
         through = (np.minimum(masses, share) if heavy else masses).cumsum(dtype=np.float64)
         lasts = through.searchsorted(np.arange(1, max_bins) * (through[-1] / max_bins))

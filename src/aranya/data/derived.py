@@ -29,6 +29,7 @@ class CalendarPart:
         known = np.abs(seconds) < 2.0**53
         days, seconds = np.divmod(np.where(known, seconds, 0), _DAY)
         dates = days.astype("datetime64[D]")
+        values: np.ndarray
         if self.part == "hour of day":
             values = seconds / 3600
         elif self.part == "weekday":

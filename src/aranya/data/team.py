@@ -26,7 +26,7 @@ class Team:
     def max_in_place(self, values: np.ndarray) -> None:
         values[...] = np.maximum.reduce(self.gather(values.copy()))
 
-    def sum(self, values: np.ndarray | float) -> np.ndarray:
+    def sum(self, values: np.ndarray | np.number | float) -> np.ndarray:
         totals = np.array(values, ndmin=1)
         if self.size > 1:
             self.sum_in_place(totals)

@@ -34,8 +34,7 @@ def atomic_fit(fit: Fit) -> Fit:
         check_parameters(self)
         draft = copy.copy(self)
         if not getattr(self, "warm_start", False):
-            vars(draft).clear()
-            vars(draft).update({name: value for name, value in vars(self).items() if not _is_fitted_name(name)})
+            draft.__dict__ = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}
         fit(draft, *args, **kwargs)
         self.__dict__ = draft.__dict__
         return self

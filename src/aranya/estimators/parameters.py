@@ -29,7 +29,8 @@ def param(default: Any, *allowed: Rule | str | None, kw_only: bool = True) -> An
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def parameters(cls: Class) -> Class:
     """Give a class an `__init__` that only stores its own and its bases' parameters."""
-    return dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
+    dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
+    return cls
 
 
 def whole(at_least: int, at_most: float = math.inf) -> Rule:

@@ -12,6 +12,8 @@ from aranya.data.columns import Matrix
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
 
+_PER_TREE = ("weights", "outputs", "rounds")
+
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
@@ -40,8 +42,7 @@ class Ensemble:
     @classmethod
     def concatenate(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
         """Join the parts' trees. All else comes from the first."""
-        per_tree = ("weights", "outputs", "rounds")
-        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in per_tree}
+        joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TREE}
         return replace(parts[0], trees=TreeStack.concatenate([part.trees for part in parts]), **joined)
 
     @property
@@ -51,6 +52,11 @@ class Ensemble:
     @property
     def n_rounds(self) -> int:
         return int(self.rounds[-1]) + 1
+
+    def first_rounds(self, count: int) -> "Ensemble":
+        end = int(self.rounds.searchsorted(count))
+        per_tree: dict[str, Any] = {name: getattr(self, name)[:end] for name in _PER_TREE}
+        return replace(self, trees=self.trees.between(0, end), **per_tree)
 
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""

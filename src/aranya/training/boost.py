@@ -45,7 +45,7 @@ class Learner(Protocol[Member]):
 
 @dataclass(frozen=True)
 class Stopping:
-    """Stop once `patience` rounds have gone by with no fall of more than `tolerance` in the validation score."""
+    """Stop once `patience` rounds have gone by with no fall in the validation score of more than `tolerance` of it."""
 
     patience: int
     tolerance: float = 0.0
@@ -81,13 +81,17 @@ class Booster(Generic[Member]):
 
     def run(self, rounds: int, stopping: Stopping | None = None, on_round: Callable[[], object] | None = None) -> None:
         """Boost until there are `rounds` rounds, `stopping` says so, or `on_round` returns true."""
+        curve, progressed = self.validation_curve, self.best_rounds
         while (done := len(self.train_curve)) < rounds:
-            if stopping and done - self.best_rounds >= stopping.patience:
+            if stopping and done - progressed >= stopping.patience:
                 return
             self._add_round(self.first_round + done)
-            curve = self.validation_curve
-            if not (stopping and self.best_rounds) or curve[-1] < curve[self.best_rounds - 1] - stopping.tolerance:
+            if not (stopping and progressed):
+                self.best_rounds = progressed = done + 1
+            elif curve[-1] < curve[self.best_rounds - 1]:
                 self.best_rounds = done + 1
+                if curve[progressed - 1] - curve[-1] > stopping.tolerance * abs(curve[-1]):
+                    progressed = done + 1
             if on_round and on_round():
                 return
 

@@ -1,9 +1,9 @@
-"""Carries out a plan: tries its tree shapes on held-out rows, then fits the best blend on all of them."""
+"""Runs histogram boosters, one or several at a time, and blends their ensembles."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from aranya.model.tree import Tree
 from aranya.threads import map_in_threads
 from aranya.training.boost import Booster, Metric, Scores, Stopping
 from aranya.training.newton import NewtonLearner, NewtonSettings
+from aranya.training.recipe import Shape
 from aranya.training.staging import Stage
 
-Shape: TypeAlias = Mapping[str, Any]
-
+_SEEDING = ("random_cuts", "max_leaf_nodes")
 _ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster each
 
 
@@ -80,7 +80,8 @@ class Runner:
             baseline = np.array(loss.baseline(rows.y, offset, rows.as_one_leaf()), np.float64, ndmin=1)
             del offset
         train, validation = stage.scores(baseline, previous, threads)
-        seed = self.seed + (shape.get("variant", 0) << 32)
+        # Shapes draw apart, so that their errors differ.
+        seed = self.seed + (zlib.crc32(repr([str(shape.get(name)) for name in _SEEDING]).encode()) << 32)
         learner = NewtonLearner(
             stage.data, rows.weight, stage.held_out_data, self.settings_of(shape), seed, threads, rows.team, rows.ids
         )
@@ -124,5 +125,5 @@ def blend(ensembles: Sequence[Ensemble], shares: Sequence[float]) -> Ensemble:
         weights=joined.weights[order],
         outputs=joined.outputs[order],
         rounds=joined.rounds[order].astype(np.int32),
-        baseline=sum(share * part.baseline for part, share in zip(ensembles, shares, strict=True)),
+        baseline=np.sum([share * part.baseline for part, share in zip(ensembles, shares, strict=True)], axis=0),
     )

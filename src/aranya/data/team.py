@@ -1,6 +1,6 @@
 """The seam for clusters: totals over every worker's rows."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ class Team:
     """
 
     size = 1
+    rank = 0  # this worker's place among them
     nodes_per_exchange = 1
 
     def gather(self, item: Item) -> list[Item]:
@@ -31,6 +32,23 @@ class Team:
         if self.size > 1:
             self.sum_in_place(totals)
         return totals.reshape(np.shape(values))
+
+    def all(self, holds: bool | np.bool_) -> bool:
+        return not self.sum(int(not holds))
+
+    def ranks(self, *keys: np.ndarray) -> np.ndarray:
+        """Return each entry's place among every worker's, sorted by the last key first. All keys are gathered."""
+        worker_keys = self.gather(keys)
+        own = sum(len(part[0]) for part in worker_keys[: self.rank])
+        ranks = np.lexsort([np.concatenate(key) for key in zip(*worker_keys, strict=True)]).argsort()
+        return ranks[own : own + len(keys[0])]
+
+    def next_checkpoint(self) -> list[Any]:
+        """Return the list for the next booster to append its rounds to. It may hold those of an earlier attempt."""
+        return []
+
+    def report(self, label: str, done: float) -> None:
+        """Hear of the progress after each round."""
 
 
 ALONE = Team()

@@ -1,6 +1,6 @@
 """The parameters and the fit that the three BoostedTrees estimators share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -124,14 +124,22 @@ class BoostedTrees(Estimator):
         size = inputs.shape[0]
         y = self._read_targets(y, size, "y" + suffix)
         weight = read_weights(weight, size, "sample_weight" + suffix)
-        offset = None if offset is None else _read_offset(offset, size, self._make_loss().n_outputs, "offset" + suffix)
+        offset = None if offset is None else self._read_offset(offset, size, "offset" + suffix)
         groups = None if groups is None else read_groups(groups, size, "groups" + suffix)
-        rows = self._arrange(Rows(inputs, y, weight, repeat_counts(weight), offset, groups), not suffix)
-        if rows.weight is not None and not rows.weight.all():
+        rows = Rows(inputs, y, weight, repeat_counts(weight), offset, groups)
+        return replace(self._counted_rows(rows, not suffix), ids=None)
+
+    def _read_offset(self, offset: Any, rows: int, name: str) -> np.ndarray:
+        return _read_offset(offset, rows, self._make_loss().n_outputs, name)
+
+    def _counted_rows(self, rows: Rows, is_training: bool) -> Rows:
+        """Arrange the rows, and leave out those of no weight."""
+        rows = self._arrange(rows, is_training)
+        if rows.weight is not None and not rows.team.all(rows.weight.all()):
             rows = rows.take(np.flatnonzero(rows.weight))
-            if rows.weight is not None and (rows.weight == 1).all():
+            if rows.weight is not None and rows.team.all((rows.weight == 1).all()):
                 rows = replace(rows, weight=None, repeats=None)
-        return replace(rows, ids=None)
+        return rows
 
     def _fit(
         self,
@@ -144,14 +152,9 @@ class BoostedTrees(Estimator):
     ) -> Fitted | None:
         """Read the arguments and fit. `validation` has the same five for the validation rows."""
         rows, held_out = self._read_rows(self._learn_schema(X), y, sample_weight, offset, groups), None
-        X_val, y_val, _, offset_val, _ = validation
-        if X_val is not None and y_val is not None:
-            if (offset is None) != (offset_val is None):
-                raise ValueError("With X_val, give both offset and offset_val, or neither.")
-            inputs = self.schema_.encode_inputs(X_val, type(self).__name__)
+        if has_validation_rows(validation, offset):
+            inputs = self.schema_.encode_inputs(validation[0], type(self).__name__)
             held_out = self._read_rows(inputs, *validation[1:], "_val")
-        elif any(part is not None for part in validation):
-            raise ValueError("Validation rows need both X_val and y_val.")
         return self._fit_rows(rows, held_out)
 
     def _fit_rows(self, rows: Rows, held_out: Rows | None) -> Fitted | None:
@@ -215,7 +218,7 @@ class BoostedTrees(Estimator):
         scoring = getattr(self, "scoring", "loss")
         if scoring == "loss":
             return partial(loss_metric, loss, team=rows.team)
-        return lambda _: scorer_metric(scoring, loss.link, getattr(self, "classes_", None))
+        return partial(scorer_metric, scoring, loss.link, getattr(self, "classes_", None), team=rows.team)
 
     def _monotone(self, loss: Loss) -> tuple[int, ...]:
         directions = monotone_directions(self.monotonic_cst, self.schema_)
@@ -234,6 +237,18 @@ class BoostedTrees(Estimator):
             raise ValueError("interaction_cst must be a list of lists of columns.")
         groups = [tuple(column_indices(group, self.schema_.names, "interaction_cst")) for group in given]
         return (*groups, tuple(sorted(set(columns).difference(*groups))))
+
+
+def has_validation_rows(validation: Sequence[Any], offset: Any) -> bool:
+    """Check that the validation table, targets, weights, offsets and groups go together."""
+    X_val, y_val, _, offset_val, _ = validation
+    if all(part is None for part in validation):
+        return False
+    if X_val is None or y_val is None:
+        raise ValueError("Validation rows need both X_val and y_val.")
+    if (offset is None) != (offset_val is None):
+        raise ValueError("With X_val, give both offset and offset_val, or neither.")
+    return True
 
 
 def _read_offset(offset: Any, rows: int, outputs: int, name: str) -> np.ndarray:

@@ -12,6 +12,8 @@ from aranya.losses.ranking import LambdaRank
 from aranya.model.links import LINKS
 from aranya.training.boost import Metric, Scores
 
+MAX_GATHERED_SCORES = 10_000_000
+
 
 def loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
     """The mean loss on `rows`. Huber's changes shape from round to round, so the absolute error stands in."""
@@ -31,16 +33,21 @@ def loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
     return metric
 
 
-def scorer_metric(scoring: Any, link: str, classes: np.ndarray | None) -> Metric:
-    """A scikit-learn scorer, negated so that lower is better."""
-    scorer = get_scorer(scoring)
+def scorer_metric(scoring: Any, link: str, classes: np.ndarray | None, rows: Scores, team: Team) -> Metric:
+    """A scikit-learn scorer on `rows`, negated so that lower is better. It needs every worker's predictions."""
+    if team.size > 1 and team.sum(rows.raw.size) > MAX_GATHERED_SCORES:
+        raise ValueError(
+            f"On a cluster, scoring takes at most {MAX_GATHERED_SCORES:,} held-out predictions. "
+            "Leave it at 'loss', or hold out fewer rows."
+        )
+    scorer, y = get_scorer(scoring), np.concatenate(team.gather(rows.y))
+    weights = {} if rows.weight is None else {"sample_weight": np.concatenate(team.gather(rows.weight))}
+    estimator, y = (_Regressor(), y) if classes is None else (_Classifier(classes), classes[y.astype(np.intp)])
 
     def metric(scores: Scores) -> float:
-        predictions = LINKS[link](scores.raw.T)
-        weights = {} if scores.weight is None else {"sample_weight": scores.weight}
-        if classes is None:
-            return -float(scorer(_Regressor(), predictions, scores.y, **weights))
-        return -float(scorer(_Classifier(classes), predictions, classes[scores.y.astype(np.intp)], **weights))
+        predictions = LINKS[link](np.concatenate(team.gather(scores.raw), axis=1).T)
+        # All must stop at the same round, even if the scorer draws at random.
+        return team.gather(-float(scorer(estimator, predictions, y, **weights)))[0]
 
     return metric
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from aranya.data.team import ALONE, Team
 
+_LEVEL_MARGIN = 1 - 1e-12  # so that rounding can't step past a value that has exactly the share asked for
+_SIGN = np.uint64(2**63)
+
 
 @dataclass(frozen=True, eq=False)
 class Leaves:
@@ -31,6 +34,8 @@ class Leaves:
 
     def quantile(self, values: np.ndarray, level: float) -> np.ndarray:
         """Return each leaf's lowest value with at least `level` of the weight at or below it."""
+        if self.team.size > 1:
+            return self._quantile_by_digits(values, level)
         if self.count == 1 and len(values):
             return np.array([_quantile(values, self.weight, level)])
         quantiles = np.zeros(self.count)
@@ -43,9 +48,34 @@ class Leaves:
                 quantiles[leaf] = _quantile(values[rows], None if self.weight is None else self.weight[rows], level)
         return quantiles
 
+    def _quantile_by_digits(self, values: np.ndarray, level: float) -> np.ndarray:
+        """Settle the quantiles' bits a digit at a time, from histograms of the rows that still agree with them."""
+        digit_bits = 8 if self.count <= 1024 else 4
+        radix, every_leaf = 2**digit_bits, np.arange(self.count)
+        keys, of_row, weight = _sortable_bits(values), self.of_row.astype(np.intp), self.weight
+        found, wanted = np.zeros(self.count, np.uint64), None
+        for shift in range(64 - digit_bits, -1, -digit_bits):
+            digits = (keys >> shift & radix - 1).astype(np.intp)
+            masses = np.bincount(of_row * radix + digits, weight, self.count * radix).astype(np.float64)
+            masses = self.team.sum(masses).reshape(self.count, radix)
+            through = masses.cumsum(axis=1)
+            wanted = level * _LEVEL_MARGIN * through[:, -1] if wanted is None else np.minimum(wanted, through[:, -1])
+            chosen = ((through >= wanted[:, None]) & (masses > 0)).argmax(axis=1)
+            wanted -= (through - masses)[every_leaf, chosen]
+            found |= chosen.astype(np.uint64) << shift
+            agree = np.flatnonzero(digits == chosen[of_row])
+            keys, of_row, weight = keys[agree], of_row[agree], None if weight is None else weight[agree]
+        return np.where(through[:, -1] > 0, np.where(found & _SIGN, found ^ _SIGN, ~found).view(np.float64), 0.0)
+
+
+def _sortable_bits(values: np.ndarray) -> np.ndarray:
+    """Return integers in the same order as the floats."""
+    bits = np.asarray(values, np.float64).view(np.uint64)
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
 
 def _quantile(values: np.ndarray, weights: np.ndarray | None, level: float) -> float:
-    level *= 1 - 1e-12  # so that rounding can't step past a value that has exactly this share
+    level *= _LEVEL_MARGIN
     if weights is None:
         rank = max(0, int(np.ceil(level * len(values))) - 1)
         return float(np.partition(values, rank)[rank])

@@ -15,6 +15,7 @@ from aranya.threads import map_in_threads
 from aranya.training.boost import Booster, Metric, Scores, Stopping
 from aranya.training.newton import NewtonLearner, NewtonSettings
 from aranya.training.recipe import Shape
+from aranya.training.resume import Round, replay
 from aranya.training.staging import Stage
 
 _SEEDING = ("random_cuts", "max_leaf_nodes")
@@ -50,14 +51,15 @@ class Runner:
         """Boost each shape on its stage for up to so many rounds."""
         rows = jobs[0][0].rows
         side_by_side = len(jobs) > 1 and rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE
-        done = [0.0] * len(jobs)
+        done, checkpoints = [0.0] * len(jobs), [rows.team.next_checkpoint() for _ in jobs]
 
         def run(index: int) -> Run:
             def report(share: float) -> None:
                 done[index] = share
                 self.progress(label, sum(done) / len(done))
+                rows.team.report(label, sum(done) / len(done))
 
-            return self._run(*jobs[index], stopping, 1 if side_by_side else self.threads, report)
+            return self._run(*jobs[index], stopping, 1 if side_by_side else self.threads, report, checkpoints[index])
 
         return map_in_threads(run, range(len(jobs)), self.threads if side_by_side else 1, self._cancelled.set)
 
@@ -69,6 +71,7 @@ class Runner:
         stopping: Stopping | None,
         threads: int,
         report: Callable[[float], None],
+        checkpoint: list[Round],
     ) -> Run:
         rows, held_out, previous = stage.rows, stage.held_out, self.previous
         loss = self.loss.for_queries(rows.y, rows.groups)
@@ -87,13 +90,25 @@ class Runner:
         )
         first_round = previous.n_rounds if previous else 0
         metric = self.metric_of(validation) if validation and held_out is not None else None
+        best_raw, best_rounds = None, checkpoint[-1].best_rounds if checkpoint else 0
+        replay(checkpoint, stage.data, train.raw, threads)
+        if validation and stage.held_out_data:
+            replay(checkpoint[:best_rounds], stage.held_out_data, validation.raw, threads)
+            best_raw = validation.raw.copy()
+            replay(checkpoint[best_rounds:], stage.held_out_data, validation.raw, threads)
         booster: Booster[Tree] = Booster(loss, learner, train, validation, metric, first_round, threads, rows.team)
-        best_raw = None if validation is None else validation.raw.copy()
+        booster.best_rounds = best_rounds
+        for earlier in checkpoint:
+            booster.members += earlier.trees
+            booster.train_curve.append(earlier.train_loss)
+            booster.validation_curve += earlier.validation_loss
 
         def after_round() -> bool:
             done = len(booster.train_curve)
             if validation and best_raw is not None and booster.best_rounds == done:
                 best_raw[:] = validation.raw
+            trees = booster.members[-loss.n_outputs :]
+            checkpoint.append(Round(trees, booster.train_curve[-1], booster.validation_curve[-1:], booster.best_rounds))
             # With early stopping the end is unknown, so the bar only nears it.
             report(max(done / rounds, done / (done + 6 * stopping.patience)) if stopping else done / rounds)
             return self._cancelled.is_set()

@@ -58,7 +58,7 @@ def fit_intervals(
 
     categorical = np.append(schema.categorical[: len(schema.columns)], False)
     stager = Stager(rows, categorical, None, 63, threads, resumes=False)
-    first_half = (np.arange(len(rows)) if team.size == 1 else draws[chosen]) % 2 == 0
+    first_half = team.ranks(rows.row_ids) % 2 == 0
     limits = Limits(max_leaves=6, min_rows=max(20, rows.total_rows // 100))
     settings = NewtonSettings(limits, 0.1, l2=10.0, category_cost=1.0)
     runner = Runner(Gamma(), lambda _: settings, lambda _: lambda _: 0.0, seed, threads, lambda *_: None)

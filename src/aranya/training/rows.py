@@ -65,18 +65,19 @@ def hold_out(rows: Rows, fraction: float, folds: int, seed: int, classes: bool) 
     """
     keys = rows.row_ids if rows.groups is None else rows.groups.astype(np.uint32)
     draws = _core.hash_rows(seed % 2**32, keys)
-    if rows.team.size > 1 or (rows.groups is None and len(rows) > _MAX_STRATIFIED_ROWS):
+    if rows.groups is None and rows.total_rows > _MAX_STRATIFIED_ROWS:
         places = draws / 2.0**32
     else:
         if rows.groups is not None:
-            ranks = np.unique(draws, return_inverse=True)[1]
+            ranks = np.unique(np.concatenate(rows.team.gather(np.unique(draws)))).searchsorted(draws)
         else:
-            ranks = np.lexsort((draws, rows.y)).argsort()
+            ranks = rows.team.ranks(draws, rows.y)
         # Every (1 / fraction)th of the ranks falls in the same set. Each run of them is turned at random.
         turns = _core.hash_rows((seed + 1) % 2**32, (ranks * fraction + 1e-9).astype(np.uint32)) / 2.0**32
         places = (ranks * fraction + turns) % 1
-    if classes and rows.groups is None and rows.team.size == 1:
+    if classes and rows.groups is None:
         labels = rows.y.astype(np.intp)
-        places[np.bincount(labels)[labels] == 1] = 1
+        n_classes = max(rows.team.gather(labels.max(initial=0))) + 1
+        places[rows.team.sum(np.bincount(labels, minlength=n_classes))[labels] == 1] = 1
     masks = [(fold * fraction <= places) & (places < (fold + 1) * fraction) for fold in range(folds)]
     return [mask for mask in masks if 0 < rows.team.sum(np.count_nonzero(mask)) < rows.total_rows]

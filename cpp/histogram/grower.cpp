@@ -34,9 +34,8 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     if (left_out_) left_out_->make_room(1);
     parallel_for(sample_.shards(), threads, [&](size_t shard, int) {
         if (!left_out_) return sample_.take_all(shard);
-        const auto chosen = [=, ids = row_ids_, share = settings_.subsample](size_t row) {
-            return is_sampled(sample_seed, ids ? ids[row] : static_cast<uint32_t>(row), share);
-        };
+        const auto limit = static_cast<uint32_t>(std::ceil(settings_.subsample * 0x1p32) - 1);
+        const auto chosen = [=, ids = row_ids_](size_t row) { return hash32(sample_seed, ids ? ids[row] : static_cast<uint32_t>(row)) <= limit; };
         sample_.take(shard, chosen, *left_out_);
     });
 

@@ -27,7 +27,6 @@ public:
     TreeArrays grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed, int32_t* leaves);
     // The leaves of the last tree for other rows with the same bins.
     void route(const Binned& other, int32_t* leaves) const;
-    static bool is_sampled(uint32_t sample_seed, uint32_t row_id, double share) { return hash32(sample_seed, row_id) < share * 0x1p32; }
 
     void start(Sapling&);
     void expand(Sapling&, std::span<const int32_t> parents, bool search);

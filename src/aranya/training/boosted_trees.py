@@ -61,7 +61,10 @@ class Runner:
 
             return self._run(*jobs[index], stopping, 1 if side_by_side else self.threads, report, checkpoints[index])
 
-        return map_in_threads(run, range(len(jobs)), self.threads if side_by_side else 1, self._cancelled.set)
+        # The slowest start first, so that the threads end together.
+        order = np.argsort([-rounds * np.sqrt(shape.get("max_leaf_nodes") or 1) for _, shape, rounds in jobs]).tolist()
+        runs = map_in_threads(run, order, self.threads if side_by_side else 1, self._cancelled.set)
+        return [runs[order.index(index)] for index in range(len(jobs))]
 
     def _run(
         self,

@@ -28,7 +28,7 @@ def _shape(rate: float, leaves: int, rows: int, l2: float, subsample: float, fea
 _PLAIN = _shape(0.1, 31, 20, 1.0, 1.0, 1.0, False)
 _SHARP = _shape(0.07, 16, 2, 0.0, 1.0, 0.6, False)  # finds exact thresholds
 _SMOOTH = _shape(0.08, 31, 1, 5.0, 0.8, 1.0, True)  # random cuts average into smooth effects
-_DEEP = _shape(0.05, 127, 2, 1.0, 0.8, 0.6, True)  # for local structure
+_DEEP = _shape(0.07, 96, 2, 1.0, 0.8, 0.6, True)  # for local structure
 _SHALLOW = _shape(0.06, 8, 3, 2.0, 0.6, 0.2, False)  # for noisy, nearly additive targets
 
 
@@ -118,7 +118,7 @@ def _plain_shape(size: TableSize) -> Shape:
 def _candidates(size: TableSize) -> list[Shape]:
     """Return fewer, larger and faster-learning shapes as the table grows."""
     if size.work < 3e6:
-        shapes, speed = [_DEEP, _SMOOTH, _SHARP, _SHALLOW], 1.0  # slowest first, so that threads end together
+        shapes, speed = [_SHARP, _SMOOTH, _DEEP, _SHALLOW], 1.0
     else:
         greedy = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": 1.0}
         shapes, speed = [_SMOOTH, greedy] if size.work < 15e6 else [greedy], 1.25
@@ -139,9 +139,9 @@ def _candidates(size: TableSize) -> list[Shape]:
 def blend_shares(scores: np.ndarray, judges: int) -> np.ndarray:
     """Weigh the shapes by their held-out scores, the more decisively the more rows or queries judged them.
 
-    A shape that would get under 8% isn't worth fitting again.
+    A shape that would get under a tenth isn't worth fitting again.
     """
     gaps = (scores - scores.min()) / max(abs(scores.min()), 1e-300)
     shares = exp(-0.6 * np.sqrt(judges) * np.nan_to_num(gaps))
-    shares[shares < 0.08 * shares.sum()] = 0
+    shares[shares < 0.1 * shares.sum()] = 0
     return shares / shares.sum()

@@ -11,14 +11,17 @@ import typer
 
 import aranya
 from aranya.cli import terminal
+from aranya.cli.describe import explain, export, inspect
 from aranya.cli.evaluate import evaluate
 from aranya.cli.options import reads_a_table
 from aranya.cli.predict import predict
 from aranya.cli.train import train
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
-for command in (train, predict, evaluate):
+for command in (train, predict, evaluate, explain):
     app.command()(reads_a_table(command))
+for command_on_model in (inspect, export):
+    app.command()(command_on_model)
 
 
 @app.callback(invoke_without_command=True)

@@ -37,6 +37,12 @@ class Roles:
     def given(self) -> dict[str, str]:
         return {role: name for role, name in asdict(self).items() if name is not None}
 
+    def for_scoring(self, task: Task, *, is_group_given: bool = False) -> "Roles":
+        """After training, groups only matter as a ranker's queries."""
+        if task is not Task.ranking and is_group_given:
+            raise ValueError("--group has no effect unless the model is a ranker.")
+        return self if task is Task.ranking else replace(self, group=None)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -161,7 +167,7 @@ def _rows_with_targets(table: TableFile, batch: Batch, target: str, known: np.nd
     row = int(known.argmin())
     cell = batch.columns[target][row].as_py()
     example = f"{batch.place(row)} has {cell!r}" if cell else f"the first is {batch.place(row)}"
-    table.remark(f"left out {np.count_nonzero(~known):,} of its rows, which have no {target!r} ({example})")
+    table.remark(f"left out the rows with no {target!r} ({np.count_nonzero(~known):,} of {len(known):,}; {example})")
     return batch.filter(known)
 
 
@@ -203,7 +209,7 @@ class ModelReader:
     def _find_features(self, table: TableFile, others: Sequence[str]) -> dict[str, str]:
         names = self._schema.names
         if self._schema.named or len(table.match(names)) == len(names):
-            return table.find(names, "of those that the model was fitted on")
+            return table.find(names, "for the model")
         rest = [name for name in table.names if name not in others]
         if len(rest) != len(names):
             raise ValueError(

@@ -32,10 +32,7 @@ def evaluate(
         raise ValueError("This model doesn't know its target's name. Pass --target COLUMN.")
     if task is Task.ranking and roles.group is None:
         raise ValueError("Scoring a ranker needs each row's query. Pass --group COLUMN.")
-    if task is not Task.ranking:
-        if group is not None:
-            raise ValueError("--group has no effect unless the model is a ranker.")
-        roles = replace(roles, group=None)
+    roles = roles.for_scoring(task, is_group_given=group is not None)
     check_offset(model, roles)
     rows = read_for_model(data, reading, model, roles, optional=() if weight else ("weight",))
     scores = score(model, rows, rows)

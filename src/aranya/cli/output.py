@@ -22,9 +22,10 @@ from aranya.io.atomic import atomic_output
 from aranya.io.tables import STANDARD_INPUT
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods")
+MODEL_SUFFIX = ".aranya"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _FORMATS = {".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".json": "json"}
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".xz", ".zip", ".aranya")
+_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".xz", ".zip", MODEL_SUFFIX)
 _FORMULA = r"^\s*[-=+@].|^[\t\r]"
 _NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*$"
 

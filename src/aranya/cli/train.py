@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -140,8 +139,7 @@ def _fit_with_validation(
     if table.task is Task.classification:
         outline.classes_ = np.array(sorted(set(table.rows.y.tolist())), table.rows.y.dtype)
     remember(outline, table.roles, table.spellings, reading)
-    roles = table.roles if table.task is Task.ranking else replace(table.roles, group=None)
-    rows = read_for_model(path, reading, outline, roles, optional=("weight",))
+    rows = read_for_model(path, reading, outline, table.roles.for_scoring(table.task), optional=("weight",))
     known = with_known_classes(rows, outline)
     if not len(known):
         raise ValueError(f"{display_name(path)} has none of the classes {listed(outline.classes_.tolist())}.")

@@ -20,10 +20,17 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _SPARE_FIELDS = 2  # read past the header's end, so that a separator at the end of each row does no harm
 
 
-def connect() -> Any:
+def connect(columns: int = 1) -> Any:
     """Return a DuckDB session that fetches nothing, and doesn't depend on the local time zone."""
-    database = duckdb.connect(config={"autoinstall_known_extensions": False, "autoload_known_extensions": False})
-    database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false; SET memory_limit = '256MB'")
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": f"{160 + columns // 2}MB",  # or it would keep all of a file that it has read
+            "temp_directory": "",
+        }
+    )
+    database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return database
 
 
@@ -87,14 +94,14 @@ class Delimited:
             "SELECT Delimiter, Quote, Escape FROM sniff_csv($path, header = false, all_varchar = true, skip = 0, "
             f"comment = '', ignore_errors = true{''.join(f', {name} = ${name}' for name in given)})"
         )
-        found = connect().execute(query, {"path": str(path), **given}).fetchall()[0]
+        found = connect(_first_record_end(sample)).execute(query, {"path": str(path), **given}).fetchall()[0]
         sep, quote, escape = (value.replace("(empty)", "") for value in found)
         if not quote and '"' not in sample and self._options.quote is None:
             quote = '"'  # later rows may have some
         return {"sep": sep, "quotechar": quote, "escapechar": escape or quote}
 
     def _relation(self) -> Any:
-        return connect().read_csv(
+        return connect(self._width).read_csv(
             str(self._path),
             **self._dialect,
             auto_detect=False,
@@ -127,8 +134,8 @@ class Delimited:
             if any(field.strip() for field in fields):
                 way_out = "pass --short-rows" if len(fields) < named else "quote the cells that hold the delimiter"
                 raise ValueError(
-                    f"Data row {done + row + 1}, which starts with {fields[0][:40]!r}, has {len(fields)} fields, "
-                    f"but the header names {named}. Mend the row, or {way_out}."
+                    f"Data row {done + row + 1}, which starts with {fields[0][:40]!r}, doesn't have the header's "
+                    f"{named} fields, but {len(fields)}. Mend the row, or {way_out}."
                 )
 
     def _explain(self, error: Exception) -> ValueError:

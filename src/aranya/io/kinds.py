@@ -21,6 +21,7 @@ from aranya.io.spellings import (
     parse_dates,
     parse_numbers,
     plain_numbers,
+    serial_dates,
 )
 from aranya.io.tables import Batch, TableFile
 
@@ -33,6 +34,7 @@ _BOOLEAN_SPELLINGS = {**_BOOLEANS, "t": True, "f": False, "yes": True, "no": Fal
 _BOOLEAN_SPELLINGS |= {"1": True, "0": False, "1.0": True, "0.0": False}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _SAMPLE = 2000
+_DATE_NAME = re.compile(r"(^|[\W_])(date|DATE)|Date")
 
 Spellings = dict[str, dict[str, str]]  # for each column, its "decimal", "unit" and "date_order", where it has them
 
@@ -61,6 +63,14 @@ class ColumnReader:
 
     def infer(self, batch: Batch, name: str) -> Reading:
         """Read a column as the kind that its cells suggest."""
+        reading = self._infer_from_cells(batch, name)
+        if reading.kind == "number" and not self._table.source.is_typed and _DATE_NAME.search(name):
+            dates = serial_dates(reading.values)
+            if dates.null_count == reading.values.null_count < len(dates):
+                return Reading("datetime", dates, "a spreadsheet's serial numbers")
+        return reading
+
+    def _infer_from_cells(self, batch: Batch, name: str) -> Reading:
         cells = self._without_markers(batch.columns[name])
         if pa.types.is_dictionary(cells.type):
             return Reading("category", self.categories(batch, name) if _is_text(cells.type.value_type) else cells)
@@ -98,7 +108,9 @@ class ColumnReader:
             return self._booleans(batch, name, text)
         values = self._dates(batch, name, text) if column.kind == "datetime" else self._numbers(batch, name, text)
         if values.null_count > text.null_count:
-            raise ValueError(f"{_first_stray(batch, name, text, values, column.kind)} {_MEND}.")
+            unit = self._learned.get(name, {}).get("unit")
+            trained = f" In training, its unit was {unit!r}." if unit else ""
+            raise ValueError(f"{_first_stray(batch, name, text, values, column.kind)}{trained} {_MEND}.")
         return self._without_markers(values)
 
     def categories(self, batch: Batch, name: str) -> pa.DictionaryArray:
@@ -142,7 +154,7 @@ class ColumnReader:
             return Reading(kind, self._without_markers(values), self.describe_spelling(name))
         found = _first_stray(batch, name, text, values, kind)
         if strays <= max(1, filled / 100) or (strays <= max(3, filled / 10) and len(pc.unique(values)) > 10):
-            raise ValueError(f"{found} {_MEND}, or pass --categorical {name!r}.")
+            raise ValueError(f"{found} {_MEND}. If the cells are labels, pass --categorical {name!r}.")
         self.spellings.pop(name, None)
         self._table.remark(f"{found} With {strays} such cells, it was read as categories (see --missing)")
         return Reading("category", self.categories(batch, name), f"{_PLURALS[kind]} mixed with text")
@@ -162,13 +174,15 @@ class ColumnReader:
         if decimal == "." and (plain := plain_numbers(text)) is not None:
             return plain
         values, units = parse_numbers(text, decimal)
-        if is_new:
+        if not (unit := spelling.get("unit") or self._learned.get(name, {}).get("unit")):
             # A unit that most cells have is the column's. A rarer one, as in "3 million", is not to be dropped.
             counts = {item["values"]: item["counts"] for item in pc.value_counts(units.drop_null()).to_pylist()}
-            if unit := max(counts, key=counts.__getitem__, default=""):
-                spelling["unit"] = unit
-        unit = spelling.get("unit") or self._learned.get(name, {}).get("unit", "")
-        return only(values, pc.is_in(units, pa.array(["", unit])))
+            usual = max(counts, key=counts.__getitem__, default="")
+            if usual and (is_new or unicodedata.category(usual[-1]) == "Sc"):
+                unit = spelling["unit"] = usual
+                if not is_new:
+                    self._table.remark(f"dropped the {usual!r} in column {name!r}, which had no unit in training")
+        return only(values, pc.is_in(units, pa.array(["", unit or ""])))
 
     def _find_decimal(self, batch: Batch, name: str, text: Any) -> str | None:
         """Go by the column, the file's other columns, the training file and the delimiter, in that order."""
@@ -197,6 +211,8 @@ class ColumnReader:
 
     def _dates(self, batch: Batch, name: str, text: Any) -> pa.Array:
         spelling = self.spellings.setdefault(name, {})
+        if text.null_count < len(text) and (numbers := plain_numbers(text)) is not None:
+            return serial_dates(numbers)
         if "date_order" not in spelling and len(cells := pc.unique(text.filter(need_date_order(text)))):
             spelling["date_order"] = self._options.date_order or self._find_date_order(batch, name, text, cells)
         order = cast(DateOrder | None, spelling.get("date_order"))
@@ -266,7 +282,7 @@ def _level_value(level: Level) -> float | None:
 
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})?\.\d+|-?(0|[1-9]\d{0,14})")
 _PLURALS = {"number": "numbers", "datetime": "dates", "boolean": "true or false"}
-_MEND = "Mend that cell, pass it to --missing if it marks a gap"
+_MEND = "Mend that cell, or pass it to --missing if it marks a gap"
 
 
 def _first_stray(batch: Batch, name: str, text: Any, values: Any, kind: Kind) -> str:

@@ -99,6 +99,13 @@ def parse_dates(text: Any, order: DateOrder | None, *, is_given: bool = False) -
     return _database().from_arrow(cells).project(instants).to_arrow_table().column(0).combine_chunks().take(codes)
 
 
+def serial_dates(numbers: Any) -> Any:
+    """Read days since 30 December 1899, as spreadsheets count them, where that gives the years 1927 to 2099."""
+    days = numbers.cast(pa.float64())
+    days = only(days, pc.and_(pc.greater_equal(days, 10_000), pc.less(days, 73_051)))
+    return pc.round(pc.multiply(pc.subtract(days, 25_569), 86_400)).cast(pa.int64()).cast(pa.timestamp("s"))
+
+
 @cache
 def _database() -> Any:
     return connect()

@@ -121,7 +121,7 @@ class TableFile:
                 last = (cells, rows) if kept.all() else (cells.filter(kept), rows[kept])
             blanks += np.count_nonzero(~kept)
         if inner_blanks:
-            self.remark(f"left out {inner_blanks} of its rows, which are blank")
+            self.remark(f"left out the blank rows ({inner_blanks:,})")
         if last:
             cells, rows = last
             if _ends_in_totals(cells):

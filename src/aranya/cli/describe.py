@@ -1,0 +1,90 @@
+"""`aranya explain`, `aranya inspect` and `aranya export`."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+import aranya
+from aranya.cli import terminal
+from aranya.cli.dataset import Roles, read_for_model
+from aranya.cli.models import Task, task_of
+from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
+from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
+from aranya.io.atomic import atomic_output
+from aranya.io.layout import ReadOptions
+
+
+def explain(
+    model_file: ModelFile,
+    data: Data,
+    reading: ReadOptions,
+    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The HTML file to write.")],
+    target: Annotated[str | None, column_option("The true values. By default, as in training if present.")] = None,
+    group: Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")] = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write a report on what a model has learned, as one HTML page.
+
+    If the table has the true values, the report has scores too. Those are only fair on rows that the model didn't see.
+    """
+    check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
+    model = aranya.load(model_file)
+    given = Roles(target, group=group).given()
+    roles = replace(Roles.of(model), **given).for_scoring(task_of(model), is_group_given=group is not None)
+    rows = read_for_model(data, reading, model, roles, optional=[role for role in roles.given() if role not in given])
+    if rows.y is None:
+        terminal.note("The report has no scores, for want of the true values (see --target).")
+    if not quiet:
+        terminal.progress(f"Explaining the model on {len(rows):,} rows")
+    aranya.report(model, rows.X, rows.y).save(out)
+    _announce(out, as_json)
+
+
+def inspect(model_file: ModelFile, as_json: Json = False) -> None:
+    """Describe a model: its size, its settings, and its columns by importance."""
+    model = aranya.load(model_file)
+    roles = Roles.of(model).given()
+    if as_json:
+        terminal.show_json(_describe(model) | roles)
+        return
+    terminal.show(aranya.explain.summary(model))
+    if roles:
+        terminal.show("\nTrained with " + ", ".join(f"--{role} {name!r}" for role, name in roles.items()))
+
+
+def _describe(model: Any) -> dict[str, Any]:
+    shares = getattr(model, "feature_importances_", None)
+    columns = [
+        {"name": column.name, "kind": column.kind}
+        | ({"levels": column.levels} if column.kind == "category" else {})
+        | ({} if shares is None else {"importance": shares[place]})
+        for place, column in enumerate(model.schema_.columns)
+    ]
+    found = {"model": type(model).__name__, "task": task_of(model), "parameters": model.get_params(deep=False)}
+    if found["task"] is Task.classification:
+        found["classes"] = model.classes_
+    if hasattr(model, "ensemble_"):
+        found |= {"trees": len(model.ensemble_.trees), "rounds": model.ensemble_.n_rounds}
+    return found | {"columns": columns}
+
+
+def export(
+    model_file: ModelFile,
+    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The file to write, such as model.onnx.")],
+    as_json: Json = False,
+) -> None:
+    """Write a model as ONNX, for onnxruntime and the like."""
+    check_output(out, [model_file], (*TABLE_SUFFIXES, MODEL_SUFFIX))
+    graph = aranya.export.to_onnx(aranya.load(model_file))
+    with atomic_output(out) as draft:
+        draft.write_bytes(graph.SerializeToString())
+    _announce(out, as_json)
+
+
+def _announce(out: str, as_json: bool) -> None:
+    if as_json:
+        terminal.show_json({"out": out})
+    else:
+        terminal.show(f"Saved {out}.")

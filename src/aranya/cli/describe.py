@@ -11,6 +11,7 @@ from aranya.cli.dataset import Roles, read_for_model
 from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
+from aranya.explain import summary
 from aranya.io.atomic import atomic_output
 from aranya.io.layout import ReadOptions
 
@@ -49,7 +50,7 @@ def inspect(model_file: ModelFile, as_json: Json = False) -> None:
     if as_json:
         terminal.show_json(_describe(model) | roles)
         return
-    terminal.show(aranya.explain.summary(model))
+    terminal.show(summary(model))
     if roles:
         terminal.show("\nTrained with " + ", ".join(f"--{role} {name!r}" for role, name in roles.items()))
 

@@ -11,13 +11,17 @@ import typer
 
 from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
 
+FLAG = " "  # as a metavar, keeps a type from showing beside an option that takes no value
+
 Data = Annotated[
     str,
     typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or Excel file, or - for standard input."),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `aranya train` or `model.save`.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print no progress. Notes on the input are still printed.")]
+Json = Annotated[bool, typer.Option("--json", metavar=FLAG, help="Print JSON, for scripts.")]
+Quiet = Annotated[
+    bool, typer.Option("--quiet", "-q", metavar=FLAG, help="Print no progress. Notes on the input are still printed.")
+]
 
 
 def column_option(text: str) -> Any:
@@ -43,14 +47,14 @@ def _read_options(
         int | None, _reading_option("N", "The row with the names. 0: none, and they are x0, x1 and so on.", min=0)
     ] = None,
     short_rows: Annotated[
-        bool, _reading_option(None, "Take the fields that a row lacks at its end for gaps.", "--short-rows")
+        bool, _reading_option(FLAG, "Take the fields that a row lacks at its end for gaps.", "--short-rows")
     ] = False,
     missing: Annotated[list[str] | None, _reading_option("TEXT", "A cell that marks a gap. Repeatable.")] = None,
     na_is_text: Annotated[
-        bool, _reading_option(None, "Keep NA, ? and their like as categories.", "--na-is-text")
+        bool, _reading_option(FLAG, "Keep NA, ? and their like as categories.", "--na-is-text")
     ] = False,
     decimal: Annotated[str | None, _reading_option("CHAR", "The decimal mark: . or ,")] = None,
-    date_order: Annotated[_Order | None, _reading_option(None, "How to read a date such as 03/04/25.")] = None,
+    date_order: Annotated[_Order | None, _reading_option(FLAG, "How to read a date such as 03/04/25.")] = None,
 ) -> ReadOptions:
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     if delimiter is not None and len(delimiter.encode()) not in range(1, 5):

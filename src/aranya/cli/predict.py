@@ -13,7 +13,7 @@ import aranya
 from aranya.cli import terminal
 from aranya.cli.dataset import Dataset, ModelReader, Roles, find_roles, opened, read_side_columns, split_names
 from aranya.cli.models import Task, takes, task_of
-from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
+from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, column_option
 from aranya.cli.output import check_table_output, write_table
 from aranya.cli.scores import offset_of, quantile_levels
 from aranya.io.layout import ReadOptions
@@ -30,7 +30,7 @@ def predict(
         typer.Option("--out", "-o", metavar="FILE", help="A .csv, .tsv, .parquet, .json or .jsonl file to write."),
     ] = None,
     probabilities: Annotated[
-        bool, typer.Option("--probabilities", "--proba", help="Add each class's probability.")
+        bool, typer.Option("--probabilities", "--proba", metavar=FLAG, help="Add each class's probability.")
     ] = False,
     interval: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9.")
@@ -38,7 +38,10 @@ def predict(
     id: Annotated[list[str] | None, column_option("Copy this column to the output. Repeatable.")] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
     verbatim: Annotated[
-        bool, typer.Option("--verbatim", help="In CSV, put no apostrophe before text that looks like a formula.")
+        bool,
+        typer.Option(
+            "--verbatim", metavar=FLAG, help="In CSV, put no apostrophe before text that looks like a formula."
+        ),
     ] = False,
     as_json: Json = False,
     quiet: Quiet = False,

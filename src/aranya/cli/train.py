@@ -13,7 +13,7 @@ from sklearn.base import clone
 from aranya.cli import terminal
 from aranya.cli.dataset import Roles, TrainingTable, display_name, read_for_model, read_training, remember
 from aranya.cli.fitting import fit, held_out_sets, score_held_out, stops_on_validation, with_known_classes
-from aranya.cli.models import FAMILIES, Task, find_family, make_estimator, parse_settings, task_of_settings
+from aranya.cli.models import FAMILIES, Task, find_family, make_estimator, parse_settings, takes, task_of_settings
 from aranya.cli.options import Data, Json, Quiet, column_option
 from aranya.cli.output import check_output
 from aranya.cli.predict import check_offset
@@ -87,6 +87,8 @@ def train(
     defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
     estimator = make_estimator(family, table.task, parameters, defaults)
     check_offset(estimator, table.roles)
+    if weight is not None and not takes(estimator.fit, "sample_weight"):
+        raise ValueError(f"{type(estimator).__name__} takes no --weight.")
     summary = _summarize(data, table, estimator)
     if not as_json:
         _show_table(summary, is_task_given=task is not None)

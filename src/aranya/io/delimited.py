@@ -17,6 +17,8 @@ from aranya.io.layout import DecimalMark, ReadOptions, batch_rows, default_names
 _SAMPLE = 2**18
 # Among all the code pages, a few accents in a table of numbers are too little to go by.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# A line, which goes on past a line break in a quoted cell.
+_RECORD = re.compile(r'(?:(?<![^\n,;\t|])"(?:[^"]|"")*+"(?![^\n,;\t|])|[^\n])*+(?:\n|$)')
 _SPARE_FIELDS = 2  # read past the header's end, so that a separator at the end of each row does no harm
 
 
@@ -59,8 +61,9 @@ class Delimited:
         except UnicodeError as error:
             raise ValueError(f"It is not all in {encoding} ({error}). Give its --encoding, such as cp1252.") from None
         try:
-            self._dialect = self._sniff(sample, scratch / "sample")
-            self._width = sample.count(self._dialect["sep"], 0, _first_record_end(sample)) + 1 + _SPARE_FIELDS
+            self._dialect = self._sniff("".join(sample), len(sample[0]), scratch / "sample")
+            separators = sample[0].count(self._dialect["sep"])
+            self._width = separators + 1 + _SPARE_FIELDS if separators else 1
             first = self._relation().limit(1).fetchall()
         except duckdb.Error as error:
             raise self._explain(error) from None
@@ -68,36 +71,40 @@ class Delimited:
         self.header = fields if self._has_header else default_names(len(fields))
         self.usual_decimal: DecimalMark | None = "." if self._dialect["sep"] != ";" else None
 
-    def _copy_from_header(self, text: IO[str], wanted: Sequence[str]) -> tuple[str, bool]:
+    def _copy_from_header(self, text: IO[str], wanted: Sequence[str]) -> tuple[list[str], bool]:
         """Leave out what is above the header, which would mislead the search for the dialect."""
-        lines = (text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff").split("\n")
+        lines = _RECORD.findall((text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff"))
         if not any(line.strip() for line in lines):
             raise ValueError("It is empty.")
         separators = re.escape(self._options.delimiter) if self._options.delimiter else "[,;\t|]"
-        rows = [[cell.strip(" \"'") for cell in re.split(separators, line)] for line in lines[:1000]]
+        rows = [[cell.strip(" \"'\n") for cell in re.split(separators, line)] for line in lines[:1000]]
         header = find_header(rows, wanted, self._options.header_row)
         self._lines_above = header or 0
         if header and self._options.header_row is None:
             self.remarks.append(f"the header is on line {header + 1} (see --header-row)")
-        sample = "\n".join(lines[header:])
+        sample = lines[header:]
         with self._path.open("w", encoding="utf-8") as copy:
-            copy.write(sample)
+            copy.writelines(sample)
             shutil.copyfileobj(text, copy, 2**20)
         return sample, header is not None
 
-    def _sniff(self, sample: str, path: Path) -> dict[str, str]:
+    def _sniff(self, sample: str, most_columns: int, path: Path) -> dict[str, str]:
         path.write_text(sample, "utf-8")
-        quote = '"' if self._options.quote is None and '"' not in sample and "'" not in sample else self._options.quote
+        # Apostrophes count as quotes only if the header has them, or two far apart could swallow the rows between.
+        usual_quote = "'" if sample.startswith("'") else '"'
+        quote = usual_quote if self._options.quote is None and '"' not in sample else self._options.quote
         given = {"sep": self._options.delimiter, "quote": quote}
         given = {name: value for name, value in given.items() if value is not None}
         query = (
             "SELECT Delimiter, Quote, Escape FROM sniff_csv($path, header = false, all_varchar = true, skip = 0, "
             f"comment = '', ignore_errors = true{''.join(f', {name} = ${name}' for name in given)})"
         )
-        found = connect(_first_record_end(sample)).execute(query, {"path": str(path), **given}).fetchall()[0]
+        found = connect(most_columns).execute(query, {"path": str(path), **given}).fetchall()[0]
         sep, quote, escape = (value.replace("(empty)", "") for value in found)
-        if not quote and '"' not in sample and self._options.quote is None:
-            quote = '"'  # later rows may have some
+        if "quote" in given or (quote and quote != usual_quote):
+            quote, escape = given.get("quote", '"'), escape if escape == "\\" else ""
+        elif not quote:
+            self.remarks.append("its quotes don't pair up around cells, so they were read as text (see --quote)")
         return {"sep": sep, "quotechar": quote, "escapechar": escape or quote}
 
     def _relation(self) -> Any:
@@ -108,7 +115,8 @@ class Delimited:
             header=False,
             columns=dict.fromkeys(default_names(self._width), "VARCHAR"),
             null_padding=True,
-            na_values="\r",  # which the copy never has, so that only a field that isn't there is null
+            # The copy has no \r, so only a field that isn't there is null. A lone column's blank line must be too.
+            na_values="\r" if self._width > 1 else "",
             parallel=False,
         )
 
@@ -144,9 +152,3 @@ class Delimited:
             return ValueError(f"Line {int(line[1]) + self._lines_above} doesn't fit the header's columns. {way_out}")
         cause = str(error).splitlines()[0].replace(str(self._path.parent) + "/", "").rstrip(".")
         return ValueError(f"It can't be read as CSV ({cause}). {way_out}")
-
-
-def _first_record_end(sample: str) -> int:
-    """A place no earlier than the end of the header, whose quoted names may hold line breaks."""
-    record = re.match(r'(?:"[^"]*"|[^\n])*', sample)
-    return record.end() if record else 0

@@ -84,7 +84,7 @@ class ColumnReader:
         if len(filled) and _all(filled, pc.ascii_is_decimal):
             if self._table.source.is_typed:
                 return Reading("category", self.categories(batch, name), "digits stored as text")
-            if pc.any(pc.match_substring_regex(filled, r"^0\d|^\d{17}")).as_py():
+            if pc.any(pc.match_substring_regex(filled, r"^0\d|^\d{16}")).as_py():
                 return Reading("category", self.categories(batch, name), "codes, with leading zeros or many digits")
         sample = filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
         if _count(look_like_dates(sample)) > len(sample) / 2:

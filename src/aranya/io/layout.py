@@ -1,6 +1,7 @@
 """What the table readers share: the user's options, and finding the header and its names."""
 
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -55,26 +56,27 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def header_fitness(cells: Sequence[str], wanted: Iterable[str]) -> tuple[int, int]:
-    """Count the wanted names in a row, and then its cells of text."""
-    keys = [name_key(cell) for cell in cells if cell.strip()]
-    return len(set(keys) & set(map(name_key, wanted))), sum(not _NUMERAL.fullmatch(key) for key in keys)
+def count_wanted(cells: Sequence[str], wanted: Iterable[str]) -> int:
+    return len(set(map(name_key, cells)) & set(map(name_key, wanted)))
 
 
 def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], given: int | None) -> int | None:
-    """Return the header's index among a file's first rows, or None if there are only numbers."""
+    """Return the header's index among a file's first rows, or None if the table starts with numbers.
+
+    Of the rows that have most of the wanted names, it is the first that is too full to be a title.
+    """
     if given is not None:
         if given > len(rows):
             raise ValueError(f"--header-row is {given}, past the rows at the top of the file.")
         return given - 1 if given else None
-    fitness = [header_fitness(row, wanted) for row in rows[:HEADER_SEARCH_ROWS]]
-    best = fitness.index(max(fitness))
-    if fitness[best][0]:
-        return best
-    # With no name to go by, a row of data must not win for having one more word than the header.
-    best = next(index for index, (_, words) in enumerate(fitness) if 2 * words >= fitness[best][1])
-    is_numbered = len(rows[0]) > 2 and list(rows[0]) == [str(place) for place in range(len(rows[0]))]
-    return best if fitness[best][1] or is_numbered else None
+    filled = [[cell for cell in row if cell.strip()] for row in rows[:HEADER_SEARCH_ROWS]]
+    # The corner above the rows' labels is often blank.
+    sizes = [len(cells) + bool(cells and not row[0].strip()) for cells, row in zip(filled, rows, strict=False)]
+    usual = statistics.median([size for size in sizes if size] or [0])
+    counts = [count_wanted(cells, wanted) for cells in filled]
+    best = max(range(len(filled)), key=lambda index: (counts[index], sizes[index] > usual / 2))
+    is_numbered = len(filled[best]) > 2 and filled[best] == [str(place) for place in range(len(filled[best]))]
+    return best if counts[best] or is_numbered or not all(map(_NUMERAL.fullmatch, filled[best])) else None
 
 
 def default_names(width: int) -> list[str]:

@@ -11,9 +11,9 @@ from aranya.io.layout import (
     HEADER_SEARCH_ROWS,
     DecimalMark,
     ReadOptions,
+    count_wanted,
     default_names,
     find_header,
-    header_fitness,
     listed,
 )
 
@@ -28,7 +28,7 @@ class Sheet:
         try:
             book = CalamineWorkbook.from_filelike(file)
             name = _choose_sheet(book, options.sheet, wanted)
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
         except CalamineError as error:
             raise ValueError(f"It can't be read as a workbook ({error}).") from None
         if not rows:
@@ -55,8 +55,8 @@ def _choose_sheet(book: CalamineWorkbook, given: str | None, wanted: Sequence[st
         return given
 
     def wanted_names(name: str) -> int:
-        rows = book.get_sheet_by_name(name).to_python(nrows=HEADER_SEARCH_ROWS)
-        return max((header_fitness([_as_text(cell) for cell in row], wanted)[0] for row in rows), default=-1)
+        rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=HEADER_SEARCH_ROWS)
+        return max((count_wanted([_as_text(cell) for cell in row], wanted) for row in rows), default=-1)
 
     shown = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
     names = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == shown] or book.sheet_names

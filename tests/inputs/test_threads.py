@@ -1,0 +1,133 @@
+"""Threads, processes, instruction sets and Ctrl-C, for every estimator. `make sanitize-threads` runs these too."""
+
+import os
+import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import joblib
+import numpy as np
+import pytest
+
+from aranya import _core
+from aranya.threads import thread_count
+from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, scores, takes, target
+
+ROWS = 12_000  # enough for the work to be shared out
+
+
+@cache
+def table(rows):
+    return mixed_frame(rows)
+
+
+def outcome(kind, rows=ROWS, **params):
+    """The bytes of a fitted model's predictions."""
+    X, signal = table(rows)
+    params = {name: value for name, value in ({"n_estimators": 3} | params).items() if takes(kind, name)}
+    weights = 0.5 + np.arange(rows) % 7 / 3
+    return scores(fit(kind, X, target(kind, signal), weights, **params), X).tobytes()
+
+
+@each(ALL)
+def test_any_number_of_threads_and_any_instruction_set_give_the_same_bits(kind, monkeypatch):
+    def with_threads(count):
+        monkeypatch.setattr("aranya.threads._usable_cores", lambda _: count)  # for those that have no n_jobs
+        return outcome(kind, n_jobs=count, subsample=0.7, max_features=0.8)
+
+    expected, native = with_threads(1), _core.instruction_set()
+    assert with_threads(2) == with_threads(7) == expected
+    assert _core.use_instruction_set("baseline")
+    try:
+        assert with_threads(3) == expected
+    finally:
+        _core.use_instruction_set(native)
+
+
+@each(SUPERVISED, taking=["early_stopping"])
+def test_default_boosting_gives_the_same_bits_too(kind):
+    X, signal = table(300)
+    native, results = _core.instruction_set(), set()
+    try:
+        for count, instructions in ((1, native), (3, "baseline")):
+            _core.use_instruction_set(instructions)
+            results.add(scores(refit(kind(n_jobs=count, random_state=0), X, target(kind, signal)), X).tobytes())
+    finally:
+        _core.use_instruction_set(native)
+    assert len(results) == 1
+
+
+@each(ALL)
+def test_fits_and_predictions_from_several_threads(kind):
+    X, signal = table(ROWS)
+    with ThreadPoolExecutor(3) as pool:
+        assert set(pool.map(lambda _: outcome(kind, n_jobs=2), range(3))) == {outcome(kind, n_jobs=1)}
+        model = fit(kind, X[:500], target(kind, signal[:500]))  # its predictor is built by whichever thread is first
+        assert set(pool.map(lambda _: scores(model, X).tobytes(), range(6))) == {scores(model, X).tobytes()}
+
+
+def in_a_fork(check):
+    if (child := os.fork()) == 0:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(120)  # ends a child that hangs
+        try:
+            os._exit(0 if check() else 1)
+        finally:
+            os._exit(2)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+
+
+@each(ALL)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_after_a_fit(kind):
+    expected = outcome(kind, n_jobs=2)
+    assert in_a_fork(lambda: outcome(kind, n_jobs=2) == expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_with_one_cpu_starts_no_threads():
+    def check():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        for kind in ALL:
+            outcome(kind, 2000)
+        return thread_count(None) == 1 and len(os.listdir("/proc/self/task")) == 1
+
+    thread_count(None)  # the parent's count must not be what the child goes by
+    assert in_a_fork(check)
+
+
+@pytest.mark.parametrize("backend", ["loky", "threading"])
+def test_joblib_workers_share_the_cores(backend):
+    X, signal = numbers(1000)
+    models = [fit(kind, X, target(kind, signal)) for kind in SUPERVISED]
+    jobs = [
+        joblib.delayed(refit)(model, X, target(type(model), signal)) for model in pickle.loads(pickle.dumps(models))
+    ]
+    *refitted, threads = joblib.Parallel(2, backend)([*jobs, joblib.delayed(thread_count)(None)])
+    assert 2 * threads <= max(2, joblib.cpu_count())
+    for model, again in zip(models, refitted, strict=True):
+        np.testing.assert_array_equal(scores(again, X), scores(model, X))
+
+
+@each(ALL)
+def test_ctrl_c_leaves_the_estimator_as_it_was(kind):
+    X, signal_ = numbers(100_000, 10)
+    y = target(kind, np.random.default_rng(0).permutation(signal_))  # noise, so that no fit ends soon
+    fitted = fit(kind, X[:200], y[:200])
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        for model in (fitted, make(kind, **({} if kind in SUPERVISED else {"estimator": fitted.estimator}))):
+            model.set_params(**{"n_estimators": 100_000} if takes(kind, "n_estimators") else {})
+            before = dict(vars(model))
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                while True:
+                    before = dict(vars(model))
+                    refit(model, X, y)
+            assert vars(model).keys() == before.keys()
+            assert all(vars(model)[name] is value for name, value in before.items())
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 import sklearn.ensemble
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.compose import make_column_transformer
@@ -74,6 +75,13 @@ def test_other_estimators_get_the_users_frame(library, tmp_path):
         assert_allclose(restored.predict(table[["x", "kind"]]), target, atol=1e-3)
         with pytest.raises(TypeError, match="pickle"):
             model.save(tmp_path / "model.aranya")
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo", "dok"])
+def test_other_estimators_get_sparse_tables(layout):
+    model = aranya.BaggingClassifier(KNeighborsClassifier(), max_features=5, **SEEDED)
+    expected, sparse = model.fit(X, y).predict_proba(X), scipy.sparse.coo_array(X).asformat(layout)
+    assert_allclose(model.fit(sparse, y).predict_proba(sparse), expected)
 
 
 def test_a_class_that_a_sample_lacks():

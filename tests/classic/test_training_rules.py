@@ -180,6 +180,15 @@ def test_warm_start(model):
         warm.set_params(n_estimators=5).fit(X, y)
 
 
+@pytest.mark.parametrize("kind", [aranya.RandomForestRegressor, aranya.GradientBoostingRegressor])
+def test_members_show_the_parameters_that_grew_them(kind):
+    X, y = frame(kind())
+    model = kind(n_estimators=2, max_depth=1, warm_start=True).fit(X, y)
+    model.set_params(n_estimators=3, max_depth=2).fit(X, y).set_params(max_depth=9)
+    trees = [tree for stage in model for tree in np.atleast_1d(stage)]
+    assert [tree.max_depth for tree in trees] == [tree.get_depth() for tree in trees] == [1, 1, 2]
+
+
 @every_model
 def test_fits_from_several_threads(model):
     X, y = frame(model)

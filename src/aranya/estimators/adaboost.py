@@ -46,7 +46,7 @@ class AdaBoost(MemberEnsemble):
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         template = self._template()
-        ours = self._grows_own_trees(template)
+        ours = self._takes_fast_path(template)
         features = self._learn_schema_for(X, template)
         y = self._read_targets(y, features.shape[0], several=False)[:, 0]
         self.seed_ = self._draw_seed()

@@ -62,7 +62,7 @@ class Bagging(Bagged):
         self, X: Any, y: Any, sample_weight: Any, grow: Grow = grow_trees, fit_params: dict[str, Any] | None = None
     ) -> None:
         template = self._template()
-        ours = self._grows_own_trees(template)
+        ours = self._takes_fast_path(template)
         features = self._learn_schema_for(X, template)
         shape = np.asarray(y).shape
         y = self._read_targets(y, features.shape[0], several=not is_classifier(self) and shape[1:] not in ((), (1,)))
@@ -79,8 +79,6 @@ class Bagging(Bagged):
             plan = plan_tree(template, self.schema_, y, weights, self._classes, width)
             data = code_table(features, self.schema_.categorical, weights, self._threads())
             class_weights = template._class_weights(self._classes, y, weights)
-            if class_weights is not None and not class_weights.all():  # or a sample might have no row that counts
-                raise ValueError("class_weight gives a class no weight. Drop its rows, or use sample_weight.")
             self._add_trees(Bag(data, y, plan, sampling, class_weights), members, grow)
         self._score_out_of_bag(y, partial(self._tree_outputs, features))
 

@@ -74,6 +74,8 @@ class Forest(Bagged, TreeShape):
     def _fit(self, X: Any, y: Any, sample_weight: Any, grow: Grow = grow_trees) -> None:
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("max_samples cannot be set if bootstrap=False. Use bootstrap=True or max_samples=None.")
+        template = self._template()
+        self._note_template(template)
         features = self._learn_schema(X)
         y = self._read_targets(y, features.shape[0])
         given = weights = read_weights(sample_weight, len(y))
@@ -81,7 +83,7 @@ class Forest(Bagged, TreeShape):
         balance_each_sample = bool(self.bootstrap) and class_weight == "balanced_subsample"
         if not balance_each_sample:
             weights = read_weights(times(given, class_weights_by_row(class_weight, self._classes, y, given)), len(y))
-        plan = plan_tree(self._template(), self.schema_, y, weights, self._classes, self.n_features_in_)
+        plan = plan_tree(template, self.schema_, y, weights, self._classes, self.n_features_in_)
         sampling, members = self._plan_members(self.n_estimators, len(y), weights, self.n_features_in_)
         if members:
             data = code_table(features, self.schema_.categorical, given, self._threads(), self.max_bins)

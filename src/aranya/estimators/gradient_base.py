@@ -59,7 +59,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
         if self.estimator is not None and (unused := self._changed(*_SHAPE)):
             raise ValueError(f"{unused[0]} has no effect when estimator is given. Set it on the estimator.")
         template, is_warm = self._template(), self.__sklearn_is_fitted__()
-        ours = self._grows_own_trees(template)
+        ours = self._takes_fast_path(template)
         features = self._learn_schema_for(X, template)
         y = self._read_targets(y, features.shape[0], several=False)[:, 0]
         weights, loss = read_weights(sample_weight, len(y)), self._make_loss()
@@ -268,7 +268,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
         if (in_bag := subsample.in_bag(rounds.start)) is not None and not hasattr(self, "oob_score_"):
             adapted = loss.adapted(train.y, train.for_loss, Leaves.single(len(train.y), train.weight))
             self.oob_score_ = friedman.mean_losses(adapted, train, 1 - in_bag)[0]
-            self.oob_scores_ = self.oob_improvement_ = np.full(rounds.start, np.nan)
+            self.oob_scores_ = self.oob_improvement_ = np.zeros(rounds.start)
         pending: list[friedman.Stage] = []
         stages = friedman.stages(loss, learner, train, validation, subsample, rounds, self._threads())
         with ProgressBar(self.verbose) as progress:

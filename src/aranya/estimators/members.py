@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -33,6 +34,7 @@ class MemberEnsemble(Classic):
     """Keeps our trees once, in `_stack`, or else the fitted estimators in `members_`."""
 
     members_: list[Any]
+    templates_: list[tuple[int, Any]]  # for each fit of our trees, its first tree's index and the unfitted tree
 
     @property
     def estimator_(self) -> Any:
@@ -75,11 +77,13 @@ class MemberEnsemble(Classic):
         raise NotImplementedError
 
     def _view_trees(self) -> Any:
-        template, stack = self._template(), self._stack
-        kind, params = type(template), template.get_params()
-        return tuple(
-            self._view_tree(index, stack.between(index, index + 1), kind, params) for index in range(len(stack))
-        )
+        stack, views = self._stack, []
+        for (first, template), (end, _) in pairwise([*self.templates_, (len(stack), None)]):
+            kind, params = type(template), template.get_params()
+            views += [
+                self._view_tree(index, stack.between(index, index + 1), kind, params) for index in range(first, end)
+            ]
+        return tuple(views)
 
     @property
     def _has_our_trees(self) -> bool:
@@ -92,14 +96,20 @@ class MemberEnsemble(Classic):
     def _why_not_a_sum(self) -> str:
         return f"its members are {type(self.members_[0]).__name__} estimators, not Aranya's trees"
 
-    def _grows_own_trees(self, template: Any) -> bool:
-        """Decide whether to take the fast path, and check the parameters of the tree if so."""
+    def _takes_fast_path(self, template: Any) -> bool:
+        """Decide whether to take the fast path. If so, check the parameters of the tree."""
         ours = is_our_tree(template) and self._suits_fast_path(template)
-        if ours:
-            check_parameters(template)
         if self.__sklearn_is_fitted__() and ours != self._has_our_trees:
             raise ValueError("warm_start can't mix Aranya's trees with other estimators.")
+        if ours:
+            check_parameters(template)
+            self._note_template(template)
         return ours
+
+    def _note_template(self, tree: Any) -> None:
+        """Keep the parameters that the next trees are grown with, so that their views show the right ones."""
+        earlier = getattr(self, "templates_", [])
+        self.templates_ = [*earlier, (len(self._stack) if earlier else 0, clone(tree).set_params(random_state=None))]
 
     def _suits_fast_path(self, tree: Any) -> bool:
         return is_classifier(tree) == is_classifier(self)
@@ -136,7 +146,7 @@ class UserTable:
 
     @classmethod
     def read(cls, X: Any, encoded: Matrix, schema: Schema) -> "UserTable":
-        if isinstance(X, dict):
+        if isinstance(X, dict) and not scipy.sparse.issparse(X):
             import pyarrow
 
             X = pyarrow.table({name: values if np.ndim(values) else [values] for name, values in X.items()})
@@ -166,7 +176,7 @@ class UserTable:
 def _numbers(X: Any, encoded: Matrix) -> Any:
     """Keep the user's own number type, since some estimators need ints."""
     if scipy.sparse.issparse(X):
-        return X.tocsr()
+        return X if X.format == "csc" else X.tocsr()
     return encoded if np.ma.isMaskedArray(X) else np.asarray(X)
 
 

@@ -1,0 +1,58 @@
+# Everything goes into .venv and build/. All that it needs is Python 3.11 or later, make and a C++20 compiler.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+export PATH := $(abspath $(BIN)):$(PATH)
+SOURCES := pyproject.toml CMakeLists.txt $(shell find src cpp -name __pycache__ -prune -o -print)
+
+# With the build tools in .venv, their paths stay put, and only the C++ files that changed are compiled again.
+INSTALL := $(BIN)/pip install --quiet --no-build-isolation
+
+.PHONY: demo test lint sanitize sanitize-threads
+
+demo: $(VENV)/.user
+	$(BIN)/aranya train examples/penguins.csv --target species --out penguins.aranya
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2 $(TESTS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade pip scikit-build-core nanobind cmake ninja
+	touch $@
+
+$(VENV)/.user: $(VENV)/.tools $(SOURCES)
+	$(INSTALL) -C cmake.define.ARANYA_WERROR=OFF .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.tools $(SOURCES)
+	$(INSTALL) -C cmake.define.ARANYA_WERROR=ON '.[dev]'
+	touch $@ $(VENV)/.user
+
+# The sanitizers need Linux and GCC. Each gets its own copy of the package, under build/.
+SANITIZERS_address := address,undefined,float-cast-overflow
+SANITIZERS_thread := thread
+
+build/sanitize-%/.installed: $(SOURCES) | $(VENV)/.dev
+	CXXFLAGS=-D_GLIBCXX_ASSERTIONS $(INSTALL) --no-deps --upgrade --target $(@D)/site -C build-dir=$(@D)/cmake \
+	    -C cmake.build-type=RelWithDebInfo -C install.strip=false -C cmake.define.ARANYA_SANITIZE=$(SANITIZERS_$*) .
+	touch $@
+
+# Python itself isn't instrumented, so the runtime is preloaded, with the C++ library whose exceptions it follows.
+preload = LD_PRELOAD="$(shell $(CXX) -print-file-name=$(1)) $(shell $(CXX) -print-file-name=libstdc++.so)"
+SANITIZED_PYTEST := $(BIN)/python -m pytest --capture=sys
+
+sanitize: build/sanitize-address/.installed
+	PYTHONPATH=$(abspath $(<D))/site ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	    $(call preload,libasan.so) $(SANITIZED_PYTEST) $(TESTS)
+
+# The thread sanitizer can't follow a fork, and needs addresses that aren't randomised.
+sanitize-threads: build/sanitize-thread/.installed
+	setarch -R env PYTHONPATH=$(abspath $(<D))/site TSAN_OPTIONS=halt_on_error=1 \
+	    $(call preload,libtsan.so) $(SANITIZED_PYTEST) $(or $(TESTS),tests -k "thread and not fork and not loky")

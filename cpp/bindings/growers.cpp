@@ -139,7 +139,7 @@ private:
     }
 
     HeldBinned data_;
-    EntriesByRow by_row_;
+    TableByRow by_row_;
     Targets shape_;
     std::atomic<bool> cancelled_ = false;
     std::mutex mutex_;

@@ -143,15 +143,27 @@ public:
         const Pair total{sum, total_weight};
         Pair near{near_sum, near_weight};
         for (size_t i = 0; i + 1 < first; ++i) near += places[2 * place_of(keys[i])];
-        const double to_local = kSlack / node_unit;
-        double local_bar = bar * to_local;
-        for (size_t i = first; i <= last; ++i) {
-            near += places[2 * place_of(keys[i - 1])];
-            const Pair far = total - near;
-            const double contrast = near[0] * far[1] - far[0] * near[1], spread = near[1] * far[1];
-            if ((contrast * contrast >= local_bar * spread) & (code_of(keys[i - 1] ^ keys[i]) != 0)) [[unlikely]] {
-                offer(i, gain(contrast, spread), [&] { return sides(near[0], near[1]); });
-                local_bar = bar * to_local;
+        // A batch's gains are worked out without branches, and looked at only if the best of them counts.
+        for (; first <= last; first += kBatch) {
+            const size_t size = std::min(kBatch, last + 1 - first);
+            double gains[kBatch], top = -1;
+            Pair nears[kBatch];
+            for (size_t i = 0; i < size; ++i) {
+                const Key key = keys[first + i - 1];
+                nears[i] = near += places[2 * place_of(key)];
+                const Pair far = total - near;
+                const double own = gain(near[0] * far[1] - far[0] * near[1], near[1] * far[1]);
+                const int64_t tied = -static_cast<int64_t>(code_of(key ^ keys[first + i]) == 0);
+                gains[i] = std::bit_cast<double>(std::bit_cast<int64_t>(own) | tied);  // NaN between equal codes
+                top = gains[i] > top ? gains[i] : top;
+            }
+            if (top < bar) continue;
+            const auto offer_at = [&](size_t i) { offer(first + i, gains[i], [&] { return sides(nears[i][0], nears[i][1]); }); };
+            for (size_t i = 0; i < size; ++i) {
+                if (gains[i] == top) offer_at(i);
+            }
+            for (size_t i = 0; bar < top && i < size; ++i) {  // a constraint has barred the best
+                if (gains[i] >= bar) offer_at(i);
             }
         }
     }
@@ -174,6 +186,7 @@ public:
 
 private:
     using Pair = double __attribute__((vector_size(16)));
+    static constexpr size_t kBatch = 64;
     const Targets* targets_ = nullptr;
     TargetGrid grid_;
     Buffer<Pair> by_row_;

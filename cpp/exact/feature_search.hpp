@@ -16,8 +16,9 @@ public:
         : data_(data), limits_(limits), criterion_(criterion), sparse_(sparse), codes_(data.rows + kSmallSort),
           keys_(data.rows + 1), spare_(data.rows + 1), buckets_(kMaxBuckets) {}
 
-    void start(const Node& node, Rows rows, double min_weight) {
-        node_ = &node, rows_ = rows, min_weight_ = min_weight;
+    // `by_row` is the dense table row by row, or null to read it by column.
+    void start(const Node& node, Rows rows, double min_weight, const uint32_t* by_row) {
+        node_ = &node, rows_ = rows, min_weight_ = min_weight, by_row_ = by_row;
         best = {};
         bar_ = -1;
     }
@@ -39,15 +40,15 @@ public:
             kernels().sort_small(codes, size, keys);
         } else {
             for (size_t place = 0; place < size; ++place) keys[place] = make_key(codes[place], place);
-            if (!numeric || !limits_.random_cuts) keys = radix_sort(keys, spare_.data(), size, range_[0], range_[1]);
+            if (!numeric || !limits_.random_cuts) keys = sort_keys(keys, spare_.data(), size, range_[0], range_[1]);
         }
         !numeric ? scan_categories(keys) : limits_.random_cuts ? try_random_cut(keys, size) : scan_sorted(keys, size);
         return true;
     }
 
     // Every row's code of a feature, by its place in the node.
-    const uint32_t* codes_of(size_t feature, Rows rows) {
-        feature_ = feature, rows_ = rows;
+    const uint32_t* codes_of(size_t feature, Rows rows, const uint32_t* by_row) {
+        feature_ = feature, rows_ = rows, by_row_ = by_row;
         if (!data_.sparse()) return gather_dense();
         std::fill_n(codes_.data(), rows.size(), data_.zero_codes[feature]);
         for (const Key key : std::span(keys_.data(), sparse_.gather(feature, keys_.data()))) codes_[place_of(key)] = code_of(key);
@@ -68,10 +69,12 @@ private:
 
     const uint32_t* gather_dense() {
         const size_t first = feature_ * data_.rows;
-        if (data_.word_codes) {
-            kernels().gather_words(data_.word_codes + first, rows_.data(), rows_.size(), codes_.data(), range_);
+        if (by_row_) {
+            kernels().gather_words(by_row_ + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(), range_);
+        } else if (data_.word_codes) {
+            kernels().gather_words(data_.word_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
         } else {
-            kernels().gather_bytes(data_.byte_codes + first, rows_.data(), rows_.size(), codes_.data(), range_);
+            kernels().gather_bytes(data_.byte_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
         }
         return codes_.data();
     }
@@ -129,7 +132,7 @@ private:
         if (size == 0) return false;
         const uint32_t zero = data_.zero_codes[feature_];
         const bool has_zeros = size < rows_.size();
-        Key* keys = radix_sort(keys_.data(), spare_.data(), size, 0, missing_code_);
+        Key* keys = sort_keys(keys_.data(), spare_.data(), size, 0, missing_code_);
         if (!has_zeros && code_of(keys[0]) == code_of(keys[size - 1])) return false;
         if (limits_.random_cuts) return try_random_cut(keys, size), true;
         if (!has_zeros) return scan_sorted(keys, size), true;
@@ -302,7 +305,7 @@ private:
             size += wanted[(codes[place] - lowest) >> shift];
         }
         const uint32_t floor = lowest + (suspects_.front().bucket << shift);
-        keys = radix_sort(keys, spare_.data(), size, floor, lowest + ((suspects_.back().bucket + 1) << shift) - 1);
+        keys = sort_keys(keys, spare_.data(), size, floor, lowest + ((suspects_.back().bucket + 1) << shift) - 1);
         for (const Suspect& suspect : suspects_) {
             const auto inside = static_cast<int64_t>(buckets_[suspect.bucket][3]), before = static_cast<int64_t>(suspect.rows);
             const int64_t first = std::max<int64_t>(1, limits_.min_rows - before);
@@ -328,6 +331,7 @@ private:
     const Criterion& criterion_;
     const SparseNodeColumns& sparse_;
     const Node* node_ = nullptr;
+    const uint32_t* by_row_ = nullptr;
     Rows rows_;
     double min_weight_ = 0, bar_ = -1, threshold_ = 0;
     size_t feature_ = 0;

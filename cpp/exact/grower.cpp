@@ -14,8 +14,8 @@ constexpr size_t kCellsWorthThreads = 4000, kCellsBetweenCheckIns = size_t{1} <<
 template <class Criterion>
 class ExactFinder final : public ExactGrower {
 public:
-    ExactFinder(const Binned& data, const EntriesByRow& by_row)
-        : data_(data), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}
+    ExactFinder(const Binned& data, const TableByRow& by_row)
+        : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}
 
     TreeArrays grow_tree(const Request& request, bool& inner_values) override {
         request_ = &request;
@@ -78,6 +78,11 @@ public:
 
 private:
     Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }
+    // A small node's rows are so scattered that, by column, each code would cost a cache line.
+    const uint32_t* by_row_for(const Node& node) const {
+        const bool pays = data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 32 < data_.rows;
+        return pays ? by_row_.words() : nullptr;
+    }
     size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
 
     // Constant features count towards the number to draw, but drawing goes on until one varies.
@@ -97,7 +102,7 @@ private:
 
         const size_t cells = rows.size() * features_.size();
         const int threads = cells < kCellsWorthThreads ? 1 : request_->threads;
-        for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_);
+        for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_, by_row_for(node));
         std::atomic<bool> varies = false;
         // In batches, so that even one huge node can be interrupted.
         const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows.size());
@@ -120,7 +125,7 @@ private:
         Split& split = node.split;
         const size_t size = static_cast<size_t>(node.rows);
         if (data_.sparse()) sparse_.load(rows_of(parent), 1);
-        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent)), missing = data_.missing_code(split.feature);
+        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node)), missing = data_.missing_code(split.feature);
         const bool missing_left = split.missing == Missing::kLeft;
         uint32_t *rows = rows_.data() + starts_[parent], *right = spare_.data();
         size_t lefts = 0;
@@ -152,6 +157,7 @@ private:
     }
 
     Binned data_;
+    const TableByRow& by_row_;
     SparseNodeColumns sparse_;
     Criterion criterion_;
     const Request* request_ = nullptr;
@@ -168,7 +174,7 @@ private:
 
 }  // namespace
 
-std::unique_ptr<ExactGrower> make_exact_grower(const Binned& data, const EntriesByRow& by_row, const Targets& targets) {
+std::unique_ptr<ExactGrower> make_exact_grower(const Binned& data, const TableByRow& by_row, const Targets& targets) {
     if (targets.impurity == Impurity::kAbsoluteError) return std::make_unique<ExactFinder<AbsoluteCriterion>>(data, by_row);
     const bool squares = targets.impurity == Impurity::kSquaredError || targets.impurity == Impurity::kGini;
     if (squares && targets.outputs == 1 && targets.width() <= 2) return std::make_unique<ExactFinder<VarianceCriterion>>(data, by_row);

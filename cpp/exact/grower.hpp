@@ -27,6 +27,6 @@ public:
 };
 
 // The grower suits any request with the same impurity, outputs and classes as `targets`.
-std::unique_ptr<ExactGrower> make_exact_grower(const Binned&, const EntriesByRow&, const Targets& targets);
+std::unique_ptr<ExactGrower> make_exact_grower(const Binned&, const TableByRow&, const Targets& targets);
 
 }  // namespace aranya

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <numeric>
 #include <utility>
 
@@ -7,35 +8,57 @@
 
 namespace aranya {
 
-// A sparse table's entries row by row. Trees grown at once share one.
-struct EntriesByRow {
+// The table row by row, which suits small nodes. Trees grown at once share one.
+class TableByRow {
+public:
     struct Entry {
         uint32_t feature, code;
     };
-    std::vector<size_t> starts;
-    std::vector<Entry> entries;
 
-    explicit EntriesByRow(const Binned& data) {
+    explicit TableByRow(const Binned& data) : data_(data) {
         if (!data.sparse()) return;
-        entries.resize(data.column_starts[data.features]);
-        starts.assign(data.rows + 2, 0);
-        for (size_t at = 0; at < entries.size(); ++at) ++starts[data.entry_rows[at] + 2];
-        std::partial_sum(starts.begin(), starts.end(), starts.begin());
+        entries_.resize(data.column_starts[data.features]);
+        starts_.assign(data.rows + 2, 0);
+        for (size_t at = 0; at < entries_.size(); ++at) ++starts_[data.entry_rows[at] + 2];
+        std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
         for (uint32_t f = 0; f < data.features; ++f) {
             for (int64_t at = data.column_starts[f]; at < data.column_starts[f + 1]; ++at) {
-                entries[starts[data.entry_rows[at] + 1]++] = {f, data.stored_code(at)};
+                entries_[starts_[data.entry_rows[at] + 1]++] = {f, data.stored_code(at)};
             }
         }
     }
 
-    std::span<const Entry> of(size_t row) const { return {entries.data() + starts[row], entries.data() + starts[row + 1]}; }
+    size_t entries() const { return entries_.size(); }
+    std::span<const Entry> of(size_t row) const { return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]}; }
+
+    // A dense table's word codes. The copy is made on first use, so shallow trees never pay for it.
+    const uint32_t* words() const {
+        std::call_once(transposed_, [this] {
+            words_ = Buffer<uint32_t>(data_.rows * data_.features);
+            for (size_t first = 0; first < data_.rows; first += 128) {
+                for (size_t f = 0; f < data_.features; ++f) {
+                    for (size_t row = first; row < std::min(first + 128, data_.rows); ++row) {
+                        words_[row * data_.features + f] = data_.word_codes[f * data_.rows + row];
+                    }
+                }
+            }
+        });
+        return words_.data();
+    }
+
+private:
+    const Binned& data_;
+    std::vector<size_t> starts_;
+    std::vector<Entry> entries_;
+    mutable std::once_flag transposed_;
+    mutable Buffer<uint32_t> words_;
 };
 
 // One node's entries of a sparse table, feature by feature, in time that follows the non-zeros. It filters
 // the columns asked for, or regroups the node's rows when that is less work.
 class SparseNodeColumns {
 public:
-    SparseNodeColumns(const Binned& data, const EntriesByRow& by_row)
+    SparseNodeColumns(const Binned& data, const TableByRow& by_row)
         : data_(data), by_row_(by_row), places_(data.sparse() ? data.rows : 0), groups_(data.sparse() ? data.features : 0) {}
 
     void load(Rows rows, size_t features_wanted) {
@@ -47,7 +70,7 @@ public:
             places_[rows[place]] = place;
             entries += by_row_.of(rows[place]).size();
         }
-        regrouped_ = features_wanted >= data_.features || 3 * entries * data_.features < features_wanted * by_row_.entries.size();
+        regrouped_ = features_wanted >= data_.features || 3 * entries * data_.features < features_wanted * by_row_.entries();
         if (!regrouped_) return;
         for (const uint32_t row : rows) {
             for (const auto entry : by_row_.of(row)) {
@@ -95,7 +118,7 @@ private:
     };
 
     const Binned& data_;
-    const EntriesByRow& by_row_;
+    const TableByRow& by_row_;
     Rows rows_;
     bool regrouped_ = false;
     std::vector<uint32_t> places_;

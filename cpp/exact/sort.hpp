@@ -8,10 +8,13 @@
 namespace aranya {
 
 // Sorts keys by their codes, which lie in [lowest, highest]. Returns whichever buffer holds the result.
-inline Key* radix_sort(Key* keys, Key* spare, size_t size, uint32_t lowest, uint32_t highest) {
-    if (size <= 24) {
-        std::sort(keys, keys + size);
-        return keys;
+inline Key* sort_keys(Key* keys, Key* spare, size_t size, uint32_t lowest, uint32_t highest) {
+    if (size <= kSmallSort && highest < (1u << 25)) {
+        uint32_t codes[kSmallSort] = {};
+        for (size_t i = 0; i < size; ++i) codes[i] = code_of(keys[i]);
+        kernels().sort_small(codes, size, spare);
+        for (size_t i = 0; i < size; ++i) spare[i] = keys[place_of(spare[i])];
+        return spare;
     }
     const int bits = static_cast<int>(std::bit_width(highest - lowest));
     const int widest = std::clamp(static_cast<int>(std::bit_width(size)) + 1, 6, 11);

@@ -6,11 +6,12 @@ namespace aranya {
 namespace {
 
 template <class Code>
-void gather_codes(const Code* column, const uint32_t* rows, size_t size, uint32_t* __restrict codes,
+void gather_codes(const Code* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* __restrict codes,
                   uint32_t* range) {
     uint32_t lowest = UINT32_MAX, highest = 0;
+#pragma GCC unroll 4
     for (size_t i = 0; i < size; ++i) {
-        const uint32_t code = codes[i] = column[rows[i]];
+        const uint32_t code = codes[i] = *static_cast<const volatile Code*>(column + rows[i] * stride);  // quicker left scalar
         lowest = code < lowest ? code : lowest;
         highest = code > highest ? code : highest;
     }

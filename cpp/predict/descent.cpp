@@ -7,11 +7,13 @@
 namespace aranya {
 namespace {
 
-constexpr size_t kBlockCells = size_t{1} << 15, kMaxBlockRows = 2048, kMinWalkers = 256;
+// A large block spreads the cost of fetching a tree. A small window of it keeps the rows in the L1 cache.
+constexpr size_t kBlockCells = size_t{1} << 18, kMaxBlockRows = 16384, kWindow = 64;
 
 struct Walker {
     int32_t link;
     uint32_t cell;  // where its row starts in the block
+    uint32_t id;
 };
 
 bool in_set(const Forest& forest, const Forest::Fork& fork, double value) {
@@ -29,28 +31,19 @@ public:
         const size_t rows = end - begin, columns = forest.features.size(), width = forest.width;
         cells_.resize(std::max(cells_.size(), rows * columns));
         const bool plain = !load(forest, matrix, begin, end, false) && forest.sets.empty();
-        const size_t group = std::min(last - first, std::max<size_t>(1, kMinWalkers / rows));
-        walkers_.resize(std::max(walkers_.size(), group * rows));
-        active_.resize(walkers_.size());
+        const size_t group = std::min(last - first, std::max<size_t>(1, 4 * kWindow / rows));
+        ends_.resize(std::max(ends_.size(), group * rows));
         for (size_t tree = first; tree < last; tree += group) {
             const auto roots = std::span(forest.roots).subspan(tree, std::min(group, last - tree));
-            uint32_t size = 0, active = 0;
-            for (const Forest::Root& root : roots) {
-                for (size_t row = 0; row < rows; ++row, ++size) {
-                    walkers_[size] = {root.link, static_cast<uint32_t>(row * columns)};
-                    active_[active] = size;
-                    active += root.link >= 0;
-                }
-            }
-            plain ? walk<true>(forest, active) : walk<false>(forest, active);
-            const Walker* walker = walkers_.data();
+            plain ? walk<true>(forest, roots, rows) : walk<false>(forest, roots, rows);
+            const int32_t* ends = ends_.data();
             for (const Forest::Root& root : roots) {
                 for (size_t k = 0; k < width; ++k) {
                     const double* values = forest.values.data() + k;
                     double* out = raw + begin * outputs + root.output + k;
-                    for (size_t row = 0; row < rows; ++row) out[row * outputs] += values[~walker[row].link];
+                    for (size_t row = 0; row < rows; ++row) out[row * outputs] += values[~ends[row]];
                 }
-                walker += rows;
+                ends += rows;
             }
         }
         if (matrix.sparse()) load(forest, matrix, begin, end, true);
@@ -77,37 +70,56 @@ private:
         return gaps;
     }
 
-    // Each pass moves every active walker down a level, and drops those that reach a leaf.
+    // Each pass moves a window of walkers down a level. Those that reach a leaf give way to new ones in a pass
+    // of its own, or each load would wait for the address of the store before it.
     template <bool kPlain>
-    void walk(const Forest& forest, uint32_t active) {
+    void walk(const Forest& forest, std::span<const Forest::Root> roots, size_t rows) {
         const Forest::Fork* forks = forest.forks.data();
         const double* cells = cells_.data();
-        Walker* walkers = walkers_.data();
-        uint32_t* ids = active_.data();
+        const size_t columns = forest.features.size();
+        int32_t* ends = ends_.data();
+        Walker walkers[kWindow];
+        uint8_t finished[kWindow];
+        size_t active = 0, root = 0, row = 0;
+        const auto admit = [&](Walker& walker) __attribute__((always_inline)) {
+            for (; root < roots.size() && roots[root].link < 0; ++root) std::fill_n(ends + root * rows, rows, roots[root].link);
+            if (root == roots.size()) return false;
+            walker = {roots[root].link, static_cast<uint32_t>(row * columns), static_cast<uint32_t>(root * rows + row)};
+            if (columns <= 32) {
+                for (size_t line = 0; line < 4; ++line) __builtin_prefetch(cells + (row + 16) * columns + 8 * line);
+            }
+            if (++row == rows) row = 0, ++root;
+            return true;
+        };
+        while (active < kWindow && admit(walkers[active])) ++active;
         while (active > 0) {
-            uint32_t kept = 0;
 #pragma GCC unroll 4
-            for (uint32_t i = 0; i < active; ++i) {
-                const uint32_t id = ids[i];
-                Walker& walker = walkers[id];
-                const Forest::Fork& fork = forks[walker.link];
-                const double value = cells[walker.cell + fork.column()];
+            for (size_t i = 0; i < active; ++i) {
+                const Forest::Fork& fork = forks[walkers[i].link];
+                const double value = cells[walkers[i].cell + fork.column()];
                 size_t right = value > fork.threshold;
                 if constexpr (!kPlain) {
                     right |= std::isnan(value) & fork.test;
                     if (fork.test & Forest::Fork::kCategorical) right = !in_set(forest, fork, value);
                 }
-                const int32_t link = walker.link = fork.links[right];
-                ids[kept] = id;
-                kept += link >= 0;
+                walkers[i].link = fork.links[right];
             }
-            active = kept;
+            size_t count = 0;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < active; ++i) {
+                finished[count] = static_cast<uint8_t>(i);
+                count += walkers[i].link < 0;
+            }
+            while (count > 0) {
+                Walker& walker = walkers[finished[--count]];
+                ends[walker.id] = walker.link;
+                if (!admit(walker)) walker = walkers[--active];
+            }
         }
     }
 
     std::vector<double> cells_;
-    std::vector<Walker> walkers_;
-    std::vector<uint32_t> active_;
+    std::vector<int32_t> ends_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@ from aranya import export, losses
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
+from aranya.estimators.born_again import BornAgainTreeClassifier, BornAgainTreeRegressor
 from aranya.estimators.forest import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
@@ -24,6 +25,8 @@ __all__ = [
     "BoostedTreesClassifier",
     "BoostedTreesRanker",
     "BoostedTreesRegressor",
+    "BornAgainTreeClassifier",
+    "BornAgainTreeRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
     "ExtraTreesClassifier",

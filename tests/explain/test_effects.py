@@ -5,8 +5,12 @@ import pytest
 import scipy.sparse
 import sklearn.inspection
 from explained_tables import shop_table
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification
+from sklearn.linear_model import Ridge
 from sklearn.metrics import r2_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 import aranya
 from aranya.explain import importances, partial_dependence, permutation_importance
@@ -108,3 +112,19 @@ def test_a_ranker_is_scored_by_query():
     model = aranya.BoostedTreesRanker(n_estimators=10).fit(X, y, groups=queries)
     found = permutation_importance(model, X, y, groups=queries, random_state=0).importances_mean
     assert found[0] > 0.2 and abs(found[1]) < 0.02
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame, pl.from_pandas])
+def test_models_that_are_no_sum_of_trees_have_effects_too(container):
+    X, targets = shop_table(200)
+    X, y = X.drop(columns="income").fillna("none"), targets["spend"]
+    columns = make_column_transformer((OneHotEncoder(), ["city"]), ("passthrough", ["age"]))
+    for model in (
+        aranya.BaggingRegressor(make_pipeline(columns, Ridge()), 3),
+        aranya.AdaBoostRegressor(n_estimators=5),
+    ):
+        model.set_params(random_state=0).fit(container(X), y)
+        found = partial_dependence(model, container(X), ["age", "city"], custom_values={"age": [30.5]})
+        assert found.average[0, 0, 1] == pytest.approx(model.predict(container(X.assign(age=30.5, city="Bonn"))).mean())
+        assert permutation_importance(model, container(X), y, n_repeats=1).to_dict()["city"] > 0.2
+    assert importances(model, "splits").importances.sum() == sum(tree.get_n_leaves() - 1 for tree in model.estimators_)

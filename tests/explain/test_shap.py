@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from explained_tables import shop_table
+from sklearn.linear_model import Ridge
 
 import aranya
 from aranya import _core
@@ -108,6 +109,30 @@ def test_large_models_add_up_to_the_raw_score():
     for model, raw in ((boosted, boosted.decision_function), (forest, forest.predict_proba)):
         found = shap_values(model, X[:100])
         np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), raw(X[:100]), rtol=0, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "method"),
+    [
+        (aranya.AdaBoostClassifier(), "buys", "decision_function"),
+        (aranya.AdaBoostClassifier(), "tier", "decision_function"),
+        (aranya.GradientBoostingClassifier(n_estimators=9, subsample=0.5), "tier", "decision_function"),
+        (aranya.GradientBoostingRegressor(n_estimators=9, loss="huber"), "spend", "predict"),
+        (aranya.BaggingClassifier(max_features=0.5), "buys", "predict_proba"),
+    ],
+)
+def test_every_sum_of_trees_adds_up(model, target, method):
+    X, targets = shop_table(200)
+    found = shap_values(model.fit(X, targets[target]), X)
+    np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), getattr(model, method)(X), atol=1e-11)
+
+
+def test_other_models_are_refused_with_the_reason():
+    X, y = np.arange(20.0)[:, None], np.arange(20) % 7
+    with pytest.raises(ValueError, match="weighted median"):
+        shap_values(aranya.AdaBoostRegressor().fit(X, y), X)
+    with pytest.raises(ValueError, match="members are Ridge"):
+        shap_values(aranya.BaggingRegressor(Ridge()).fit(X, y), X)
 
 
 def chain(depth, n_features):

@@ -16,7 +16,9 @@ class Decoder:
     """Makes tables like `X`. A value that `X` has is copied from there, so types and category lists are kept."""
 
     def __init__(self, X: Any, schema: Schema, inputs: Matrix) -> None:
-        self._schema = schema
+        self._schema, self._is_sparse = schema, scipy.sparse.issparse(X)
+        if self._is_sparse:
+            return
         if isinstance(X, Mapping):
             import pyarrow
 
@@ -25,14 +27,14 @@ class Decoder:
         if self._frame is not None:
             by_name = {str(column.name): column for column in self._frame.iter_columns()}
             self._cells: Any = [by_name[name] for name in schema.names] if schema.named else [*by_name.values()]
-        elif scipy.sparse.issparse(X) or np.ma.isMaskedArray(X):
-            self._cells = None if scipy.sparse.issparse(X) else X.astype(np.float64).filled(np.nan).T
+        elif np.ma.isMaskedArray(X):
+            self._cells = X.astype(np.float64).filled(np.nan).T
         else:
             self._cells = np.asarray(X, None if np.asarray(X).dtype.kind in "fiub" else object).T
-        self._known = [] if self._cells is None else [np.unique(values, return_index=True) for values in inputs.T]
+        self._known = [np.unique(values, return_index=True) for values in inputs.T]
 
     def decode(self, inputs: Matrix) -> Any:
-        if self._cells is None:
+        if self._is_sparse:
             return inputs
         columns = [self._column(index, values) for index, values in enumerate(inputs.T)]
         if self._frame is None:

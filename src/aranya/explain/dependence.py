@@ -15,9 +15,9 @@ from aranya.explain.models import (
     Probe,
     class_lists,
     column_of,
-    ensemble_of,
     output_names,
     raw_scale,
+    scoring_ensemble,
     some_rows,
     threads_of,
     with_column,
@@ -111,7 +111,7 @@ def partial_dependence(
 def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
     model, classes = probe.model, class_lists(probe.model)
     if response == "raw":
-        return ensemble_of(model, "response='raw'").raw(model.schema_.derive(inputs), threads_of(model))
+        return scoring_ensemble(model, "response='raw'").raw(model.schema_.derive(inputs), threads_of(model))
     if not classes:
         return model.predict(probe.table(inputs))
     shares = model.predict_proba(probe.table(inputs))

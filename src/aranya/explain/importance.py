@@ -56,7 +56,7 @@ def importances(model: Any, kind: str = "gain") -> Importances:
     schema = schema_of(model)
     values = getattr(model, "feature_importances_", None) if kind == "impurity" else None
     if values is None:
-        ensemble = ensemble_of(model, f"The {kind} importance")
+        ensemble = getattr(model, "stages_", None) or ensemble_of(model, f"The {kind} importance")
         trees, weights = ensemble.trees, np.abs(ensemble.weights)
         amounts = None if kind == "splits" else trees.gain * weights.repeat(trees.sizes // 2)
         values = schema.by_column(np.bincount(trees.feature, amounts, schema.n_features))

@@ -40,6 +40,14 @@ def ensemble_of(model: Any, purpose: str) -> Ensemble:
     return ensemble
 
 
+def scoring_ensemble(model: Any, purpose: str) -> Ensemble:
+    """As `ensemble_of`, on the scale of `decision_function`. AdaBoost's is a multiple of what its link takes."""
+    ensemble = ensemble_of(model, purpose)
+    if not hasattr(model, "_decision"):
+        return ensemble
+    return replace(ensemble, divisor=ensemble.divisor / model._decision(np.ones((1, ensemble.n_outputs))).max())
+
+
 def encode_inputs(model: Any, X: Any) -> Matrix:
     return schema_of(model).encode_inputs(X, type(model).__name__)
 

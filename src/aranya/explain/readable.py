@@ -8,7 +8,7 @@ import numpy as np
 
 from aranya.data.schema import column_indices
 from aranya.explain.conditions import Condition, left_and_right
-from aranya.explain.models import class_lists, ensemble_of, output_names, raw_scale
+from aranya.explain.models import class_lists, output_names, raw_scale, scoring_ensemble
 from aranya.explain.wording import format_number, printable
 
 
@@ -26,7 +26,10 @@ class ReadableTree:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[Any] | None = None,
     ) -> None:
-        ensemble = ensemble_of(model, "Reading a tree")
+        if index is not None and hasattr(model, "stages_"):  # our trees, though the model is not their sum
+            members = model.estimators_
+            model, index = (members.ravel() if isinstance(members, np.ndarray) else members)[index], 0
+        ensemble = scoring_ensemble(model, "Reading a tree")
         count = len(ensemble.trees)
         if (index is None and count > 1) or not -count <= (index or 0) < count:
             raise ValueError(

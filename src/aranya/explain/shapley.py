@@ -12,7 +12,7 @@ import scipy.special
 from aranya import _core
 from aranya.data.columns import Matrix
 from aranya.data.schema import Schema
-from aranya.explain.models import encode_inputs, ensemble_of, output_names, raw_scale, threads_of
+from aranya.explain.models import encode_inputs, output_names, raw_scale, scoring_ensemble, threads_of
 from aranya.explain.wording import format_cell
 from aranya.extras import require
 from aranya.model.ensemble import Ensemble
@@ -60,7 +60,7 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
     A split on a column that is left out sends the row both ways, in the proportions of the training rows. A column
     and the features derived from it are left out together. A feature of two columns is shared equally between them.
     """
-    ensemble = ensemble_of(model, "shap_values")
+    ensemble = scoring_ensemble(model, "shap_values")
     schema, inputs, threads = model.schema_, encode_inputs(model, X), threads_of(model, n_jobs)
     features, n_rows, n_columns = schema.derive(inputs), inputs.shape[0], len(schema.columns)
     numbers: dict[tuple[int, ...], int] = {}

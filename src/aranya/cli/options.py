@@ -1,8 +1,8 @@
 """The arguments and options that several commands share."""
 
-import codecs
 import functools
 import inspect
+import io
 from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated, Any, cast
@@ -64,7 +64,7 @@ def _read_options(
     if decimal not in (None, ".", ","):
         raise typer.BadParameter("it must be . or ,", param_hint="--decimal")
     try:
-        codecs.lookup(encoding or "utf-8")
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
     except LookupError:
         raise typer.BadParameter(f"there is none named {encoding!r}.", param_hint="--encoding") from None
     return ReadOptions(

@@ -194,6 +194,8 @@ def _show_table(summary: dict[str, Any], *, is_task_given: bool) -> None:
     task = f"classification into {listed(classes)}" if classes else summary["task"]
     could_differ = not is_task_given and not (classes and isinstance(classes[0], str | bool))
     hint = " (inferred; see --task)" if could_differ else ""
+    if could_differ and "group" in summary["other_columns"].values():
+        hint = " (inferred; to rank within the groups, pass --task ranking)"
     terminal.show(terminal.one_line(f"Target {summary['target']}: {task}{hint}"))
 
 

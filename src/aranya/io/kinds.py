@@ -14,6 +14,7 @@ from aranya.data.columns import Kind, Level
 from aranya.data.schema import Column
 from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
 from aranya.io.spellings import (
+    clock_seconds,
     distinct,
     look_like_dates,
     need_date_order,
@@ -74,6 +75,8 @@ class ColumnReader:
         cells = self._without_markers(batch.columns[name])
         if pa.types.is_dictionary(cells.type):
             return Reading("category", self.categories(batch, name) if _is_text(cells.type.value_type) else cells)
+        if pa.types.is_nested(cells.type):
+            raise ValueError(f"Column {name!r} holds {cells.type}, not one value a row. Pass --ignore {name!r}.")
         if not _is_text(cells.type):
             is_date = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
             return Reading("datetime" if is_date else "boolean" if cells.type == pa.bool_() else "number", cells)
@@ -86,6 +89,8 @@ class ColumnReader:
                 return Reading("category", self.categories(batch, name), "digits stored as text")
             if pc.any(pc.match_substring_regex(filled, r"^0\d|^\d{16}")).as_py():
                 return Reading("category", self.categories(batch, name), "codes, with leading zeros or many digits")
+        if len(filled) and (seconds := clock_seconds(text)) is not None:
+            return Reading("number", seconds, "times, in seconds")
         sample = filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
         if _count(look_like_dates(sample)) > len(sample) / 2:
             return self._unless_mixed(batch, name, text, "datetime", self._dates(batch, name, text))
@@ -173,6 +178,8 @@ class ColumnReader:
         decimal = cast(DecimalMark, spelling.get("decimal", "."))
         if decimal == "." and (plain := plain_numbers(text)) is not None:
             return plain
+        if (seconds := clock_seconds(text)) is not None:
+            return seconds
         values, units = parse_numbers(text, decimal)
         if not (unit := spelling.get("unit") or self._learned.get(name, {}).get("unit")):
             # A unit that most cells have is the column's. A rarer one, as in "3 million", is not to be dropped.
@@ -194,7 +201,7 @@ class ColumnReader:
         if not _parsed(marked, "."):
             return None
         others = (
-            _with_marks(pc.utf8_trim_whitespace(cells)) for cells in batch.columns.values() if _is_text(cells.type)
+            _with_marks(self._values_text(cells)) for cells in batch.columns.values() if cells.type == pa.string()
         )
         settled = {spelling["decimal"] for spelling in self.spellings.values() if "decimal" in spelling}
         if len(evident := settled or {_evident_decimal(cells) for cells in others} - {None}) == 1:
@@ -296,7 +303,7 @@ def _tidy_level(text: str) -> str:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
 def _as_text(cells: Any) -> Any:

@@ -16,6 +16,7 @@ _PARTS = (
     r"(?P<digits>(?:[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
     r"(?P<minus>-?)(?P<after> ?[%\p{Sc}]|(?: ?°| )\pL[\pL/23]{0,7}|)(?P<close>\)?)$"
 )
+_CLOCK = r"^(?P<hours>\d{1,3}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?$"
 
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 # %y comes first, since %Y would take 24 for the year 24.
@@ -70,6 +71,15 @@ def parse_numbers(text: Any, decimal: DecimalMark) -> tuple[pa.Array, pa.Array]:
     is_percent = pc.equal(units, "%")
     numbers = pc.if_else(is_percent, pc.divide(numbers, 100.0), numbers)
     return numbers.take(codes), only(pc.if_else(is_percent, "", units), fits).take(codes)
+
+
+def clock_seconds(text: Any) -> Any:
+    """Return the seconds if every cell is a time such as 14:30 or 1:02:03.5, and otherwise None."""
+    for part in (text[:64], text):
+        if (parts := pc.extract_regex(part, _CLOCK)).null_count > part.null_count:
+            return None
+    hours, minutes, seconds = (pc.utf8_lpad(field, 1, "0").cast(pa.float64()) for field in parts.flatten())
+    return pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
 
 
 def look_like_dates(text: Any) -> Any:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import pairwise
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -78,7 +77,8 @@ class MemberEnsemble(Classic):
 
     def _view_trees(self) -> Any:
         stack, views = self._stack, []
-        for (first, template), (end, _) in pairwise([*self.templates_, (len(stack), None)]):
+        ends = [first for first, _ in self.templates_[1:]] + [len(stack)]
+        for (first, template), end in zip(self.templates_, ends, strict=True):
             kind, params = type(template), template.get_params()
             views += [
                 self._view_tree(index, stack.between(index, index + 1), kind, params) for index in range(first, end)

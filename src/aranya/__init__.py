@@ -1,5 +1,6 @@
 """Fast decision trees, forests and boosting for tables."""
 
+from aranya import dask as dask  # not in __all__, where it would hide Dask itself
 from aranya import export, losses
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor

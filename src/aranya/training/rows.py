@@ -39,8 +39,12 @@ class Rows:
     def take(self, rows: np.ndarray, *, features: bool = True) -> "Rows":
         """Return some of the rows. Without `features`, the table is left out, which saves copying it."""
         whole = replace(self, ids=self.row_ids, features=self.features if features else None)
-        arrays = {field.name: getattr(whole, field.name) for field in fields(self) if field.name != "team"}
-        return replace(whole, **{name: array[rows] for name, array in arrays.items() if array is not None})
+        return replace(whole, **{name: array[rows] for name, array in whole.arrays().items()})
+
+    def arrays(self) -> dict[str, Matrix]:
+        """Return the fields that have an entry per row, by name."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "team"}
+        return {name: array for name, array in arrays.items() if array is not None}
 
     def derived_by(self, schema: Schema) -> "Rows":
         return replace(self, features=schema.derive(self.features))

@@ -1,0 +1,125 @@
+"""Forests and bagging on a cluster: each worker gets the whole table, and grows some of the members."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import joblib
+import numpy as np
+import scipy.sparse
+from dask.utils import format_bytes
+from distributed import get_client
+
+from aranya.dask.cluster import Cluster, worker_copy
+from aranya.dask.partitions import TRAINING, check_lined_up, measure
+from aranya.estimators.bagged_base import Bagged
+from aranya.estimators.bagging import Bagging
+from aranya.estimators.progress import ProgressBar
+from aranya.model.stack import TreeStack
+from aranya.training.bag import Bag, grow_trees
+
+_BATCHES_PER_THREAD = 2
+_COPIES_OF_THE_TABLE = 3  # the partitions, the joined table and its codes
+
+
+def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) -> Bagged:
+    """Each step is an ordinary task, so Dask itself does again whatever is lost with a worker."""
+    if extra := sorted(set(arguments).difference(TRAINING[:3])):
+        raise TypeError(f"On a cluster, {type(model).__name__} takes no {extra[0]}.")
+    client, partitions = cluster.client, cluster.persist(arguments)
+    _check_fits(partitions["X"], cluster)
+    joined = client.submit(_join, partitions, pure=False)
+    if isinstance(model, Bagging) and not model._grows_own_trees(model._template()):
+        tasks = [client.submit(_fit_others, model, joined, pure=False)]
+    else:
+        plan, threads = client.submit(_plan, model, joined, pure=False), client.nthreads()
+        slots = [worker for worker, count in threads.items() for _ in range(count)]
+        count = max(1, min(model.n_estimators, _BATCHES_PER_THREAD * len(slots)))
+        tasks = [
+            client.submit(_grow, plan, batch, count, workers=[worker], allow_other_workers=True, pure=False)
+            for batch, worker in zip(range(count), cycle(slots))
+        ]
+        tasks.append(client.submit(_assemble, model, joined, *tasks, pure=False))
+    try:
+        with ProgressBar(model.verbose) as progress:
+            cluster.finish(tasks, lambda: progress("Growing trees", sum(task.done() for task in tasks) / len(tasks)))
+        fitted, caught = tasks[-1].result()
+    finally:
+        client.cancel(tasks)
+    for warning in caught:
+        warnings.warn(warning, stacklevel=6)
+    return fitted
+
+
+def _check_fits(partitions: Sequence[Any], cluster: Cluster) -> None:
+    cluster.finish(partitions)
+    size = sum(cluster.client.nbytes([future.key for future in partitions], summary=False).values())
+    limits = cluster.client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit, on_error="ignore")
+    least = min(filter(None, limits.values()), default=np.inf)
+    if _COPIES_OF_THE_TABLE * size > least:
+        raise ValueError(
+            f"Each worker needs room for {_COPIES_OF_THE_TABLE} times the whole table's {format_bytes(size)}, but one "
+            f"may use only {format_bytes(int(least))}. Use BoostedTrees, which leaves the rows where they are."
+        )
+
+
+def _join(partitions: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    measures = {name: measure(*parts) for name, parts in partitions.items()}
+    check_lined_up(measures)
+    joined: dict[str, Any] = {"sample_weight": None}
+    for name, parts in partitions.items():
+        parts = [part for part, own in zip(parts, measures[name], strict=True) if own.rows]
+        if len(parts) == 1:
+            joined[name] = parts[0]
+        elif hasattr(parts[0], "iloc"):
+            from dask.dataframe.dispatch import concat  # unlike pandas's, it unites lists of categories
+
+            joined[name] = concat(parts, ignore_order=True)
+        else:
+            joined[name] = scipy.sparse.vstack(parts) if scipy.sparse.issparse(parts[0]) else np.concatenate(parts)
+    return joined
+
+
+class _Planned(Exception):
+    """Leaves a fit at the point where it would grow its trees."""
+
+
+def _plan(model: Any, arguments: Mapping[str, Any]) -> tuple[Bag, Sequence[int]] | None:
+    """Return the coded table and the trees to grow, or None if a warm start has none to add."""
+
+    def stop(bag: Bag, members: Sequence[int], *_: Any) -> TreeStack:
+        raise _Planned(bag, members)
+
+    try:
+        worker_copy(model)._fit(**arguments, grow=stop)
+    except _Planned as planned:
+        return planned.args[0], planned.args[1]
+    return None
+
+
+def _grow(plan: tuple[Bag, Sequence[int]] | None, batch: int, batches: int) -> list[TreeStack]:
+    if plan is None:
+        return []
+    bag, members = plan
+    members = members[len(members) * batch // batches : len(members) * (batch + 1) // batches]
+    return [grow_trees(bag, members, 1)] if members else []
+
+
+def _assemble(model: Any, arguments: Mapping[str, Any], *batches: list[TreeStack]) -> tuple[Any, list[Any]]:
+    """Run the whole fit, out-of-bag scores and all, with the trees ready made."""
+    stacks = [stack for batch in batches for stack in batch]
+    return _fit_catching(worker_copy(model), **arguments, grow=lambda *_: TreeStack.concatenate(stacks))
+
+
+def _fit_others(model: Any, arguments: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+    """Members of other kinds are fitted through joblib, which can hand them to the cluster."""
+    with joblib.parallel_config("dask", client=get_client()):
+        return _fit_catching(worker_copy(model).set_params(n_jobs=-1), **arguments)
+
+
+def _fit_catching(model: Any, **arguments: Any) -> tuple[Any, list[Any]]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        model._fit(**arguments)
+    return model, [warning.message for warning in caught if warning.category is UserWarning]

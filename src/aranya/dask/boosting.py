@@ -1,0 +1,149 @@
+"""BoostedTrees on a cluster: the ordinary trainer on each worker, started again if one is lost."""
+
+import concurrent.futures
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+from uuid import uuid4
+
+from distributed import Future, secede
+
+from aranya.dask import ClusterError
+from aranya.dask.cluster import Cluster, worker_copy
+from aranya.dask.partitions import TRAINING, VALIDATION, Measure, Span, check_lined_up, find_spans, measure
+from aranya.dask.share import Share
+from aranya.dask.team import ClusterTeam, TeamBrokenError, open_desk, read_desk
+from aranya.estimators.boosted_base import BoostedTrees, has_validation_rows
+from aranya.estimators.progress import ProgressBar
+from aranya.training.resume import Round
+
+logger = logging.getLogger("aranya.dask")
+
+_MAX_FRUITLESS_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Orders:
+    """What one member is told."""
+
+    model: BoostedTrees
+    attempt: str
+    workers: list[str]
+    rank: int
+    spans: list[Span]
+    validation_spans: list[Span]
+    checkpoints: list[list[Round]]
+
+
+def boost_share(orders: Orders, partitions: Mapping[str, Mapping[int, Any]]) -> tuple[Any, int, int] | None:
+    """Run on a worker. The first member returns the model, and how many exchanges and bytes it took."""
+    secede()  # this task waits for others, so it must not keep them or anyone else's from starting
+    model = worker_copy(orders.model)
+    with closing(ClusterTeam(orders.attempt, orders.workers, orders.rank, orders.checkpoints)) as team:
+        rows, held_out = Share(model, team, TRAINING, orders.spans, partitions).read(), None
+        if VALIDATION[0] in partitions:
+            held_out = Share(model, team, VALIDATION, orders.validation_spans, partitions).read()
+        model._fit_rows(rows, held_out)
+    return None if orders.rank else (model, team.exchanges, team.bytes_sent)
+
+
+def fit_boosted(model: BoostedTrees, arguments: Mapping[str, Any], cluster: Cluster) -> BoostedTrees:
+    has_validation_rows([arguments.get(name) for name in VALIDATION], arguments.get("offset"))
+    with ProgressBar(model.verbose) as progress:
+        fit, fruitless = _Fit(model, cluster, cluster.persist(arguments), progress), 0
+        while True:
+            rounds = fit.rounds
+            try:
+                return fit.attempt()
+            except TeamBrokenError as error:
+                fruitless = 0 if fit.rounds > rounds else fruitless + 1
+                if fruitless == _MAX_FRUITLESS_ATTEMPTS:
+                    raise ClusterError(
+                        f"The fit broke off {fruitless} times running with no round added, the last time because "
+                        f"{error}. If the workers ran out of memory, give them more, or add workers."
+                    ) from error
+                logger.warning("The fit broke off because %s. Resuming after %d rounds.", error, fit.rounds)
+
+
+class _Fit:
+    """The client's side of a fit. It keeps a copy of the rounds so far, which outlives any worker."""
+
+    def __init__(
+        self,
+        model: BoostedTrees,
+        cluster: Cluster,
+        partitions: Mapping[str, Sequence[Future]],
+        progress: Callable[[str, float], None],
+    ) -> None:
+        self._model, self._cluster, self._partitions, self._progress = model, cluster, partitions, progress
+        self._checkpoints: list[list[Round]] = []
+        self._measures: dict[str, list[Measure]] = {}
+        self._question: tuple[Future, concurrent.futures.Future[Any]] | None = None
+
+    @property
+    def rounds(self) -> int:
+        return sum(map(len, self._checkpoints))
+
+    def attempt(self) -> BoostedTrees:
+        cluster, attempt = self._cluster, uuid4().hex
+        holders = cluster.locate(self._partitions)
+        workers = sorted({worker for own in holders.values() for worker in own})
+        measures = self._measure(holders, workers)
+        check_lined_up(measures)
+        if measures != self._measures:  # rebuilt partitions that differ are another table
+            self._measures, self._checkpoints = measures, []
+
+        spans = {names: find_spans(measures, names) for names in (TRAINING, VALIDATION)}
+        cluster.collect([cluster.run_on(own, open_desk, attempt, rank) for rank, own in enumerate(workers)], workers)
+        members, checkpoints = [], [list(rounds) for rounds in self._checkpoints]
+        for rank, worker in enumerate(workers):
+            own = {names: [s for s in spans[names] if holders[names[0]][s.number] == worker] for names in spans}
+            orders = Orders(self._model, attempt, workers, rank, own[TRAINING], own[VALIDATION], checkpoints)
+            members.append(cluster.run_on(worker, boost_share, orders, self._needed(own)))
+        try:
+            model, exchanges, sent = cluster.collect(members, workers, lambda: self._catch_up(attempt, workers[0]))[0]
+        finally:
+            if self._question:
+                cluster.client.cancel(self._question[0])
+            self._question = None
+        logger.info("Fitted on %d workers in %d exchanges. The first sent %d bytes.", len(workers), exchanges, sent)
+        return model
+
+    def _measure(self, holders: Mapping[str, Sequence[str]], workers: Sequence[str]) -> dict[str, list[Measure]]:
+        places: dict[str, list[tuple[str, int]]] = {worker: [] for worker in workers}
+        for name, own_holders in holders.items():
+            for number, worker in enumerate(own_holders):
+                places[worker].append((name, number))
+        tasks = [
+            self._cluster.run_on(worker, measure, *(self._partitions[name][number] for name, number in own))
+            for worker, own in places.items()
+        ]
+        results = self._cluster.collect(tasks, workers)
+        found = dict(zip(chain(*places.values()), chain(*results), strict=True))
+        return {name: [found[name, number] for number in range(len(own))] for name, own in holders.items()}
+
+    def _needed(self, spans: Mapping[tuple[str, ...], Sequence[Span]]) -> dict[str, dict[int, Future]]:
+        """Return the partitions of each argument that these spans read."""
+        needed: dict[str, dict[int, Future]] = {name: {} for name in self._partitions}
+        for (table, *_), own in spans.items():
+            for span in own:
+                cuts = [(name, number) for name, cuts in span.cuts.items() for number, _ in cuts]
+                for name, number in [(table, span.number), *cuts]:
+                    needed[name][number] = self._partitions[name][number]
+        return needed
+
+    def _catch_up(self, attempt: str, worker: str) -> None:
+        """Take in the first member's answer, if it has come, and ask again for the rounds after those."""
+        if self._question:
+            if not (answer := self._question[1]).done() or answer.exception():
+                return
+            progress, news = answer.result()
+            self._progress(*progress)
+            self._checkpoints += [[] for _ in news[len(self._checkpoints) :]]
+            for rounds, new in zip(self._checkpoints, news, strict=False):
+                rounds += new
+        task = self._cluster.run_on(worker, read_desk, attempt, list(map(len, self._checkpoints)))
+        self._question = task, self._cluster.gather_later(task)

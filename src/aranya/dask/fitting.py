@@ -1,0 +1,62 @@
+"""Checks a request to fit on a cluster, and hands it to the method's own module."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from distributed import Client, LocalCluster, get_client
+from sklearn.utils import check_random_state
+
+from aranya.dask.bagging import fit_bagged
+from aranya.dask.boosting import fit_boosted
+from aranya.dask.cluster import Cluster
+from aranya.estimators.bagged_base import Bagged
+from aranya.estimators.base import atomic_fit
+from aranya.estimators.boosted_base import BoostedTrees
+
+
+def check_can_spread(estimator: Any) -> None:
+    if not isinstance(estimator, BoostedTrees | Bagged):
+        raise TypeError(
+            f"{type(estimator).__name__} can't be fitted on a cluster. BoostedTrees, forests and bagging can."
+        )
+
+
+def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client | None, wait: float) -> None:
+    check_can_spread(estimator)
+    inspect.signature(estimator.fit).bind(**arguments)
+    if missing := [name for name in ("X", "y") if arguments[name] is None]:
+        raise ValueError(f"This estimator requires {missing[0]} to be passed, but it is None.")
+    if not wait > 0:
+        raise ValueError(f"wait must be a number of seconds above 0. Got {wait!r} instead.")
+    with _connected(client) as connected:
+        _fit(
+            estimator, {name: value for name, value in arguments.items() if value is not None}, Cluster(connected, wait)
+        )
+
+
+@atomic_fit
+def _fit(draft: Any, arguments: Mapping[str, Any], cluster: Cluster) -> None:
+    # Every worker draws the seed from a copy of one generator, as it stands before the client draws it.
+    model = copy.copy(draft)
+    model.random_state = copy.deepcopy(check_random_state(draft.random_state))
+    draft._draw_seed()
+    fitted = (fit_boosted if isinstance(model, BoostedTrees) else fit_bagged)(model, arguments, cluster)
+    draft.__dict__ = vars(fitted) | draft.get_params(deep=False)
+
+
+@contextmanager
+def _connected(client: Client | None) -> Iterator[Client]:
+    with suppress(ValueError):
+        client = client or get_client()
+    if client is not None:
+        if client.asynchronous:
+            raise TypeError("aranya.dask.fit needs a blocking client. Run it in a thread, with asynchronous=False.")
+        yield client
+        return
+    # On one machine, a single worker's threads share the rows with no exchange and no copy.
+    local = LocalCluster(n_workers=1, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None)
+    with local, Client(local, set_as_default=False) as own:
+        yield own

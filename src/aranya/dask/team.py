@@ -1,0 +1,168 @@
+"""A team of Dask workers, which talk straight to each other over Dask's own connections."""
+
+import asyncio
+import io
+import pickle
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from distributed import get_worker
+from distributed.comm import Comm, connect
+from distributed.core import Status
+from distributed.protocol import to_serialize
+
+from aranya.data.team import Item, Team
+
+_OPERATION = "aranya_deliver"
+_CHECK_SECONDS = 0.2
+
+
+class TeamBrokenError(Exception):
+    """A worker or a connection is gone, so this attempt can't go on."""
+
+
+@dataclass
+class Desk:
+    """What a worker's other threads can reach of one member: its inbox, its rounds so far and its progress."""
+
+    inbox: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)  # by exchange and sender
+    arrival: threading.Condition = field(default_factory=threading.Condition)
+    checkpoints: list[list[Any]] = field(default_factory=list)
+    progress: tuple[str, float] = ("Reading the partitions", 0.0)
+
+
+_desks: dict[tuple[str, int], Desk] = {}  # by attempt and rank, since workers may share a process
+
+
+def open_desk(attempt: str, rank: int) -> None:
+    """Get this worker ready for messages. Every member must have done so before any starts."""
+    get_worker().handlers[_OPERATION] = _deliver
+    _desks[attempt, rank] = Desk()
+
+
+def read_desk(attempt: str, known: Sequence[int]) -> tuple[tuple[str, float], list[list[Any]]]:
+    """Return the first member's progress, and each booster's rounds after the number that is `known`."""
+    desk, counts = _desks.get((attempt, 0), Desk()), dict(enumerate(known))
+    news = [rounds[counts.get(booster, 0) :] for booster, rounds in enumerate(desk.checkpoints)]
+    return desk.progress, news
+
+
+def _deliver(attempt: str, receiver: int, exchange: int, sender: int, payload: np.ndarray) -> None:
+    if desk := _desks.get((attempt, receiver)):
+        with desk.arrival:
+            desk.inbox[exchange, sender] = payload
+            desk.arrival.notify()
+
+
+class ClusterTeam(Team):
+    """One member's side of the exchanges. It lives in a task, and gives up as soon as that is cancelled."""
+
+    nodes_per_exchange = 16
+
+    def __init__(self, attempt: str, addresses: Sequence[str], rank: int, earlier: Sequence[list[Any]] = ()) -> None:
+        if (attempt, rank) not in _desks:
+            raise TeamBrokenError("a worker was restarted")
+        self.size, self.rank = len(addresses), rank
+        self._attempt, self._addresses, self._desk = attempt, addresses, _desks[attempt, rank]
+        self._earlier = iter(earlier)
+        self._worker = get_worker()
+        self._task = self._worker.state.tasks[self._worker.get_current_task()]
+        self._comms: dict[int, Comm] = {}
+        self._writing = asyncio.Lock()
+        self._failure: BaseException | None = None
+        self.exchanges = self.bytes_sent = 0
+
+    def gather(self, item: Item) -> list[Item]:
+        if self.size == 1:
+            return [item]
+        stream = io.BytesIO(self._combine(_pickled((self.rank, item)), np.append).data)
+        items = dict(pickle.load(stream) for _ in range(self.size))
+        return [items[rank] for rank in range(self.size)]
+
+    def sum_in_place(self, values: np.ndarray) -> None:
+        values[...] = self._combine(values.copy(), np.add)
+
+    def max_in_place(self, values: np.ndarray) -> None:
+        values[...] = self._combine(values.copy(), np.maximum)
+
+    def deal(self, parcels: Mapping[int, Item]) -> list[Item]:
+        """Send each parcel to the other member with that rank, and return those that were sent here."""
+        senders = [rank for rank, receivers in enumerate(self.gather(list(parcels))) if self.rank in receivers]
+        self.exchanges += 1
+        for receiver, parcel in parcels.items():
+            self._send(receiver, _pickled(parcel))
+        return [pickle.loads(self._receive(sender).data) for sender in senders]
+
+    def next_checkpoint(self) -> list[Any]:
+        self._desk.checkpoints.append(list(next(self._earlier, [])))
+        return self._desk.checkpoints[-1]
+
+    def report(self, label: str, done: float) -> None:
+        self._desk.progress = (label, done)
+        self._check()
+
+    def close(self) -> None:
+        del _desks[self._attempt, self.rank]
+        self._worker.loop.add_callback(self._hang_up)
+
+    def _combine(self, own: np.ndarray, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Merge all members' arrays by recursive doubling: pairs swap, then pairs of pairs, and so on.
+
+        Members past the largest power of two hand theirs in first, and are told the result. Partners merge the same
+        two arrays, so even a sum of floats comes out the same on all.
+        """
+        self.exchanges += 1
+        steps = self.size.bit_length() - 1
+        partner = self.rank ^ 2**steps
+        if partner < self.rank:
+            self._send(partner, own)
+            return self._receive(partner)
+        if partner < self.size:
+            own = merge(own, self._receive(partner))
+        for other in (self.rank ^ 2**step for step in range(steps)):
+            self._send(other, own)
+            own = merge(own, self._receive(other))
+        if partner < self.size:
+            self._send(partner, own)
+        return own
+
+    def _send(self, receiver: int, payload: np.ndarray) -> None:
+        """Hand an array, which must not change afterwards, to the worker's event loop."""
+        self.bytes_sent += payload.nbytes
+        address = {"attempt": self._attempt, "receiver": receiver, "exchange": self.exchanges, "sender": self.rank}
+        message = {"op": _OPERATION, "reply": False, **address, "payload": to_serialize(payload)}
+        self._worker.loop.add_callback(self._write, receiver, message)
+
+    def _receive(self, sender: int) -> np.ndarray:
+        key, desk = (self.exchanges, sender), self._desk
+        with desk.arrival:
+            while not desk.arrival.wait_for(lambda: key in desk.inbox, _CHECK_SECONDS):
+                self._check()
+            return desk.inbox.pop(key)
+
+    def _check(self) -> None:
+        if self._task.state in ("cancelled", "resumed") or self._worker.status in (Status.closing, Status.closed):
+            raise TeamBrokenError("the attempt was called off")
+        if self._failure or any(comm.closed() for comm in list(self._comms.values())):
+            raise TeamBrokenError(f"a connection between workers failed ({self._failure or 'it was closed'})")
+
+    async def _write(self, receiver: int, message: dict[str, Any]) -> None:
+        async with self._writing:
+            try:
+                if receiver not in self._comms:
+                    self._comms[receiver] = await connect(self._addresses[receiver], **self._worker.connection_args)
+                await self._comms[receiver].write(message)
+            except Exception as error:
+                self._failure = error
+
+    async def _hang_up(self) -> None:
+        async with self._writing:
+            for comm in self._comms.values():
+                await comm.close()
+
+
+def _pickled(item: Any) -> np.ndarray:
+    return np.frombuffer(pickle.dumps(item, pickle.HIGHEST_PROTOCOL), np.uint8)

@@ -1,0 +1,103 @@
+"""Clusters on 127.0.0.1, tables for them, and what their workers must be able to import."""
+
+import os
+import signal
+import time
+from contextlib import contextmanager
+from itertools import cycle, pairwise
+from pathlib import Path
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+from distributed import Client, LocalCluster, get_worker
+
+from aranya.dask.team import ClusterTeam
+from aranya.losses import Loss, SquaredError
+
+PLAIN = {"n_estimators": 8, "early_stopping": False, "subsample": 1.0, "max_features": 1.0, "random_state": 0}
+
+
+@contextmanager
+def local_client(workers, **settings):
+    settings = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "threads_per_worker": 1,
+        "protocol": "tcp://",
+    } | settings
+    with LocalCluster(n_workers=workers, **settings) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def spread(client, values, edges, workers=3):
+    """Cut the rows at `edges`, and deal the partitions to so many workers in turn."""
+    parts = [getattr(values, "iloc", values)[start:stop] for start, stop in pairwise([0, *edges, values.shape[0]])]
+    addresses = cycle(sorted(client.nthreads())[:workers])
+    futures = [client.scatter([part], workers=[next(addresses)], hash=False)[0] for part in parts]
+    if hasattr(values, "iloc"):
+        return dd.from_delayed(futures, meta=values.iloc[:0], verify_meta=False)
+    blocks = [da.from_delayed(future, part.shape, meta=part) for future, part in zip(futures, parts, strict=True)]
+    # Joining arrays would drop the empty ones.
+    graph = {(futures[0].key + "-all", n, *[0] * (values.ndim - 1)): future for n, future in enumerate(futures)}
+    chunks = (tuple(block.shape[0] for block in blocks), *((width,) for width in values.shape[1:]))
+    return da.Array(graph, futures[0].key + "-all", chunks, meta=values[:0])
+
+
+def numbers(rows=1500, seed=0):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(rows, 5))
+    y = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + 0.3 * random.normal(size=rows)
+    X[random.random(X.shape) < 0.05] = np.nan
+    return X, y
+
+
+def mixed(rows=1500, seed=0):
+    """A frame whose first rows lack some levels, and have only gaps in two columns."""
+    X, y = numbers(rows, seed)
+    random = np.random.default_rng(seed + 1)
+    shop, day = np.sort(random.integers(60, size=rows)), random.integers(700, size=rows)
+    colour = random.choice(["red", "green", "blue"], rows).astype(object)
+    y = y + np.sin(shop) + (day % 7 == 0) + (colour == "red")
+    colour[:200], X[:200, 4] = None, np.nan
+    frame = pd.DataFrame(X, columns=list("abcde")).assign(shop=[f"s{n}" for n in shop], open=day % 2 == 0)
+    return frame.assign(colour=pd.Series(colour, dtype=object), day=np.datetime64("2024-01-01") + day), pd.Series(y)
+
+
+def exchange(attempt, workers, rank):
+    team = ClusterTeam(attempt, workers, rank)
+    highest = np.array([rank, -rank], float)
+    team.max_in_place(highest)
+    parcels = team.deal({other: (rank, other) for other in range(rank)})
+    results = team.gather("x" * rank), team.sum(np.arange(3) * 0.1**rank), highest, parcels
+    team.close()
+    return results
+
+
+class LogCosh(Loss):
+    def value(self, y, raw):
+        return np.logaddexp(raw - y, y - raw)
+
+    def gradient(self, y, raw):
+        return np.tanh(raw - y)
+
+
+class Fatal(SquaredError):
+    """Notes each round of one worker in a file. In round `fatal`, that worker ends its own process, or raises."""
+
+    def __init__(self, log, fatal, victim=None, kills=True):
+        vars(self).update(log=Path(log), fatal=fatal, victim=victim, kills=kills)
+
+    def derivatives(self, *arguments):
+        with self.log.open("a") as log:
+            print(get_worker().address, file=log)
+        if (
+            self.victim in (None, get_worker().address)
+            and self.log.read_text().split().count(get_worker().address) == self.fatal
+        ):
+            if not self.kills:
+                raise ArithmeticError("the loss failed")
+            time.sleep(2)  # lets the client fetch the rounds so far
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().derivatives(*arguments)

@@ -1,7 +1,7 @@
 """Fast decision trees, forests and boosting for tables."""
 
 from aranya import dask as dask  # not in __all__, where it would hide Dask itself
-from aranya import export, losses
+from aranya import explain, export, losses, plot
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
@@ -15,6 +15,7 @@ from aranya.estimators.forest import (
 from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
 from aranya.estimators.saving import load
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from aranya.report import report
 
 __version__ = "0.1.0"
 
@@ -36,8 +37,10 @@ __all__ = [
     "GradientBoostingRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
-    "export",
     "explain",
+    "export",
     "load",
     "losses",
+    "plot",
+    "report",
 ]

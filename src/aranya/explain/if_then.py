@@ -24,10 +24,14 @@ class Rule:
     node: int
     outcome: str = field(repr=False)
 
-    def __str__(self) -> str:
+    @property
+    def test(self) -> str:
+        """All conditions as text."""
         texts = [str(condition) for condition in self.conditions]
-        tests = [f"({text})" if len(texts) > 1 and text.endswith(f" or {MISSING}") else text for text in texts]
-        start = f"if {' and '.join(tests)} then" if tests else "always"
+        return " and ".join(f"({text})" if texts[1:] and text.endswith(f" or {MISSING}") else text for text in texts)
+
+    def __str__(self) -> str:
+        start = f"if {self.test} then" if self.conditions else "always"
         return f"{start} {self.outcome}  [{format_count(self.rows, 'row')}]"
 
 

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from aranya.data.columns import Matrix
 from aranya.data.decoding import Decoder
 from aranya.data.schema import Column, Schema
+from aranya.explain.wording import format_list
 from aranya.model.ensemble import Ensemble
 from aranya.threads import thread_count
 
@@ -89,6 +90,17 @@ def output_names(model: Any, count: int) -> list[str]:
     if count > 1 and np.size(getattr(model, "quantile", ())) == count:
         return [f"quantile {level:g}" for level in model.quantile]
     return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
+
+
+def output_index(names: list[str], output: Any) -> int:
+    """Find an output by its class or name, and failing that by its position."""
+    if str(output) in names:
+        return names.index(str(output))
+    if (output is None and len(names) == 1) or (len(names) > 1 and output in range(len(names))):
+        return int(output or 0)
+    raise ValueError(
+        f"output must be one of {format_list([repr(name) for name in names], 10)}. Got {output!r} instead."
+    )
 
 
 def raw_scale(model: Any) -> str:

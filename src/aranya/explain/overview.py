@@ -10,7 +10,7 @@ from aranya.data.schema import Schema
 from aranya.explain.if_then import rules
 from aranya.explain.importance import importances
 from aranya.explain.models import class_lists, schema_of
-from aranya.explain.wording import format_count, format_list, format_number, format_table, printable
+from aranya.explain.wording import format_count, format_list, format_number, format_table, printable, shortened
 
 _MAX_COLUMNS, _MAX_RULES = 40, 32
 _KINDS = {"number": "number", "boolean": "true or false", "datetime": "date"}
@@ -65,7 +65,7 @@ def reading(schema: Schema, index: int) -> str:
     count = f"{len(column.levels):,} {'category' if len(column.levels) == 1 else 'categories'}"
     text = (
         _KINDS.get(column.kind)
-        or f"{count}: {format_list([_short(str(level), 30) for level in column.levels[:5]], None)}"
+        or f"{count}: {format_list([shortened(str(level), 30) for level in column.levels[:5]], None)}"
     )
     text += ", …" * (len(column.levels) > 5)
     derived = [feature for feature in schema.derived if index in feature.sources]
@@ -88,10 +88,6 @@ def _task(model: Any) -> str:
 
 def _settings(values: dict[str, Any]) -> str:
     def shown(value: Any) -> str:
-        return f"{value:.4g}" if isinstance(value, float) else _short(" ".join(repr(value).split()), 80)
+        return f"{value:.4g}" if isinstance(value, float) else shortened(" ".join(repr(value).split()), 80)
 
     return printable(", ".join(f"{name}={shown(value)}" for name, value in values.items()))
-
-
-def _short(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -66,13 +66,18 @@ def permutation_importance(
 
 
 def score_falls(
-    model: Any, score: Callable[[Matrix], float], inputs: Matrix, repeats: int, random: np.random.RandomState
+    model: Any,
+    score: Callable[[Matrix], float],
+    inputs: Matrix,
+    repeats: int,
+    random: np.random.RandomState,
+    columns: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return a row per column and an entry per shuffle. A column that no split reads is skipped."""
-    inputs, columns = inputs.astype(np.float64), np.arange(inputs.shape[1])
+    """Return a row per column and an entry per shuffle. Only `columns` that some split reads are shuffled."""
+    inputs, columns = inputs.astype(np.float64), np.arange(inputs.shape[1]) if columns is None else columns
     if hasattr(model, "ensemble_"):
         splits = np.bincount(model.ensemble_.trees.feature, minlength=model.schema_.n_features)
-        columns = np.flatnonzero(model.schema_.by_column(splits))
+        columns = columns[model.schema_.by_column(splits)[columns] > 0]
     falls, best = np.zeros((inputs.shape[1], repeats)), score(inputs)
     for column in columns:
         values = column_of(inputs, column)

@@ -52,6 +52,11 @@ def format_table(rows: Iterable[Sequence[str]], indent: str = "") -> str:
     return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def shortened(text: str, limit: int) -> str:
+    """Cut the middle out of a long text, since names often differ only at one end."""
+    return text if len(text) <= limit else f"{text[: limit * 2 // 3]}…{text[len(text) - (limit - 1) // 3 :]}"
+
+
 def printable(text: str) -> str:
     """Spell out control characters, which would break a line or steer a terminal."""
     return text.translate(_CONTROLS)

@@ -1,0 +1,89 @@
+"""Sorted bars: of columns' importances, and of models' scores."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring
+
+from aranya import explain
+from aranya.explain.wording import format_number
+from aranya.plot.canvas import BLUE, INK, ORANGE, Axes, drawing, name_ticks, number_ticks, prepared
+
+
+@drawing
+def importances(source: Any, *, kind: str = "impurity", max_columns: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw a model's importances of this `kind`, or ready `Importances`. Whiskers are one standard deviation."""
+    found = source if isinstance(source, explain.Importances) else explain.importances(source, kind)
+    shown = found.order[:max_columns]
+    means, spreads = found.importances_mean[shown], found.importances_std[shown]
+    ax = prepared(ax, height=1.0 + 0.27 * len(shown), grid="x")
+    ax.barh(range(len(shown)), means, 0.7, color=BLUE, xerr=spreads if spreads.any() else None, error_kw={"lw": 1})
+    smallest = 1e-3 * np.abs(means).max()
+    _label_rows(
+        ax,
+        [found.names[index] for index in shown],
+        np.where(np.abs(means) < smallest, 0, means),
+        np.maximum(means + spreads, 0),
+    )
+    ax.set_xlabel(
+        found.measure + f"\n(top {len(shown)} of {len(found.names):,} columns)" * (len(shown) < len(found.names))
+    )
+    return ax
+
+
+@drawing
+def compare_models(
+    models: Mapping[str, Any], X: Any = None, y: Any = None, *, scoring: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw each fitted model's score on `X` and `y`, and any out-of-bag score. A number stands for itself."""
+    fitted = [model for model in models.values() if not isinstance(model, Real)]
+    if fitted and (X is None or y is None):
+        raise ValueError("compare_models needs X and y to score the models on.")
+    scores = np.array(
+        [own if isinstance(own, Real) else check_scoring(own, scoring)(own, X, y) for own in models.values()]
+    )
+    # An out-of-bag score is on the same scale only if both are the default one.
+    has_oob = [scoring is None and getattr(own, "oob_score", None) is True for own in models.values()]
+    oob = np.array([own.oob_score_ if has else np.nan for own, has in zip(models.values(), has_oob, strict=True)])
+    ax = prepared(ax, height=1.4 + 0.4 * len(scores), grid="x")
+    # Dots, since bars would have to start at 0 and so hide the differences.
+    ax.grid(axis="y", color="#e8eaed", linewidth=0.8)
+    ax.plot(scores, range(len(scores)), "o", color=BLUE, markersize=9, label="on the rows given")
+    if any(has_oob):
+        ax.plot(oob, range(len(oob)), "D", color=ORANGE, markersize=6, label="out of bag")
+        ax.legend(fontsize="small")
+    name_ticks(ax.yaxis, list(models))
+    for row, score in enumerate(scores):
+        ax.annotate(
+            f"{score:.3f}" if 0.01 < abs(score) < 10 else format_number(score, 4),
+            (score, row),
+            (0, 7),
+            textcoords="offset points",
+            ha="center",
+            fontsize="small",
+        )
+    ax.set_ylim(len(scores) - 0.5, -0.7)
+    ax.margins(x=0.12)
+    default = "Score" if not fitted or scoring else "Accuracy" if is_classifier(fitted[0]) else "R²"
+    ax.set_xlabel(scoring if isinstance(scoring, str) else default)
+    return ax
+
+
+def _label_rows(ax: Axes, names: list[str], values: np.ndarray, ends: np.ndarray) -> None:
+    name_ticks(ax.yaxis, names)
+    number_ticks(ax.xaxis)
+    for row, (value, end) in enumerate(zip(values, ends, strict=True)):
+        ax.annotate(
+            format_number(value, 3),
+            (end, row),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            fontsize="small",
+            color=INK,
+        )
+    ax.set_ylim(len(names) - 0.4, -0.6)
+    ax.margins(x=0.15)

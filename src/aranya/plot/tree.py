@@ -1,0 +1,223 @@
+"""A tree as a diagram."""
+
+import heapq
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aranya.explain.readable import ReadableTree
+from aranya.explain.wording import format_count, format_number, printable
+from aranya.plot.canvas import GREY, INK, Axes, class_colours, drawing, label, matplotlib, prepared
+from aranya.plot.layout import arrange
+
+_FONT, _LINE = 9.0, 1.3  # sizes are worked out in points for this font, and then scaled
+_PADDING, _GAP, _STEP, _MARGIN = 5.0, 8.0, 34.0, 6.0
+_WIDEST = 1000.0  # a tree that is wider than this grows to the right, if that is narrower
+_MAX_LISTED_CLASSES = 8
+
+
+@drawing
+def plot_tree(
+    decision_tree: Any,
+    *,
+    max_depth: int | None = None,
+    feature_names: Any = None,
+    class_names: Any = None,
+    label: str = "all",
+    filled: bool = True,
+    impurity: bool = True,
+    node_ids: bool = False,
+    proportion: bool = False,
+    rounded: bool = True,
+    precision: int = 3,
+    ax: Axes | None = None,
+    fontsize: float | None = None,
+    tree: int | None = None,
+    max_leaves: int | None = 32,
+    compact: bool = False,
+    orientation: str = "auto",
+    missing: Any = "auto",
+) -> Axes:
+    """Draw a tree, or with `tree` one of an ensemble's. The arguments up to `fontsize` are scikit-learn's.
+
+    Past `max_leaves`, the branches with the least weight are folded. `compact` leaves only tests and outcomes.
+    `orientation` is "down", "right" or "auto". A new figure is as large as its text needs; on a given `ax` the text
+    is scaled to fit. For `missing`, see `aranya.explain.rules`.
+    """
+    if label not in ("all", "root", "none") or orientation not in ("auto", "down", "right"):
+        raise ValueError("label must be 'all', 'root' or 'none', and orientation 'auto', 'down' or 'right'.")
+    reader = ReadableTree(
+        decision_tree, tree, missing, feature_names, None if isinstance(class_names, bool) else class_names
+    )
+    children = _shown_splits(reader, max_depth, max_leaves)
+    writer = _Writer(reader, label, impurity, node_ids, proportion, precision, compact)
+    nodes = sorted({0, *(child for pair in children.values() for child in pair)})
+    texts = {node: writer.text(node, node in children) for node in nodes}
+    sizes = {node: _measure(text) for node, text in texts.items()}
+
+    layouts = [_Layout.of(children, sizes, way) for way in ("down", "right") if orientation in ("auto", way)]
+    wanted = (fontsize or _FONT) / _FONT
+    if ax is None:
+        layout = min(layouts, key=lambda own: max(own.size[0], _WIDEST))
+        ax, scale = prepared(None, *(layout.size * wanted + 8) / 72, grid=None), wanted
+    else:
+        room = ax.get_window_extent().size * 72 / ax.figure.dpi
+        layout = max(layouts, key=lambda own: min(*(room / own.size), 1.0))
+        scale = wanted if fontsize else min(*(room / layout.size), 1.4)
+    ax.set_axis_off()
+    ax.set(xlim=(0, layout.size[0]), ylim=(layout.size[1], 0))
+    colours = _fills(reader, nodes) if filled else np.ones((len(nodes), 3))
+    shape = f"{'round' if rounded else 'square'},pad={_PADDING / _FONT * 0.9}"
+    for node, colour in zip(nodes, colours, strict=True):
+        is_folded = node not in children and reader.tree.left[node] >= 0
+        box = {
+            "boxstyle": shape,
+            "facecolor": colour,
+            "edgecolor": "#5f6368",
+            "linewidth": 0.7,
+            "linestyle": "--" if is_folded else "-",
+        }
+        x, y = layout.centres[node]
+        ax.text(
+            x,
+            y,
+            texts[node],
+            size=_FONT * scale,
+            color=INK,
+            ha="center",
+            va="center",
+            linespacing=_LINE,
+            bbox=box,
+            in_layout=False,
+        )
+        for child, answer in zip(children.get(node, ()), ("yes", "no"), strict=False):
+            _draw_edge(ax, layout, sizes, node, child, answer, scale)
+    return ax
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Centres and the whole size as (x, y), from the top left corner."""
+
+    centres: dict[int, np.ndarray]
+    size: np.ndarray
+    along: int  # the axis on which depth grows
+
+    @classmethod
+    def of(cls, children: dict[int, tuple[int, int]], sizes: dict[int, np.ndarray], way: str) -> "_Layout":
+        order = [0, 1] if way == "down" else [1, 0]
+        placed = arrange(
+            children, {node: size[order] for node, size in sizes.items()}, _GAP, _STEP + 8 * (way == "right")
+        )
+        low = np.min([placed[node][order] - size / 2 for node, size in sizes.items()], axis=0) - _MARGIN
+        high = np.max([placed[node][order] + size / 2 for node, size in sizes.items()], axis=0) + _MARGIN
+        return cls({node: centre[order] - low for node, centre in placed.items()}, high - low, order[1])
+
+
+def _draw_edge(
+    ax: Axes, layout: _Layout, sizes: dict[int, np.ndarray], node: int, child: int, answer: str, scale: float
+) -> None:
+    """An elbow that turns in the gap before the child's depth, where no box is."""
+    along, start, end = layout.along, layout.centres[node], layout.centres[child]
+    edge = end[along] - sizes[child][along] / 2
+    corners = np.array([start, start, end, end])
+    corners[1:3, along] = edge - (20 if along else 30)
+    ax.plot(*corners.T, color=GREY, linewidth=1.0, solid_joinstyle="round")
+    x, y = corners[2] + np.eye(2)[along] * (9 if along else 15)
+    backing = {"boxstyle": "square,pad=0.05", "facecolor": "white", "linewidth": 0}
+    ax.text(x, y, answer, size=0.85 * _FONT * scale, color="#5f6368", ha="center", va="center", bbox=backing)
+
+
+def _shown_splits(reader: ReadableTree, max_depth: int | None, max_leaves: int | None) -> dict[int, tuple[int, int]]:
+    """Open the heaviest nodes first."""
+    tree, waiting = reader.tree, [(0.0, 0, 0)]
+    children: dict[int, tuple[int, int]] = {}
+    while waiting and (max_leaves is None or len(children) + 1 < max_leaves):
+        _, node, depth = heapq.heappop(waiting)
+        if tree.left[node] >= 0 and (max_depth is None or depth < max_depth):
+            children[node] = int(tree.left[node]), int(tree.right[node])
+            for child in children[node]:
+                heapq.heappush(waiting, (-tree.cover[child], child, depth + 1))
+    return children
+
+
+class _Writer:
+    """The text in a node's box."""
+
+    def __init__(
+        self,
+        reader: ReadableTree,
+        labels: str,
+        impurity: bool,
+        ids: bool,
+        proportion: bool,
+        precision: int,
+        compact: bool,
+    ) -> None:
+        self._reader, self._labels, self._impurity, self._ids = reader, labels, impurity, ids
+        self._proportion, self._precision, self._compact = proportion, precision, compact
+        self._leaves = reader.tree.sum_upwards(reader.tree.is_leaf)
+
+    def text(self, node: int, is_open: bool) -> str:
+        reader, tree = self._reader, self._reader.tree
+        lines = [f"node #{node}"] * self._ids
+        if is_open:
+            lines.append(reader.sides(node)[0].text(max(self._precision, 0) + 1, 4))
+        if not self._compact:
+            is_labelled = self._labels == "all" or (self._labels == "root" and node == 0)
+            lines += [f"{name} = {text}" if is_labelled else text for name, text in self._facts(node).items()]
+        elif not is_open:
+            share = tree.cover[node] / tree.cover[0]
+            lines += [reader.outcome(node), f"{share:.{int(share < 0.01)}%} of rows"]
+        if not is_open and tree.left[node] >= 0:
+            lines.append(f"(+ {format_count(self._leaves[node], 'leaf')})")
+        width = 20 if self._compact else 28
+        parts = [
+            textwrap.wrap(printable(line), width, max_lines=5, placeholder=" …", break_on_hyphens=False)
+            for line in lines
+        ]
+        return "\n".join(part for wrapped in parts for part in wrapped)
+
+    def _facts(self, node: int) -> dict[str, str]:
+        reader, tree, facts = self._reader, self._reader.tree, {}
+        if self._impurity and not reader.adds:
+            facts[reader.criterion] = self._number(tree.impurity[node])
+        elif self._impurity and tree.left[node] >= 0:
+            facts["gain"] = self._number(tree.gain[node])
+        facts["samples"] = f"{tree.rows[node] / tree.rows[0]:.1%}" if self._proportion else f"{tree.rows[node]:,}"
+        values = reader.values[node] * (tree.cover[node] if reader.has_shares and not self._proportion else 1)
+        numbers = [self._number(value) for value in values]
+        if len(values) <= _MAX_LISTED_CLASSES or not reader.has_shares:
+            facts["adds" if reader.adds else "value"] = numbers[0] if len(numbers) == 1 else f"[{', '.join(numbers)}]"
+        if reader.has_shares:
+            facts["class"] = label(reader.prediction(node) if "value" in facts else reader.outcome(node), 48)
+        return facts
+
+    def _number(self, value: float) -> str:
+        """Round to `precision` decimals, but a small number not to nothing and a large one to no false detail."""
+        digits = self._precision + 1 if abs(value) >= 1 else self._precision
+        return format_number(value, max(1, digits))
+
+
+def _measure(text: str) -> np.ndarray:
+    """Return a box's width and height in points."""
+    font, ruler = matplotlib("font_manager").FontProperties(size=_FONT), matplotlib("textpath").text_to_path
+    lines = text.split("\n")
+    width = max(ruler.get_text_width_height_descent(line, font, ismath=False)[0] for line in lines)
+    return np.array([1.04 * width, len(lines) * _FONT * _LINE * 1.1]) + 2 * _PADDING
+
+
+def _fills(reader: ReadableTree, nodes: list[int]) -> np.ndarray:
+    """A class's colour, paler as its lead shrinks; or for numbers, blue to orange about the root's value."""
+    values = reader.values[nodes]
+    if reader.has_shares:
+        shares = values[:, : len(reader.classes[0])]
+        ordered = np.sort(np.pad(shares, ((0, 0), (1, 0))), axis=1)
+        strength = (ordered[:, -1] - ordered[:, -2]) / np.maximum(1 - ordered[:, -2], 1e-9)
+        colours = class_colours(shares.shape[1])[shares.argmax(axis=1)]
+    else:
+        change = values[:, 0] - values[0, 0]
+        strength, colours = np.abs(change) / (np.abs(change).max() or 1), class_colours(2)[(change > 0).astype(np.intp)]
+    return 1 - 0.6 * strength[:, None] * (1 - colours)

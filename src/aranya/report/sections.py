@@ -1,0 +1,241 @@
+"""What a report says. Each costly part works on a sample of the rows, so that large tables stay quick."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+
+from aranya import explain, plot
+from aranya.data.columns import Matrix
+from aranya.data.decoding import Decoder
+from aranya.estimators.born_again import BornAgainTree, BornAgainTreeClassifier, BornAgainTreeRegressor
+from aranya.explain.models import Probe, class_lists, column_of, encode_inputs, some_rows
+from aranya.explain.overview import facts, reading
+from aranya.explain.permutation import score_falls
+from aranya.explain.wording import format_cell, format_count, format_number
+from aranya.extras import require
+from aranya.plot.curves import recorded_curves
+from aranya.report.page import Picture, Report, Section, Table
+from aranya.report.scores import Truth, measures, predictions, score_section
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 10_000_000
+_LISTED_COLUMNS, _RANKED_COLUMNS, _DRAWN_COLUMNS, _DRAWN_CLASSES = 100, 15, 6, 8
+_SHUFFLED_ROWS, _SHUFFLED_COLUMNS, _EFFECT_ROWS = 2000, 30, 300
+_SHAP_WORK = 2e8  # rows times nodes
+_LEAVES = 12
+
+
+def report(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    offset: Any = None,
+    title: str | None = None,
+    random_state: Any = 0,
+) -> Report:
+    """Describe a fitted model on some rows, which are best ones that it hasn't seen.
+
+    Without `y` there are no scores. `sample_weight`, a ranker's `groups` and an `offset` count in the scores.
+    """
+    for module in ("jinja2", "matplotlib"):  # before any work
+        require(module, "plot")
+    inputs, random = encode_inputs(model, X), check_random_state(random_state)
+    n_rows = inputs.shape[0]
+    truth = None if y is None else Truth.read(model, n_rows, y, sample_weight, groups, offset)
+    sample = some_rows(n_rows, int(np.clip(_SAMPLE_CELLS * n_rows // max(1, inputs.size), 100, _SAMPLE_ROWS)), random)
+    decode = Decoder(X, model.schema_, inputs).decode
+    sample_table = decode(inputs[sample])
+
+    importance, order = _importance_section(model, X, truth, decode, inputs, random)
+    sections = [
+        Section("The model", [Table((), list(facts(model).items()))]),
+        None if truth is None else score_section(model, X, truth),
+        _learning_section(model),
+        importance,
+        _effects_section(model, sample_table, inputs[sample], order, random),
+        _small_tree_section(model, sample_table, inputs[sample], random),
+        _columns_section(model, inputs, order),
+    ]
+    lead = f"{type(model).__name__}, examined on {format_count(n_rows, 'row')}."
+    lead += " No true values were given, so there are no scores." * (truth is None)
+    return Report.of(title or "Model report", lead, [own for own in sections if own])
+
+
+def _learning_section(model: Any) -> Section | None:
+    if hasattr(model, "oob_curve_"):
+        caption = (
+            "Each training row is predicted by the trees that never saw it. Once this is flat, more trees won't help."
+        )
+        return Section(
+            "How it learned", [[Picture.of("Out-of-bag score", caption, partial(plot.oob_curve, model), (8, 3.6))]]
+        )
+    curves = recorded_curves(model)[1]
+    if not curves:
+        return None
+    caption = "As recorded while the model was fitted."
+    if "validation" in curves:
+        caption += " The validation rows were held out, and rounds past their best point only fit noise."
+    if getattr(model, "choices_", {}).get("refitted_on_all_rows"):
+        caption += " The model was then fitted again on all rows, so its own number of rounds may differ."
+    return Section(
+        "How it learned", [[Picture.of("Learning curve", caption, partial(plot.learning_curve, model), (8, 3.6))]]
+    )
+
+
+def _importance_section(
+    model: Any, X: Any, truth: Truth | None, decode: Any, inputs: Matrix, random: np.random.RandomState
+) -> tuple[Section | None, np.ndarray]:
+    """Also return the columns in order of importance, by the best measure at hand."""
+    ranking, pictures, explained = None, [], []
+    draw = partial(plot.importances, max_columns=_RANKED_COLUMNS)
+    if hasattr(model, "ensemble_") or hasattr(model, "stages_"):
+        ranking = explain.importances(model)
+        caption = "What each column's splits gained in training. This flatters columns with many values."
+        pictures.append(Picture.of("In training", caption, partial(draw, ranking)))
+    order = np.arange(inputs.shape[1]) if ranking is None else ranking.order
+    if truth is not None and measures(model, truth):
+        ranking = _shuffled(model, X, truth, order if ranking is None else order[:_SHUFFLED_COLUMNS], random)
+        caption = "How much worse the model gets when a column is shuffled. Columns that overlap cover for each other."
+        pictures.append(Picture.of("On these rows", caption, partial(draw, ranking)))
+        order = order[np.argsort(-ranking.importances_mean[order], kind="stable")]
+    if hasattr(model, "ensemble_"):
+        trees = model.ensemble_.trees
+        work = max(len(trees.left) * min(trees.width, 4), 50 * inputs.shape[1] * model.ensemble_.n_outputs)
+        rows = some_rows(inputs.shape[0], int(np.clip(_SHAP_WORK / work, 32, 1000)), random)
+        values = explain.shap_values(model, decode(inputs[rows]))
+        caption = f"How far each column moves the {values.scale} from its average, on {format_count(len(rows), 'row')}."
+        explained = [
+            Picture.of("Row by row (SHAP)", caption, partial(plot.shap_summary, values, max_columns=10), (6.4, 4.6)),
+            Picture.of(
+                "One row in full",
+                f"The steps from the average to the {values.scale} of row {rows[0] + 1:,}, counting from 1.",
+                partial(plot.shap_waterfall, values, max_columns=8),
+                (6.4, 4.6),
+            ),
+        ]
+    return Section("Which columns matter", [pictures, explained]) if pictures else None, order
+
+
+def _shuffled(
+    model: Any, X: Any, truth: Truth, columns: np.ndarray, random: np.random.RandomState
+) -> explain.Importances:
+    rows = np.flatnonzero(truth.weights)
+    if truth.groups is None:
+        rows = rows[some_rows(len(rows), _SHUFFLED_ROWS, random)]
+    else:  # whole queries
+        rows = rows[
+            np.argsort(random.permutation(truth.groups.max() + 1)[truth.groups[rows]], kind="stable")[:_SHUFFLED_ROWS]
+        ]
+    probe, truth = Probe(model, X), truth.take(rows)
+    losses = [measures(model, truth, target)[0] for target in range(truth.y.shape[1])]
+
+    def score(inputs: Matrix) -> float:
+        given = predictions(probe.model, probe.table(inputs), truth)
+        return -float(np.mean([loss.of(own) for loss, own in zip(losses, given, strict=True)]))
+
+    rises = score_falls(model, score, probe.inputs[rows], 3, random, columns)
+    name = losses[0].name.lower() if losses[0].name.endswith("loss") else losses[0].name
+    return explain.Importances(model.schema_.names, np.nan_to_num(rises), f"Rise in {name} when shuffled")
+
+
+def _effects_section(
+    model: Any, X: Any, inputs: Matrix, order: np.ndarray, random: np.random.RandomState
+) -> Section | None:
+    pictures, names, most_outputs = [], model.schema_.names, 1
+    for index in order[:_DRAWN_COLUMNS].tolist():
+        cells = column_of(inputs, index)
+        if np.isfinite(cells).any() and len(np.unique(cells)) > 1:
+            size = 15 if model.schema_.columns[index].kind == "category" else 40
+            found = explain.partial_dependence(
+                model, X, index, kind="both", grid_resolution=size, max_rows=_EFFECT_ROWS, random_state=random
+            )
+            spans = np.ptp(found.average, axis=1)
+            kept, most_outputs = np.sort(np.argsort(-spans, kind="stable")[:_DRAWN_CLASSES]), len(spans)
+            found = replace(found, average=found.average[kept], output_names=[found.output_names[k] for k in kept])
+            caption = "Its most frequent categories." * (len(model.schema_.columns[index].levels) > size)
+            pictures.append(Picture.of(names[index], caption, partial(plot.partial_dependence, found), (6.4, 3.6)))
+    text = (
+        "Each picture sets one column to a range of values and leaves the rest of every row as it is. "
+        "It shows what the model does, which need not be what causes the outcome."
+    )
+    text += f" The {_DRAWN_CLASSES} lines that move most are drawn." * (most_outputs > _DRAWN_CLASSES)
+    return Section("What the main columns do", [text, pictures]) if pictures else None
+
+
+def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.RandomState) -> Section | None:
+    is_one_tree = hasattr(model, "ensemble_") and len(model.ensemble_.trees) == 1
+    if is_one_tree and (isinstance(model, BornAgainTree) or model.ensemble_.trees.sizes[0] < 4 * _LEAVES):
+        tree, title, text = model, "The tree", "The model is this tree. Its shares of rows are those in training."
+    elif len(class_lists(model)) > 1 or inputs.shape[0] < 20:
+        return None
+    else:
+        kind = BornAgainTreeClassifier if is_classifier(model) else BornAgainTreeRegressor
+        leaves = int(np.clip(sum(map(len, class_lists(model))) + 4, _LEAVES, 32))
+        tree = kind(
+            model,
+            max_leaf_nodes=leaves,
+            validation_fraction=0.25,
+            n_jobs=getattr(model, "n_jobs", None),
+            random_state=random,
+        ).fit(X)
+        agrees = (
+            f"gives the model's class for {tree.fidelity_:.1%} of"
+            if is_classifier(model)
+            else f"has an R² of {tree.fidelity_:.3f} against the model's predictions on"
+        )
+        title, size = "The model as one small tree", format_count(tree.get_n_leaves(), "leaf")
+        text = (
+            f"A born-again tree of {size} was taught to imitate the model. Fidelity: it {agrees} "
+            f"{format_count(tree.n_validation_rows_, 'row')} that were kept aside. "
+            "The lower that is, the more of the model this tree leaves out."
+        )
+    text += " A percentage beside a class is its probability." * is_classifier(model)
+    with_gaps = np.flatnonzero(_gap_counts(inputs))
+    picture = Picture.of(
+        "Tree",
+        "Start at the root, and answer each test.",
+        partial(plot.plot_tree, tree, compact=True, missing=with_gaps),
+    )
+    rules = sorted(explain.rules(tree, missing=with_gaps), key=lambda rule: -rule.share)
+    rows = [(rule.test or "always", rule.outcome, f"{rule.share:.1%}") for rule in rules[:32]]
+    return Section(title, [text, [picture], Table(("If", "Then", "Rows"), rows, (2,))])
+
+
+def _columns_section(model: Any, inputs: Matrix, order: np.ndarray) -> Section:
+    schema, gaps, rows = model.schema_, _gap_counts(inputs) / inputs.shape[0], []
+    for index in order[:_LISTED_COLUMNS]:
+        column, cells = schema.columns[index], column_of(inputs, index)
+        cells = cells[~np.isnan(cells)]
+        if not len(cells):
+            span = ""
+        elif column.kind in ("category", "boolean"):
+            values, counts = np.unique(cells, return_counts=True)
+            span = f"most often {format_cell(column, values[counts.argmax()])} ({counts.max() / inputs.shape[0]:.0%})"
+        else:
+            span = " to ".join(format_cell(column, value, 4) for value in (cells.min(), cells.max()))
+        rows.append(
+            (
+                column.name,
+                reading(schema, index),
+                span,
+                f"{format_number(100 * gaps[index], 2)}%" if gaps[index] else "",
+            )
+        )
+    text = "The most important come first. A category that the model never saw counts as missing."
+    text += f" These are {len(rows)} of the {len(order):,} columns." * (len(rows) < len(order))
+    return Section(
+        "How each column was read", [text, Table(("Column", "Read as", "In these rows", "Missing"), rows, (3,))]
+    )
+
+
+def _gap_counts(inputs: Matrix) -> np.ndarray:
+    if scipy.sparse.issparse(inputs):
+        return np.bincount(inputs.indices[np.isnan(inputs.data)], minlength=inputs.shape[1])
+    return np.isnan(inputs).sum(axis=0)

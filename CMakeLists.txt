@@ -19,7 +19,7 @@ if(ARANYA_WERROR)
   list(APPEND flags -Werror)
 endif()
 if(ARANYA_SANITIZE)
-  add_compile_options(-fsanitize=${ARANYA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_compile_options(-fsanitize=${ARANYA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -O1 -g1)
   add_link_options(-fsanitize=${ARANYA_SANITIZE})
 endif()
 

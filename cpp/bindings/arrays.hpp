@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <vector>
@@ -22,6 +23,17 @@ using In = nb::ndarray<const T, nb::c_contig, nb::device::cpu>;
 template <class T>
 using Out = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 using NoGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Releases the GIL unless the work takes less time than getting it back from another thread might.
+class NoGilIfLong {
+public:
+    explicit NoGilIfLong(size_t cells) {
+        if (cells > 4096) released_.emplace();
+    }
+
+private:
+    std::optional<nb::gil_scoped_release> released_;
+};
 
 inline void require(bool condition, const char* message) {
     if (!condition) throw std::invalid_argument(message);

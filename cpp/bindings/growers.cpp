@@ -59,6 +59,7 @@ public:
 
     void route(const HeldBinned& other, Out<int32_t> leaves) const {
         require(other.features == data_.features, "shapes differ");
+        const NoGilIfLong released(4 * other.rows);
         grower_.route(checked(other), data_or_null(leaves, other.rows));
     }
 
@@ -154,7 +155,7 @@ void bind_growers(nb::module_& module) {
         .def(nb::init<nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int>(), "data"_a, "weights"_a.none(), "row_ids"_a.none(),
              "settings"_a, "team"_a.none(), "threads"_a)
         .def("grow", &PyHistogramGrower::grow, "gradient"_a, "hessian"_a.none(), "seed"_a, "sample_seed"_a, "leaves"_a.noconvert())
-        .def("route", &PyHistogramGrower::route, "other"_a, "leaves"_a.noconvert(), NoGil());
+        .def("route", &PyHistogramGrower::route, "other"_a, "leaves"_a.noconvert());
     nb::class_<PyExactGrower>(module, "ExactGrower")
         .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a, "outputs"_a, "class_counts"_a)
         .def("grow", &PyExactGrower::grow, "y"_a, "weights"_a.none(), "settings"_a, "features"_a, "seed"_a, "threads"_a)

@@ -21,6 +21,7 @@ template <auto kKernel>
 double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<double> gradient, Out<double> hessian, int threads) {
     const size_t size = target.size();
     if (size == 0) return 0;
+    const NoGilIfLong released(raw.size());
     require(raw.size() % size == 0 && gradient.size() == raw.size(), "shapes differ");
     require(hessian.is_valid() || kKernel == &Kernels::squared_error, "this loss writes Hessians");
     const double* weights = data_or_null(weight, size);
@@ -38,7 +39,7 @@ double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<doub
 template <auto kKernel>
 void bind_fused_loss(nb::module_& module, const char* name) {
     module.def(name, &fused_loss<kKernel>, "target"_a, "raw"_a, "weight"_a.none(), "gradient"_a.noconvert(), "hessian"_a.noconvert().none(),
-               "threads"_a, NoGil(), "Write the unweighted derivatives, and return the weighted sum of the losses.");
+               "threads"_a, "Write the unweighted derivatives, and return the weighted sum of the losses.");
 }
 
 Queries read_queries(const In<int64_t>& starts, const In<double>& gains, const In<double>& discounts, const In<double>& scores) {
@@ -51,6 +52,7 @@ Queries read_queries(const In<int64_t>& starts, const In<double>& gains, const I
 
 void add_leaf_values(Out<double> raw, In<int32_t> leaves, In<double> values, int threads) {
     require(raw.size() == leaves.size() && values.size() > 0, "shapes differ");
+    const NoGilIfLong released(raw.size() / 4);
     parallel_blocks(raw.size(), 4 * kRowsPerTask, threads, [&](size_t begin, size_t end, int) {
         double* sums = raw.data();
         const int32_t* leaf = leaves.data();
@@ -70,7 +72,7 @@ void bind_losses(nb::module_& module) {
     bind_fused_loss<&Kernels::squared_error>(module, "squared_error");
     bind_fused_loss<&Kernels::logistic>(module, "logistic");
     bind_fused_loss<&Kernels::softmax>(module, "softmax");
-    module.def("add_leaf_values", &add_leaf_values, "raw"_a.noconvert(), "leaves"_a, "values"_a, "threads"_a, NoGil());
+    module.def("add_leaf_values", &add_leaf_values, "raw"_a.noconvert(), "leaves"_a, "values"_a, "threads"_a);
     module.def(
         "lambda_gradients",
         [](In<int64_t> starts, In<double> gains, In<double> discounts, In<double> scores, size_t top, Out<double> gradient, Out<double> hessian, int threads) {

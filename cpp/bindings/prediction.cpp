@@ -1,4 +1,3 @@
-#include <optional>
 #include <numeric>
 
 #include "../predict/descent.hpp"
@@ -31,8 +30,7 @@ public:
         require(matrix.columns == forest_.columns.size() && raw.ndim() == 2 && raw.shape(0) == matrix.rows && raw.shape(1) >= outputs_ &&
                     first <= last && last <= forest_.roots.size(), "shapes differ");
         threads = std::clamp(threads, 1, kMaxThreads);
-        std::optional<nb::gil_scoped_release> released;
-        if (matrix.rows > 1) released.emplace();  // one row takes less time than getting the GIL back might
+        const NoGilIfLong released(8 * matrix.rows * (last - first));
         if (sweep_ && !matrix.sparse() && matrix.rows >= kMinSweepRows && last - first == forest_.roots.size()) {
             sweep_->add(forest_, matrix, raw.data(), raw.shape(1), threads);
         } else {

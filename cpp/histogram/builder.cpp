@@ -161,12 +161,8 @@ void HistogramBuilder::add_dense(const Slab& slab, size_t first, size_t last, si
     Carry* carry = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
     const Carry* end = kNarrow[last - first - 1]({codes, slab.stride, shard.rows, gradients.narrow.data() + shard.first_row,
                                                   scratch.narrow.data() + place * kScratchStride, carry});
-    const NarrowFormat format = gradients.format;
-    const int64_t rows = int64_t{1} << (32 - format.count_shift), count_bits = gradients.grid.count_bits;
-    for (; carry != end; ++carry) {
-        const int64_t gradient = carry->sums >> format.gradient_shift;
-        const int64_t hessian = format.hessian_max ? carry->sums - (gradient << format.gradient_shift) : rows;
-        wide[carry->bin] += Bin{gradient - format.gradient_offset * rows, hessian << count_bits | rows};
+    for (const int64_t rows = int64_t{1} << (32 - gradients.format.count_shift); carry != end; ++carry) {
+        wide[carry->bin] += gradients.widen(carry->sums, rows);
         scratch.carried[place + carry->bin / kScratchStride] = true;
     }
 }

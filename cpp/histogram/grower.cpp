@@ -29,7 +29,7 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
 
 TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed, int32_t* leaves) {
     const int threads = settings_.threads;
-    gradients_.round({gradient, hessian, weights_, data_.rows}, repeat_counts_, row_ids_, seed, !data_.sparse(), threads, team_);
+    gradients_.round({gradient, hessian, weights_, data_.rows}, repeat_counts_, row_ids_, seed, data_.sparse(), threads, team_);
     sample_.make_room(1);
     if (left_out_) left_out_->make_room(1);
     parallel_for(sample_.shards(), threads, [&](size_t shard, int) {
@@ -60,7 +60,7 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
 // Labels the sampled rows, and returns each leaf's Bin on the fine grid and its weight.
 std::vector<int64_t> HistogramGrower::sum_leaves(int32_t* leaves) {
     const size_t size = tree_.order.size();
-    const bool needs_rows = gradients_.is_narrow || weights_;
+    const bool needs_rows = gradients_.is_coarse || weights_;
     std::vector<int64_t> sums(3 * size * (needs_rows ? sample_.shards() : 1));
     parallel_for(sample_.shards(), settings_.threads, [&](size_t shard, int) {
         const size_t first = sample_.first_row(shard), last = sample_.first_row(shard + 1);

@@ -27,7 +27,7 @@ class RoundedGradients {
 public:
     static constexpr size_t kMinNarrowRows = 32768;
 
-    void round(const GradientRows& rows, bool repeat_counts, const uint32_t* row_ids, uint64_t seed, bool allow_narrow,
+    void round(const GradientRows& rows, bool repeat_counts, const uint32_t* row_ids, uint64_t seed, bool needs_wide,
                int threads, const Team& team) {
         rows_ = rows;
         repeat_counts_ = repeat_counts;
@@ -37,9 +37,10 @@ public:
         weight_scale = grid_scale(summary.weight_sum, 50);
 
         const bool plain = !rows.hessian && !rows.weight;
-        is_narrow = allow_narrow && summary.rows >= kMinNarrowRows && choose_format(plain);
+        is_coarse = summary.rows >= kMinNarrowRows && choose_format(plain);
+        is_narrow = is_coarse && !needs_wide;
         grid = fine;
-        if (is_narrow) {
+        if (is_coarse) {
             grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max, count_bits};
             round_narrow(row_ids, seed, threads);
         } else {
@@ -73,10 +74,17 @@ public:
         }
     }
 
+    // The Bin for a word's sums over so many rows.
+    Bin widen(int64_t sums, int64_t rows) const {
+        const int64_t gradient = sums >> format.gradient_shift;
+        const int64_t hessian = format.hessian_max ? sums - (gradient << format.gradient_shift) : rows;
+        return Bin{gradient - format.gradient_offset * rows, hessian << grid.count_bits | rows};
+    }
+
     GradientSummary summary{};
     Grid grid, fine;  // that of the histograms, and that of the leaves
     double weight_scale = 1;
-    bool is_narrow = false;
+    bool is_coarse = false, is_narrow = false;  // whether the rows are rounded to fit words, and are held in them
     NarrowFormat format{};
     Buffer<uint32_t> narrow;
     Buffer<Bin> wide;
@@ -128,9 +136,11 @@ private:
     void round_narrow(const uint32_t* row_ids, uint64_t seed, int threads) {
         const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format, static_cast<uint32_t>(seed)};
         uint32_t* words = narrow.at_least(rows_.size);
+        Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
         parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
             const uint32_t* ids = row_ids ? row_ids + begin : nullptr;
             kernels().round_narrow(slice(begin, end), rounding, ids, static_cast<uint32_t>(begin), words + begin);
+            for (size_t i = begin; bins && i < end; ++i) bins[i] = widen(words[i] - (1u << format.count_shift), 1);
         });
     }
 

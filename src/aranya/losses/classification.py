@@ -94,4 +94,6 @@ class ExponentialLoss(Loss):
         return self.value(y, raw)
 
     def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
-        return LogLoss().baseline(y, 2 * offset, rows) / 2
+        values = self.value(y, offset)
+        odds = np.maximum(rows.sum(values * y), _RAREST) / np.maximum(rows.sum(values * (1 - y)), _RAREST)
+        return log(odds) / 2

@@ -45,10 +45,14 @@ class Learner(Protocol[Member]):
 
 @dataclass(frozen=True)
 class Stopping:
-    """Stop once `patience` rounds have gone by with no fall in the validation score of more than `tolerance` of it."""
+    """Stop once `patience` rounds have gone by with no fall in the validation score beyond both tolerances."""
 
     patience: int
     tolerance: float = 0.0
+    relative_tolerance: float = 0.0
+
+    def is_progress(self, before: float, after: float) -> bool:
+        return before - after > max(self.tolerance, self.relative_tolerance * abs(after))
 
 
 Metric: TypeAlias = Callable[[Scores], float]  # lower is better
@@ -90,7 +94,7 @@ class Booster(Generic[Member]):
                 self.best_rounds = progressed = done + 1
             elif curve[-1] < curve[self.best_rounds - 1]:
                 self.best_rounds = done + 1
-                if curve[progressed - 1] - curve[-1] > stopping.tolerance * abs(curve[-1]):
+                if stopping.is_progress(curve[progressed - 1], curve[-1]):
                     progressed = done + 1
             if on_round and on_round():
                 return

@@ -52,6 +52,7 @@ class TableSize:
     outputs: int = 1
     newton_leaves: bool = True  # otherwise leaves are quantiles or searched for, which needs more rows and time
     has_validation: bool = False
+    has_classes: bool = False
 
     @property
     def work(self) -> int:
@@ -89,13 +90,14 @@ def make_plan(request: Request, size: TableSize) -> Plan:
         return Plan(distinct, request.n_estimators or 100, statistics, pairs)
 
     # Past some 30,000 rows, a larger validation set tells little more.
-    fraction = request.validation_fraction or min(0.25 if 300 <= size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
-    folds = 5 if tunes and size.rows < 300 and not request.validation_fraction else 1
+    fraction = request.validation_fraction or min(0.25 if size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
+    folds = 3 if tunes and size.rows < 300 and not request.validation_fraction else 1
     # On a large table, a trial at a high rate tells how many rounds a lower rate will need.
     hurries = tunes and size.rows >= 100_000 and not size.has_validation and "learning_rate" not in request.shape
     haste = 2.0 if hurries else 1.0
     rate = haste * min(shape["learning_rate"] for shape in distinct)
-    own_stopping = Stopping(int(np.clip(3 / rate, 15, 200)), tolerance=2e-4)
+    # On separable classes the log loss would fall for ever, to no purpose.
+    own_stopping = Stopping(int(np.clip(3 / rate, 15, 200)), 5e-5 if size.has_classes else 0.0, 2e-4)
     return Plan(
         shapes=distinct,
         max_rounds=request.n_estimators or int(np.clip(100 / rate, 300, 10_000)),
@@ -122,7 +124,7 @@ def _candidates(size: TableSize) -> list[Shape]:
     else:
         greedy = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": 1.0}
         shapes, speed = [_SMOOTH, greedy] if size.work < 15e6 else [greedy], 1.25
-    speed *= min(2.0, max(1.0, size.outputs / 10))  # a round makes a tree for each class
+    speed *= min(2.0, max(1.0, size.outputs / 4))  # a round makes a tree for each class
     growth = np.sqrt(np.clip(size.rows / 20_000, 1, 64))
     fewest_rows = 1 if size.newton_leaves else min(10, size.rows // 20 + 1)
     return [

@@ -106,7 +106,12 @@ def _plan(problem: Problem, request: Request, seed: int) -> tuple[Plan, list[np.
     count = rows.total_rows if rows.repeats is None else int(rows.team.sum(rows.repeats.sum()))
     count = min(count, 4 * rows.total_rows)
     size = TableSize(
-        count, len(problem.schema.columns), loss.n_outputs, loss.newton_leaves, problem.held_out is not None
+        count,
+        len(problem.schema.columns),
+        loss.n_outputs,
+        loss.newton_leaves,
+        problem.held_out is not None,
+        problem.n_classes > 0,
     )
     plan = make_plan(request, size)
     if plan.stopping is None or size.has_validation:

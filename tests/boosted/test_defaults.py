@@ -1,0 +1,146 @@
+"""The self-tuning defaults: the blend, derived features, held-out rows and intervals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.datasets import make_friedman1
+from sklearn.metrics import log_loss
+
+from aranya import BoostedTreesClassifier, BoostedTreesRegressor
+from aranya.data.derived import CALENDAR_PARTS, CalendarPart
+from aranya.data.schema import Column, Schema
+from aranya.training.rows import Rows, hold_out
+from aranya.training.target_statistics import StatisticsPlan
+
+X, Y = make_friedman1(4000, 8, noise=1.0, random_state=0)
+
+
+def test_the_blend_beats_plain_boosting_and_says_what_it_chose():
+    tuned = BoostedTreesRegressor(random_state=0).fit(X[:600], Y[:600])
+    plain = BoostedTreesRegressor(early_stopping=False).fit(X[:600], Y[:600])
+    assert tuned.score(X[600:], Y[600:]) > plain.score(X[600:], Y[600:]) + 0.01
+    members = tuned.choices_["members"]
+    assert sum(member["share"] for member in members) == pytest.approx(1)
+    assert sum(member["n_estimators"] for member in members) == len(tuned.ensemble_.trees)
+    np.testing.assert_array_equal(list(tuned.staged_predict(X))[-1], tuned.predict(X))
+
+
+def test_given_values_bind_every_member():
+    model = BoostedTreesRegressor(max_leaf_nodes=5, min_samples_leaf=25, subsample=1.0, learning_rate=0.3)
+    trees = model.fit(X[:600], Y[:600]).ensemble_.trees
+    assert trees.sizes.max() == 9
+    assert trees.rows.min() >= 25
+    assert {tree.rows[0] for tree in trees} == {600}  # the final fit has every row
+    assert {member["learning_rate"] for member in model.choices_["members"]} == {0.3}
+
+
+def test_a_given_number_of_rounds_is_exact():
+    model = BoostedTreesRegressor(n_estimators=37).fit(X, Y)
+    assert len(model.ensemble_.trees) == model.n_estimators_ == 37
+
+
+def test_a_default_model_can_be_continued():
+    frame = pd.DataFrame(X[:1500]).assign(shop=(X[:1500, 3] * 80).astype(int).astype(str)).astype({"shop": "category"})
+    model = BoostedTreesRegressor(random_state=0, learning_rate=0.3).fit(frame, Y[:1500])
+    rounds, before = model.n_estimators_, model.predict(frame)
+    model.set_params(warm_start=True, n_estimators=rounds + 5).fit(frame, Y[:1500])
+    assert model.schema_.derived
+    staged = list(model.staged_predict(frame))
+    assert len(staged) == rounds + 5
+    np.testing.assert_array_equal(staged[rounds - 1], before)
+
+
+def many_levels(rows, seed):
+    rng = np.random.default_rng(seed)
+    user, item = rng.integers(0, 700, rows), rng.integers(0, 6, rows)
+    return pd.DataFrame({"user": user, "item": item}).astype("category"), rng
+
+
+def test_target_statistics_learn_levels_and_pairs_past_the_bins():
+    frame, rng = many_levels(24_000, 0)
+    user, item = frame.user.to_numpy(), frame.item.to_numpy()
+    y = rng.normal(size=700)[user] + rng.normal(size=(700, 6))[user, item] + 0.3 * rng.normal(size=len(frame))
+    model = BoostedTreesRegressor(random_state=0, learning_rate=0.3).fit(frame[:20_000], y[:20_000])
+    assert "mean target by user and item" in model.choices_["derived_features"]
+    assert model.score(frame[20_000:], y[20_000:]) > 0.88
+
+
+def test_target_statistics_do_not_leak():
+    frame, rng = many_levels(9000, 1)
+    y = rng.random(len(frame)) < 0.3
+    model = BoostedTreesClassifier(n_estimators=20, max_leaf_nodes=8, target_statistics=True).fit(
+        frame[:3000], y[:3000]
+    )
+    assert model.schema_.derived
+    constant = log_loss(y[3000:], np.full(6000, y[:3000].mean()))
+    assert log_loss(y[3000:], model.predict_proba(frame[3000:])) < 1.02 * constant
+
+
+def test_a_row_s_statistic_ignores_its_own_target_to_the_last_bit():
+    codes = np.arange(200.0)[:, None] % 150  # most levels have one row
+    schema = Schema((Column("id", "category", tuple(range(150))),))
+    rows = Rows(codes, np.random.default_rng(0).normal(size=200))
+    (_, counts), (means, own) = StatisticsPlan(schema, ((0,),), (), False, 0).fit(rows)
+    assert len(set(own[counts == 0])) == 1
+    assert own[counts == 0][0] == pytest.approx(rows.y.mean())
+    assert means.compute(codes)[60] == pytest.approx((rows.y[60] + rows.y.mean()) / 2)
+
+
+def test_calendar_parts_match_pandas():
+    seconds = np.random.default_rng(0).integers(-3e9, 5e9, 500)
+    dates = pd.to_datetime(seconds, unit="s")
+    expected = [
+        dates.month,
+        dates.day,
+        dates.day_of_year,
+        dates.day_of_week,
+        (dates - dates.normalize()).seconds / 3600,
+    ]
+    for part, values in zip(CALENDAR_PARTS, expected, strict=True):
+        np.testing.assert_allclose(CalendarPart(0, part).compute(seconds[:, None]), values)
+
+
+def test_a_weekly_pattern_carries_into_the_future():
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=500)})
+    weekend = frame.day.dt.day_of_week >= 5
+    assert BoostedTreesClassifier(random_state=0).fit(frame[:400], weekend[:400]).score(frame[400:], weekend[400:]) == 1
+
+
+def test_held_out_sets_keep_groups_whole_and_classes_in_proportion():
+    rng = np.random.default_rng(0)
+    y, groups = (rng.random(1000) < 0.1).astype(float), rng.integers(0, 40, 1000)
+    masks = hold_out(Rows(None, y, groups=groups), 0.2, 5, 0, classes=True)
+    assert (np.sum(masks, axis=0) == 1).all()
+    assert all(len(set(groups[mask])) == 8 and not set(groups[mask]) & set(groups[~mask]) for mask in masks)
+    (mask,) = hold_out(Rows(None, y), 0.2, 1, 0, classes=True)
+    assert mask.sum() == 200
+    assert abs(y[mask].sum() - 0.2 * y.sum()) <= 1
+
+
+def test_groups_stop_a_model_from_memorising_them():
+    rng = np.random.default_rng(0)
+    groups = np.arange(100).repeat(10)
+    features, y = rng.normal(size=(100, 4))[groups], rng.normal(size=100)[groups]
+    fooled, wary = (BoostedTreesRegressor(random_state=0).fit(features, y, groups=own) for own in (None, groups))
+    assert fooled.score(features, y) > 0.95
+    assert wary.score(features, y) < 0.6
+
+
+@pytest.mark.parametrize("coverage", [0.5, 0.9])
+def test_intervals_cover_and_widen_with_the_noise(coverage):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 1, (30_000, 3))
+    y = 10 * x[:, 0] - 5 + (0.2 + 2 * x[:, 1]) * rng.normal(size=len(x))
+    model = BoostedTreesRegressor(random_state=0, learning_rate=0.2).fit(x[:10_000], y[:10_000])
+    low, high = model.predict_interval(x[10_000:], coverage).T
+    inside, noisy = (low <= y[10_000:]) & (y[10_000:] <= high), x[10_000:, 1] > 0.5
+    assert inside.mean() == pytest.approx(coverage, abs=0.025)
+    assert inside[noisy].mean() == pytest.approx(coverage, abs=0.05)
+    assert (high - low)[noisy].mean() > 1.8 * (high - low)[~noisy].mean()
+
+
+def test_intervals_that_cannot_be_calibrated_are_refused():
+    with pytest.raises(ValueError, match="held-out rows"):
+        BoostedTreesRegressor(n_estimators=5).fit(X, Y).predict_interval(X)
+    with pytest.raises(ValueError, match="at most"):
+        BoostedTreesRegressor(learning_rate=0.5).fit(X[:100], Y[:100]).predict_interval(X, 0.999)

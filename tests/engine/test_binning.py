@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import scipy.sparse
+
+from aranya.data.binning import apply_bins, bin_table, rank_table
+
+NUMERIC = np.zeros(1, bool)
+
+
+def edges_and_codes(values, max_bins=255, repeats=None, categorical=False):
+    data = bin_table(values[:, None], np.array([categorical]), max_bins, repeats, 1)
+    return data.bins.edges, data.codes[0]
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_code_counts_the_edges_below_the_value(dtype):
+    values = np.random.default_rng(0).lognormal(size=5000).astype(dtype)
+    bins = bin_table(values[:, None], NUMERIC, 255, None, 1).bins
+    near = bins.edges[:-1].astype(dtype)
+    probes = np.concatenate(
+        [near, np.nextafter(near, 0), np.nextafter(near, 99), [np.inf, -np.inf, np.nan]], dtype=dtype
+    )
+    expected = np.where(np.isnan(probes), 255, bins.edges.searchsorted(probes.astype(np.float64)))
+    np.testing.assert_array_equal(apply_bins(probes[:, None], bins, 1).codes[0], expected)
+
+
+def test_few_values_are_cut_midway():
+    edges, codes = edges_and_codes(np.array([3.0, 1, np.nan, 7, 1]))
+    assert edges.tolist() == [2, 5, np.inf]
+    assert codes.tolist() == [1, 0, 3, 2, 0]
+
+
+def test_bins_hold_equal_shares():
+    _, codes = edges_and_codes(np.random.default_rng(0).exponential(size=10_000), 100)
+    assert set(np.bincount(codes)) <= {99, 100, 101}
+
+
+def test_a_heavy_value_gets_one_bin_to_itself():
+    values = np.append(np.random.default_rng(0).normal(size=3000), np.zeros(27_000))
+    edges, codes = edges_and_codes(values, 64)
+    assert 60 <= len(edges) <= 64
+    assert (values[codes == codes[-1]] == 0).all()
+    assert np.sort(np.bincount(codes))[-2] < 150
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lumpy_columns_keep_to_the_limit_and_treat_weights_as_repeats(seed):
+    rng = np.random.default_rng(seed)
+    max_bins, values, repeats = int(rng.integers(2, 40)), rng.normal(size=60), rng.zipf(1.5, 60).clip(max=500)
+    edges, _ = edges_and_codes(values, max_bins, repeats.astype(float))
+    assert 2 <= len(edges) <= max_bins
+    np.testing.assert_array_equal(edges, edges_and_codes(values.repeat(repeats), max_bins)[0])
+
+
+def test_only_the_most_frequent_levels_get_codes():
+    levels = np.arange(400.0).repeat(np.arange(400) // 10 + 2)
+    edges, codes = edges_and_codes(levels, categorical=True)
+    assert len(edges) == 255
+    assert (codes[levels >= 150] < 255).all()
+    assert (codes[levels < 140] == 255).all()
+
+
+def test_ranks_number_the_distinct_values():
+    data = rank_table(np.array([[5.0], [np.nan], [-np.inf], [5], [0.1]]), NUMERIC, None, 1)
+    assert data.bins.edges.tolist() == [-np.inf, 0.1, 5]
+    assert data.codes.tolist() == [[2, 3, 0, 2, 1]]
+
+
+def test_sparse_rows_keep_their_codes_when_taken():
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(300, 5)) * (rng.random((300, 5)) < 0.3), np.arange(0, 300, 3)
+    dense, sparse = (
+        bin_table(own, np.zeros(5, bool), 16, None, 1).take(rows) for own in (X, scipy.sparse.csr_array(X))
+    )
+    codes = np.tile(sparse.entries.zero_codes[:, None], len(rows))
+    codes[np.arange(5).repeat(np.diff(sparse.entries.column_starts)), sparse.entries.rows] = sparse.codes
+    np.testing.assert_array_equal(codes, dense.codes)

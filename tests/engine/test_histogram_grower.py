@@ -1,0 +1,150 @@
+"""The compiled histogram grower against a naive one that looks at every row for every cut."""
+
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+from aranya import _core
+from aranya.data.binning import bin_table
+from aranya.model.tree import Tree
+from aranya.training.grow import Limits
+from aranya.training.newton import NewtonSettings
+
+
+def table(seed, rows=400, levels=6):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, 4))
+    X[:, 1] = rng.integers(0, 5, rows)
+    X[:, 3] = rng.integers(0, levels, rows)
+    gradient = np.sin(2 * X[:, 0]) + X[:, 2] * (X[:, 1] > 2) + np.cos(3 * X[:, 3]) + rng.normal(size=rows)
+    X[:, 2:][rng.random((rows, 2)) < 0.1] = np.nan
+    return X, gradient, rng.uniform(0.1, 1, rows)
+
+
+CATEGORICAL = np.array([False, False, False, True])
+
+
+def grow(data, gradient, hessian, settings, weight=None, threads=1):
+    leaves = np.empty(data.n_rows, np.int32)
+    grower = _core.HistogramGrower(data, weight, None, settings, None, threads)
+    return Tree(**grower.grow(gradient, hessian, 1, 2, leaves)), leaves
+
+
+def partings(codes, missing, categorical):
+    if categorical:
+        present = np.unique(codes)
+        for sides in product([False, True], repeat=len(present) - 1):
+            yield np.isin(codes, present[1:][list(sides)])
+        return
+    for cut in range(missing):
+        yield codes <= cut
+        yield (codes <= cut) | (codes == missing)
+
+
+def naive_grow(data, gradient, hessian, settings):
+    """Return the leaves' rows, and the gains of the splits made."""
+    limits = settings.limits
+
+    def score(rows):
+        return max(0, abs(gradient[rows].sum()) - settings.l1) ** 2 / (hessian[rows].sum() + settings.l2)
+
+    def best_split(rows, depth):
+        best = (-np.inf, None)
+        for feature, codes in enumerate(data.codes if depth < (limits.max_depth or 99) else []):
+            for left in partings(codes[rows], data.bins.code_counts[feature], data.bins.categorical[feature]):
+                if min(left.sum(), (~left).sum()) >= limits.min_rows:
+                    gain = (score(rows[left]) + score(rows[~left]) - score(rows)) / 2
+                    best = max(best, (gain, left), key=lambda pair: pair[0])
+        return rows, depth, *best
+
+    leaves, gains = [best_split(np.arange(data.n_rows), 0)], []
+    while len(leaves) < limits.max_leaves:
+        leaves.sort(key=lambda leaf: leaf[2])
+        if leaves[-1][2] <= settings.min_gain:
+            break
+        rows, depth, gain, left = leaves.pop()
+        gains.append(gain)
+        leaves += [best_split(rows[left], depth + 1), best_split(rows[~left], depth + 1)]
+    return {tuple(leaf[0]) for leaf in leaves}, sorted(gains)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("settings", "categories"),
+    [
+        # Ordering levels by mean finds the best subset only with no penalty or size limit.
+        (NewtonSettings(Limits(max_leaves=10), 1, l2=0, category_smoothing=0, category_cost=0), True),
+        (NewtonSettings(Limits(max_leaves=12, min_rows=15), 1, l2=3), False),
+        (NewtonSettings(Limits(max_leaves=12, max_depth=3), 1, l1=2, l2=0.5), False),
+        (NewtonSettings(Limits(max_leaves=40, min_rows=5), 1, min_gain=5), False),
+    ],
+)
+def test_matches_a_naive_grower(seed, settings, categories):
+    X, gradient, hessian = table(seed)
+    data = bin_table(X, CATEGORICAL & categories, 16, None, 1)
+    tree, leaves = grow(data, gradient, hessian, settings)
+    expected_leaves, expected_gains = naive_grow(data, gradient, hessian, settings)
+    assert {tuple(np.flatnonzero(leaves == leaf)) for leaf in np.unique(leaves)} == expected_leaves
+    np.testing.assert_allclose(np.sort(tree.gain[~tree.is_leaf]), expected_gains, rtol=1e-7)
+
+
+@pytest.mark.parametrize("rows", [500, 70_000])
+@pytest.mark.parametrize("subsample", [1.0, 0.6])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_training_and_prediction_send_each_row_to_the_same_leaf(rows, subsample, weighted):
+    X, gradient, hessian = table(0, rows, levels=300)
+    X[::50, 0], X[1::50, 0] = np.inf, -np.inf
+    weight = np.random.default_rng(1).uniform(0.5, 2, rows) if weighted else None
+    settings = NewtonSettings(Limits(max_leaves=60, min_rows=3), 1, subsample=subsample, category_cost=0)
+    tree, leaves = grow(bin_table(X, CATEGORICAL, 255, None, 2), gradient, hessian, settings, weight, threads=2)
+
+    np.testing.assert_array_equal(tree.apply(X), leaves)
+    sampled = _core.hash_rows(2, np.arange(rows, dtype=np.uint32)) < subsample * 2**32
+    weights = sampled * (weight if weighted else 1.0)
+    found = [tree.value[:, 0], tree.value[:, 1], tree.cover, tree.rows]
+    for own, amounts in zip(found, [gradient * weights, hessian * weights, weights, sampled], strict=True):
+        expected = np.bincount(leaves, amounts, tree.n_nodes)
+        np.testing.assert_allclose(own[tree.is_leaf], expected[tree.is_leaf], rtol=1e-6, atol=1e-6)
+    assert tree.rows[tree.is_leaf].min() >= 3
+
+
+@pytest.mark.parametrize("tail", [1, 2, 3])
+@pytest.mark.parametrize("with_hessian", [False, True])
+def test_narrow_words_lose_nothing_when_they_carry(tail, with_hessian):
+    X, gradient, hessian = table(3, 60_000)
+    X[:, 1] = X[:, 1] > 0  # nearly all rows in one bin, so that words fill up all the time
+    gradient, hessian = np.sign(gradient) * np.abs(gradient) ** tail, hessian if with_hessian else None
+    settings = NewtonSettings(Limits(max_leaves=12), 1)
+    data, entries = (bin_table(own, np.zeros(4, bool), 32, None, 1) for own in (X, scipy.sparse.csr_array(X)))
+    tree, _ = grow(data, gradient, hessian, settings, threads=2)
+    np.testing.assert_array_equal(tree.gain, grow(entries, gradient, hessian, settings)[0].gain)  # summed in wide bins
+
+    stump = NewtonSettings(Limits(max_leaves=2, max_depth=1), 1)
+    _, (exact,) = naive_grow(data, gradient, hessian if with_hessian else np.ones(len(X)), stump)
+    assert tree.gain[0] == pytest.approx(exact, rel=0.02)
+
+
+def test_trees_that_outgrow_the_histogram_budget_are_unchanged():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 3))
+    gradient, settings = X[:, 0] * X[:, 1] + rng.normal(size=600), NewtonSettings(Limits(max_leaves=150), 1, l2=0)
+    narrow, _ = grow(bin_table(X, np.zeros(3, bool), 255, None, 1), gradient, None, settings)
+    # Ties go to the first copy of a column. 1,200 columns need 5 MB a node, which passes the budget.
+    wide, _ = grow(bin_table(np.tile(X, 400), np.zeros(1200, bool), 255, None, 1), gradient, None, settings, threads=2)
+    np.testing.assert_array_equal(wide.feature, narrow.feature)
+    np.testing.assert_array_equal(wide.value, narrow.value)
+
+
+def test_interaction_groups_bound_each_path():
+    X, gradient, hessian = table(0, 2000)
+    groups = ((0, 1), (1, 2), (2, 3))
+    settings = replace(NewtonSettings(Limits(max_leaves=40), 1), interaction_groups=groups)
+    tree, _ = grow(bin_table(X, CATEGORICAL, 64, None, 1), gradient, hessian, settings)
+    paths = [set()]
+    for parent in tree.parents[1:]:
+        paths.append(paths[parent] | {tree.feature[parent]})
+    assert max(map(len, paths)) == 2
+    assert all(any(path <= set(group) for group in groups) for path in paths)

@@ -6,6 +6,7 @@ import pickle
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,7 @@ class ClusterTeam(Team):
         self._worker = get_worker()
         self._task = self._worker.state.tasks[self._worker.get_current_task()]
         self._comms: dict[int, Comm] = {}
+        self._buffers: dict[tuple[int, int], np.ndarray] = {}
         self._writing = asyncio.Lock()
         self._failure: BaseException | None = None
         self.exchanges = self.bytes_sent = 0
@@ -78,15 +80,15 @@ class ClusterTeam(Team):
     def gather(self, item: Item) -> list[Item]:
         if self.size == 1:
             return [item]
-        stream = io.BytesIO(self._combine(_pickled((self.rank, item)), np.append).data)
+        stream = io.BytesIO(self._combine(_pickled((self.rank, item)), np.append, lambda payload, _: payload).data)
         items = dict(pickle.load(stream) for _ in range(self.size))
         return [items[rank] for rank in range(self.size)]
 
     def sum_in_place(self, values: np.ndarray) -> None:
-        values[...] = self._combine(values.copy(), np.add)
+        values[...] = self._combine(values, partial(np.add, out=values), self._staged)
 
     def max_in_place(self, values: np.ndarray) -> None:
-        values[...] = self._combine(values.copy(), np.maximum)
+        values[...] = self._combine(values, partial(np.maximum, out=values), self._staged)
 
     def deal(self, parcels: Mapping[int, Item]) -> list[Item]:
         """Send each parcel to the other member with that rank, and return those that were sent here."""
@@ -108,26 +110,43 @@ class ClusterTeam(Team):
         del _desks[self._attempt, self.rank]
         self._worker.loop.add_callback(self._hang_up)
 
-    def _combine(self, own: np.ndarray, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+    def _combine(
+        self,
+        own: np.ndarray,
+        merge: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        keep: Callable[[np.ndarray, int], np.ndarray],
+    ) -> np.ndarray:
         """Merge all members' arrays by recursive doubling: pairs swap, then pairs of pairs, and so on.
 
         Members past the largest power of two hand theirs in first, and are told the result. Partners merge the same
-        two arrays, so even a sum of floats comes out the same on all.
+        two arrays, so even a sum of floats comes out the same on all. `keep` guards an array on its way to a member.
         """
         self.exchanges += 1
         steps = self.size.bit_length() - 1
         partner = self.rank ^ 2**steps
         if partner < self.rank:
-            self._send(partner, own)
+            self._send(partner, keep(own, partner))
             return self._receive(partner)
         if partner < self.size:
             own = merge(own, self._receive(partner))
         for other in (self.rank ^ 2**step for step in range(steps)):
-            self._send(other, own)
+            self._send(other, keep(own, other))
             own = merge(own, self._receive(other))
         if partner < self.size:
-            self._send(partner, own)
+            self._send(partner, keep(own, partner))
         return own
+
+    def _staged(self, values: np.ndarray, receiver: int) -> np.ndarray:
+        """Copy into a buffer that is used again, since fresh memory costs more than the copy and the sum.
+
+        By the exchange after next, every member is done with this one's messages.
+        """
+        key = (receiver, self.exchanges % 2)
+        if key not in self._buffers or len(self._buffers[key]) < values.nbytes:
+            self._buffers[key] = np.empty(values.nbytes, np.uint8)
+        staged = np.ndarray(values.shape, values.dtype, self._buffers[key])
+        staged[...] = values
+        return staged
 
     def _send(self, receiver: int, payload: np.ndarray) -> None:
         """Hand an array, which must not change afterwards, to the worker's event loop."""

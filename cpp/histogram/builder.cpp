@@ -73,17 +73,6 @@ constexpr auto by_width(std::index_sequence<kWidths...>) {
     return std::array{&add_rows<Word, kWidths + 1>...};
 }
 
-template <bool kAdd>
-void drain_wide(Bin* bins, size_t size, Bin* cumulative) {
-    Bin running{};
-#pragma GCC unroll 4
-    for (size_t bin = 0; bin < size; ++bin) {
-        running += bins[bin];
-        cumulative[bin] = kAdd ? cumulative[bin] + running : running;
-    }
-    std::memset(bins, 0, size * sizeof(Bin));
-}
-
 size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 }  // namespace
@@ -190,13 +179,13 @@ void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratc
         kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format, gradients.grid.count_bits, add, cumulative);
         if (!std::exchange(scratch.carried[place], false)) return;
     }
-    (add || gradients.is_narrow ? drain_wide<true> : drain_wide<false>)(&scratch.wide[place * kScratchStride], bins(feature), cumulative);
+    kernels().drain_wide(&scratch.wide[place * kScratchStride], bins(feature), add || gradients.is_narrow, cumulative);
 }
 
 void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const RoundedGradients& gradients, int thread, Bin* cumulative) {
     if (!data_.sparse()) return drain_dense(feature, feature - strip.first, scratch_[thread], gradients, false, cumulative);
     const size_t size = bins(feature);
-    drain_wide<false>(&scratch_[0].wide[start(feature)], size, cumulative);
+    kernels().drain_wide(&scratch_[0].wide[start(feature)], size, false, cumulative);
     // Rows with no entry belong to the bin of zero.
     Bin& total = sparse_slabs_[strip.slab].total;
     const Bin absent = total - cumulative[size - 1];

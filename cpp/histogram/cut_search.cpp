@@ -4,11 +4,29 @@
 
 namespace aranya {
 
+namespace {
+
+// How many of at most 256 bins come before the first whose second word fails the test. A four-way search
+// without branches has the shortest chain of dependent loads.
+template <class Test>
+size_t count_leading(const Bin* bins, size_t size, Test holds) {
+    size_t count = 0;
+#pragma GCC unroll 4
+    for (size_t step = 64; step > 0; step /= 4) {
+        if (step > size) continue;
+        const auto at = [&](size_t place) { return static_cast<size_t>(holds(bins[std::min(count + place * step, size) - 1][1])); };
+        count += step * (at(1) + at(2) + at(3));
+    }
+    return std::min(count, size);
+}
+
+}  // namespace
+
 CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
                      const RoundedGradients& gradients, const Node& node, Bin total)
     : data_(data), limits_(limits), penalties_(penalties), node_(node), grid_(gradients.grid) {
     scan_ = {total, Bin{}, grid_.count_bits, penalties.l2 * grid_.hessian_scale};
-    min_hessian_ = static_cast<int64_t>(std::clamp(std::ceil(penalties.min_hessian * grid_.hessian_scale), 1.0, 0x1p52));
+    min_hessian_ = static_cast<int64_t>(std::clamp(std::ceil(penalties.min_hessian * grid_.hessian_scale), 1.0, std::ldexp(1.0, 62 - grid_.count_bits)));
     // G_L² / a + G_R² / b is the kernel's score plus G², over a + b.
     const double gradient = grid_.gradient(total), both = grid_.hessian(total) + 2 * penalties.l2;
     score_unit_ = 1 / grid_.gradient_scale / grid_.gradient_scale / both;
@@ -35,14 +53,11 @@ CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t
     CutScan scan = scan_;
     scan.shift = shift;
     // Sums only grow along the histogram, so the cuts that leave enough on both sides are one run.
-    const auto too_small = [&](Bin side) { return (grid_.rows(side) < limits_.min_rows) | (side[1] >> grid_.count_bits < min_hessian_); };
-    const Bin rest = scan.total - shift;
-    size_t first = 0, last = 0;
-    for (size_t step = std::bit_floor(cuts); step > 0; step /= 2) {
-        const size_t low = std::min(first + step, cuts), high = std::min(last + step, cuts);
-        first += (low - first) & -static_cast<size_t>(too_small(cumulative[low - 1] + shift));
-        last += (high - last) & -static_cast<size_t>(!too_small(rest - cumulative[high - 1]));
-    }
+    const int64_t row_mask = (int64_t{1} << grid_.count_bits) - 1, min_rows = limits_.min_rows, min_packed = min_hessian_ << grid_.count_bits;
+    const auto too_small = [=](int64_t side) { return ((side & row_mask) < min_rows) | (side < min_packed); };
+    const int64_t near = shift[1], rest = scan.total[1] - shift[1];
+    size_t first = count_leading(cumulative, cuts, [=](int64_t packed) { return too_small(packed + near); });
+    size_t last = count_leading(cumulative, cuts, [=](int64_t packed) { return !too_small(rest - packed); });
     if (first >= last) return {};
     if (limits_.random_cuts) last = 1 + (first += below(hash64(node_.seed, feature), static_cast<uint32_t>(last - first)));
     double scores[260];

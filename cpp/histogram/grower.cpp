@@ -223,10 +223,7 @@ void HistogramGrower::begin_search(const Job& job) {
 void HistogramGrower::search_feature(const Job& job, size_t feature, size_t strip) {
     const size_t bins = builder_.bins(feature), start = builder_.start(feature);
     Bin* const cumulative[2] = {histogram(job.built) + start, job.sibling < 0 ? nullptr : histogram(job.sibling) + start};
-    if (Bin* sibling = cumulative[1]) {
-#pragma GCC unroll 4
-        for (size_t bin = 0; bin < bins; ++bin) sibling[bin] -= cumulative[0][bin];
-    }
+    if (cumulative[1]) kernels().subtract(cumulative[1], cumulative[0], bins);
     for (int side = 0; side < 2; ++side) {
         if (searches_[side] && chosen_[side][feature]) searches_[side]->improve(feature, cumulative[side], bests_[strip].of[side]);
     }

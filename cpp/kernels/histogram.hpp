@@ -111,6 +111,35 @@ void drain_narrow(uint32_t* words, size_t size, const NarrowFormat& format, int 
     (add ? drain_narrow<true> : drain_narrow<false>)(words, size, format, count_bits, cumulative);
 }
 
+template <bool kAdd>
+inline void drain_wide(Bin* bins, size_t size, Bin* cumulative) {
+    constexpr size_t kBins = kLanes / 2;
+    Int64s running{}, before{};
+    for (size_t line = 0; line < size; line += 4) {
+        __builtin_prefetch(cumulative + line + 256, 1);
+        for (size_t bin = line; bin < line + 4; bin += kBins) {
+            const Int64s own = load<Int64s>(bins + bin);
+            store(bins + bin, Int64s{});
+#ifdef __AVX2__
+            running += __builtin_shufflevector(before, own, 2, 3, 4, 5);  // each sum moves on by two bins
+#endif
+            running += before = own;
+            store(cumulative + bin, kAdd ? load<Int64s>(cumulative + bin) + running : running);
+        }
+    }
+}
+
+void drain_wide(Bin* bins, size_t size, bool add, Bin* cumulative) {
+    (add ? drain_wide<true> : drain_wide<false>)(bins, size, cumulative);
+}
+
+void subtract(Bin* from, const Bin* bins, size_t size) {
+    for (size_t line = 0; line < size; line += 4) {
+        __builtin_prefetch(from + line + 256, 1);
+        for (size_t bin = line; bin < line + 4; bin += kLanes / 2) store(from + bin, load<Int64s>(from + bin) - load<Int64s>(bins + bin));
+    }
+}
+
 double score_cuts(const Bin* cumulative, size_t cuts, const CutScan& settings, double* scores) {
     const CutScan scan = settings;
     const double gradient = static_cast<double>(scan.total[0]);

@@ -108,8 +108,10 @@ struct Kernels {
     GradientSummary (*summarise)(const GradientRows&);
     void (*round_narrow)(const GradientRows&, const NarrowRounding&, const uint32_t* row_ids, uint32_t first_id,
                          uint32_t* words);
-    // Zeroes a multiple of 4 words, and writes or adds their running sums to `cumulative`.
+    // These zero a multiple of 4 bins, and write or add their running sums to `cumulative`.
     void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
+    void (*drain_wide)(Bin* bins, size_t size, bool add, Bin* cumulative);
+    void (*subtract)(Bin* from, const Bin* bins, size_t size);
     // Writes (G_L b - G_R a)² / (a b) for each cut, where a and b are the sides' H + l2, and returns the largest.
     // It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);

@@ -62,6 +62,15 @@ def test_partial_dependence_on_categories_and_dates_is_the_mean_prediction(shop)
         partial_dependence(model, X, "city", custom_values={"city": ["Bon"]})
 
 
+def test_partial_dependence_on_a_calendar_part(shop):
+    model, X, _ = shop
+    found = partial_dependence(model, X, "weekday of day")
+    assert found.grid_values[0].tolist() == ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
+    np.testing.assert_allclose(found.average[0] - found.average[0, 0], [0, 0, 0, 0, 0, 8, 8], atol=0.7)
+    assert partial_dependence(model, X, ["month of day", "city"]).grid_values[0][0] == "Jan"
+    assert model.n_features_in_ == 6
+
+
 def test_permutation_importance_is_near_scikit_learns(shop):
     model, X, y = shop
     ours = permutation_importance(model, X, y, n_repeats=10, random_state=0)

@@ -28,7 +28,7 @@ class Decoder:
             by_name = {str(column.name): column for column in self._frame.iter_columns()}
             self._cells: Any = [by_name[name] for name in schema.names] if schema.named else [*by_name.values()]
         elif np.ma.isMaskedArray(X):
-            self._cells = X.astype(np.float64).filled(np.nan).T
+            self._cells = np.ma.filled(X.astype(np.float64), np.nan).T
         else:
             self._cells = np.asarray(X, None if np.asarray(X).dtype.kind in "fiub" else object).T
         self._known = [np.unique(values, return_index=True) for values in inputs.T]

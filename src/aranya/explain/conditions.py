@@ -1,6 +1,5 @@
 """A split's test as a condition on the user's columns."""
 
-import calendar
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,9 +8,7 @@ import numpy as np
 
 from aranya.data.derived import CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
-from aranya.explain.wording import MISSING, format_date, format_list, format_number, printable
-
-_CALENDAR_NAMES = {"month": (1, calendar.month_abbr[1:]), "weekday": (0, calendar.day_abbr[:])}
+from aranya.explain.wording import CALENDAR_NAMES, MISSING, format_date, format_list, format_number, printable
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,10 @@ class Condition:
             listed, negated = [level for level in self.levels if level not in self.categories], not negated
         if not listed:
             return f"{self.column} is not {MISSING}" if negated else None
+        present = f" and not {MISSING}" * (negated and self.says_missing and not self.missing and bool(self.levels))
         if len(listed) == 1:
-            return f"{self.column} is {'not ' * negated}{listed[0]}"
-        return f"{self.column} {'not ' * negated}in {{{format_list(listed, max_levels)}}}"
+            return f"{self.column} is {'not ' * negated}{listed[0]}{present}"
+        return f"{self.column} {'not ' * negated}in {{{format_list(listed, max_levels)}}}{present}"
 
 
 def left_and_right(
@@ -94,8 +92,8 @@ def left_and_right(
     if kind == "category":
         levels = schema.columns[feature].levels
         return _sides_of_set(name, levels, [levels[code] for code in codes], False)
-    if kind == "boolean" or (derived and derived.part in _CALENDAR_NAMES):
-        first, names = _CALENDAR_NAMES[derived.part] if derived else (0, [False, True])
+    if kind == "boolean" or (derived and derived.part in CALENDAR_NAMES):
+        first, names = CALENDAR_NAMES[derived.part] if derived else (0, [False, True])
         goes_left = np.arange(first, first + len(names)) <= threshold
         apart = [name for name, left in zip(names, goes_left, strict=True) if left != missing_left]
         return _sides_of_set(name, names, apart, missing_left)

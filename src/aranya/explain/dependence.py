@@ -1,15 +1,16 @@
 """How the prediction moves with one column or two."""
 
-from dataclasses import dataclass, field
-from itertools import product
-from typing import Any
+from dataclasses import dataclass, field, replace
+from itertools import product, takewhile
+from typing import Any, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from aranya.data.columns import read_column
 from aranya.data.decoding import decode_column
-from aranya.data.schema import Column, column_indices
+from aranya.data.derived import CalendarPart
+from aranya.data.schema import Column, Schema, column_indices
 from aranya.data.targets import read_weights
 from aranya.explain.models import (
     Probe,
@@ -22,6 +23,7 @@ from aranya.explain.models import (
     threads_of,
     with_column,
 )
+from aranya.explain.wording import CALENDAR_NAMES
 
 _CELLS_PER_CALL = 2**22
 
@@ -61,10 +63,12 @@ def partial_dependence(
     `kind="individual"` or `"both"` also keeps each row's own curve. `response` is "prediction" (for a classifier,
     probabilities) or "raw". A column with few values gets all of them, one with many categories the most frequent,
     and any other `grid_resolution` even steps between the `percentiles`. Over `max_rows` rows are sampled.
+    A calendar part that the model derived, such as "weekday of day", can stand for a column.
     """
     probe = Probe(model, X)
-    schema, inputs, n_rows = model.schema_, probe.inputs, probe.inputs.shape[0]
-    chosen = column_indices([features] if np.isscalar(features) else features, schema.names, "features")
+    features = [features] if np.isscalar(features) else list(features)
+    schema, inputs = _with_calendar_columns(model.schema_, probe, features)
+    chosen, n_rows = column_indices(features, schema.names, "features"), inputs.shape[0]
     if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen):
         raise ValueError(f"features must be one column or two different ones. Got {features!r} instead.")
     if kind not in ("average", "individual", "both") or response not in ("prediction", "raw"):
@@ -106,6 +110,23 @@ def partial_dependence(
     scale = raw_scale(model) if response == "raw" else "probability" if class_lists(model) else "prediction"
     shown = [decode_column(column, grid) for column, grid in zip(columns, grids, strict=True)]
     return PartialDependence(columns, shown, average, individual, output_names(model, len(average)), scale)
+
+
+def _with_calendar_columns(schema: Schema, probe: Probe, features: list[Any]) -> tuple[Schema, Any]:
+    """If a calendar part is asked for, make them all input columns of the probe, which can then be set freely."""
+    parts = list(takewhile(lambda feature: isinstance(feature, CalendarPart), schema.derived))
+    names = [part.describe(schema.names) for part in parts]
+    if not set(features) & set(names) - set(schema.names):
+        return schema, probe.inputs
+    columns = list(schema.columns)
+    for name, part in zip(names, cast(list[CalendarPart], parts), strict=True):
+        first, levels = CALENDAR_NAMES.get(part.part, (0, ()))
+        columns.append(Column(name, "category" if levels else "number", ("",) * first + levels))
+    wider = Schema(tuple(columns), derived=schema.derived[len(parts) :])
+    if any(columns[index].kind == "datetime" for index in column_indices(features, wider.names, "features")):
+        raise ValueError("features can't pair a calendar part with a date column.")
+    probe.model.schema_ = replace(wider, columns=tuple(map(Column, wider.names)))
+    return wider, replace(schema, derived=tuple(parts)).derive(probe.inputs)
 
 
 def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:

@@ -44,18 +44,20 @@ def facts(model: Any) -> dict[str, str]:
         found["Size"] = f"{format_count(count, 'tree')}{rounds}, with {each}"
     else:
         found["Not a sum of trees"] = model._why_not_a_sum()
+    members = getattr(model, "choices_", {}).get("members", [])
     if len(losses := getattr(model, "validation_loss_", np.empty(0))):
         found["Best validation loss"] = f"{format_number(losses.min(), 4)}, at round {losses.argmin() + 1:,}"
+        found["Best validation loss"] += ", for booster 1 alone" * (len(members) > 1)
     for label, name in (("Out-of-bag score", "oob_score_"), ("Fidelity to its teacher", "fidelity_")):
         if hasattr(model, name):
             found[label] = format_number(getattr(model, name), 3)
     defaults = type(model)().get_params(deep=False)
     given = {name: value for name, value in model.get_params(deep=False).items() if repr(value) != repr(defaults[name])}
     found["Settings"] = _settings(given) or "the defaults"
-    members = getattr(model, "choices_", {}).get("members", [])
     for number, member in enumerate(members, 1):
-        chosen = {name: value for name, value in member.items() if name != "share" and not isinstance(value, dict)}
-        found["Fitted with" if len(members) == 1 else f"Part {number} ({member['share']:.0%})"] = _settings(chosen)
+        chosen = {name: value for name, value in member.items() if value and name != "share"}
+        part = f"Booster {number}, {member['share']:.0%} of the blend"
+        found["Fitted with" if len(members) == 1 else part] = _settings(chosen)
     return found
 
 

@@ -10,6 +10,10 @@ from aranya.data.decoding import as_dates
 from aranya.data.schema import Column
 
 MISSING = "missing"
+CALENDAR_NAMES = {  # the first value of a calendar part, and the names from there on
+    "month": (1, ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")),
+    "weekday": (0, ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")),
+}
 
 
 def format_number(value: float, digits: int = 7) -> str:
@@ -19,6 +23,10 @@ def format_number(value: float, digits: int = 7) -> str:
     whole_digits = math.floor(math.log10(abs(value))) + 1
     text = f"{value:.{max(digits - whole_digits, int(digits >= 4))}f}"
     return text.rstrip("0").rstrip(".") if "." in text else text
+
+
+def format_score(value: float) -> str:
+    return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_number(value, 4)
 
 
 def format_date(seconds: float) -> str:

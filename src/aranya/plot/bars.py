@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
 
 from aranya import explain
-from aranya.explain.wording import format_number
+from aranya.explain.wording import format_number, format_score
 from aranya.plot.canvas import BLUE, INK, ORANGE, Axes, drawing, name_ticks, number_ticks, prepared
 
 
@@ -21,13 +21,7 @@ def importances(source: Any, *, kind: str = "impurity", max_columns: int = 20, a
     means, spreads = found.importances_mean[shown], found.importances_std[shown]
     ax = prepared(ax, height=1.0 + 0.27 * len(shown), grid="x")
     ax.barh(range(len(shown)), means, 0.7, color=BLUE, xerr=spreads if spreads.any() else None, error_kw={"lw": 1})
-    smallest = 1e-3 * np.abs(means).max()
-    _label_rows(
-        ax,
-        [found.names[index] for index in shown],
-        np.where(np.abs(means) < smallest, 0, means),
-        np.maximum(means + spreads, 0),
-    )
+    _label_rows(ax, [found.names[index] for index in shown], means, np.maximum(means + spreads, 0))
     ax.set_xlabel(
         found.measure + f"\n(top {len(shown)} of {len(found.names):,} columns)" * (len(shown) < len(found.names))
     )
@@ -58,7 +52,7 @@ def compare_models(
     name_ticks(ax.yaxis, list(models))
     for row, score in enumerate(scores):
         ax.annotate(
-            f"{score:.3f}" if 0.01 < abs(score) < 10 else format_number(score, 4),
+            format_score(score),
             (score, row),
             (0, 7),
             textcoords="offset points",
@@ -75,9 +69,11 @@ def compare_models(
 def _label_rows(ax: Axes, names: list[str], values: np.ndarray, ends: np.ndarray) -> None:
     name_ticks(ax.yaxis, names)
     number_ticks(ax.xaxis)
+    largest = np.abs(values).max() or 1.0
+    decimals = 0 if (values % 1 == 0).all() else max(0, 2 - int(np.floor(np.log10(largest))))
     for row, (value, end) in enumerate(zip(values, ends, strict=True)):
         ax.annotate(
-            format_number(value, 3),
+            f"{value:z,.{decimals}f}" if 1e-5 < largest < 1e9 else format_number(value, 3),
             (end, row),
             (4, 0),
             textcoords="offset points",

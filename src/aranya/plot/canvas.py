@@ -85,7 +85,7 @@ def number_ticks(axis: Any) -> None:
     """Write large numbers out, where matplotlib would put a factor or an offset in a corner."""
     axis.set_major_formatter(lambda value, _: _tick_text(value, *sorted(axis.get_view_interval())))
     if axis.axis_name == "x":
-        axis.set_major_locator(matplotlib("ticker").MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_major_locator(matplotlib("ticker").MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
 
 
 def _tick_text(value: float, low: float, high: float) -> str:

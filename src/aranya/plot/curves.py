@@ -9,7 +9,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import train_test_split
 
 from aranya.explain.models import class_lists, ensemble_of, schema_of, threads_of
-from aranya.explain.wording import format_count, format_number
+from aranya.explain.wording import format_count, format_score
 from aranya.plot.canvas import PALETTE, Axes, drawing, matplotlib, number_ticks, prepared
 from aranya.training.prune import prune, pruning_path
 
@@ -76,7 +76,7 @@ def oob_curve(model: Any, *, label: str | None = None, ax: Axes | None = None, *
     if not hasattr(model, "oob_curve_"):
         raise ValueError("oob_curve needs a forest or bagging that was fitted with oob_score=True.")
     ax, values = prepared(ax), model.oob_curve_
-    name = f"{label or 'out of bag'}: {format_number(values[-1], 3)} at the end"
+    name = f"{label or 'out of bag'}: {format_score(values[-1])} at the end"
     _draw(ax, np.arange(1, len(values) + 1), values, name, None, "tree", style)
     ax.set(xlabel="Trees", ylabel=f"{_score_name(model)}, out of bag")
     return ax
@@ -142,7 +142,7 @@ def _draw(
 ) -> None:
     """The best point's figures go in the legend, where several curves' can't collide."""
     if best is not None:
-        peak = f"best {format_number(values[best], 3)} at {format_count(steps[best], unit)}{note}"
+        peak = f"best {format_score(values[best])} at {format_count(steps[best], unit)}{note}"
         name = f"{name}: {peak}" if name else peak
     look: dict[str, Any] = {} if {"color", "c"} & set(style) else {"color": PALETTE[len(ax.lines) % len(PALETTE)]}
     if best is not None or len(values) == 1:

@@ -35,7 +35,8 @@ def confusion(y: Any, predicted: Any, *, sample_weight: Any = None, ax: Axes | N
     truth, guess = places[codes].reshape(2, -1)
     table = np.bincount(truth * len(names) + guess, sample_weight, len(names) ** 2).reshape(len(names), -1)
     shares = table / np.maximum(table.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-    side = max(4.0, 1.5 + 0.28 * len(names))
+    longest = max(len(label(name, 20)) for name in names)
+    side = 0.07 * longest + max(3.8, 1.2 + 0.3 * len(names))
     ax = prepared(ax, side + 0.4, side, grid=None)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for (row, column), count in np.ndenumerate(table):

@@ -57,11 +57,9 @@ def partial_dependence(
         curves = curves[:: -(-len(curves) // _MAX_CURVES)]
         faint: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 12} if is_named else {"linewidth": 0.7}
         one_row = ax.plot(across, curves.T, color=BLUE, alpha=0.22, **faint)[0]
-        legend(
-            ax,
-            [*ax.plot(across, found.average[outputs[0]], color=INK, linewidth=2.2, **look), one_row],
-            ["average", "single rows"],
-        )
+        mean = ax.plot(across, found.average[outputs[0]], color=INK, linewidth=2.2, **look)[0]
+        above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "frameon": False}
+        ax.legend([mean, one_row], ["average", "single rows"], ncols=2, fontsize="small", **above)
     else:
         for index, colour in zip(outputs, class_colours(len(outputs)), strict=True):
             lines += ax.plot(across, found.average[index], color=colour, linewidth=2, **look)
@@ -83,8 +81,8 @@ def _positions(axis: Any, column: Column, grid: np.ndarray) -> np.ndarray:
     if column.kind == "datetime":
         dates = matplotlib("dates")
         axis.axis_date()
-        axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=7))
-        axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
+        axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=6))
+        axis.set_major_formatter(dates.AutoDateFormatter(axis.get_major_locator()))
         return dates.date2num(grid)
     number_ticks(axis)
     return grid
@@ -127,7 +125,7 @@ def decision_regions(
 
     ax, weights = prepared(ax, 5.6, 4.4, grid=None), read_weights(sample_weight, len(cells[0]))
     sizes = np.full(len(cells[0]), 22.0 if len(cells[0]) < 1000 else 7.0)
-    sizes *= 1 if weights is None else np.clip(weights / weights.mean(), 0.05, 30)
+    sizes *= 1 if weights is None else np.clip(1.5 * weights / weights.mean(), 0.35, 40)
     extent = (axes[0][0], axes[0][-1], axes[1][0], axes[1][-1])
     image: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest", "extent": extent}
     dots: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5, "alpha": 0.9}

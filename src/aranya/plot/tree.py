@@ -61,10 +61,11 @@ def plot_tree(
     wanted = (fontsize or _FONT) / _FONT
     if ax is None:
         layout = min(layouts, key=lambda own: max(own.size[0], _WIDEST))
-        ax, scale = prepared(None, *(layout.size * wanted + 8) / 72, grid=None), wanted
+        width, height = (layout.size * wanted + 8) / 72
+        ax, scale = prepared(None, width, height, grid=None), wanted
     else:
-        room = ax.get_window_extent().size * 72 / ax.figure.dpi
-        layout = max(layouts, key=lambda own: min(*(room / own.size), 1.0))
+        room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
+        layout = max(layouts, key=lambda own: min(*(room / own.size), 1.0) * (1 + own.along / 3))  # down, if near
         scale = wanted if fontsize else min(*(room / layout.size), 1.4)
     ax.set_axis_off()
     ax.set(xlim=(0, layout.size[0]), ylim=(layout.size[1], 0))
@@ -164,7 +165,7 @@ class _Writer:
         reader, tree = self._reader, self._reader.tree
         lines = [f"node #{node}"] * self._ids
         if is_open:
-            lines.append(reader.sides(node)[0].text(max(self._precision, 0) + 1, 4))
+            lines.append(reader.sides(node)[0].text(max(self._precision, 0) + 1, 3))
         if not self._compact:
             is_labelled = self._labels == "all" or (self._labels == "root" and node == 0)
             lines += [f"{name} = {text}" if is_labelled else text for name, text in self._facts(node).items()]
@@ -174,11 +175,7 @@ class _Writer:
         if not is_open and tree.left[node] >= 0:
             lines.append(f"(+ {format_count(self._leaves[node], 'leaf')})")
         width = 20 if self._compact else 28
-        parts = [
-            textwrap.wrap(printable(line), width, max_lines=5, placeholder=" …", break_on_hyphens=False)
-            for line in lines
-        ]
-        return "\n".join(part for wrapped in parts for part in wrapped)
+        return "\n".join(_wrapped(printable(line), width) for line in lines)
 
     def _facts(self, node: int) -> dict[str, str]:
         reader, tree, facts = self._reader, self._reader.tree, {}
@@ -198,7 +195,13 @@ class _Writer:
     def _number(self, value: float) -> str:
         """Round to `precision` decimals, but a small number not to nothing and a large one to no false detail."""
         digits = self._precision + 1 if abs(value) >= 1 else self._precision
-        return format_number(value, max(1, digits))
+        return f"{value:.{max(1, digits)}g}" if abs(value) >= 1e7 else format_number(value, max(1, digits))
+
+
+def _wrapped(line: str, width: int) -> str:
+    """Break a long line, but not between a sign and its number."""
+    glued = line.replace(" <= ", " <=\0").replace(" > ", " >\0")
+    return textwrap.fill(glued, width, max_lines=7, placeholder=" …", break_on_hyphens=False).replace("\0", " ")
 
 
 def _measure(text: str) -> np.ndarray:

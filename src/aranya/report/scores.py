@@ -12,7 +12,7 @@ from sklearn.base import is_classifier, is_regressor
 from aranya import plot
 from aranya.data.targets import read_groups, read_labels, read_values, read_weights
 from aranya.explain.models import class_lists
-from aranya.explain.wording import format_count, format_list, format_number
+from aranya.explain.wording import format_count, format_list, format_score
 from aranya.losses.ranking import NDCG_AT, LambdaRank
 from aranya.report.page import Picture, Section, Table
 
@@ -181,7 +181,7 @@ def score_section(model: Any, X: Any, truth: Truth) -> Section:
     ]
     for target, given in enumerate(predictions(model, X, truth)[:_MAX_TARGETS]):
         rows = [
-            (own.name, _figure(own.of(given)), _figure(own.of(own.baseline)), own.meaning)
+            (own.name, format_score(own.of(given)), format_score(own.of(own.baseline)), own.meaning)
             for own in measures(model, truth, target)
         ]
         name = f"Target {target} of 0 to {truth.y.shape[1] - 1}" if truth.y.shape[1] > 1 else "Measure"
@@ -201,13 +201,13 @@ def _pictures(model: Any, truth: Truth, target: int, given: np.ndarray) -> list[
             partial(draw, y, given, classes, sample_weight=weights) for draw in (plot.roc, plot.calibration)
         )
         is_small = len(classes) <= 4 and max(len(str(label)) for label in classes) <= 10
-        size = small if is_small else (6.2, 4.4)
+        size = small if is_small else (6.4, 4.6)
         return [
             Picture.of(
                 "Confusion",
                 "Rows by true and predicted class. The right answers lie on the diagonal.",
                 confusion,
-                small if is_small else None,
+                size if len(classes) <= 8 else None,
             ),
             Picture.of(
                 "ROC curve", "Each point is a threshold on the probability. Nearer the top left is better.", roc, size
@@ -231,7 +231,3 @@ def _pictures(model: Any, truth: Truth, target: int, given: np.ndarray) -> list[
         ),
         Picture.of("Residuals", "Above the dashed line, the model predicts too little.", draw, (6.4, 4.2)),
     ]
-
-
-def _figure(value: float) -> str:
-    return f"{value + 0.0:.3f}" if 0.01 <= abs(value) < 100 or not value else format_number(value, 4)

@@ -82,6 +82,8 @@ def _learning_section(model: Any) -> Section | None:
     caption = "As recorded while the model was fitted."
     if "validation" in curves:
         caption += " The validation rows were held out, and rounds past their best point only fit noise."
+    if len(getattr(model, "choices_", {}).get("members", ())) > 1:
+        caption += " These curves are booster 1's."
     if getattr(model, "choices_", {}).get("refitted_on_all_rows"):
         caption += " The model was then fitted again on all rows, so its own number of rounds may differ."
     return Section(
@@ -102,7 +104,7 @@ def _importance_section(
     order = np.arange(inputs.shape[1]) if ranking is None else ranking.order
     if truth is not None and measures(model, truth):
         ranking = _shuffled(model, X, truth, order if ranking is None else order[:_SHUFFLED_COLUMNS], random)
-        caption = "How much worse the model gets when a column is shuffled. Columns that overlap cover for each other."
+        caption = "How much worse the model gets when a column is shuffled. Related columns cover for each other."
         pictures.append(Picture.of("On these rows", caption, partial(draw, ranking)))
         order = order[np.argsort(-ranking.importances_mean[order], kind="stable")]
     if hasattr(model, "ensemble_"):
@@ -112,10 +114,10 @@ def _importance_section(
         values = explain.shap_values(model, decode(inputs[rows]))
         caption = f"How far each column moves the {values.scale} from its average, on {format_count(len(rows), 'row')}."
         explained = [
-            Picture.of("Row by row (SHAP)", caption, partial(plot.shap_summary, values, max_columns=10), (6.4, 4.6)),
+            Picture.of("SHAP values", caption, partial(plot.shap_summary, values, max_columns=10), (6.4, 4.6)),
             Picture.of(
                 "One row in full",
-                f"The steps from the average to the {values.scale} of row {rows[0] + 1:,}, counting from 1.",
+                f"The steps from the average to the {values.scale} of row {rows[0] + 1:,} of the table.",
                 partial(plot.shap_waterfall, values, max_columns=8),
                 (6.4, 4.6),
             ),
@@ -148,25 +150,50 @@ def _shuffled(
 def _effects_section(
     model: Any, X: Any, inputs: Matrix, order: np.ndarray, random: np.random.RandomState
 ) -> Section | None:
-    pictures, names, most_outputs = [], model.schema_.names, 1
+    pictures, schema, most_outputs = [], model.schema_, 1
     for index in order[:_DRAWN_COLUMNS].tolist():
-        cells = column_of(inputs, index)
-        if np.isfinite(cells).any() and len(np.unique(cells)) > 1:
-            size = 15 if model.schema_.columns[index].kind == "category" else 40
+        column, cells = schema.columns[index], column_of(inputs, index)
+        if not np.isfinite(cells).any() or len(np.unique(cells)) == 1:
+            continue
+        size = 15 if column.kind == "category" else 40
+        for name, caption in _views_of(model, index, size).items():
             found = explain.partial_dependence(
-                model, X, index, kind="both", grid_resolution=size, max_rows=_EFFECT_ROWS, random_state=random
+                model,
+                X,
+                name,
+                kind="both",
+                grid_resolution=size,
+                percentiles=(0.01, 0.99),
+                max_rows=_EFFECT_ROWS,
+                random_state=random,
             )
             spans = np.ptp(found.average, axis=1)
             kept, most_outputs = np.sort(np.argsort(-spans, kind="stable")[:_DRAWN_CLASSES]), len(spans)
             found = replace(found, average=found.average[kept], output_names=[found.output_names[k] for k in kept])
-            caption = "Its most frequent categories." * (len(model.schema_.columns[index].levels) > size)
-            pictures.append(Picture.of(names[index], caption, partial(plot.partial_dependence, found), (6.4, 3.6)))
+            pictures.append(Picture.of(name, caption, partial(plot.partial_dependence, found), (6.4, 3.6)))
     text = (
         "Each picture sets one column to a range of values and leaves the rest of every row as it is. "
         "It shows what the model does, which need not be what causes the outcome."
     )
     text += f" The {_DRAWN_CLASSES} lines that move most are drawn." * (most_outputs > _DRAWN_CLASSES)
     return Section("What the main columns do", [text, pictures]) if pictures else None
+
+
+def _views_of(model: Any, index: int, size: int) -> dict[str, str]:
+    """Return what to draw for a column, with captions. A date is drawn as those of its parts that matter."""
+    schema, column = model.schema_, model.schema_.columns[index]
+    features = [feature for feature, sources in enumerate(schema.feature_sources) if sources == (index,)]
+    if column.kind != "datetime" or len(features) == 1:
+        return {column.name: "Its most frequent categories." * (len(column.levels) > size)}
+    trees = model.ensemble_.trees
+    gains = np.bincount(trees.feature, trees.gain, schema.n_features)[features]
+    names = [
+        schema.feature_names[features[place]] for place in np.argsort(-gains)[:2] if gains[place] >= gains.max() / 3
+    ]
+    return {
+        name: "Each date brings its own weekday and season, so the line may jump." * (name == column.name)
+        for name in names
+    }
 
 
 def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.RandomState) -> Section | None:
@@ -201,7 +228,7 @@ def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.Ra
     picture = Picture.of(
         "Tree",
         "Start at the root, and answer each test.",
-        partial(plot.plot_tree, tree, compact=True, missing=with_gaps),
+        partial(plot.plot_tree, tree, compact=True, fontsize=11, missing=with_gaps),
     )
     rules = sorted(explain.rules(tree, missing=with_gaps), key=lambda rule: -rule.share)
     rows = [(rule.test or "always", rule.outcome, f"{rule.share:.1%}") for rule in rules[:32]]

@@ -89,7 +89,7 @@ class _Student:
             if_left = self._costs(replace(tree, right=np.where(level, tree.left, tree.right)))
             if_right = self._costs(replace(tree, left=np.where(level, tree.right, tree.left)))
             now, prefers_left = self._costs(tree), (if_left < if_right).astype(np.float64)
-            for node in np.flatnonzero(level):
+            for node in np.flatnonzero(level).tolist():
                 here = nodes == node
                 stakes = np.abs(if_left - if_right) * here
                 stump = (
@@ -120,7 +120,7 @@ def best_subtree(tree: Tree, costs: np.ndarray, max_leaves: int) -> Tree:
     margin = 1e-9 * costs[0]  # a leaf more must be worth more than rounding
     least: list[np.ndarray] = [np.array([cost + margin]) for cost in costs]  # by the number of leaves, less one
     on_left: dict[int, np.ndarray] = {}
-    for node in np.flatnonzero(~tree.is_leaf)[::-1]:
+    for node in np.flatnonzero(~tree.is_leaf)[::-1].tolist():
         left, right = least[tree.left[node]], least[tree.right[node]]
         totals = np.append(least[node], np.full(len(left) + len(right) - 1, np.inf))
         on_left[node] = np.zeros(len(totals), np.intp)
@@ -130,7 +130,7 @@ def best_subtree(tree: Tree, costs: np.ndarray, max_leaves: int) -> Tree:
         least[node] = totals[:max_leaves]
     splits = np.zeros(tree.n_nodes, np.intp)  # how many each node's branch gets
     splits[0] = least[0].argmin()
-    for node in np.flatnonzero(~tree.is_leaf):
+    for node in np.flatnonzero(~tree.is_leaf).tolist():
         if splits[node]:
             splits[tree.left[node]] = on_left[node][splits[node]]
             splits[tree.right[node]] = splits[node] - 1 - splits[tree.left[node]]
@@ -152,7 +152,7 @@ def _with_split(tree: Tree, node: int, test: dict[str, object], categories: np.n
 
 def _with_gaps_to_heavier_sides(tree: Tree, rows: Matrix) -> Tree:
     """In columns that had no gaps, send them the way of most rows, as any tree does. Mended splits may not."""
-    for node in np.flatnonzero(~tree.is_leaf):
+    for node in np.flatnonzero(~tree.is_leaf).tolist():
         values, own = rows[:, [tree.feature[node]]], tree.categories_of(node)
         if np.isnan(values.data if scipy.sparse.issparse(values) else values).any():
             continue

@@ -1,5 +1,7 @@
 #include "grower.hpp"
 
+#include "bin_packing.hpp"
+
 namespace aranya {
 namespace {
 
@@ -186,14 +188,20 @@ void HistogramGrower::build(const Job& job, bool search_too) {
     });
 }
 
+void HistogramGrower::exchange() {
+    const auto packing = [&](const Job& job) {
+        return BinPacking(gradients_, job.built == 0 ? static_cast<int64_t>(gradients_.summary.rows) : tree_.nodes[job.built].rows);
+    };
+    int64_t* const outbox = outbox_.at_least(2 * builder_.size() * pending_.size());
+    int64_t* end = outbox;
+    for (const Job& job : pending_) end = packing(job).pack({histogram(job.built), builder_.size()}, end);
+    team_.sum_integers({outbox, end});
+    const int64_t* next = outbox;
+    for (const Job& job : pending_) next = packing(job).unpack(next, {histogram(job.built), builder_.size()});
+}
+
 void HistogramGrower::exchange_and_search() {
-    if (!team_.alone() && !pending_.empty()) {
-        const size_t words = 2 * builder_.size(), bytes = words * sizeof(int64_t);
-        int64_t* outbox = outbox_.at_least(words * pending_.size());
-        for (size_t i = 0; i < pending_.size(); ++i) std::memcpy(outbox + i * words, histogram(pending_[i].built), bytes);
-        team_.sum_integers({outbox, words * pending_.size()});
-        for (size_t i = 0; i < pending_.size(); ++i) std::memcpy(histogram(pending_[i].built), outbox + i * words, bytes);
-    }
+    if (!team_.alone() && !pending_.empty()) exchange();
     for (const Job& job : pending_) {
         if (job.built == 0) {
             states_[0].total = histogram(0)[builder_.bins(0) - 1];

@@ -45,6 +45,7 @@ private:
 
     void run(Job);
     void build(const Job&, bool search_too);
+    void exchange();
     void exchange_and_search();
     void begin_search(const Job&);
     void search_feature(const Job&, size_t feature, size_t strip);

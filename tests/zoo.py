@@ -37,7 +37,7 @@ def each(kinds=ALL, *, taking=()):
 
 def make(kind, **params):
     """A small, seeded estimator. An ensemble hands the parameters that it lacks to its tree."""
-    small = {"n_estimators": 10, "random_state": 0}
+    small = {"n_estimators": 10, "n_samples": 3000, "random_state": 0}
     if kind.__name__.startswith(("Boosted", "GradientBoosting")):
         small["learning_rate"] = 0.4
     if takes(kind, "estimator") and (of_tree := [name for name in params if not takes(kind, name)]):

@@ -14,13 +14,13 @@ import scipy.sparse
 from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
+from zoo import ALL, CLASSIFIERS, each, fit, mixed_frame, numbers, scores, target
 
 import aranya
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
 from aranya.export import onnx_inputs, to_onnx
 from aranya.export.calendar import calendar_part
 from aranya.export.graph import Graph
-from zoo import ALL, CLASSIFIERS, each, fit, mixed_frame, numbers, scores, target
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime

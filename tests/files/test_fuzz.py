@@ -10,11 +10,11 @@ import random
 import numpy as np
 import pandas as pd
 import pytest
+from unzipped import Unzipped, npy
+from zoo import ALL, each, fit, mixed_frame, target
 
 import aranya
 from aranya.explain import shap_values
-from unzipped import Unzipped, npy
-from zoo import ALL, each, fit, mixed_frame, target
 
 CASES = int(os.environ.get("ARANYA_FUZZ_CASES", "60"))
 INTS = [-(2**63), -(2**31), -2, -1, 0, 1, 2, 3, 5, 63, 64, 127, 255, 256, 2**15, 2**31 - 1, 2**31, 2**32 + 1, 2**63 - 1]

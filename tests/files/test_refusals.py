@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from unzipped import Unzipped, npy
+from zoo import assert_same, fit, mixed_frame, numbers
 
 import aranya
 from aranya import _core
-from unzipped import Unzipped, npy
-from zoo import assert_same, fit, mixed_frame, numbers
 
 ENSEMBLE, TREES = ("ensemble_",), ("ensemble_", "trees")
 

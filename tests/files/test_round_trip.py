@@ -12,10 +12,10 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor as ForeignTree
+from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, refit, target
 
 import aranya
 from aranya.io.atomic import atomic_output
-from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, refit, target
 
 
 @pytest.fixture
@@ -157,6 +157,14 @@ def test_foreign_code_is_refused_with_its_place_and_pickles_instead(name, params
         model.save(tmp_path / "model.aranya")
     assert not list(tmp_path.iterdir())
     assert_same(model, pickle.loads(pickle.dumps(model)), X)
+
+
+def test_a_born_again_tree_is_saved_without_a_foreign_teacher(reloaded):
+    X, y = numbers()
+    model = aranya.BornAgainTreeRegressor(LinearRegression().fit(X, y), n_samples=2000).fit(X)
+    copy = reloaded(model)
+    assert_same(model, copy, X)
+    assert (copy.estimator, type(model.estimator)) == (None, LinearRegression)
 
 
 def test_a_model_that_would_not_load_is_not_saved(tmp_path):

@@ -9,10 +9,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
+from zoo import ALL, SUPERVISED, agreement, assert_same, each, fit, make, mixed_frame, numbers, scores, takes, target
 
 import aranya
 from aranya.export import to_onnx
-from zoo import ALL, SUPERVISED, agreement, assert_same, each, fit, make, mixed_frame, numbers, scores, takes, target
 
 BOOSTED = [kind for kind in ALL if kind.__name__.startswith("BoostedTrees")]
 

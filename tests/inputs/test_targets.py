@@ -5,8 +5,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-
-import aranya
 from zoo import (
     CLASSIFIERS,
     REGRESSORS,
@@ -22,6 +20,8 @@ from zoo import (
     takes,
     target,
 )
+
+import aranya
 
 X, SIGNAL = numbers()
 NEW = numbers(seed=1)[0]

@@ -9,10 +9,10 @@ from functools import cache
 import joblib
 import numpy as np
 import pytest
+from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, scores, takes, target
 
 from aranya import _core
 from aranya.threads import thread_count
-from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, scores, takes, target
 
 ROWS = 12_000  # enough for the work to be shared out
 

@@ -13,9 +13,6 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-
-import aranya
-from aranya import explain
 from zoo import (
     ALL,
     SUPERVISED,
@@ -31,6 +28,9 @@ from zoo import (
     takes,
     target,
 )
+
+import aranya
+from aranya import explain
 
 X, SIGNAL = numbers(300)
 NEW = numbers(seed=1)[0]

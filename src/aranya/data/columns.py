@@ -60,13 +60,12 @@ class Table:
         if scipy.sparse.issparse(source):
             self.matrix = _canonical_csr(source)
             self.shape = self.matrix.shape
-        elif isinstance(source, Mapping):
-            self._read_mapping(source)
-        elif isinstance(source, np.ndarray) and source.dtype.names:
-            self._read_mapping({name: source[name] for name in source.dtype.names})
-        elif isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
-            names = dict.fromkeys(name for row in source for name in row)
-            self._read_mapping({name: [row.get(name) for row in source] for name in names})
+        elif (columns := _columns_by_name(source)) is not None:
+            self._name(list(columns))
+            self._columns = list(columns.values())
+            if len({len(values) for values in self._columns}) > 1:
+                raise ValueError("The columns of X differ in length.")
+            self.shape = (len(self._columns[0]) if self._columns else 0, len(self._columns))
         elif is_into_dataframe(source):
             self._read_frame(source)
         else:
@@ -87,14 +86,6 @@ class Table:
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop the extra ones.")
 
-    def _read_mapping(self, source: Mapping[Any, Any]) -> None:
-        """Read columns by name, or the single values of one row."""
-        self._name(list(source))
-        self._columns = [_as_column(values) for values in source.values()]
-        if len({len(values) for values in self._columns}) > 1:
-            raise ValueError("The columns of X differ in length.")
-        self.shape = (len(self._columns[0]) if self._columns else 0, len(self._columns))
-
     def _read_frame(self, source: Any) -> None:
         self._name(getattr(source, "column_names", None) if hasattr(source, "num_rows") else source.columns)  # type: ignore[arg-type]
         frame = nw.from_native(source, eager_only=True)
@@ -113,6 +104,27 @@ class Table:
         self.shape, self._columns = array.shape, array.T
         if array.dtype.kind in "fiub":
             self.matrix = _as_floats(array)
+
+
+def framed(source: Any) -> Any:
+    """Return a dict, a list of dicts or a structured array as an Arrow table, and any other table as it is."""
+    if (columns := _columns_by_name(source)) is None:
+        return source
+    import pyarrow as pa
+
+    return pa.table({str(name): pa.array(values, from_pandas=True) for name, values in columns.items()})
+
+
+def _columns_by_name(source: Any) -> dict[Any, Any] | None:
+    """Read the tables that have names but are not frames. A dict holds columns, or the single values of one row."""
+    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):
+        return {name: _as_column(values) for name, values in source.items()}
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        return {name: source[name] for name in source.dtype.names}
+    if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+        names = dict.fromkeys(name for row in source for name in row)
+        return {name: [row.get(name) for row in source] for name in names}
+    return None
 
 
 def _as_column(values: Any) -> Any:

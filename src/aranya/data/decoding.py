@@ -1,6 +1,5 @@
 """From encoded inputs back to the kind of table that the user gave, for estimators that read their own way."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -8,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import is_into_dataframe
 
-from aranya.data.columns import Matrix
+from aranya.data.columns import Matrix, framed
 from aranya.data.schema import Column, Schema
 
 
@@ -19,10 +18,7 @@ class Decoder:
         self._schema, self._is_sparse = schema, scipy.sparse.issparse(X)
         if self._is_sparse:
             return
-        if isinstance(X, Mapping):
-            import pyarrow
-
-            X = pyarrow.table({str(name): cells if np.ndim(cells) else [cells] for name, cells in X.items()})
+        X = framed(X)
         self._frame = nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
         if self._frame is not None:
             by_name = {str(column.name): column for column in self._frame.iter_columns()}

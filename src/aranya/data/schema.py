@@ -195,7 +195,7 @@ class Schema:
 
     def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:
         """The short path for one row of plain values. None leaves the row to the general path."""
-        values = []
+        values: list[Any] = []
         for column in self.columns:
             value = row.get(column.name, row)
             if value is None:

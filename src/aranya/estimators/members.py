@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from aranya.data.columns import Matrix, Table
+from aranya.data.columns import Matrix, Table, framed
 from aranya.data.schema import Schema
 from aranya.estimators.classic_base import Classic
 from aranya.estimators.parameters import Rule, check_parameters
@@ -146,10 +146,7 @@ class UserTable:
 
     @classmethod
     def read(cls, X: Any, encoded: Matrix, schema: Schema) -> "UserTable":
-        if isinstance(X, dict) and not scipy.sparse.issparse(X):
-            import pyarrow
-
-            X = pyarrow.table({name: values if np.ndim(values) else [values] for name, values in X.items()})
+        X = framed(X)
         if not is_into_dataframe(X):
             has_numbers = scipy.sparse.issparse(X) or np.asarray(X).dtype.kind in "fiub"
             return cls(_numbers(X, encoded) if has_numbers else np.asarray(X, dtype=object))

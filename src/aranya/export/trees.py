@@ -1,6 +1,7 @@
 """An ensemble's raw scores as TreeEnsemble nodes."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -62,9 +63,14 @@ def _without_single_leaves(ensemble: Ensemble) -> Ensemble:
     np.add.at(baseline, places, trees.take(single).value * ensemble.weights[single, None])
     if len(kept) == 0:  # one tree that adds nothing still gives the result its number of rows
         zero, pair = np.zeros(1, np.int32), np.zeros(2)
-        splits = {"right": zero + 2, "feature": zero, "threshold": pair[:1], "missing_left": zero > 0}
-        leaves = {"value": pair[:, None], "cover": pair, "rows": pair, "impurity": pair}
-        nodes = {"sizes": zero + 3, "left": np.array([1, -1, -1]), "category_counts": zero, "gain": zero}
+        splits: dict[str, Any] = {"right": zero + 2, "feature": zero, "threshold": pair[:1], "missing_left": zero > 0}
+        leaves: dict[str, Any] = {"value": pair[:, None], "cover": pair, "rows": pair, "impurity": pair}
+        nodes: dict[str, Any] = {
+            "sizes": zero + 3,
+            "left": np.array([1, -1, -1]),
+            "category_counts": zero,
+            "gain": zero,
+        }
         stump = replace(trees, **nodes, **splits, **leaves)
         return replace(ensemble, trees=stump, weights=np.ones(1), outputs=zero, rounds=zero, baseline=baseline)
     per_tree = {name: getattr(ensemble, name)[kept] for name in ("weights", "outputs", "rounds")}
@@ -94,6 +100,7 @@ def _tree_ensemble(
     left, right = (roots.repeat(sizes // 2) + side for side in (trees.left[is_split], trees.right))
     counts = trees.category_counts
     members = np.insert(trees.categories + float(_FIRST_CODE), counts[counts > 0].cumsum(dtype=np.int64), np.nan)
+    sets: dict[str, Any] = {"membership_values": members} if len(members) else {}
     return graph.op(
         "TreeEnsemble",
         table,
@@ -109,5 +116,5 @@ def _tree_ensemble(
         nodes_falseleafs=(~is_split[right]).astype(int).tolist(),
         leaf_targetids=targets.tolist(),
         leaf_weights=values.astype(np.float64),
-        **({"membership_values": members} if len(members) else {}),
+        **sets,
     )

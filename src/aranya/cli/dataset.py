@@ -1,7 +1,7 @@
 """From a file to what an estimator takes: for training by inference, and afterwards by the model's schema."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -222,7 +222,9 @@ class ModelReader:
         return pa.table({column.name: self.reader.typed(batch, column) for column in self._schema.columns})
 
 
-def read_for_model(path: str, reading: ReadOptions, model: Any, roles: Roles, optional: Sequence[str] = ()) -> Dataset:
+def read_for_model(
+    path: str, reading: ReadOptions, model: Any, roles: Roles, optional: Collection[str] = ()
+) -> Dataset:
     """Read a whole table for a fitted model. The `optional` roles are dropped if it lacks their columns."""
     with opened(path, reading, [*model.schema_.names, *roles.given().values()]) as table:
         roles = find_roles(table, roles, optional)
@@ -236,7 +238,7 @@ def read_for_model(path: str, reading: ReadOptions, model: Any, roles: Roles, op
         return rows
 
 
-def find_roles(table: TableFile, roles: Roles, optional: Sequence[str] = ()) -> Roles:
+def find_roles(table: TableFile, roles: Roles, optional: Collection[str] = ()) -> Roles:
     found: Mapping[str, str] = {
         role: table.find([name], f"for the {role}")[name]
         for role, name in roles.given().items()

@@ -11,7 +11,6 @@ from aranya.cli.dataset import Roles, read_for_model
 from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
-from aranya.explain import summary
 from aranya.io.atomic import atomic_output
 from aranya.io.layout import ReadOptions
 
@@ -34,12 +33,15 @@ def explain(
     model = aranya.load(model_file)
     given = Roles(target, group=group).given()
     roles = replace(Roles.of(model), **given).for_scoring(task_of(model), is_group_given=group is not None)
-    rows = read_for_model(data, reading, model, roles, optional=[role for role in roles.given() if role not in given])
-    if rows.y is None:
+    rows = read_for_model(data, reading, model, roles, optional={"target", "weight", "group"}.difference(given))
+    if rows.group is None and task_of(model) is Task.ranking:
+        rows = replace(rows, y=None)
+        terminal.note("The report has no scores, for want of the queries (see --group).")
+    elif rows.y is None:
         terminal.note("The report has no scores, for want of the true values (see --target).")
     if not quiet:
         terminal.progress(f"Explaining the model on {len(rows):,} rows")
-    aranya.report(model, rows.X, rows.y).save(out)
+    aranya.report(model, rows.X, rows.y, sample_weight=rows.weight, groups=rows.group, offset=rows.offset).save(out)
     _announce(out, as_json)
 
 
@@ -50,7 +52,7 @@ def inspect(model_file: ModelFile, as_json: Json = False) -> None:
     if as_json:
         terminal.show_json(_describe(model) | roles)
         return
-    terminal.show(summary(model))
+    terminal.show(aranya.explain.summary(model))
     if roles:
         terminal.show("\nTrained with " + ", ".join(f"--{role} {name!r}" for role, name in roles.items()))
 

@@ -96,11 +96,16 @@ class _Tally:
 
     def means(self, amount: np.ndarray, exposure: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other folds."""
-        amounts, exposures = self.sums(amount), self.sums(exposure)
+        amounts, exposures = self.sums(self._on_grid(amount)), self.sums(self._on_grid(exposure))
         prior, pull = amounts.sum() / exposures.sum(), SMOOTHING * exposures.sum() / self._rows.total_rows
         overall = (amounts.sum(axis=1) + pull * prior) / (exposures.sum(axis=1) + pull)
         others = (_other_folds(amounts) + pull * prior) / (_other_folds(exposures) + pull)
         return float(prior), overall, others.ravel()[self._cells]
+
+    def _on_grid(self, amounts: np.ndarray) -> np.ndarray:
+        """Round so that every sum is exact, and so the same however the rows are shared among workers."""
+        exponent = np.frexp(self._rows.team.sum(np.abs(amounts).sum()))[1]
+        return np.ldexp(np.rint(np.ldexp(amounts, 52 - exponent)), exponent - 52)
 
     def statistic(self, label: str, values: np.ndarray, default: float) -> LevelStatistic:
         return LevelStatistic(self._sources, self._level_counts, label, self._keys, values, default)

@@ -7,6 +7,7 @@ namespace {
 
 constexpr size_t kHistogramBudget = size_t{256} << 20;  // bytes kept for sibling subtraction
 constexpr int64_t kRowsWorthThreads = 4096;
+constexpr double kRowsToGuessLess = 500000;
 
 }  // namespace
 
@@ -114,6 +115,12 @@ void HistogramGrower::route(const Binned& other, int32_t* leaves) const {
     partition.make_room(1);
     for (size_t shard = 0; shard < partition.shards(); ++shard) partition.take_all(shard);
     route(partition, leaves);
+}
+
+// On many rows a wrong guess costs more than an exchange, and a small tree gains little from many guesses.
+size_t HistogramGrower::batch_size() const {
+    const auto few = static_cast<size_t>(std::max<int64_t>(4, settings_.limits.max_leaves / 15));
+    return gradients_.summary.rows < kRowsToGuessLess ? team_.nodes_per_exchange : std::min(team_.nodes_per_exchange, few);
 }
 
 void HistogramGrower::start(Sapling& tree) {

@@ -30,7 +30,7 @@ public:
 
     void start(Sapling&);
     void expand(Sapling&, std::span<const int32_t> parents, bool search);
-    size_t batch_size() const { return team_.nodes_per_exchange; }
+    size_t batch_size() const;
 
 private:
     struct NodeState {

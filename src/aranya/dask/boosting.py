@@ -97,7 +97,8 @@ class _Fit:
             self._measures, self._checkpoints = measures, []
 
         spans = {names: find_spans(measures, names) for names in (TRAINING, VALIDATION)}
-        cluster.collect([cluster.run_on(own, open_desk, attempt, rank) for rank, own in enumerate(workers)], workers)
+        desks = [cluster.run_on(worker, open_desk, attempt, rank, len(workers)) for rank, worker in enumerate(workers)]
+        cluster.collect(desks, workers)
         members, checkpoints = [], [list(rounds) for rounds in self._checkpoints]
         for rank, worker in enumerate(workers):
             own = {names: [s for s in spans[names] if holders[names[0]][s.number] == worker] for names in spans}

@@ -18,7 +18,7 @@ from aranya.dask import ClusterError
 from aranya.dask.partitions import in_whole_rows, is_dask_frame
 from aranya.dask.team import TeamBrokenError
 
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 1.0
 
 
 def worker_copy(model: Any) -> Any:
@@ -79,7 +79,7 @@ class Cluster:
             holders = self.client.who_has(futures)
             if all(holders.get(future.key) for future in futures):
                 break
-            time.sleep(_LOOK_SECONDS / 10)  # the news of a loss is on its way
+            time.sleep(_LOOK_SECONDS / 20)  # the news of a loss is on its way
 
         def choose(own: Sequence[Future]) -> list[str]:
             chosen: list[str] = []

@@ -3,10 +3,12 @@
 import asyncio
 import io
 import pickle
-import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -17,8 +19,10 @@ from distributed.protocol import to_serialize
 
 from aranya.data.team import Item, Team
 
-_OPERATION = "aranya_deliver"
-_CHECK_SECONDS = 0.2
+_OPERATION = "aranya_listen"
+_CHECK_SECONDS, _GRACE_SECONDS = 0.2, 10.0
+_INLINE_BYTES = 2**16  # up to here, bytes go more quickly inside the message than in a frame of their own
+_MAX_KEPT_BYTES = 2**22
 
 
 class TeamBrokenError(Exception):
@@ -27,10 +31,10 @@ class TeamBrokenError(Exception):
 
 @dataclass
 class Desk:
-    """What a worker's other threads can reach of one member: its inbox, its rounds so far and its progress."""
+    """What a worker's other threads can reach of one member: its messages, its rounds so far and its progress."""
 
-    inbox: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)  # by exchange and sender
-    arrival: threading.Condition = field(default_factory=threading.Condition)
+    inboxes: list[SimpleQueue[Any]] = field(default_factory=list)  # by sender
+    hang_ups: dict[int, float] = field(default_factory=dict)  # when each sender's connection closed
     checkpoints: list[list[Any]] = field(default_factory=list)
     progress: tuple[str, float] = ("Reading the partitions", 0.0)
 
@@ -38,10 +42,10 @@ class Desk:
 _desks: dict[tuple[str, int], Desk] = {}  # by attempt and rank, since workers may share a process
 
 
-def open_desk(attempt: str, rank: int) -> None:
+def open_desk(attempt: str, rank: int, size: int) -> None:
     """Get this worker ready for messages. Every member must have done so before any starts."""
-    get_worker().handlers[_OPERATION] = _deliver
-    _desks[attempt, rank] = Desk()
+    get_worker().handlers[_OPERATION] = _listen
+    _desks[attempt, rank] = Desk([SimpleQueue() for _ in range(size)])
 
 
 def read_desk(attempt: str, known: Sequence[int]) -> tuple[tuple[str, float], list[list[Any]]]:
@@ -51,17 +55,20 @@ def read_desk(attempt: str, known: Sequence[int]) -> tuple[tuple[str, float], li
     return desk.progress, news
 
 
-def _deliver(attempt: str, receiver: int, exchange: int, sender: int, payload: np.ndarray) -> None:
+async def _listen(comm: Comm, attempt: str, receiver: int, sender: int) -> None:
+    """Take over a connection that another member has made, and pass its messages on in order."""
     if desk := _desks.get((attempt, receiver)):
-        with desk.arrival:
-            desk.inbox[exchange, sender] = payload
-            desk.arrival.notify()
+        with suppress(OSError):
+            while True:
+                desk.inboxes[sender].put((await comm.read())["bytes"])
+        desk.hang_ups[sender] = time.monotonic()
+    comm.abort()
 
 
 class ClusterTeam(Team):
     """One member's side of the exchanges. It lives in a task, and gives up as soon as that is cancelled."""
 
-    nodes_per_exchange = 16
+    nodes_per_exchange = 32
 
     def __init__(self, attempt: str, addresses: Sequence[str], rank: int, earlier: Sequence[list[Any]] = ()) -> None:
         if (attempt, rank) not in _desks:
@@ -80,15 +87,15 @@ class ClusterTeam(Team):
     def gather(self, item: Item) -> list[Item]:
         if self.size == 1:
             return [item]
-        stream = io.BytesIO(self._combine(_pickled((self.rank, item)), np.append, lambda payload, _: payload).data)
+        stream = io.BytesIO(self._combine(_pickled((self.rank, item)), np.append).data)
         items = dict(pickle.load(stream) for _ in range(self.size))
         return [items[rank] for rank in range(self.size)]
 
     def sum_in_place(self, values: np.ndarray) -> None:
-        values[...] = self._combine(values, partial(np.add, out=values), self._staged)
+        values[...] = self._combine(values, partial(np.add, out=values))
 
     def max_in_place(self, values: np.ndarray) -> None:
-        values[...] = self._combine(values, partial(np.maximum, out=values), self._staged)
+        values[...] = self._combine(values, partial(np.maximum, out=values))
 
     def deal(self, parcels: Mapping[int, Item]) -> list[Item]:
         """Send each parcel to the other member with that rank, and return those that were sent here."""
@@ -96,7 +103,9 @@ class ClusterTeam(Team):
         self.exchanges += 1
         for receiver, parcel in parcels.items():
             self._send(receiver, _pickled(parcel))
-        return [pickle.loads(self._receive(sender).data) for sender in senders]
+        received = [pickle.loads(self._receive(sender)) for sender in senders]
+        self.gather(None)  # as after any other exchange, nobody is left behind
+        return received
 
     def next_checkpoint(self) -> list[Any]:
         self._desk.checkpoints.append(list(next(self._earlier, [])))
@@ -110,31 +119,39 @@ class ClusterTeam(Team):
         del _desks[self._attempt, self.rank]
         self._worker.loop.add_callback(self._hang_up)
 
-    def _combine(
-        self,
-        own: np.ndarray,
-        merge: Callable[[np.ndarray, np.ndarray], np.ndarray],
-        keep: Callable[[np.ndarray, int], np.ndarray],
-    ) -> np.ndarray:
+    def _combine(self, own: np.ndarray, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
         """Merge all members' arrays by recursive doubling: pairs swap, then pairs of pairs, and so on.
 
         Members past the largest power of two hand theirs in first, and are told the result. Partners merge the same
-        two arrays, so even a sum of floats comes out the same on all. `keep` guards an array on its way to a member.
+        two arrays, so even a sum of floats comes out the same on all.
         """
+
+        def array_from(sender: int) -> np.ndarray:
+            return np.frombuffer(self._receive(sender), own.dtype).reshape(-1, *own.shape[1:])
+
         self.exchanges += 1
         steps = self.size.bit_length() - 1
         partner = self.rank ^ 2**steps
         if partner < self.rank:
-            self._send(partner, keep(own, partner))
-            return self._receive(partner)
+            self._send(partner, own)
+            return array_from(partner)
         if partner < self.size:
-            own = merge(own, self._receive(partner))
+            own = merge(own, array_from(partner))
         for other in (self.rank ^ 2**step for step in range(steps)):
-            self._send(other, keep(own, other))
-            own = merge(own, self._receive(other))
+            self._send(other, own)
+            own = merge(own, array_from(other))
         if partner < self.size:
-            self._send(partner, keep(own, partner))
+            self._send(partner, own)
         return own
+
+    def _send(self, receiver: int, values: np.ndarray) -> None:
+        """Hand a copy to the worker's event loop, without waiting for it to leave."""
+        self.bytes_sent += values.nbytes
+        if values.nbytes <= _INLINE_BYTES:
+            payload: Any = values.tobytes()
+        else:
+            payload = to_serialize(self._staged(values, receiver))
+        self._worker.loop.add_callback(self._write, receiver, {"bytes": payload})
 
     def _staged(self, values: np.ndarray, receiver: int) -> np.ndarray:
         """Copy into a buffer that is used again, since fresh memory costs more than the copy and the sum.
@@ -142,37 +159,35 @@ class ClusterTeam(Team):
         By the exchange after next, every member is done with this one's messages.
         """
         key = (receiver, self.exchanges % 2)
-        if key not in self._buffers or len(self._buffers[key]) < values.nbytes:
-            self._buffers[key] = np.empty(values.nbytes, np.uint8)
-        staged = np.ndarray(values.shape, values.dtype, self._buffers[key])
-        staged[...] = values
-        return staged
+        if values.nbytes > _MAX_KEPT_BYTES:
+            return values.flatten().view(np.uint8)
+        if key not in self._buffers:
+            self._buffers[key] = np.empty(_MAX_KEPT_BYTES, np.uint8)
+        np.ndarray(values.shape, values.dtype, self._buffers[key])[...] = values
+        return self._buffers[key][: values.nbytes]
 
-    def _send(self, receiver: int, payload: np.ndarray) -> None:
-        """Hand an array, which must not change afterwards, to the worker's event loop."""
-        self.bytes_sent += payload.nbytes
-        address = {"attempt": self._attempt, "receiver": receiver, "exchange": self.exchanges, "sender": self.rank}
-        message = {"op": _OPERATION, "reply": False, **address, "payload": to_serialize(payload)}
-        self._worker.loop.add_callback(self._write, receiver, message)
-
-    def _receive(self, sender: int) -> np.ndarray:
-        key, desk = (self.exchanges, sender), self._desk
-        with desk.arrival:
-            while not desk.arrival.wait_for(lambda: key in desk.inbox, _CHECK_SECONDS):
-                self._check()
-            return desk.inbox.pop(key)
+    def _receive(self, sender: int) -> Any:
+        while True:
+            with suppress(Empty):
+                return self._desk.inboxes[sender].get(timeout=_CHECK_SECONDS)
+            self._check()
+            # A member that fails hangs up too, and its own error should be the one that the client hears.
+            if time.monotonic() > self._desk.hang_ups.get(sender, np.inf) + _GRACE_SECONDS:
+                raise TeamBrokenError(f"the worker {self._addresses[sender]} hung up")
 
     def _check(self) -> None:
         if self._task.state in ("cancelled", "resumed") or self._worker.status in (Status.closing, Status.closed):
             raise TeamBrokenError("the attempt was called off")
-        if self._failure or any(comm.closed() for comm in list(self._comms.values())):
-            raise TeamBrokenError(f"a connection between workers failed ({self._failure or 'it was closed'})")
+        if self._failure:
+            raise TeamBrokenError(f"a connection between workers failed ({self._failure})")
 
     async def _write(self, receiver: int, message: dict[str, Any]) -> None:
         async with self._writing:
             try:
                 if receiver not in self._comms:
                     self._comms[receiver] = await connect(self._addresses[receiver], **self._worker.connection_args)
+                    ends = {"attempt": self._attempt, "receiver": receiver, "sender": self.rank}
+                    await self._comms[receiver].write({"op": _OPERATION, "reply": False, **ends})
                 await self._comms[receiver].write(message)
             except Exception as error:
                 self._failure = error

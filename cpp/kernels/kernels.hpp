@@ -64,7 +64,8 @@ struct SweepSplit {
     uint8_t slot, cut;
 };
 
-inline constexpr size_t kShapRows = 32, kShapPoints = 8;
+using ShapBits = uint64_t;  // a bit for each row of a block
+inline constexpr size_t kShapRows = 8 * sizeof(ShapBits), kShapPoints = 6;
 
 // The way from a node to one child. "Before" is the last edge above with the same player, or else the root.
 struct ShapEdge {
@@ -79,7 +80,7 @@ struct alignas(64) ShapLevel {
     double product[kShapPoints][kShapRows], total[kShapPoints][kShapRows];  // the total is over the leaves below
     double pay_if_passes[kShapPoints], pay_if_fails[kShapPoints];
     const ShapEdge* edge;
-    uint32_t passed, passing;  // a bit for each row that passes all of the player's tests, before and with this one
+    ShapBits passed, passing;  // the rows that pass all of the player's tests, before and with this one
 };
 
 // One tree's edges in depth-first order, and up to kShapPoints points of its quadrature rule.
@@ -87,7 +88,7 @@ struct ShapWalk {
     const ShapEdge* edges;
     size_t size, points;
     const double *positions, *weights;
-    const uint32_t* goes_left;  // for each split, a bit per row
+    const ShapBits* goes_left;  // for each split
     ShapLevel* levels;
     double* accounts;  // kShapRows sums each
 };

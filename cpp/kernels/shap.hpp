@@ -11,85 +11,81 @@ namespace {
 
 constexpr size_t kShapVectors = kShapRows / kLanes;
 
-// A bit for each row, as a mask for each lane.
-inline void spread_bits(uint32_t bits, Int64s* masks) {
-    static constexpr int32_t kLaneBits[] = {1, 1, 2, 2, 4, 4, 8, 8};  // in halves: SSE2 can't compare 64 bits
-    const auto lane_bits = load<Int32s>(kLaneBits);
-    for (size_t v = 0; v < kShapVectors; ++v, bits >>= kLanes) {
-        masks[v] = std::bit_cast<Int64s>((lane_bits & static_cast<int32_t>(bits)) == lane_bits);
+// For each pattern of kLanes bits, a mask in each lane.
+struct LaneMasks {
+    constexpr LaneMasks() {
+        for (size_t i = 0; i < (kLanes << kLanes); ++i) lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
     }
-}
+    Int64s of(ShapBits rows, size_t v) const { return load<Int64s>(lanes[rows >> v * kLanes & ((1 << kLanes) - 1)]); }
 
-// Each row's standing with the player of an edge: it still passes every test, fails here, or had failed before.
-struct Standing {
-    explicit Standing(const ShapLevel& level) {
-        spread_bits(level.passing, passes);
-        spread_bits(level.passed & ~level.passing, fails);
-    }
-
-    Doubles pick(size_t v, double if_passes, double if_fails, double otherwise) const {
-        const auto bits = [](double value) { return std::bit_cast<int64_t>(value); };
-        const int64_t base = bits(otherwise);
-        return std::bit_cast<Doubles>((passes[v] & (bits(if_passes) ^ base)) ^ (fails[v] & (bits(if_fails) ^ base)) ^ base);
-    }
-
-    Int64s passes[kShapVectors], fails[kShapVectors];
+    alignas(64) int64_t lanes[1 << kLanes][kLanes] = {};
 };
+constexpr LaneMasks kLaneMasks;
 
+// Each row still passes all tests of the edge's player, or fails here, or had failed before.
+template <size_t kPoints>
 inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel& level) {
-    const ShapEdge& edge = *level.edge;
-    const Standing standing(level);
-    for (size_t q = 0; q < walk.points; ++q) {
+    const ShapEdge edge = *level.edge;
+    double if_passes[kPoints], if_fails[kPoints];
+    for (size_t q = 0; q < kPoints; ++q) {
         const double t = walk.positions[q], failed = (1 - t) * edge.share_before * edge.share;
-        const double inverse = 1 / (t + (1 - t) * edge.share_before);
-        const double if_passes = (t + failed) * inverse, if_fails = failed * inverse, share = edge.share, value = edge.value;
-        level.pay_if_passes[q] = walk.weights[q] * edge.share_before * (1 - share) * inverse / (t + failed);
-        level.pay_if_fails[q] = walk.weights[q] * inverse / (t - 1);
+        const double inverse = 1 / (t + (1 - t) * edge.share_before), weight = walk.weights[q] * inverse;
+        if_passes[q] = (t + failed) * inverse, if_fails[q] = failed * inverse;
+        level.pay_if_passes[q] = weight * edge.share_before * (1 - edge.share) / (t + failed);
+        level.pay_if_fails[q] = weight / (t - 1);
+    }
+    const ShapBits passed = level.passed, passing = level.passing;
+    for (size_t v = 0; v < kShapVectors; ++v) {
+        const Int64s passes = kLaneMasks.of(passing, v), fails = kLaneMasks.of(passed & ~passing, v);
+        const Int64s otherwise = ~(passes | fails) & std::bit_cast<int64_t>(edge.share);
 #pragma GCC unroll 8
-        for (size_t v = 0; v < kShapVectors; ++v) {
-            const Doubles product = load(parent.product[q] + v * kLanes) * standing.pick(v, if_passes, if_fails, share);
+        for (size_t q = 0; q < kPoints; ++q) {
+            const Int64s factor = (passes & std::bit_cast<int64_t>(if_passes[q])) | (fails & std::bit_cast<int64_t>(if_fails[q])) | otherwise;
+            const Doubles product = load(parent.product[q] + v * kLanes) * std::bit_cast<Doubles>(factor);
             store(level.product[q] + v * kLanes, product);
-            store(level.total[q] + v * kLanes, product * value);
+            store(level.total[q] + v * kLanes, product * edge.value);
         }
     }
 }
 
-inline void leave_edge(const ShapWalk& walk, ShapLevel& parent, const ShapLevel& level) {
-    Doubles passes[kShapVectors] = {}, fails[kShapVectors] = {};
-    for (size_t q = 0; q < walk.points; ++q) {
-        const double if_passes = level.pay_if_passes[q], if_fails = level.pay_if_fails[q];
+template <size_t kPoints>
+inline void leave_edge(const ShapWalk& walk, ShapLevel& __restrict parent, const ShapLevel& __restrict level) {
+    double* __restrict account = walk.accounts + size_t{level.edge->account} * kShapRows;
+    for (size_t v = 0; v < kShapVectors; ++v) {
+        Doubles if_passes{}, if_fails{};
 #pragma GCC unroll 8
-        for (size_t v = 0; v < kShapVectors; ++v) {
+        for (size_t q = 0; q < kPoints; ++q) {
             const Doubles total = load(level.total[q] + v * kLanes);
             store(parent.total[q] + v * kLanes, load(parent.total[q] + v * kLanes) + total);
-            passes[v] += total * if_passes;
-            fails[v] += total * if_fails;
+            if_passes += total * level.pay_if_passes[q];
+            if_fails += total * level.pay_if_fails[q];
         }
-    }
-    const Standing standing(level);
-    double* account = walk.accounts + size_t{level.edge->account} * kShapRows;
-    for (size_t v = 0; v < kShapVectors; ++v) {
-        const Int64s paid = (standing.passes[v] & std::bit_cast<Int64s>(passes[v])) | (standing.fails[v] & std::bit_cast<Int64s>(fails[v]));
+        const Int64s paid = (kLaneMasks.of(level.passing, v) & std::bit_cast<Int64s>(if_passes)) |
+                            (kLaneMasks.of(level.passed & ~level.passing, v) & std::bit_cast<Int64s>(if_fails));
         store(account + v * kLanes, load(account + v * kLanes) + std::bit_cast<Doubles>(paid));
     }
 }
 
+template <size_t kPoints = kShapPoints>
 void walk_for_shap(const ShapWalk& walk) {
+    if constexpr (kPoints > 1) {
+        if (walk.points < kPoints) return walk_for_shap<kPoints - 1>(walk);
+    }
     ShapLevel* levels = walk.levels;
-    levels[0].passing = ~uint32_t{0};
-    for (size_t q = 0; q < walk.points; ++q) {
+    levels[0].passing = ~ShapBits{0};
+    for (size_t q = 0; q < kPoints; ++q) {
         for (size_t row = 0; row < kShapRows; ++row) levels[0].product[q][row] = 1, levels[0].total[q][row] = 0;
     }
     size_t depth = 0;
     for (const ShapEdge* edge = walk.edges; edge != walk.edges + walk.size; ++edge) {
-        for (; depth >= edge->depth; --depth) leave_edge(walk, levels[depth - 1], levels[depth]);
+        for (; depth >= edge->depth; --depth) leave_edge<kPoints>(walk, levels[depth - 1], levels[depth]);
         ShapLevel& level = levels[++depth];
         level.edge = edge;
         level.passed = levels[edge->depth_before].passing;
         level.passing = level.passed & (edge->is_left ? walk.goes_left[edge->split] : ~walk.goes_left[edge->split]);
-        enter_edge(walk, levels[depth - 1], level);
+        enter_edge<kPoints>(walk, levels[depth - 1], level);
     }
-    for (; depth > 0; --depth) leave_edge(walk, levels[depth - 1], levels[depth]);
+    for (; depth > 0; --depth) leave_edge<kPoints>(walk, levels[depth - 1], levels[depth]);
 }
 
 }  // namespace

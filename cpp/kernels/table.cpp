@@ -33,7 +33,7 @@ const Kernels ARANYA_TABLE = {
     .fill_buckets = fill_buckets,
     .sort_small = sort_small,
     .sweep = sweep,
-    .walk_for_shap = walk_for_shap,
+    .walk_for_shap = walk_for_shap<>,
 };
 
 }  // namespace aranya

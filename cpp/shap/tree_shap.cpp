@@ -121,7 +121,7 @@ struct TreeShap::Scratch {
           goes_left(plan.splits_.size()), in_set(plan.level_limit_), levels(new ShapLevel[plan.depth_ + 1]) {}
 
     std::vector<double> cells, accounts;
-    std::vector<uint32_t> gaps, goes_left;
+    std::vector<ShapBits> gaps, goes_left;
     std::vector<uint8_t> in_set;
     std::unique_ptr<ShapLevel[]> levels;
 };
@@ -132,20 +132,20 @@ void TreeShap::route(const Matrix& matrix, size_t begin, size_t end, Scratch& sc
         scratch.gaps[column] = 0;
         for (size_t row = 0; row < end - begin; ++row) {
             const double cell = scratch.cells[column * kShapRows + row] = matrix.at(begin + row, features_[column]);
-            scratch.gaps[column] |= uint32_t{std::isnan(cell)} << row;
+            scratch.gaps[column] |= ShapBits{std::isnan(cell)} << row;
         }
     }
     for (size_t at = 0; at < splits_.size(); ++at) {
         const Split& split = splits_[at];
         const double* cells = &scratch.cells[split.column * kShapRows];
         const auto rows_where = [&](auto test) {
-            uint32_t bits = 0;
+            ShapBits bits = 0;
 #pragma GCC unroll 32
-            for (size_t row = 0; row < kShapRows; ++row) bits |= uint32_t{test(cells[row])} << row;
+            for (size_t row = 0; row < kShapRows; ++row) bits |= ShapBits{test(cells[row])} << row;
             return bits;
         };
         if (split.level_count == 0) {
-            const uint32_t gaps = split.missing_left ? scratch.gaps[split.column] : 0;
+            const ShapBits gaps = split.missing_left ? scratch.gaps[split.column] : 0;
             scratch.goes_left[at] = gaps | rows_where([&](double cell) { return cell <= split.threshold; });
             continue;
         }

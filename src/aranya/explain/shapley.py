@@ -19,7 +19,7 @@ from aranya.model.ensemble import Ensemble
 
 _VALUES_PER_BATCH = 2**14  # a batch of trees this small stays in cache
 _COST_PER_CALL = 2**28  # for each thread: a fraction of a second, so that Ctrl-C is heard
-_BLOCK_ROWS = 32
+_BLOCK_ROWS = 64
 
 
 @dataclass(frozen=True, eq=False)

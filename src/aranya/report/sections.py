@@ -110,7 +110,7 @@ def _importance_section(
     if hasattr(model, "ensemble_"):
         trees = model.ensemble_.trees
         work = max(len(trees.left) * min(trees.width, 4), 50 * inputs.shape[1] * model.ensemble_.n_outputs)
-        rows = some_rows(inputs.shape[0], int(np.clip(_SHAP_WORK / work, 32, 1000)), random)
+        rows = some_rows(inputs.shape[0], int(np.clip(_SHAP_WORK / work, 64, 1000)), random)
         values = explain.shap_values(model, decode(inputs[rows]))
         caption = f"How far each column moves the {values.scale} from its average, on {format_count(len(rows), 'row')}."
         explained = [

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -37,7 +38,10 @@ def _start(version: Annotated[bool, typer.Option("--version", help="Print the ve
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. ARANYA_TRACEBACK=1 lets errors through."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments is None:
+        arguments = sys.argv[1:]
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which removes the temporary files
+    arguments = list(arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -115,11 +115,11 @@ class TableFile:
             # In a table of one column, a blank is a row with a gap.
             kept = _filled_rows(cells) if self.names[1:] else np.ones(len(rows), bool)
             if kept.any():
-                inner_blanks = blanks + np.count_nonzero(~kept[: np.flatnonzero(kept)[-1]])
+                inner_blanks = blanks + int(np.count_nonzero(~kept[: np.flatnonzero(kept)[-1]]))
                 if last:
                     yield last[0].select(places), last[1]
                 last = (cells, rows) if kept.all() else (cells.filter(kept), rows[kept])
-            blanks += np.count_nonzero(~kept)
+            blanks += int(np.count_nonzero(~kept))
         if inner_blanks:
             self.remark(f"left out the blank rows ({inner_blanks:,})")
         if last:

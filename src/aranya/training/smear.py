@@ -12,6 +12,7 @@ from aranya.training.grow import CartGrower, CartSettings, Limits
 _PARTITIONS = 8
 _NEIGHBOURS = 8  # at least, in a leaf
 _FAR_DONORS = 0.08  # the share of swaps that take any row's cell
+_FEW_CELLS = 20_000_000  # up to this, a sparse table is smeared as its dense form is, and gives the same tree
 
 
 def manufacture(
@@ -29,6 +30,10 @@ def manufacture(
     most donors are neighbours: rows in the same leaf of a random tree that is grown on the teacher's `targets`.
     """
     n_rows, n_columns = inputs.shape
+    if scipy.sparse.issparse(inputs) and max(count, n_rows) * n_columns <= _FEW_CELLS:
+        return scipy.sparse.csr_array(
+            manufacture(inputs.toarray(), categorical, targets, count, chance, random, threads)
+        )
     grower = CartGrower(code_table(inputs, categorical, None, threads), "squared_error", targets.shape[1])
     settings = CartSettings(Limits(min_rows=_NEIGHBOURS, features_per_split=max(1, n_columns // 3)))
 

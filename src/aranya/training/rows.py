@@ -1,7 +1,6 @@
 """The rows of a boosting problem, and how some are held out."""
 
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -32,9 +31,12 @@ class Rows:
     def row_ids(self) -> np.ndarray:
         return np.arange(len(self), dtype=np.uint32) if self.ids is None else self.ids
 
-    @cached_property
+    @property
     def total_rows(self) -> int:
-        return int(self.team.sum(len(self)))
+        # Python 3.11's cached_property has one lock for all instances, on which workers in one process would deadlock.
+        if "_total_rows" not in vars(self):
+            vars(self)["_total_rows"] = int(self.team.sum(len(self)))
+        return vars(self)["_total_rows"]
 
     def take(self, rows: np.ndarray, *, features: bool = True) -> "Rows":
         """Return some of the rows. Without `features`, the table is left out, which saves copying it."""

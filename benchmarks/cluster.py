@@ -21,6 +21,7 @@ from sklearn.metrics import log_loss
 import aranya
 
 COLUMNS, LEAVES, BLOCKS_PER_WORKER = 28, 63, 4
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
@@ -105,7 +106,7 @@ def main() -> None:
 
     contenders = {"aranya.dask": on_cluster} | ({} if options.no_xgboost else {"xgboost.dask": xgboost_on_cluster})
     for name, fit in contenders.items():
-        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+        settings = {"threads_per_worker": 1, "host": "127.0.0.1", "scheduler_kwargs": NO_DASHBOARD}
         with LocalCluster(n_workers=options.workers, **settings) as cluster, Client(cluster) as client:
             X, y = place_table(client, sizes)
             client.run(load, name)
@@ -124,9 +125,8 @@ def main() -> None:
         lambda: [peak_megabytes()],
     )
     print(f"The cluster takes {seconds['aranya.dask'] / seconds['one process']:.2f} times as long as one process.")
-    print(
-        f"Their predictions differ by at most {np.abs(predictions['aranya.dask'] - predictions['one process']).max():g}."
-    )
+    gap = np.abs(predictions["aranya.dask"] - predictions["one process"]).max()
+    print(f"Their predictions differ by at most {gap:g}.")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import os
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from itertools import cycle, pairwise
 from pathlib import Path
 
@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster, get_worker
 
-from aranya.dask.team import ClusterTeam
-from aranya.losses import Loss, SquaredError
+from aranya.dask.team import ClusterTeam, _desks
+from aranya.losses import Leaves, Loss, SquaredError
 
 PLAIN = {"n_estimators": 8, "early_stopping": False, "subsample": 1.0, "max_features": 1.0, "random_state": 0}
 
@@ -23,7 +23,7 @@ PLAIN = {"n_estimators": 8, "early_stopping": False, "subsample": 1.0, "max_feat
 def local_client(workers, **settings):
     settings = {
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         "threads_per_worker": 1,
         "protocol": "tcp://",
     } | settings
@@ -38,10 +38,9 @@ def spread(client, values, edges, workers=3):
     futures = [client.scatter([part], workers=[next(addresses)], hash=False)[0] for part in parts]
     if hasattr(values, "iloc"):
         return dd.from_delayed(futures, meta=values.iloc[:0], verify_meta=False)
-    blocks = [da.from_delayed(future, part.shape, meta=part) for future, part in zip(futures, parts, strict=True)]
-    # Joining arrays would drop the empty ones.
+    # Joining Dask arrays would drop the empty ones.
     graph = {(futures[0].key + "-all", n, *[0] * (values.ndim - 1)): future for n, future in enumerate(futures)}
-    chunks = (tuple(block.shape[0] for block in blocks), *((width,) for width in values.shape[1:]))
+    chunks = (tuple(part.shape[0] for part in parts), *((width,) for width in values.shape[1:]))
     return da.Array(graph, futures[0].key + "-all", chunks, meta=values[:0])
 
 
@@ -65,14 +64,24 @@ def mixed(rows=1500, seed=0):
     return frame.assign(colour=pd.Series(colour, dtype=object), day=np.datetime64("2024-01-01") + day), pd.Series(y)
 
 
-def exchange(attempt, workers, rank):
+def exchange(attempt, rank, workers):
     team = ClusterTeam(attempt, workers, rank)
     highest = np.array([rank, -rank], float)
     team.max_in_place(highest)
     parcels = team.deal({other: (rank, other) for other in range(rank)})
-    results = team.gather("x" * rank), team.sum(np.arange(3) * 0.1**rank), highest, parcels
+    results = team.gather("x" * rank), team.sum(np.arange(20_000) * 0.1**rank), highest, parcels
     team.close()
     return results
+
+
+def leaf_quantiles(attempt, rank, workers, values, leaves, count, weights, level):
+    own = [slice(0, 100), slice(0, 0), slice(100, None)][rank]
+    with closing(ClusterTeam(attempt, workers, rank)) as team:
+        return Leaves(leaves[own], count, weights[own], team).quantile(values[own], level)
+
+
+def open_desks():
+    return len(_desks)
 
 
 class LogCosh(Loss):
@@ -84,20 +93,22 @@ class LogCosh(Loss):
 
 
 class Fatal(SquaredError):
-    """Notes each round of one worker in a file. In round `fatal`, that worker ends its own process, or raises."""
+    """Notes each worker's passes over its training rows in a file. In pass `fatal`, `victim` ends itself or raises."""
 
-    def __init__(self, log, fatal, victim=None, kills=True):
+    def __init__(self, log, fatal, victim, kills=True):
         vars(self).update(log=Path(log), fatal=fatal, victim=victim, kills=kills)
 
-    def derivatives(self, *arguments):
-        with self.log.open("a") as log:
-            print(get_worker().address, file=log)
-        if (
-            self.victim in (None, get_worker().address)
-            and self.log.read_text().split().count(get_worker().address) == self.fatal
-        ):
+    def passes(self, worker):
+        return self.log.read_text().split().count(worker)
+
+    def derivatives(self, y, raw, weight, gradient, hessian, threads):
+        worker = get_worker().address
+        if hessian is None:  # scoring the held-out rows passes one
+            with self.log.open("a") as log:
+                print(worker, file=log)
+        if worker == self.victim and self.passes(worker) == self.fatal:
             if not self.kills:
                 raise ArithmeticError("the loss failed")
-            time.sleep(2)  # lets the client fetch the rounds so far
+            time.sleep(3)  # lets the client fetch the rounds so far
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().derivatives(*arguments)
+        return super().derivatives(y, raw, weight, gradient, hessian, threads)

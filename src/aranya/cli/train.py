@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import typer
 from sklearn.base import clone
 
 from aranya.cli import terminal
+from aranya.cli.cluster import ClusterTable, read_on_cluster
 from aranya.cli.dataset import Roles, TrainingTable, display_name, read_for_model, read_training, remember
 from aranya.cli.fitting import fit, held_out_sets, score_held_out, stops_on_validation, with_known_classes
 from aranya.cli.models import FAMILIES, Task, find_family, make_estimator, parse_settings, takes, task_of_settings
@@ -64,6 +66,10 @@ def train(
     validation: Annotated[
         str | None, _scoring_option("FILE", "Score on this table. Boosted trees also stop early on it.")
     ] = None,
+    scheduler: Annotated[
+        str | None,
+        _model_option("ADDRESS", "Fit on this Dask cluster. DATA is then a folder or glob of Parquet files."),
+    ] = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -83,36 +89,41 @@ def train(
         raise ValueError("Ranking needs each row's query. Pass --group COLUMN.")
     progress = (lambda text: None) if quiet else terminal.progress
 
-    table = read_training(data, reading, Roles(target, weight, group, offset), task, ignore or (), categorical or ())
-    defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
-    estimator = make_estimator(family, table.task, parameters, defaults)
-    check_offset(estimator, table.roles)
-    if weight is not None and not takes(estimator.fit, "sample_weight"):
-        raise ValueError(f"{type(estimator).__name__} takes no --weight.")
-    summary = _summarize(data, table, estimator)
-    if not as_json:
-        _show_table(summary, is_task_given=task is not None)
-
-    started = time.monotonic()
-    scored_on: str | None
-    if validation is not None:
-        fitted, scored_on, scores = _fit_with_validation(estimator, table, validation, reading, progress)
-    else:
-        share = _DEFAULT_HOLDOUT if holdout is None else holdout
-        fitted, (scored_on, scores) = None, _score_on_own_rows(estimator, table, cv, share, seed, progress)
-    if scores and not as_json:
-        show_scores(f"\nScores on {scored_on}", scores, table.task)
-
-    if out is None:
-        terminal.note("No model was saved. Pass --out FILE to save one.")
-    else:
-        if fitted is None:
-            progress(f"Fitting on all {len(table.rows):,} rows")
-            fitted = fit(estimator, table.rows)
-        remember(fitted, table.roles, table.spellings, reading)
-        fitted.save(out)
+    source = (data, reading, Roles(target, weight, group, offset), task, ignore or (), categorical or ())
+    with nullcontext(read_training(*source)) if scheduler is None else read_on_cluster(scheduler, *source) as table:
+        defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
+        estimator = make_estimator(family, table.task, parameters, defaults)
+        check_offset(estimator, table.roles)
+        if weight is not None and not takes(estimator.fit, "sample_weight"):
+            raise ValueError(f"{type(estimator).__name__} takes no --weight.")
+        summary = (
+            table.summarize(data, estimator) if isinstance(table, ClusterTable) else _summarize(data, table, estimator)
+        )
         if not as_json:
-            terminal.show(f"\nSaved {out}: a {type(fitted).__name__} fitted on all {len(table.rows):,} rows.")
+            _show_table(summary, is_task_given=task is not None)
+
+        started = time.monotonic()
+        scored_on: str | None
+        share = _DEFAULT_HOLDOUT if holdout is None else holdout
+        if isinstance(table, ClusterTable):
+            fitted, scored_on, scores = table.score(estimator, validation, cv, share, seed, progress)
+        elif validation is not None:
+            fitted, scored_on, scores = _fit_with_validation(estimator, table, validation, reading, progress)
+        else:
+            fitted, (scored_on, scores) = None, _score_on_own_rows(estimator, table, cv, share, seed, progress)
+        if scores and not as_json:
+            show_scores(f"\nScores on {scored_on}", scores, table.task)
+
+        if out is None:
+            terminal.note("No model was saved. Pass --out FILE to save one.")
+        else:
+            if fitted is None:
+                progress(f"Fitting on all {summary['rows']:,} rows")
+                fitted = table.fit(estimator) if isinstance(table, ClusterTable) else fit(estimator, table.rows)
+            remember(fitted, table.roles, table.spellings, reading)
+            fitted.save(out)
+            if not as_json:
+                terminal.show(f"\nSaved {out}: a {type(fitted).__name__} fitted on all {summary['rows']:,} rows.")
     if as_json:
         seconds = round(time.monotonic() - started, 3)
         terminal.show_json(summary | {"scored_on": scored_on, "scores": scores, "out": out, "seconds": seconds})

@@ -9,11 +9,11 @@ from itertools import chain
 from typing import Any
 from uuid import uuid4
 
-from distributed import Future, secede
+from distributed import Future, futures_of, secede
 
 from aranya.dask import ClusterError
 from aranya.dask.cluster import Cluster, worker_copy
-from aranya.dask.partitions import TRAINING, VALIDATION, Measure, Span, check_lined_up, find_spans, measure
+from aranya.dask.partitions import TRAINING, VALIDATION, Measure, Span, check_lined_up, evened_out, find_spans, measure
 from aranya.dask.share import Share
 from aranya.dask.team import ClusterTeam, TeamBrokenError, open_desk, read_desk
 from aranya.estimators.boosted_base import BoostedTrees, has_validation_rows
@@ -53,7 +53,7 @@ def boost_share(orders: Orders, partitions: Mapping[str, Mapping[int, Any]]) -> 
 def fit_boosted(model: BoostedTrees, arguments: Mapping[str, Any], cluster: Cluster) -> BoostedTrees:
     has_validation_rows([arguments.get(name) for name in VALIDATION], arguments.get("offset"))
     with ProgressBar(model.verbose) as progress:
-        fit, fruitless = _Fit(model, cluster, cluster.persist(arguments), progress), 0
+        fit, fruitless = _Fit(model, cluster, arguments, progress), 0
         while True:
             rounds = fit.rounds
             try:
@@ -68,6 +68,10 @@ def fit_boosted(model: BoostedTrees, arguments: Mapping[str, Any], cluster: Clus
                 logger.warning("The fit broke off because %s. Resuming after %d rounds.", error, fit.rounds)
 
 
+def _workers(holders: Mapping[str, Sequence[str]]) -> list[str]:
+    return sorted({worker for own in holders.values() for worker in own})
+
+
 class _Fit:
     """The client's side of a fit. It keeps a copy of the rounds so far, which outlives any worker."""
 
@@ -75,10 +79,12 @@ class _Fit:
         self,
         model: BoostedTrees,
         cluster: Cluster,
-        partitions: Mapping[str, Sequence[Future]],
+        arguments: Mapping[str, Any],
         progress: Callable[[str, float], None],
     ) -> None:
-        self._model, self._cluster, self._partitions, self._progress = model, cluster, partitions, progress
+        self._model, self._cluster, self._progress = model, cluster, progress
+        self._partitions = cluster.persist(arguments)
+        self._is_placed = bool(futures_of(arguments["X"]))  # by the user, whose choice stands
         self._checkpoints: list[list[Round]] = []
         self._measures: dict[str, list[Measure]] = {}
         self._question: tuple[Future, concurrent.futures.Future[Any]] | None = None
@@ -90,12 +96,14 @@ class _Fit:
     def attempt(self) -> BoostedTrees:
         cluster, attempt = self._cluster, uuid4().hex
         holders = cluster.locate(self._partitions)
-        workers = sorted({worker for own in holders.values() for worker in own})
-        measures = self._measure(holders, workers)
+        measures = self._measure(holders)
         check_lined_up(measures)
         if measures != self._measures:  # rebuilt partitions that differ are another table
             self._measures, self._checkpoints = measures, []
 
+        if not self._is_placed:
+            holders["X"] = evened_out(holders["X"], [part.rows for part in measures["X"]], cluster.client.nthreads())
+        workers = _workers(holders)
         spans = {names: find_spans(measures, names) for names in (TRAINING, VALIDATION)}
         desks = [cluster.run_on(worker, open_desk, attempt, rank, len(workers)) for rank, worker in enumerate(workers)]
         cluster.collect(desks, workers)
@@ -113,7 +121,8 @@ class _Fit:
         logger.info("Fitted on %d workers in %d exchanges. The first sent %d bytes.", len(workers), exchanges, sent)
         return model
 
-    def _measure(self, holders: Mapping[str, Sequence[str]], workers: Sequence[str]) -> dict[str, list[Measure]]:
+    def _measure(self, holders: Mapping[str, Sequence[str]]) -> dict[str, list[Measure]]:
+        workers = _workers(holders)
         places: dict[str, list[tuple[str, int]]] = {worker: [] for worker in workers}
         for name, own_holders in holders.items():
             for number, worker in enumerate(own_holders):

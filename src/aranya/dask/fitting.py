@@ -57,6 +57,9 @@ def _connected(client: Client | None) -> Iterator[Client]:
         yield client
         return
     # On one machine, a single worker's threads share the rows with no exchange and no copy.
-    local = LocalCluster(n_workers=1, processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None)
+    no_dashboard = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # leaves the usual port alone
+    local = LocalCluster(
+        n_workers=1, processes=False, protocol="tcp://", host="127.0.0.1", scheduler_kwargs=no_dashboard
+    )
     with local, Client(local, set_as_default=False) as own:
         yield own

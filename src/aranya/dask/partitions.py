@@ -11,6 +11,7 @@ from zlib import crc32
 import numpy as np
 
 MAX_ROWS = 2**31 - 1
+_WORTH_A_MOVE = 0.95  # the receiver must end up with under this share of the giver's load
 TRAINING = ("X", "y", "sample_weight", "offset", "groups")
 VALIDATION = tuple(name + "_val" for name in TRAINING)
 
@@ -65,6 +66,27 @@ def check_lined_up(measures: Mapping[str, Sequence[Measure]]) -> None:
                     f"{table} and {name} have the same index in different orders, as two runs of a shuffle leave "
                     "it. Persist the data frame first, and then take both from it."
                 )
+
+
+def evened_out(holders: Sequence[str], sizes: Sequence[int], threads: Mapping[str, int]) -> list[str]:
+    """Reassign partitions from the busiest worker to the idlest, for as long as that eases it.
+
+    Dask deals them to whichever worker is free at the time, but every round waits for the one with the most rows.
+    """
+    holders, threads = list(holders), dict.fromkeys(holders, 1) | dict(threads)
+    loads = dict.fromkeys(threads, 0.0)
+    for worker, size in zip(holders, sizes, strict=True):
+        loads[worker] += size / threads[worker]
+    while True:
+        busiest, idlest = max(loads, key=loads.__getitem__), min(loads, key=loads.__getitem__)
+        room = (_WORTH_A_MOVE * loads[busiest] - loads[idlest]) * threads[idlest]
+        movable = [number for number, worker in enumerate(holders) if worker == busiest and 0 < sizes[number] < room]
+        if not movable:
+            return holders
+        number = max(movable, key=sizes.__getitem__)
+        holders[number] = idlest
+        loads[busiest] -= sizes[number] / threads[busiest]
+        loads[idlest] += sizes[number] / threads[idlest]
 
 
 @dataclass(frozen=True)

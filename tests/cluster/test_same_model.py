@@ -94,9 +94,12 @@ def test_partitions_that_lack_classes_and_levels(client):
 
 def test_default_settings_with_target_statistics_and_intervals(client):
     X, y = mixed()
-    fitted, local = fit_both(client, BoostedTreesRegressor(learning_rate=0.5, n_iter_no_change=3, random_state=0), X, y)
+    fitted, local = fit_both(
+        client, BoostedTreesRegressor(learning_rate=0.5, n_iter_no_change=2, max_leaf_nodes=5, random_state=0), X, y, 2
+    )
     assert "mean target by shop" in fitted.choices_["derived_features"]
     assert_same(fitted, local, X)
+    assert_array_equal(fitted.schema_.encode(X), local.schema_.encode(X))
     assert_allclose(fitted.validation_loss_, local.validation_loss_)
     assert_allclose(fitted.predict_interval(X), local.predict_interval(X))
 
@@ -114,7 +117,7 @@ def test_early_stopping_by_a_scorer(client, grouped):
 def test_validation_rows_and_offsets_partitioned_otherwise_than_the_table(client):
     (X, y), (X_val, y_val) = numbers(), numbers(300, 1)
     more = {"offset": y / 3, "X_val": X_val, "offset_val": y_val / 3, "sample_weight_val": np.arange(300) % 3}
-    model = BoostedTreesRegressor(n_estimators=10, random_state=0)
+    model = BoostedTreesRegressor(n_estimators=10, max_leaf_nodes=6, random_state=0)
     table, targets = da.from_array(X, (400, 2)), dd.from_pandas(pd.Series(y), 7)
     fitted = aranya.dask.fit(clone(model), table, targets, y_val=da.from_array(y_val, 70), client=client, **more)
     local = model.fit(X, y, y_val=y_val, **more)
@@ -170,7 +173,7 @@ def test_an_unseeded_fit_draws_one_seed_for_all(client):
 @pytest.mark.parametrize(
     "model",
     [
-        aranya.RandomForestClassifier(20, oob_score=True, class_weight="balanced"),
+        aranya.RandomForestClassifier(30, oob_score=True, class_weight="balanced"),
         aranya.ExtraTreesRegressor(2),
         aranya.BaggingRegressor(n_estimators=7, max_features=0.6),
     ],

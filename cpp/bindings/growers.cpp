@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -32,6 +33,7 @@ HistogramGrower::Settings read_settings(nb::handle settings, size_t features, in
                                    {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
                                    number("subsample"),
                                    nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
+                                   nb::cast<std::optional<size_t>>(settings.attr("features_per_path")).value_or(SIZE_MAX),
                                    std::clamp(threads, 1, kMaxThreads)};
     read.limits.min_gain = number("min_gain");
     if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;

@@ -260,13 +260,21 @@ void HistogramGrower::end_search(const Job& job) {
 }
 
 void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen) {
+    std::vector<int32_t>& path = path_;
+    path.clear();
+    for (int32_t above = tree_.nodes[node].parent; above >= 0; above = tree_.nodes[above].parent) {
+        const int32_t feature = tree_.nodes[above].split.feature;
+        if (std::ranges::find(path, feature) == path.end()) path.push_back(feature);
+    }
+    if (path.size() >= settings_.features_per_path) {
+        chosen.assign(data_.features, 0);
+        for (const int32_t feature : path) chosen[feature] = 1;
+        return;
+    }
     const auto& groups = settings_.interaction_groups;
     chosen.assign(data_.features, groups.empty());
     for (const auto& group : groups) {
-        bool holds_path = true;
-        for (int32_t above = tree_.nodes[node].parent; above >= 0 && holds_path; above = tree_.nodes[above].parent) {
-            holds_path = std::ranges::binary_search(group, tree_.nodes[above].split.feature);
-        }
+        const bool holds_path = std::ranges::all_of(path, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
         for (size_t i = 0; holds_path && i < group.size(); ++i) chosen[group[i]] = 1;
     }
     int32_t wanted = settings_.limits.features_per_split;

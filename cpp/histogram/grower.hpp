@@ -17,6 +17,7 @@ public:
         Penalties penalties;
         double subsample = 1;
         std::vector<std::vector<int32_t>> interaction_groups;  // sorted; empty for no constraint
+        size_t features_per_path = SIZE_MAX;
         int threads = 1;
     };
 
@@ -82,6 +83,7 @@ private:
         Candidate of[2];
     };
     std::vector<StripBest> bests_;
+    std::vector<int32_t> path_;
     std::vector<uint8_t> chosen_[2];
     std::optional<CutSearch> searches_[2];
 };

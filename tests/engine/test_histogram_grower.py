@@ -138,13 +138,27 @@ def test_trees_that_outgrow_the_histogram_budget_are_unchanged():
     np.testing.assert_array_equal(wide.value, narrow.value)
 
 
+def features_on_paths(tree):
+    paths = [set()]
+    for parent in tree.parents[1:]:
+        paths.append(paths[parent] | {tree.feature[parent]})
+    return paths
+
+
 def test_interaction_groups_bound_each_path():
     X, gradient, hessian = table(0, 2000)
     groups = ((0, 1), (1, 2), (2, 3))
     settings = replace(NewtonSettings(Limits(max_leaves=40), 1), interaction_groups=groups)
     tree, _ = grow(bin_table(X, CATEGORICAL, 64, None, 1), gradient, hessian, settings)
-    paths = [set()]
-    for parent in tree.parents[1:]:
-        paths.append(paths[parent] | {tree.feature[parent]})
+    paths = features_on_paths(tree)
     assert max(map(len, paths)) == 2
     assert all(any(path <= set(group) for group in groups) for path in paths)
+
+
+def test_features_per_path_bounds_the_order_of_interactions():
+    X, gradient, hessian = table(0, 2000)
+    data, settings = bin_table(X, CATEGORICAL, 64, None, 1), NewtonSettings(Limits(max_leaves=40), 1)
+    assert max(map(len, features_on_paths(grow(data, gradient, hessian, settings)[0]))) > 2
+    tree, _ = grow(data, gradient, hessian, replace(settings, features_per_path=2))
+    assert max(map(len, features_on_paths(tree))) == 2
+    assert tree.n_leaves == 40

@@ -24,6 +24,7 @@ class NewtonSettings:
     min_hessian: float = 1e-3
     subsample: float = 1.0
     interaction_groups: tuple[tuple[int, ...], ...] = ()
+    features_per_path: int | None = None  # the highest order of interaction
     category_smoothing: float = 10.0  # in rows: draws a level towards its node's mean when levels are ordered
     category_cost: float = 0.5  # charged per level, in units of what a split gains from noise alone
 

@@ -14,22 +14,27 @@ import numpy as np
 from aranya.model.links import exp
 from aranya.training.boost import Stopping
 
-Shape: TypeAlias = Mapping[str, Any]  # by the estimator's parameter names, and "random_cuts"
+Shape: TypeAlias = Mapping[str, Any]  # by the estimator's parameter names, with "random_cuts" and "features_per_path"
 
 TINY_TABLE = 50  # under this many rows, held-out scores are mostly noise
+LARGE_TABLE = 100_000
+_LIGHT_WORK, _HEAVY_WORK = 3e6, 15e6
 MANY_LEVELS = 32  # from here, a category also gets target statistics
 
 
-def _shape(rate: float, leaves: int, rows: int, l2: float, subsample: float, features: float, random: bool) -> Shape:
-    names = ("learning_rate", "max_leaf_nodes", "min_samples_leaf", "l2_regularization", "subsample", "max_features")
-    return dict(zip((*names, "random_cuts"), (rate, leaves, rows, l2, subsample, features, random), strict=True))
+_NAMES = ("learning_rate", "max_leaf_nodes", "min_samples_leaf", "l2_regularization", "subsample", "max_features")
 
 
-_PLAIN = _shape(0.1, 31, 20, 1.0, 1.0, 1.0, False)
-_SHARP = _shape(0.07, 16, 2, 0.0, 1.0, 0.6, False)  # finds exact thresholds
-_SMOOTH = _shape(0.08, 31, 1, 5.0, 0.8, 1.0, True)  # random cuts average into smooth effects
-_DEEP = _shape(0.07, 96, 2, 1.0, 0.8, 0.6, True)  # for local structure
-_SHALLOW = _shape(0.06, 8, 3, 2.0, 0.6, 0.2, False)  # for noisy, nearly additive targets
+def _shape(*values: float, random_cuts: bool = False, features_per_path: int | None = None) -> Shape:
+    return dict(zip(_NAMES, values, strict=True), random_cuts=random_cuts, features_per_path=features_per_path)
+
+
+_PLAIN = _shape(0.1, 31, 20, 1.0, 1.0, 1.0)
+_SHARP = _shape(0.07, 16, 2, 0.0, 1.0, 0.6)  # finds exact thresholds
+_SMOOTH = _shape(0.08, 31, 1, 5.0, 0.8, 1.0, random_cuts=True)  # random cuts average into smooth effects
+_DEEP = _shape(0.07, 96, 2, 1.0, 0.8, 0.6, random_cuts=True)  # for local structure
+_SHALLOW = _shape(0.06, 8, 3, 2.0, 0.6, 0.2)  # for noisy, nearly additive targets
+_PAIRS = _shape(0.18, 12, 20, 100.0, 0.7, 1.0, features_per_path=2)  # a sum of effects of two features at a time
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Plan:
     """Tree shapes to try, and how to judge them."""
 
     shapes: tuple[Shape, ...]
-    max_rounds: int
+    max_rounds: tuple[int, ...]  # for each shape
     target_statistics: bool
     max_statistic_pairs: int
     stopping: Stopping | None = None
@@ -81,34 +86,48 @@ def make_plan(request: Request, size: TableSize) -> Plan:
         asked = size.has_validation or request.validation_fraction is not None or request.patience is not None
         stops = asked or (open_ended and size.rows >= TINY_TABLE)
     statistics = stops if request.target_statistics is None else request.target_statistics
-    pairs = 21 if size.rows < 100_000 else 4
+    pairs = 21 if size.rows < LARGE_TABLE else 4
 
     tunes = stops and open_ended and not request.resumable
     shapes = [{**shape, **request.shape} for shape in (_candidates(size) if tunes else [_plain_shape(size)])]
     distinct = tuple(shape for index, shape in enumerate(shapes) if shape not in shapes[:index])
     if not stops:
-        return Plan(distinct, request.n_estimators or 100, statistics, pairs)
+        return Plan(distinct, (request.n_estimators or 100,), statistics, pairs)
 
     # Past some 30,000 rows, a larger validation set tells little more.
     fraction = request.validation_fraction or min(0.25 if size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
-    folds = 3 if tunes and size.rows < 300 and not request.validation_fraction else 1
+    folds = _folds(size) if tunes and not request.validation_fraction else 1
     # On a large table, a trial at a high rate tells how many rounds a lower rate will need.
-    hurries = tunes and size.rows >= 100_000 and not size.has_validation and "learning_rate" not in request.shape
+    hurries = tunes and size.rows >= LARGE_TABLE and not size.has_validation and "learning_rate" not in request.shape
     haste = 2.0 if hurries else 1.0
     rate = haste * min(shape["learning_rate"] for shape in distinct)
     # On separable classes the log loss would fall for ever, to no purpose.
-    own_stopping = Stopping(int(np.clip(3 / rate, 15, 200)), 5e-5 if size.has_classes else 0.0, 2e-4)
+    own_stopping = Stopping(int(np.clip(3 / rate, 25, 200)), 5e-5 if size.has_classes else 0.0, 2e-4)
     return Plan(
         shapes=distinct,
-        max_rounds=request.n_estimators or int(np.clip(100 / rate, 300, 10_000)),
+        max_rounds=tuple(request.n_estimators or _most_rounds(shape, haste, size) for shape in distinct),
         target_statistics=statistics,
         max_statistic_pairs=pairs,
         stopping=Stopping(request.patience) if request.patience else own_stopping,
         validation_fraction=fraction,
         folds=folds,
         trial_haste=haste,
-        round_growth=haste * (1 + 0.75 * fraction) if open_ended else 1.0,  # more rows bear more rounds
+        # More rows bear more rounds, and half the rate bears over twice as many.
+        round_growth=(2.3 if hurries else 1.0) * (1 + 0.75 * fraction) if open_ended else 1.0,
     )
+
+
+def _most_rounds(shape: Shape, haste: float, size: TableSize) -> int:
+    """Bound the time spent on targets with so little noise that the held-out score never stops falling."""
+    effort = 100 if size.work < _HEAVY_WORK else 800 / np.sqrt(shape["max_leaf_nodes"] or 255)
+    return int(np.clip(effort / (haste * shape["learning_rate"]), 200, 10_000))
+
+
+def _folds(size: TableSize) -> int:
+    """Hold out several sets in turn where one is too few rows to judge by, or to calibrate intervals on."""
+    if size.rows < 300:
+        return 3
+    return 1 if size.has_classes or not 2500 <= size.rows < 8000 else 3 if size.rows < 5000 else 2
 
 
 def _plain_shape(size: TableSize) -> Shape:
@@ -119,15 +138,15 @@ def _plain_shape(size: TableSize) -> Shape:
 
 def _candidates(size: TableSize) -> list[Shape]:
     """Return fewer, larger and faster-learning shapes as the table grows."""
-    if size.work < 3e6:
+    if size.work < _LIGHT_WORK:
         shapes, speed = [_SHARP, _SMOOTH, _DEEP, _SHALLOW], 1.0
     else:
-        greedy = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": 1.0}
-        shapes, speed = [_SMOOTH, greedy] if size.work < 15e6 else [greedy], 1.25
-    speed *= min(2.0, max(1.0, size.outputs / 4))  # a round makes a tree for each class
+        greedy = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": max(1.0, size.rows / 10_000)}
+        shapes, speed = ([_SMOOTH, greedy], 1.25) if size.work < _HEAVY_WORK else ([greedy], 1.75)
+    speed = min(2.5, speed * max(1.0, size.outputs / 4))  # a round makes a tree for each class
     growth = np.sqrt(np.clip(size.rows / 20_000, 1, 64))
     fewest_rows = 1 if size.newton_leaves else min(10, size.rows // 20 + 1)
-    return [
+    scaled: list[Shape] = [
         {
             **shape,
             "learning_rate": round(shape["learning_rate"] * speed, 3),
@@ -136,6 +155,8 @@ def _candidates(size: TableSize) -> list[Shape]:
         }
         for shape in shapes
     ]
+    # With many rows, the false interactions of large trees can be the largest error left.
+    return [*scaled, _PAIRS] if size.rows >= LARGE_TABLE else scaled
 
 
 def blend_shares(scores: np.ndarray, judges: int) -> np.ndarray:

@@ -66,7 +66,7 @@ def fit_boosted_trees(
 
     stages = [stager.without(mask) for mask in masks] or [stager.whole(held_out)]
     label = "Finding the best round" if masks else "Boosting"
-    trials = _try_shapes(runner, label, plan, stages, plan.max_rounds - (first_round if request.n_estimators else 0))
+    trials = _try_shapes(runner, label, plan, stages, first_round if request.n_estimators else 0)
     if masks:
         del stages
         stages = [stager.whole()]
@@ -132,10 +132,12 @@ class _Trial:
         return np.concatenate([run.validation_raw for run in self.runs if run.validation_raw is not None], axis=1)
 
 
-def _try_shapes(runner: Runner, label: str, plan: Plan, stages: Sequence[Stage], rounds: int) -> list[_Trial]:
+def _try_shapes(runner: Runner, label: str, plan: Plan, stages: Sequence[Stage], rounds_done: int) -> list[_Trial]:
     """Boost each shape on each stage. Return those that earn a share of the blend, the best first."""
     hasty = [{**shape, "learning_rate": shape["learning_rate"] * plan.trial_haste} for shape in plan.shapes]
-    flat = runner.run_all(label, [(stage, shape, rounds) for shape in hasty for stage in stages], plan.stopping)
+    limits = zip(hasty, plan.max_rounds, strict=True)
+    jobs = [(stage, shape, rounds - rounds_done) for shape, rounds in limits for stage in stages]
+    flat = runner.run_all(label, jobs, plan.stopping)
     runs = [flat[start : start + len(stages)] for start in range(0, len(flat), len(stages))]
     shares = np.ones(1)
     if len(runs) > 1:
@@ -207,6 +209,7 @@ def _settings_maker(problem: Problem, sources: Sequence[tuple[int, ...]]) -> Cal
             min_hessian=unit * 1e-3,
             subsample=shape["subsample"],
             interaction_groups=groups,
+            features_per_path=shape["features_per_path"],
         )
 
     return settings_of

@@ -173,7 +173,7 @@ def test_an_unseeded_fit_draws_one_seed_for_all(client):
 @pytest.mark.parametrize(
     "model",
     [
-        aranya.RandomForestClassifier(30, oob_score=True, class_weight="balanced"),
+        aranya.RandomForestClassifier(45, max_depth=6, oob_score=True, class_weight="balanced"),
         aranya.ExtraTreesRegressor(2),
         aranya.BaggingRegressor(n_estimators=7, max_features=0.6),
     ],

@@ -30,7 +30,7 @@ def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) ->
     client, partitions = cluster.client, cluster.persist(arguments)
     _check_fits(partitions["X"], cluster)
     joined = client.submit(_join, partitions, pure=False)
-    if isinstance(model, Bagging) and not model._grows_own_trees(model._template()):
+    if isinstance(model, Bagging) and not model._takes_fast_path(model._template()):
         tasks = [client.submit(_fit_others, model, joined, pure=False)]
     else:
         plan, threads = client.submit(_plan, model, joined, pure=False), client.nthreads()

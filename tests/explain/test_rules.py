@@ -77,6 +77,15 @@ def test_hand_worked_rules_and_path():
     }
 
 
+def test_gaps_are_worded_plainly_beside_categories():
+    X = {"city": ["a", "b", "c", "d", None] * 2}
+    for y, wanted in (
+        ([1, 0, 0, 0, 0], {"city is a", "city is missing or not a"}),
+        ([1, 0, 0, 0, 1], {"city is a or missing", "city is not a and not missing"}),
+    ):
+        assert {rule.test for rule in rules(aranya.DecisionTreeRegressor().fit(X, y * 2), missing=True)} == wanted
+
+
 def test_large_close_thresholds_stay_apart():
     X = 1.7e9 + np.arange(3.0)[:, None]
     assert "1700000000.5 < x0 <= 1700000001.5" in str(rules(aranya.DecisionTreeRegressor().fit(X, [0, 1, 3])))

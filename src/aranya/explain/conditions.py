@@ -40,11 +40,16 @@ class Condition:
     def __str__(self) -> str:
         return self.text()
 
-    def text(self, digits: int = 7, max_levels: int | None = 12) -> str:
+    def text(self, digits: int = 7, max_levels: int | None = 12, bracketed: bool = False) -> str:
+        """`bracketed` keeps an "or" apart from the conditions around it."""
         test = self._range_text(digits) if self.categories is None else self._set_text(max_levels)
-        if test is None:
-            return printable(f"{self.column} is {MISSING}")
-        return printable(f"{test} or {MISSING}" if self.missing and self.says_missing else test)
+        if test is None or not (self.missing and self.says_missing):
+            return printable(test or f"{self.column} is {MISSING}")
+        rest = test.removeprefix(self.column).removeprefix(" is")
+        if rest == f" not {MISSING}":
+            return printable(f"{self.column} is anything")
+        text = f"{self.column} is {MISSING} or{rest}" if rest.startswith(" not ") else f"{test} or {MISSING}"
+        return printable(f"({text})" if bracketed else text)
 
     def _range_text(self, digits: int) -> str | None:
         low, high = self.low, None if self.high == np.inf else self.high

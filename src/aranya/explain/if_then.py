@@ -27,8 +27,7 @@ class Rule:
     @property
     def test(self) -> str:
         """All conditions as text."""
-        texts = [str(condition) for condition in self.conditions]
-        return " and ".join(f"({text})" if texts[1:] and text.endswith(f" or {MISSING}") else text for text in texts)
+        return " and ".join(own.text(bracketed=len(self.conditions) > 1) for own in self.conditions)
 
     def __str__(self) -> str:
         start = f"if {self.test} then" if self.conditions else "always"

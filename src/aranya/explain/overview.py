@@ -10,10 +10,10 @@ from aranya.data.schema import Schema
 from aranya.explain.if_then import rules
 from aranya.explain.importance import importances
 from aranya.explain.models import class_lists, schema_of
-from aranya.explain.wording import format_count, format_list, format_number, format_table, printable, shortened
+from aranya.explain.wording import format_count, format_list, format_score, format_table, printable, shortened
 
 _MAX_COLUMNS, _MAX_RULES = 40, 32
-_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date"}
+_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time in UTC"}
 
 
 def summary(model: Any) -> str:
@@ -45,18 +45,20 @@ def facts(model: Any) -> dict[str, str]:
     else:
         found["Not a sum of trees"] = model._why_not_a_sum()
     members = getattr(model, "choices_", {}).get("members", [])
+    if len(members) > 1:
+        found["Size"] += f", blended from {len(members)} boosters"
     if len(losses := getattr(model, "validation_loss_", np.empty(0))):
-        found["Best validation loss"] = f"{format_number(losses.min(), 4)}, at round {losses.argmin() + 1:,}"
+        found["Best validation loss"] = f"{format_score(losses.min())}, at round {losses.argmin() + 1:,}"
         found["Best validation loss"] += ", for booster 1 alone" * (len(members) > 1)
     for label, name in (("Out-of-bag score", "oob_score_"), ("Fidelity to its teacher", "fidelity_")):
         if hasattr(model, name):
-            found[label] = format_number(getattr(model, name), 3)
+            found[label] = format_score(getattr(model, name))
     defaults = type(model)().get_params(deep=False)
     given = {name: value for name, value in model.get_params(deep=False).items() if repr(value) != repr(defaults[name])}
     found["Settings"] = _settings(given) or "the defaults"
     for number, member in enumerate(members, 1):
         chosen = {name: value for name, value in member.items() if value and name != "share"}
-        part = f"Booster {number}, {member['share']:.0%} of the blend"
+        part = f"Booster {number} ({member['share']:.0%})"
         found["Fitted with" if len(members) == 1 else part] = _settings(chosen)
     return found
 

@@ -9,7 +9,7 @@ import numpy as np
 from aranya.data.schema import column_indices
 from aranya.explain.conditions import Condition, left_and_right
 from aranya.explain.models import class_lists, output_names, raw_scale, scoring_ensemble
-from aranya.explain.wording import format_number, printable
+from aranya.explain.wording import format_amount, printable
 
 
 class ReadableTree:
@@ -113,7 +113,7 @@ class ReadableTree:
         if self.has_shares:
             best = zip(self.classes, self.shares(node), strict=True)
             return printable(", ".join(f"{labels[own.argmax()]} ({own.max():.0%})" for labels, own in best))
-        numbers = [format_number(value, digits) for value in self.values[node]]
+        numbers = [format_amount(value, digits) for value in self.values[node]]
         if not self.adds:
             return ", ".join(numbers)
         if not self.names_outputs:

@@ -25,8 +25,13 @@ def format_number(value: float, digits: int = 7) -> str:
     return text.rstrip("0").rstrip(".") if "." in text else text
 
 
+def format_amount(value: float, digits: int = 4) -> str:
+    """A prediction or a score, where a large one reads better in thousands than with a decimal."""
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else format_number(value, digits)
+
+
 def format_score(value: float) -> str:
-    return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_number(value, 4)
+    return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_amount(value)
 
 
 def format_date(seconds: float) -> str:

@@ -81,16 +81,18 @@ def name_ticks(axis: Any, names: Sequence[Any], limit: int = 32) -> None:
             text.set(rotation=90 if len(texts) > room / 2.5 else 40, ha="right", va="center", rotation_mode="anchor")
 
 
-def number_ticks(axis: Any) -> None:
+def number_ticks(axis: Any, values: Any = None) -> None:
     """Write large numbers out, where matplotlib would put a factor or an offset in a corner."""
     axis.set_major_formatter(lambda value, _: _tick_text(value, *sorted(axis.get_view_interval())))
     if axis.axis_name == "x":
-        axis.set_major_locator(matplotlib("ticker").MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        largest = np.abs(axis.get_view_interval() if values is None else values).max()
+        count = 6 if 1e-2 < largest < 1e5 else 4 if largest < 1e8 else 3  # long labels need room
+        axis.set_major_locator(matplotlib("ticker").MaxNLocator(count, steps=[1, 2, 2.5, 5, 10]))
 
 
 def _tick_text(value: float, low: float, high: float) -> str:
     value = 0.0 if abs(value) < 1e-9 * (high - low) else value
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 and high - low > 20 else format_number(value, 10)
+    return f"{value:,.0f}" if 1e4 <= max(-low, high) < 1e12 and high - low > 50 else format_number(value, 10)
 
 
 def class_colours(count: int) -> np.ndarray:

@@ -66,7 +66,7 @@ def recorded_curves(model: Any) -> tuple[str, dict[str, np.ndarray]]:
     curves = {name: getattr(model, own) for own, name in names.items() if np.isfinite(getattr(model, own, ())).any()}
     if getattr(model, "scoring", "loss") != "loss" and "validation" in curves:
         return "Negated score", {"validation": curves["validation"]}  # the training curve is on another scale
-    return "Loss", curves
+    return f"Loss ({model.loss})" if isinstance(getattr(model, "loss", None), str) else "Loss", curves
 
 
 @drawing

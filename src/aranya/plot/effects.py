@@ -84,7 +84,7 @@ def _positions(axis: Any, column: Column, grid: np.ndarray) -> np.ndarray:
         axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=6))
         axis.set_major_formatter(dates.AutoDateFormatter(axis.get_major_locator()))
         return dates.date2num(grid)
-    number_ticks(axis)
+    number_ticks(axis, grid)
     return grid
 
 

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 
 from aranya.explain import ShapValues
 from aranya.explain.models import column_of, output_index
-from aranya.explain.wording import format_cell, format_count, format_number
+from aranya.explain.wording import format_amount, format_cell, format_count
 from aranya.plot.canvas import (
     BLUE,
     GREY,
@@ -85,9 +85,9 @@ def shap_waterfall(
     ax.vlines([base, *ends], np.arange(len(steps) + 1), np.arange(1, len(steps) + 2), GREY, linewidth=0.8, zorder=0.9)
     ax.plot([base, ends[-1]], [0, len(steps) + 1], "o", color=INK)
     texts = [
-        format_number(base, 4),
-        *("+" * int(step > 0) + format_number(step, 3) for step in steps),
-        format_number(ends[-1], 4),
+        format_amount(base, 4),
+        *("+" * int(step > 0) + format_amount(step, 3) for step in steps),
+        format_amount(ends[-1], 4),
     ]
     for place, (text, right) in enumerate(zip(texts, [base, *np.maximum(ends, ends - steps), ends[-1]], strict=True)):
         ax.annotate(text, (right, place), (6, 0), textcoords="offset points", va="center", fontsize="small")

@@ -165,7 +165,8 @@ class _Writer:
         reader, tree = self._reader, self._reader.tree
         lines = [f"node #{node}"] * self._ids
         if is_open:
-            lines.append(reader.sides(node)[0].text(max(self._precision, 0) + 1, 3))
+            whole_digits = len(f"{abs(tree.threshold[node]):.0f}")
+            lines.append(reader.sides(node)[0].text(min(17, whole_digits + max(self._precision, 0)), 3))
         if not self._compact:
             is_labelled = self._labels == "all" or (self._labels == "root" and node == 0)
             lines += [f"{name} = {text}" if is_labelled else text for name, text in self._facts(node).items()]

@@ -12,7 +12,7 @@ from aranya.training.cart import code_table
 from aranya.training.grow import CartGrower, CartSettings, Limits
 from aranya.training.prune import keep_splits
 
-_SIZES = (3, 2, 1.6, 1.3, 1.1, 1, 1)  # grown, then after each pruning, as multiples of the leaves wanted
+_SIZES = (8, 3.5, 2.2, 1.6, 1.3, 1.1, 1, 1)  # grown, then after each pruning, as multiples of the leaves wanted
 _RARE_LEVEL, _FEW_RARE_LEVELS = 5, 8
 _STUMP = CartSettings(Limits(max_depth=1))
 

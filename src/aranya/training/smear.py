@@ -10,8 +10,8 @@ from aranya.training.cart import code_table
 from aranya.training.grow import CartGrower, CartSettings, Limits
 
 _PARTITIONS = 8
-_NEIGHBOURS = 8  # at least, in a leaf
-_FAR_DONORS = 0.08  # the share of swaps that take any row's cell
+_NEIGHBOURS = 4  # at least, in a leaf
+_FAR_DONORS = 0.02  # the share of swaps that take any row's cell
 _FEW_CELLS = 20_000_000  # up to this, a sparse table is smeared as its dense form is, and gives the same tree
 
 

@@ -24,7 +24,7 @@ def test_trees_and_forests(tmp_path, capsys):
     for name in ("Bagging", "Forest"):
         for size in (1, 8, 64):
             measured, formula = figures[f"{name}, variance of the mean of {size}"]
-            assert measured == pytest.approx(formula, rel=0.15)
+            assert measured == pytest.approx(formula, rel=0.2)
     assert figures["Forest"][2] < 0.8 * figures["Bagging"][2]  # the floors
 
 

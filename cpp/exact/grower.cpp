@@ -8,11 +8,14 @@
 namespace aranya {
 namespace {
 
-constexpr size_t kCellsWorthThreads = 4000, kCellsBetweenCheckIns = size_t{1} << 22;
+constexpr size_t kCellsWorthThreads = 4000;
 
 // The growth loop's finder for exact trees. A node's rows are a range of one permutation.
 template <class Criterion>
 class ExactFinder final : public ExactGrower {
+    // Running medians make a cell many times dearer.
+    static constexpr size_t kCellsBetweenCheckIns = size_t{1} << (std::is_same_v<Criterion, AbsoluteCriterion> ? 18 : 22);
+
 public:
     ExactFinder(const Binned& data, const TableByRow& by_row)
         : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}

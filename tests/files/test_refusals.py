@@ -133,6 +133,7 @@ def test_a_wrong_array(parts, refused, path, change, cause):
         (("schema_", "derived", 0), "part", "era", "unknown"),
         (("schema_", "derived", -1), "level_counts", {"tuple": [1]}, "doesn't match"),
         ((), "schema_", None, "no schema"),
+        ((), "n_outputs_", 2, "number of targets"),
         ((), "n_jobs", "many", "n_jobs"),
         ((), "predict", 1, "unexpected keyword"),
         ((), "seed_", {"class": "Popen", "fields": {"args": "true"}}, "'Popen', which this version"),

@@ -16,7 +16,7 @@ from aranya.estimators.base import Estimator, _is_fitted_name
 from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import check_parameters
 from aranya.io.archive import read_archive, write_archive
-from aranya.io.validation import check_features, check_finite, check_trees, require
+from aranya.io.validation import check_features, check_finite, check_trees, is_index, require
 from aranya.io.values import MODEL_RECORDS, Decoder, Encoder, ForeignValueError, Record, Registry
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
@@ -101,6 +101,11 @@ def _check_estimator(model: Estimator) -> None:
         check_features(state["intervals_"].spread, np.array([*level_counts, 0]))
     if is_classifier(model):
         _check_classes(model.classes_, state.get("ensemble_"))
+        targets = len(model.classes_) if isinstance(model.classes_, list) else 1
+    else:
+        targets = model.ensemble_.n_outputs if "ensemble_" in state else state.get("n_outputs_", 1)
+    stated = state.get("n_outputs_", targets)
+    require(is_index(stated, np.inf) and stated == targets, "the number of targets doesn't match the classes or trees")
 
 
 def _check_members(model: MemberEnsemble, state: dict[str, Any]) -> None:

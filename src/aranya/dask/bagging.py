@@ -1,5 +1,6 @@
 """Forests and bagging on a cluster: each worker gets the whole table, and grows some of the members."""
 
+import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -30,7 +31,7 @@ def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) ->
     client, partitions = cluster.client, cluster.persist(arguments)
     _check_fits(partitions["X"], cluster)
     joined = client.submit(_join, partitions, pure=False)
-    if isinstance(model, Bagging) and not model._takes_fast_path(model._template()):
+    if isinstance(model, Bagging) and not copy.copy(model)._takes_fast_path(model._template()):
         tasks = [client.submit(_fit_others, model, joined, pure=False)]
     else:
         plan, threads = client.submit(_plan, model, joined, pure=False), client.nthreads()

@@ -5,7 +5,6 @@ import concurrent.futures
 import copy
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import dask
@@ -18,7 +17,8 @@ from aranya.dask import ClusterError
 from aranya.dask.partitions import in_whole_rows, is_dask_frame
 from aranya.dask.team import TeamBrokenError
 
-_LOOK_SECONDS = 1.0
+_LOOK_SECONDS = 1.0  # between questions to the cluster
+_GLANCE_SECONDS = 0.02  # between checks of what the client has heard
 
 
 def worker_copy(model: Any) -> Any:
@@ -50,7 +50,7 @@ class Cluster:
 
     def finish(self, futures: Sequence[Future], look: Callable[[], object] = lambda: None) -> None:
         """Wait for tasks that any worker may run, and raise the first error among them."""
-        last_busy = time.monotonic()
+        last_busy = last_look = time.monotonic()
         while True:
             for future in futures:
                 if future.status == "error":
@@ -62,9 +62,10 @@ class Cluster:
                     )
             if all(future.status == "finished" for future in futures):
                 return
-            with self.client.as_current(), suppress(TimeoutError, concurrent.futures.CancelledError):
-                distributed.wait(futures, _LOOK_SECONDS)
+            time.sleep(_GLANCE_SECONDS)  # distributed.wait would need this client to be the whole process's default
+            if time.monotonic() < last_look + _LOOK_SECONDS:
                 continue
+            last_look = time.monotonic()
             look()
             if any(self.client.processing().values()):
                 last_busy = time.monotonic()
@@ -79,7 +80,7 @@ class Cluster:
             holders = self.client.who_has(futures)
             if all(holders.get(future.key) for future in futures):
                 break
-            time.sleep(_LOOK_SECONDS / 20)  # the news of a loss is on its way
+            time.sleep(_GLANCE_SECONDS)  # the news of a loss is on its way
 
         def choose(own: Sequence[Future]) -> list[str]:
             chosen: list[str] = []

@@ -87,7 +87,8 @@ struct Sapling {
             node.cover = left + right;
             // The margin keeps a tie a tie when all weights are scaled.
             const bool left_heavier = left > right * (1 + 1e-9);
-            if (node.split.missing == Missing::kUnseen) node.split.missing = left_heavier ? Missing::kLeft : Missing::kRight;
+            if (node.split.missing == Missing::kUnseen)
+                node.split.missing = left_heavier ? Missing::kLeft : Missing::kRight;
         }
     }
 };
@@ -133,9 +134,12 @@ void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tr
     finder.start(tree);
 
     const bool best_first = limits.max_leaves > 0;
-    const auto worth_splitting = [&](int32_t id) { return nodes[id].split.found() && nodes[id].split.gain >= limits.min_gain; };
+    const auto worth_splitting = [&](int32_t id) {
+        return nodes[id].split.found() && nodes[id].split.gain >= limits.min_gain;
+    };
     const auto is_later = [&](int32_t a, int32_t b) {
-        return nodes[a].split.gain != nodes[b].split.gain ? nodes[a].split.gain < nodes[b].split.gain : nodes[a].seed < nodes[b].seed;
+        return nodes[a].split.gain != nodes[b].split.gain ? nodes[a].split.gain < nodes[b].split.gain
+                                                          : nodes[a].seed < nodes[b].seed;
     };
     std::vector<int32_t> frontier, batch;
     const auto adopt = [&](int32_t id) {
@@ -208,7 +212,8 @@ struct TreeArrays {
             }
             const auto& codes = swapped ? split.categories->right : split.categories->left;
             category_counts[i] = static_cast<int32_t>(codes.size());
-            for (const uint32_t code : codes) categories.push_back(static_cast<int32_t>(data.edges_of(split.feature)[code]));
+            for (const uint32_t code : codes)
+                categories.push_back(static_cast<int32_t>(data.edges_of(split.feature)[code]));
         }
     }
 };

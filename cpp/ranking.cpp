@@ -15,7 +15,8 @@ using Ranking = std::vector<std::pair<double, size_t>>;  // (-score, row)
 
 void rank(const Queries& queries, size_t query, size_t top, Ranking& ranking) {
     ranking.clear();
-    for (int64_t row = queries.starts[query]; row < queries.starts[query + 1]; ++row) ranking.emplace_back(-queries.scores[row], row);
+    for (int64_t row = queries.starts[query]; row < queries.starts[query + 1]; ++row)
+        ranking.emplace_back(-queries.scores[row], row);
     if (4 * top < ranking.size()) {
         std::partial_sort(ranking.begin(), ranking.begin() + top, ranking.end());
     } else {
@@ -36,13 +37,16 @@ void lambda_gradients(const Queries& queries, size_t top, double* gradient, doub
             double *scores = arrays.data(), *gains = scores + padded, *discounts = gains + padded;
             double *pulls = discounts + padded, *curvatures = pulls + padded;
             for (size_t i = 0; i < size; ++i) {
-                scores[i] = -ranking[i].first, gains[i] = queries.gains[ranking[i].second], discounts[i] = queries.discounts[i];
+                scores[i] = -ranking[i].first, gains[i] = queries.gains[ranking[i].second],
+                discounts[i] = queries.discounts[i];
             }
             const bool spread_out = size > 0 && scores[0] != scores[size - 1];
-            const double total = kernels().pull_pairs_apart({scores, gains, discounts, pulls, curvatures, curvatures + padded, size, padded, top, spread_out});
+            const double total = kernels().pull_pairs_apart(
+                {scores, gains, discounts, pulls, curvatures, curvatures + padded, size, padded, top, spread_out});
             // Queries with many pairs would otherwise drown the rest.
             const double damping = total > 0 ? portable_log<uint64_t>(1 + total) * 1.4426950408889634 / total : 0;
-            for (size_t i = 0; i < size; ++i) gradient[ranking[i].second] = damping * pulls[i], hessian[ranking[i].second] = damping * curvatures[i];
+            for (size_t i = 0; i < size; ++i)
+                gradient[ranking[i].second] = damping * pulls[i], hessian[ranking[i].second] = damping * curvatures[i];
         }
     });
 }
@@ -53,7 +57,8 @@ void discounted_gains(const Queries& queries, size_t top, double* out, int threa
         for (size_t query = begin; query < end; ++query) {
             rank(queries, query, top, ranking);
             out[query] = 0;
-            for (size_t i = 0; i < std::min(top, ranking.size()); ++i) out[query] += queries.gains[ranking[i].second] * queries.discounts[i];
+            for (size_t i = 0; i < std::min(top, ranking.size()); ++i)
+                out[query] += queries.gains[ranking[i].second] * queries.discounts[i];
         }
     });
 }

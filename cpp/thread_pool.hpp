@@ -27,9 +27,8 @@ void parallel_for(size_t tasks, int threads, const Body& body) {
 // Calls body(begin, end, thread) on consecutive blocks whose bounds don't depend on the thread count.
 template <class Body>
 void parallel_blocks(size_t size, size_t block, int threads, const Body& body) {
-    parallel_for((size + block - 1) / block, threads, [&](size_t task, int thread) {
-        body(task * block, std::min(size, (task + 1) * block), thread);
-    });
+    parallel_for((size + block - 1) / block, threads,
+                 [&](size_t task, int thread) { body(task * block, std::min(size, (task + 1) * block), thread); });
 }
 
 }  // namespace aranya

@@ -20,7 +20,8 @@ HeldMatrix::HeldMatrix(nb::handle table) {
         const auto inside = [&](int32_t column) { return static_cast<size_t>(column) < columns; };
         require(starts.size() == rows + 1 && starts[0] == 0 && std::ranges::is_sorted(starts) &&
                     static_cast<size_t>(starts[rows]) <= std::min(places.size(), array.size()) &&
-                    (array.size() <= 1 || array.stride(0) == 1) && std::ranges::all_of(places.first(starts[rows]), inside),
+                    (array.size() <= 1 || array.stride(0) == 1) &&
+                    std::ranges::all_of(places.first(starts[rows]), inside),
                 "the sparse matrix is malformed");
         row_starts = starts.data(), indices = places.data();
     }
@@ -62,7 +63,8 @@ GrowthLimits read_limits(nb::handle source, size_t features) {
     limits.min_rows_to_split = optional("min_rows_to_split", 2);
     limits.min_rows = std::max<int64_t>(1, optional("min_rows", 1));
     limits.random_cuts = nb::cast<bool>(source.attr("random_cuts"));
-    for (const int direction : nb::cast<std::vector<int>>(source.attr("monotone"))) limits.monotone.push_back(static_cast<int8_t>(direction));
+    for (const int direction : nb::cast<std::vector<int>>(source.attr("monotone")))
+        limits.monotone.push_back(static_cast<int8_t>(direction));
     require(limits.monotone.empty() || limits.monotone.size() == features, "monotone needs an entry for each feature");
     return limits;
 }

@@ -24,14 +24,16 @@ struct HeldBins : Holder {
 void bin_dense(nb::handle table, nb::handle bins, Out<uint8_t> codes, int threads) {
     const HeldMatrix matrix(table);
     const HeldBins held(bins);
-    require(!matrix.sparse() && held.coders.size() == matrix.columns && codes.size() == matrix.rows * matrix.columns, "shapes differ");
+    require(!matrix.sparse() && held.coders.size() == matrix.columns && codes.size() == matrix.rows * matrix.columns,
+            "shapes differ");
     const nb::gil_scoped_release released;
     // A tile of rows and columns stays in cache whichever way the table is laid out.
     parallel_blocks(matrix.rows, 4096, threads, [&](size_t begin, size_t end, int) {
         for (size_t first = 0; first < matrix.columns; first += 32) {
             for (size_t row = begin; row < end; row += 256) {
                 for (size_t f = first; f < std::min(first + 32, matrix.columns); ++f) {
-                    held.coders[f].encode(matrix, f, row, std::min(end, row + 256), codes.data() + f * matrix.rows + row);
+                    held.coders[f].encode(matrix, f, row, std::min(end, row + 256),
+                                          codes.data() + f * matrix.rows + row);
                 }
             }
         }
@@ -58,7 +60,8 @@ nb::object hash_rows(uint32_t seed, In<uint32_t> ids) {
 
 void bind_data(nb::module_& module) {
     module.def("bin_dense", &bin_dense, "table"_a, "bins"_a, "codes"_a.noconvert(), "threads"_a);
-    module.def("bin_entries", &bin_entries, "values"_a, "column_starts"_a, "bins"_a, "codes"_a.noconvert(), "threads"_a);
+    module.def("bin_entries", &bin_entries, "values"_a, "column_starts"_a, "bins"_a, "codes"_a.noconvert(),
+               "threads"_a);
     module.def("hash_rows", &hash_rows, "seed"_a, "ids"_a, "The uniform 32-bit draws that row sampling uses.");
 }
 

@@ -29,12 +29,13 @@ Team read_team(nb::handle team) {
 
 HistogramGrower::Settings read_settings(nb::handle settings, size_t features, int threads) {
     const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
-    HistogramGrower::Settings read{read_limits(settings.attr("limits"), features),
-                                   {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
-                                   number("subsample"),
-                                   nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
-                                   nb::cast<std::optional<size_t>>(settings.attr("features_per_path")).value_or(SIZE_MAX),
-                                   std::clamp(threads, 1, kMaxThreads)};
+    HistogramGrower::Settings read{
+        read_limits(settings.attr("limits"), features),
+        {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
+        number("subsample"),
+        nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
+        nb::cast<std::optional<size_t>>(settings.attr("features_per_path")).value_or(SIZE_MAX),
+        std::clamp(threads, 1, kMaxThreads)};
     read.limits.min_gain = number("min_gain");
     if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
     for (auto& group : read.interaction_groups) {
@@ -46,16 +47,19 @@ HistogramGrower::Settings read_settings(nb::handle settings, size_t features, in
 
 class PyHistogramGrower {
 public:
-    PyHistogramGrower(nb::handle data, In<double> weights, In<uint32_t> row_ids, nb::handle settings, nb::handle team, int threads)
-        : data_(data), weights_(weights), row_ids_(row_ids),
+    PyHistogramGrower(nb::handle data, In<double> weights, In<uint32_t> row_ids, nb::handle settings, nb::handle team,
+                      int threads)
+        : data_(data),
+          weights_(weights),
+          row_ids_(row_ids),
           grower_(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
                   read_settings(settings, data_.features, threads), read_team(team)) {}
 
     nb::dict grow(In<double> gradient, In<double> hessian, uint64_t seed, uint32_t sample_seed, Out<int32_t> leaves) {
         return to_fields([&] {
             const nb::gil_scoped_release released;
-            return grower_.grow_tree(data_or_null(gradient, data_.rows), data_or_null(hessian, data_.rows), seed, sample_seed,
-                                     data_or_null(leaves, data_.rows));
+            return grower_.grow_tree(data_or_null(gradient, data_.rows), data_or_null(hessian, data_.rows), seed,
+                                     sample_seed, data_or_null(leaves, data_.rows));
         }());
     }
 
@@ -81,9 +85,12 @@ private:
 class PyExactGrower {
 public:
     PyExactGrower(nb::handle data, const std::string& impurity, size_t outputs, std::vector<int32_t> class_counts)
-        : data_(data), by_row_(data_), shape_{nullptr, outputs, std::move(class_counts), kImpurities.at(impurity), nullptr} {}
+        : data_(data),
+          by_row_(data_),
+          shape_{nullptr, outputs, std::move(class_counts), kImpurities.at(impurity), nullptr} {}
 
-    nb::dict grow(In<double> y, In<double> weights, nb::handle settings, std::vector<int32_t> features, uint64_t seed, int threads) {
+    nb::dict grow(In<double> y, In<double> weights, nb::handle settings, std::vector<int32_t> features, uint64_t seed,
+                  int threads) {
         ExactGrower::Request request{shape_,
                                      read_limits(settings.attr("limits"), data_.features),
                                      nb::cast<double>(settings.attr("min_weight_fraction")),
@@ -111,12 +118,15 @@ public:
     void cancel() { cancelled_ = true; }
 
 private:
-    static inline const std::map<std::string, Impurity> kImpurities = {
-        {"gini", Impurity::kGini}, {"entropy", Impurity::kEntropy}, {"squared_error", Impurity::kSquaredError},
-        {"absolute_error", Impurity::kAbsoluteError}, {"poisson", Impurity::kPoisson}};
+    static inline const std::map<std::string, Impurity> kImpurities = {{"gini", Impurity::kGini},
+                                                                       {"entropy", Impurity::kEntropy},
+                                                                       {"squared_error", Impurity::kSquaredError},
+                                                                       {"absolute_error", Impurity::kAbsoluteError},
+                                                                       {"poisson", Impurity::kPoisson}};
 
     void check(const ExactGrower::Request& request) const {
-        for (const int32_t feature : request.features) require(static_cast<size_t>(feature) < data_.features, "no such feature");
+        for (const int32_t feature : request.features)
+            require(static_cast<size_t>(feature) < data_.features, "no such feature");
         for (size_t output = 0; output < shape_.outputs; ++output) {
             const bool classes = !shape_.class_counts.empty();
             const double lowest = classes ? 0 : -1e150, highest = classes ? shape_.class_counts.at(output) - 1 : 1e150;
@@ -154,12 +164,14 @@ private:
 void bind_growers(nb::module_& module) {
     nb::class_<HeldBinned>(module, "BinnedView").def(nb::init<nb::handle>(), "data"_a);
     nb::class_<PyHistogramGrower>(module, "HistogramGrower")
-        .def(nb::init<nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int>(), "data"_a, "weights"_a.none(), "row_ids"_a.none(),
-             "settings"_a, "team"_a.none(), "threads"_a)
-        .def("grow", &PyHistogramGrower::grow, "gradient"_a, "hessian"_a.none(), "seed"_a, "sample_seed"_a, "leaves"_a.noconvert())
+        .def(nb::init<nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int>(), "data"_a,
+             "weights"_a.none(), "row_ids"_a.none(), "settings"_a, "team"_a.none(), "threads"_a)
+        .def("grow", &PyHistogramGrower::grow, "gradient"_a, "hessian"_a.none(), "seed"_a, "sample_seed"_a,
+             "leaves"_a.noconvert())
         .def("route", &PyHistogramGrower::route, "other"_a, "leaves"_a.noconvert());
     nb::class_<PyExactGrower>(module, "ExactGrower")
-        .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a, "outputs"_a, "class_counts"_a)
+        .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a,
+             "outputs"_a, "class_counts"_a)
         .def("grow", &PyExactGrower::grow, "y"_a, "weights"_a.none(), "settings"_a, "features"_a, "seed"_a, "threads"_a)
         .def("cancel", &PyExactGrower::cancel);
 }

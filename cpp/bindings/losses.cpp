@@ -18,7 +18,8 @@ nb::object elementwise(In<double> values) {
 }
 
 template <auto kKernel>
-double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<double> gradient, Out<double> hessian, int threads) {
+double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<double> gradient, Out<double> hessian,
+                  int threads) {
     const size_t size = target.size();
     if (size == 0) return 0;
     const NoGilIfLong released(raw.size());
@@ -27,26 +28,35 @@ double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<doub
     const double* weights = data_or_null(weight, size);
     double* hessians = data_or_null(hessian, raw.size());
     std::vector<double> losses((size + kLossBlock - 1) / kLossBlock);
-    parallel_blocks(size, std::max(kLossBlock, kRowsPerTask / (raw.size() / size) / kLossBlock * kLossBlock), threads, [&](size_t begin, size_t end, int) {
-        for (size_t at = begin; at < end; at += kLossBlock) {
-            losses[at / kLossBlock] = (kernels().*kKernel)({target.data() + at, raw.data() + at, weights ? weights + at : nullptr, gradient.data() + at,
-                                                            hessians ? hessians + at : nullptr, std::min(kLossBlock, end - at), raw.size() / size, size});
-        }
-    });
+    parallel_blocks(
+        size, std::max(kLossBlock, kRowsPerTask / (raw.size() / size) / kLossBlock * kLossBlock), threads,
+        [&](size_t begin, size_t end, int) {
+            for (size_t at = begin; at < end; at += kLossBlock) {
+                losses[at / kLossBlock] = (kernels().*kKernel)(
+                    {target.data() + at, raw.data() + at, weights ? weights + at : nullptr, gradient.data() + at,
+                     hessians ? hessians + at : nullptr, std::min(kLossBlock, end - at), raw.size() / size, size});
+            }
+        });
     return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 template <auto kKernel>
 void bind_fused_loss(nb::module_& module, const char* name) {
-    module.def(name, &fused_loss<kKernel>, "target"_a, "raw"_a, "weight"_a.none(), "gradient"_a.noconvert(), "hessian"_a.noconvert().none(),
-               "threads"_a, "Write the unweighted derivatives, and return the weighted sum of the losses.");
+    module.def(name, &fused_loss<kKernel>, "target"_a, "raw"_a, "weight"_a.none(), "gradient"_a.noconvert(),
+               "hessian"_a.noconvert().none(), "threads"_a,
+               "Write the unweighted derivatives, and return the weighted sum of the losses.");
 }
 
-Queries read_queries(const In<int64_t>& starts, const In<double>& gains, const In<double>& discounts, const In<double>& scores) {
+Queries read_queries(const In<int64_t>& starts, const In<double>& gains, const In<double>& discounts,
+                     const In<double>& scores) {
     const auto bounds = view(starts);
-    require(!bounds.empty() && bounds[0] == 0 && static_cast<size_t>(bounds.back()) == scores.size() && gains.size() == scores.size(), "shapes differ");
-    for (size_t i = 1; i < bounds.size(); ++i) require(static_cast<size_t>(bounds[i] - bounds[i - 1]) <= discounts.size(), "a query is too long");
-    require(std::ranges::all_of(view(scores), [](double score) { return std::isfinite(score); }), "the scores overflowed");
+    require(!bounds.empty() && bounds[0] == 0 && static_cast<size_t>(bounds.back()) == scores.size() &&
+                gains.size() == scores.size(),
+            "shapes differ");
+    for (size_t i = 1; i < bounds.size(); ++i)
+        require(static_cast<size_t>(bounds[i] - bounds[i - 1]) <= discounts.size(), "a query is too long");
+    require(std::ranges::all_of(view(scores), [](double score) { return std::isfinite(score); }),
+            "the scores overflowed");
     return {bounds, gains.data(), discounts.data(), scores.data()};
 }
 
@@ -75,14 +85,18 @@ void bind_losses(nb::module_& module) {
     module.def("add_leaf_values", &add_leaf_values, "raw"_a.noconvert(), "leaves"_a, "values"_a, "threads"_a);
     module.def(
         "lambda_gradients",
-        [](In<int64_t> starts, In<double> gains, In<double> discounts, In<double> scores, size_t top, Out<double> gradient, Out<double> hessian, int threads) {
+        [](In<int64_t> starts, In<double> gains, In<double> discounts, In<double> scores, size_t top,
+           Out<double> gradient, Out<double> hessian, int threads) {
             const Queries queries = read_queries(starts, gains, discounts, scores);
-            lambda_gradients(queries, top, data_or_null(gradient, scores.size()), data_or_null(hessian, scores.size()), threads);
+            lambda_gradients(queries, top, data_or_null(gradient, scores.size()), data_or_null(hessian, scores.size()),
+                             threads);
         },
-        "starts"_a, "gains"_a, "discounts"_a, "scores"_a, "top"_a, "gradient"_a.noconvert(), "hessian"_a.noconvert(), "threads"_a, NoGil());
+        "starts"_a, "gains"_a, "discounts"_a, "scores"_a, "top"_a, "gradient"_a.noconvert(), "hessian"_a.noconvert(),
+        "threads"_a, NoGil());
     module.def(
         "discounted_gains",
-        [](In<int64_t> starts, In<double> gains, In<double> discounts, In<double> scores, size_t top, Out<double> out, int threads) {
+        [](In<int64_t> starts, In<double> gains, In<double> discounts, In<double> scores, size_t top, Out<double> out,
+           int threads) {
             const Queries queries = read_queries(starts, gains, discounts, scores);
             discounted_gains(queries, top, data_or_null(out, starts.size() - 1), threads);
         },

@@ -12,10 +12,11 @@ Forest read_forest(nb::handle ensemble) {
     Holder holder;
     const nb::object trees = ensemble.attr("trees");
     const auto ints = [&](const char* name) { return holder.hold<int32_t>(trees, name); };
-    return Forest({ints("sizes"), ints("left"), ints("right"), ints("feature"), ints("category_counts"), ints("categories"),
-                   holder.hold<int32_t>(ensemble, "outputs"), holder.hold<double>(trees, "threshold"), holder.hold<double>(trees, "value"),
-                   holder.hold<double>(ensemble, "weights"), holder.hold<bool>(trees, "missing_left"), nb::cast<size_t>(trees.attr("width")),
-                   nb::cast<size_t>(ensemble.attr("n_features"))});
+    return Forest({ints("sizes"), ints("left"), ints("right"), ints("feature"), ints("category_counts"),
+                   ints("categories"), holder.hold<int32_t>(ensemble, "outputs"),
+                   holder.hold<double>(trees, "threshold"), holder.hold<double>(trees, "value"),
+                   holder.hold<double>(ensemble, "weights"), holder.hold<bool>(trees, "missing_left"),
+                   nb::cast<size_t>(trees.attr("width")), nb::cast<size_t>(ensemble.attr("n_features"))});
 }
 
 // The one entry point for prediction. It picks the engine from the shapes of the model and the table.
@@ -27,8 +28,9 @@ public:
 
     void add(nb::handle table, Out<double> raw, size_t first, size_t last, int threads) const {
         const HeldMatrix matrix(table);
-        require(matrix.columns == forest_.columns.size() && raw.ndim() == 2 && raw.shape(0) == matrix.rows && raw.shape(1) >= outputs_ &&
-                    first <= last && last <= forest_.roots.size(), "shapes differ");
+        require(matrix.columns == forest_.columns.size() && raw.ndim() == 2 && raw.shape(0) == matrix.rows &&
+                    raw.shape(1) >= outputs_ && first <= last && last <= forest_.roots.size(),
+                "shapes differ");
         threads = std::clamp(threads, 1, kMaxThreads);
         const NoGilIfLong released(8 * matrix.rows * (last - first));
         if (sweep_ && !matrix.sparse() && matrix.rows >= kMinSweepRows && last - first == forest_.roots.size()) {
@@ -49,11 +51,13 @@ private:
 void find_leaves(nb::handle tree, nb::handle table, Out<int32_t> leaves, int threads) {
     Holder holder;
     const auto ints = [&](const char* name) { return holder.hold<int32_t>(tree, name); };
-    const auto left = ints("left"), right = ints("right"), feature = ints("feature"), counts = ints("category_counts"), levels = ints("categories");
+    const auto left = ints("left"), right = ints("right"), feature = ints("feature"), counts = ints("category_counts"),
+               levels = ints("categories");
     const auto threshold = holder.hold<double>(tree, "threshold");
     const auto missing_left = holder.hold<bool>(tree, "missing_left");
     const HeldMatrix matrix(table);
-    require(leaves.size() == matrix.rows && std::ranges::max(feature) < static_cast<int64_t>(matrix.columns), "shapes differ");
+    require(leaves.size() == matrix.rows && std::ranges::max(feature) < static_cast<int64_t>(matrix.columns),
+            "shapes differ");
     const nb::gil_scoped_release released;
     std::vector<size_t> starts(counts.size());
     std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), size_t{0});
@@ -62,9 +66,11 @@ void find_leaves(nb::handle tree, nb::handle table, Out<int32_t> leaves, int thr
             int32_t node = 0;
             while (left[node] >= 0) {
                 const double value = matrix.at(row, feature[node]);
-                const bool goes_left = std::isnan(value) ? missing_left[node]
-                                       : counts[node]    ? std::ranges::binary_search(levels.subspan(starts[node], counts[node]), std::trunc(value))
-                                                         : value <= threshold[node];
+                const bool goes_left =
+                    std::isnan(value) ? missing_left[node]
+                    : counts[node]
+                        ? std::ranges::binary_search(levels.subspan(starts[node], counts[node]), std::trunc(value))
+                        : value <= threshold[node];
                 node = (goes_left ? left : right).data()[node];
             }
             leaves.data()[row] = node;
@@ -90,9 +96,11 @@ void sum_upwards(In<int32_t> left, In<int32_t> right, Out<double> amounts) {
 void bind_prediction(nb::module_& module) {
     nb::class_<Predictor>(module, "Predictor")
         .def(nb::init<nb::handle>(), "ensemble"_a)
-        .def("add", &Predictor::add, "table"_a, "raw"_a.noconvert(), "first"_a, "last"_a, "threads"_a, "Add trees [first, last) to `raw`.");
+        .def("add", &Predictor::add, "table"_a, "raw"_a.noconvert(), "first"_a, "last"_a, "threads"_a,
+             "Add trees [first, last) to `raw`.");
     module.def("find_leaves", &find_leaves, "tree"_a, "table"_a, "leaves"_a.noconvert(), "threads"_a);
-    module.def("sum_upwards", &sum_upwards, "left"_a, "right"_a, "amounts"_a.noconvert(), "Add each node's children to it, leaves first.");
+    module.def("sum_upwards", &sum_upwards, "left"_a, "right"_a, "amounts"_a.noconvert(),
+               "Add each node's children to it, leaves first.");
 }
 
 }  // namespace aranya

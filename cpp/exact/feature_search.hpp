@@ -5,6 +5,7 @@
 
 #include "node_columns.hpp"
 #include "sort.hpp"
+#include "variance_criterion.hpp"
 
 namespace aranya {
 
@@ -12,9 +13,16 @@ namespace aranya {
 template <class Criterion>
 class alignas(64) FeatureSearch {
 public:
-    FeatureSearch(const Binned& data, const GrowthLimits& limits, const Criterion& criterion, const SparseNodeColumns& sparse)
-        : data_(data), limits_(limits), criterion_(criterion), sparse_(sparse), codes_(data.rows + kSmallSort),
-          keys_(data.rows + 1), spare_(data.rows + 1), buckets_(kMaxBuckets) {}
+    FeatureSearch(const Binned& data, const GrowthLimits& limits, const Criterion& criterion,
+                  const SparseNodeColumns& sparse)
+        : data_(data),
+          limits_(limits),
+          criterion_(criterion),
+          sparse_(sparse),
+          codes_(data.rows + kSmallSort),
+          keys_(data.rows + 1),
+          spare_(data.rows + 1),
+          buckets_(kMaxBuckets) {}
 
     // `by_row` is the dense table row by row, or null to read it by column.
     void start(const Node& node, Rows rows, double min_weight, const uint32_t* by_row) {
@@ -51,7 +59,8 @@ public:
         feature_ = feature, rows_ = rows, by_row_ = by_row;
         if (!data_.sparse()) return gather_dense();
         std::fill_n(codes_.data(), rows.size(), data_.zero_codes[feature]);
-        for (const Key key : std::span(keys_.data(), sparse_.gather(feature, keys_.data()))) codes_[place_of(key)] = code_of(key);
+        for (const Key key : std::span(keys_.data(), sparse_.gather(feature, keys_.data())))
+            codes_[place_of(key)] = code_of(key);
         return codes_.data();
     }
 
@@ -70,7 +79,8 @@ private:
     const uint32_t* gather_dense() {
         const size_t first = feature_ * data_.rows;
         if (by_row_) {
-            kernels().gather_words(by_row_ + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(), range_);
+            kernels().gather_words(by_row_ + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
+                                   range_);
         } else if (data_.word_codes) {
             kernels().gather_words(data_.word_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
         } else {
@@ -89,7 +99,9 @@ private:
             if (std::min(sides.weight, sides.other_weight) < min_weight_) return false;
             const int direction = limits_.direction(feature_) * (mirrored ? -1 : 1);
             const auto [low, high] = std::minmax(sides.value, sides.other_value);
-            if (direction && (low < node_->lower || high > node_->upper || direction * (sides.other_value - sides.value) < 0)) return false;
+            if (direction &&
+                (low < node_->lower || high > node_->upper || direction * (sides.other_value - sides.value) < 0))
+                return false;
             split.middle = low / 2 + high / 2;
         }
         best = std::move(split);
@@ -145,7 +157,9 @@ private:
                 Key* end = std::copy_n(gaps, with_gaps * missing, run);
                 end = mirrored ? std::reverse_copy(positive, gaps, end) : std::copy(keys, positive, end);
                 *end = make_key(zero, 0);
-                const Missing side = !missing ? Missing::kUnseen : bool(with_gaps) != mirrored ? Missing::kLeft : Missing::kRight;
+                const Missing side = !missing                      ? Missing::kUnseen
+                                     : bool(with_gaps) != mirrored ? Missing::kLeft
+                                                                   : Missing::kRight;
                 scan_run(run, !with_gaps ? 1 : mirrored ? missing : missing + 1, end - run, side, mirrored);
             }
         }
@@ -169,7 +183,8 @@ private:
         if (lowest < highest) {
             const double *edges = data_.edges_of(feature_), share = unit_interval(draw);
             threshold_ = edges[lowest] * (1 - share) + edges[highest] * share;
-            if (data_.exact && threshold_ >= edges[lowest] && threshold_ < edges[highest] && std::isfinite(threshold_)) {
+            if (data_.exact && threshold_ >= edges[lowest] && threshold_ < edges[highest] &&
+                std::isfinite(threshold_)) {
                 cut = static_cast<uint32_t>(std::upper_bound(edges + lowest, edges + highest, threshold_) - edges - 1);
             } else {
                 cut = lowest + below(draw, highest - lowest);
@@ -212,12 +227,15 @@ private:
             size_t size = 0;
             for (uint32_t rank = 0; rank < levels_.size(); ++rank) {
                 const uint32_t code = limits_.random_cuts ? rank > random_cut : rank;
-                for (size_t i = levels_[rank].begin; i < levels_[rank].end; ++i) ordered[size++] = make_key(code, place_of(keys[i]));
+                for (size_t i = levels_[rank].begin; i < levels_[rank].end; ++i)
+                    ordered[size++] = make_key(code, place_of(keys[i]));
             }
             bool improved = false;
             scan(ordered, 1, size - 1, [&](size_t i, double gain, auto sides) {
                 const bool repeats_best = best.feature == static_cast<int32_t>(feature_) && gain == best.gain;
-                if (!repeats_best) improved |= offer(gain, limits_.random_cuts ? random_cut : code_of(ordered[i - 1]), Missing::kUnseen, false, sides);
+                if (!repeats_best)
+                    improved |= offer(gain, limits_.random_cuts ? random_cut : code_of(ordered[i - 1]),
+                                      Missing::kUnseen, false, sides);
             });
             if (improved) name_categories();
         }
@@ -251,7 +269,8 @@ private:
         int shift = std::max(0, static_cast<int>(std::bit_width(span)) - static_cast<int>(std::bit_width(room)));
         shift += (span >> shift) >= room;
         const uint32_t count = (span >> shift) + 1;
-        for (size_t i = 0; has_missing && i < size; ++i) codes[i] = codes[i] == missing_code_ ? lowest + (count << shift) : codes[i];
+        for (size_t i = 0; has_missing && i < size; ++i)
+            codes[i] = codes[i] == missing_code_ ? lowest + (count << shift) : codes[i];
         std::memset(static_cast<void*>(buckets_.data()), 0, (count + 1) * sizeof(Moments));
         kernels().fill_buckets(codes, criterion_.moments(), size, lowest, shift, buckets_.data());
 
@@ -261,12 +280,14 @@ private:
 
     void scan_buckets(uint32_t count, int shift, uint32_t highest, Missing missing) {
         const double sum = criterion_.sum, weight = criterion_.total_weight, to_local = kSlack / criterion_.node_unit;
-        const double min_rows = static_cast<double>(limits_.min_rows), max_rows = static_cast<double>(rows_.size()) - min_rows;
+        const double min_rows = static_cast<double>(limits_.min_rows),
+                     max_rows = static_cast<double>(rows_.size()) - min_rows;
         const double end_factor = criterion_.max_deviation * weight * weight;
         const uint32_t lowest = range_[0];
         const Moments* buckets = buckets_.data();
         double near_sum = 0, near_weight = 0, near_rows = 0, local_bar = bar_ * to_local;
-        if (missing == Missing::kLeft) near_sum = buckets[count][0], near_weight = buckets[count][1], near_rows = buckets[count][3];
+        if (missing == Missing::kLeft)
+            near_sum = buckets[count][0], near_weight = buckets[count][1], near_rows = buckets[count][3];
         double contrast = near_sum * weight - sum * near_weight, spread = near_weight * (weight - near_weight);
         suspects_.clear();
         for (uint32_t b = 0; b < count; ++b) {
@@ -277,17 +298,22 @@ private:
             // The contrast moves by each row's distance from the mean, so it can stray no further than this.
             const double reach = (std::abs(old_contrast + contrast) + buckets[b][2] * weight) / 2;
             const double narrowest = std::min(old_spread, spread);
-            if (reach * reach < local_bar * narrowest || buckets[b][3] == 0) [[likely]] continue;
+            if (reach * reach < local_bar * narrowest || buckets[b][3] == 0) [[likely]]
+                continue;
 
             if (near_rows >= min_rows && near_rows <= max_rows && contrast * contrast >= local_bar * spread) {
-                const auto cut = static_cast<uint32_t>(std::min<uint64_t>(highest, lowest + (uint64_t{b + 1} << shift) - 1));
-                offer(criterion_.gain(contrast, spread), cut, missing, false, [&] { return criterion_.sides(near_sum, near_weight); });
+                const auto cut =
+                    static_cast<uint32_t>(std::min<uint64_t>(highest, lowest + (uint64_t{b + 1} << shift) - 1));
+                offer(criterion_.gain(contrast, spread), cut, missing, false,
+                      [&] { return criterion_.sides(near_sum, near_weight); });
                 local_bar = bar_ * to_local;
             }
             if (shift == 0 || buckets[b][3] < 2) continue;
             // At either end of the order the spread is 0, and the Cauchy-Schwarz inequality gives the bound.
-            const double bound = narrowest > 0 ? reach * reach / narrowest : end_factor * buckets[b][2] / (weight - buckets[b][1]);
-            suspects_.push_back({bound, near_sum - buckets[b][0], near_weight - buckets[b][1], near_rows - buckets[b][3], b});
+            const double bound =
+                narrowest > 0 ? reach * reach / narrowest : end_factor * buckets[b][2] / (weight - buckets[b][1]);
+            suspects_.push_back(
+                {bound, near_sum - buckets[b][0], near_weight - buckets[b][1], near_rows - buckets[b][3], b});
         }
         std::erase_if(suspects_, [&](const Suspect& suspect) { return suspect.bound < local_bar; });
         if (!suspects_.empty()) scan_suspects(count, shift, missing);
@@ -307,10 +333,13 @@ private:
         const uint32_t floor = lowest + (suspects_.front().bucket << shift);
         keys = sort_keys(keys, spare_.data(), size, floor, lowest + ((suspects_.back().bucket + 1) << shift) - 1);
         for (const Suspect& suspect : suspects_) {
-            const auto inside = static_cast<int64_t>(buckets_[suspect.bucket][3]), before = static_cast<int64_t>(suspect.rows);
+            const auto inside = static_cast<int64_t>(buckets_[suspect.bucket][3]),
+                       before = static_cast<int64_t>(suspect.rows);
             const int64_t first = std::max<int64_t>(1, limits_.min_rows - before);
             const int64_t last = std::min(inside - 1, static_cast<int64_t>(rows_.size()) - limits_.min_rows - before);
-            const auto offer_cut = [&](size_t i, double gain, auto sides) { offer(gain, code_of(keys[i - 1]), missing, false, sides); };
+            const auto offer_cut = [&](size_t i, double gain, auto sides) {
+                offer(gain, code_of(keys[i - 1]), missing, false, sides);
+            };
             if (first <= last) criterion_.scan_from(suspect.sum, suspect.weight, keys, first, last, bar_, offer_cut);
             keys += inside;
         }

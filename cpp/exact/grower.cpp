@@ -3,7 +3,9 @@
 #include <atomic>
 
 #include "../thread_pool.hpp"
+#include "absolute_criterion.hpp"
 #include "feature_search.hpp"
+#include "slot_criterion.hpp"
 
 namespace aranya {
 namespace {
@@ -14,7 +16,8 @@ constexpr size_t kCellsWorthThreads = 4000;
 template <class Criterion>
 class ExactFinder final : public ExactGrower {
     // Running medians make a cell many times dearer.
-    static constexpr size_t kCellsBetweenCheckIns = size_t{1} << (std::is_same_v<Criterion, AbsoluteCriterion> ? 18 : 22);
+    static constexpr size_t kCellsBetweenCheckIns = size_t{1}
+                                                    << (std::is_same_v<Criterion, AbsoluteCriterion> ? 18 : 22);
 
 public:
     ExactFinder(const Binned& data, const TableByRow& by_row)
@@ -37,7 +40,8 @@ public:
         limits_.min_gain = request.min_impurity_decrease * total_weight * (1 - 1e-12);
         pool_size_ = request.features.empty() ? data_.features : request.features.size();
         draws_ = FeatureDraws(pool_size_);
-        while (searches_.size() < static_cast<size_t>(request.threads)) searches_.emplace_back(data_, limits_, criterion_, sparse_);
+        while (searches_.size() < static_cast<size_t>(request.threads))
+            searches_.emplace_back(data_, limits_, criterion_, sparse_);
         criterion_.prepare(targets, sample_, data_.rows);
 
         grow(*this, limits_, request.seed, tree_);
@@ -83,7 +87,8 @@ private:
     Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }
     // A small node's rows are so scattered that, by column, each code would cost a cache line.
     const uint32_t* by_row_for(const Node& node) const {
-        const bool pays = data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 32 < data_.rows;
+        const bool pays =
+            data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 32 < data_.rows;
         return pays ? by_row_.words() : nullptr;
     }
     size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
@@ -100,12 +105,14 @@ private:
         if (data_.sparse() && wanted == data_.features && request_->features.empty()) {
             features_.assign(sparse_.filled().begin(), sparse_.filled().end());
         } else {
-            for (size_t i = 0; i < wanted; ++i) features_.push_back(from_pool(wanted == pool_size_ ? static_cast<int32_t>(i) : draws_.next()));
+            for (size_t i = 0; i < wanted; ++i)
+                features_.push_back(from_pool(wanted == pool_size_ ? static_cast<int32_t>(i) : draws_.next()));
         }
 
         const size_t cells = rows.size() * features_.size();
         const int threads = cells < kCellsWorthThreads ? 1 : request_->threads;
-        for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_, by_row_for(node));
+        for (int thread = 0; thread < threads; ++thread)
+            searches_[thread].start(node, rows, min_weight_, by_row_for(node));
         std::atomic<bool> varies = false;
         // In batches, so that even one huge node can be interrupted.
         const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows.size());
@@ -116,10 +123,12 @@ private:
             });
             if ((cells_ += size * rows.size() + 64) >= kCellsBetweenCheckIns) cells_ = 0, request_->check_in();
         }
-        while (!varies && wanted < pool_size_ && !draws_.exhausted()) varies = searches_[0].try_feature(from_pool(draws_.next()));
+        while (!varies && wanted < pool_size_ && !draws_.exhausted())
+            varies = searches_[0].try_feature(from_pool(draws_.next()));
         for (int thread = 0; thread < threads; ++thread) {
             Split& best = searches_[thread].best;
-            if (best.found() && FeatureSearch<Criterion>::is_better(best, node.split, node.seed)) node.split = std::move(best);
+            if (best.found() && FeatureSearch<Criterion>::is_better(best, node.split, node.seed))
+                node.split = std::move(best);
         }
     }
 
@@ -128,7 +137,8 @@ private:
         Split& split = node.split;
         const size_t size = static_cast<size_t>(node.rows);
         if (data_.sparse()) sparse_.load(rows_of(parent), 1);
-        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node)), missing = data_.missing_code(split.feature);
+        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node)),
+                       missing = data_.missing_code(split.feature);
         const bool missing_left = split.missing == Missing::kLeft;
         uint32_t *rows = rows_.data() + starts_[parent], *right = spare_.data();
         size_t lefts = 0;
@@ -140,7 +150,9 @@ private:
             }
         };
         if (split.categories) {
-            share_out([&](uint32_t code) { return code == missing ? missing_left : std::ranges::binary_search(split.categories->left, code); });
+            share_out([&](uint32_t code) {
+                return code == missing ? missing_left : std::ranges::binary_search(split.categories->left, code);
+            });
         } else {
             const uint32_t cut = split.cut, also_left = missing_left ? missing : 0;
             // Unsigned differences wrap, so one minimum finds the nearest code on each side of the cut.
@@ -150,7 +162,8 @@ private:
                 over = std::min(over, code - cut - 1);
                 return (code <= cut) | (code == also_left);
             });
-            if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, cut - under, cut + 1 + over);
+            if (!limits_.random_cuts)
+                split.threshold = data_.threshold_between(split.feature, cut - under, cut + 1 + over);
         }
         std::copy_n(right, size - lefts, rows + lefts);
         starts_[node.left] = starts_[parent];
@@ -178,9 +191,11 @@ private:
 }  // namespace
 
 std::unique_ptr<ExactGrower> make_exact_grower(const Binned& data, const TableByRow& by_row, const Targets& targets) {
-    if (targets.impurity == Impurity::kAbsoluteError) return std::make_unique<ExactFinder<AbsoluteCriterion>>(data, by_row);
+    if (targets.impurity == Impurity::kAbsoluteError)
+        return std::make_unique<ExactFinder<AbsoluteCriterion>>(data, by_row);
     const bool squares = targets.impurity == Impurity::kSquaredError || targets.impurity == Impurity::kGini;
-    if (squares && targets.outputs == 1 && targets.width() <= 2) return std::make_unique<ExactFinder<VarianceCriterion>>(data, by_row);
+    if (squares && targets.outputs == 1 && targets.width() <= 2)
+        return std::make_unique<ExactFinder<VarianceCriterion>>(data, by_row);
     return std::make_unique<ExactFinder<SlotCriterion>>(data, by_row);
 }
 

@@ -29,7 +29,9 @@ public:
     }
 
     size_t entries() const { return entries_.size(); }
-    std::span<const Entry> of(size_t row) const { return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]}; }
+    std::span<const Entry> of(size_t row) const {
+        return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]};
+    }
 
     // A dense table's word codes. The copy is made on first use, so shallow trees never pay for it.
     const uint32_t* words() const {
@@ -59,7 +61,10 @@ private:
 class SparseNodeColumns {
 public:
     SparseNodeColumns(const Binned& data, const TableByRow& by_row)
-        : data_(data), by_row_(by_row), places_(data.sparse() ? data.rows : 0), groups_(data.sparse() ? data.features : 0) {}
+        : data_(data),
+          by_row_(by_row),
+          places_(data.sparse() ? data.rows : 0),
+          groups_(data.sparse() ? data.features : 0) {}
 
     void load(Rows rows, size_t features_wanted) {
         rows_ = rows;
@@ -70,7 +75,8 @@ public:
             places_[rows[place]] = place;
             entries += by_row_.of(rows[place]).size();
         }
-        regrouped_ = features_wanted >= data_.features || 3 * entries * data_.features < features_wanted * by_row_.entries();
+        regrouped_ =
+            features_wanted >= data_.features || 3 * entries * data_.features < features_wanted * by_row_.entries();
         if (!regrouped_) return;
         for (const uint32_t row : rows) {
             for (const auto entry : by_row_.of(row)) {

@@ -23,7 +23,8 @@ public:
     int64_t* pack(std::span<const Bin> bins, int64_t* words) const {
         if (!fits_) return std::memcpy(words, bins.data(), bins.size_bytes()), words + 2 * bins.size();
         const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_bits = grid_bits_;
-        for (const Bin bin : bins) *words++ = (bin[0] << hessian_bits | bin[1] >> grid_bits) << count_bits | low(bin[1], grid_bits);
+        for (const Bin bin : bins)
+            *words++ = (bin[0] << hessian_bits | bin[1] >> grid_bits) << count_bits | low(bin[1], grid_bits);
         return words;
     }
 

@@ -79,7 +79,8 @@ size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 HistogramBuilder::HistogramBuilder(const Binned& data, int threads) : data_(data), starts_{0} {
     // Each feature has a bin for gaps, and room for a scan to overrun its last cut.
-    for (size_t f = 0; f < data.features; ++f) starts_.push_back(starts_.back() + divide_up(data.code_counts[f] + 3, 4) * 4);
+    for (size_t f = 0; f < data.features; ++f)
+        starts_.push_back(starts_.back() + divide_up(data.code_counts[f] + 3, 4) * 4);
     data.sparse() ? lay_out_sparse(threads) : lay_out_dense(threads);
 }
 
@@ -88,7 +89,8 @@ void HistogramBuilder::lay_out_dense(int threads) {
     by_shard_ = threads > 1 && slabs < 4 * static_cast<size_t>(threads);
     const size_t strips_each = by_shard_ && slabs % threads ? threads : 1;
     for (size_t s = 0; s < slabs; ++s) {
-        const size_t first = features * s / slabs, last = features * (s + 1) / slabs, stride = std::bit_ceil(last - first);
+        const size_t first = features * s / slabs, last = features * (s + 1) / slabs,
+                     stride = std::bit_ceil(last - first);
         slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride)});
         const size_t parts = std::min(strips_each, last - first);
         for (size_t part = 0; part < parts; ++part) {
@@ -128,7 +130,8 @@ void HistogramBuilder::lay_out_sparse(int threads) {
         places = Buffer<uint32_t>(row_starts.back());
         for (size_t f = strip.first; f < strip.last; ++f) {
             for (int64_t at = starts[f]; at < starts[f + 1]; ++at) {
-                places[row_starts[data_.entry_rows[at] + 1]++] = static_cast<uint32_t>(starts_[f] + data_.byte_codes[at]);
+                places[row_starts[data_.entry_rows[at] + 1]++] =
+                    static_cast<uint32_t>(starts_[f] + data_.byte_codes[at]);
             }
         }
     });
@@ -143,20 +146,23 @@ void HistogramBuilder::add_dense(const Slab& slab, size_t first, size_t last, si
     Bin* wide = scratch.wide.data() + place * kScratchStride;
     const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (first - slab.first);
     if (!gradients.is_narrow) {
-        kWide[last - first - 1]({codes, slab.stride, shard.rows, gradients.wide.data() + shard.first_row, wide, nullptr});
+        kWide[last - first - 1](
+            {codes, slab.stride, shard.rows, gradients.wide.data() + shard.first_row, wide, nullptr});
         return;
     }
     // A word takes at least 64 rows, but each may be about to fill up.
     Carry* carry = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
-    const Carry* end = kNarrow[last - first - 1]({codes, slab.stride, shard.rows, gradients.narrow.data() + shard.first_row,
-                                                  scratch.narrow.data() + place * kScratchStride, carry});
+    const Carry* end =
+        kNarrow[last - first - 1]({codes, slab.stride, shard.rows, gradients.narrow.data() + shard.first_row,
+                                   scratch.narrow.data() + place * kScratchStride, carry});
     for (const int64_t rows = int64_t{1} << (32 - gradients.format.count_shift); carry != end; ++carry) {
         wide[carry->bin] += gradients.widen(carry->sums, rows);
         scratch.carried[place + carry->bin / kScratchStride] = true;
     }
 }
 
-void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, const RoundedGradients& gradients, int thread) {
+void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, const RoundedGradients& gradients,
+                                    int thread) {
     if (!data_.sparse()) return add_dense(slabs_[strip.slab], strip.first, strip.last, 0, shard, gradients, thread);
     SparseSlab& slab = sparse_slabs_[strip.slab];
     const uint32_t* places = slab.places.data();
@@ -174,16 +180,20 @@ void HistogramBuilder::add_to_all(const ShardRows& shard, const RoundedGradients
     for (const Slab& slab : slabs_) add_dense(slab, slab.first, slab.last, slab.first, shard, gradients, thread);
 }
 
-void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients, bool add, Bin* cumulative) {
+void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients,
+                                   bool add, Bin* cumulative) {
     if (gradients.is_narrow) {
-        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format, gradients.grid.count_bits, add, cumulative);
+        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format,
+                               gradients.grid.count_bits, add, cumulative);
         if (!std::exchange(scratch.carried[place], false)) return;
     }
     kernels().drain_wide(&scratch.wide[place * kScratchStride], bins(feature), add || gradients.is_narrow, cumulative);
 }
 
-void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const RoundedGradients& gradients, int thread, Bin* cumulative) {
-    if (!data_.sparse()) return drain_dense(feature, feature - strip.first, scratch_[thread], gradients, false, cumulative);
+void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const RoundedGradients& gradients, int thread,
+                                   Bin* cumulative) {
+    if (!data_.sparse())
+        return drain_dense(feature, feature - strip.first, scratch_[thread], gradients, false, cumulative);
     const size_t size = bins(feature);
     kernels().drain_wide(&scratch_[0].wide[start(feature)], size, false, cumulative);
     // Rows with no entry belong to the bin of zero.
@@ -194,7 +204,8 @@ void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const Rou
 }
 
 void HistogramBuilder::drain_all(size_t feature, const RoundedGradients& gradients, Bin* cumulative) {
-    for (size_t thread = 0; thread < scratch_.size(); ++thread) drain_dense(feature, feature, scratch_[thread], gradients, thread > 0, cumulative);
+    for (size_t thread = 0; thread < scratch_.size(); ++thread)
+        drain_dense(feature, feature, scratch_[thread], gradients, thread > 0, cumulative);
 }
 
 }  // namespace aranya

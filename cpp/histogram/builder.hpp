@@ -35,7 +35,9 @@ public:
     size_t size() const { return starts_.back(); }
     size_t start(size_t feature) const { return starts_[feature]; }
     size_t bins(size_t feature) const { return starts_[feature + 1] - starts_[feature]; }
-    bool shares_by_shard(int64_t rows) const { return by_shard_ && rows >= 3000 * static_cast<int64_t>(scratch_.size()); }
+    bool shares_by_shard(int64_t rows) const {
+        return by_shard_ && rows >= 3000 * static_cast<int64_t>(scratch_.size());
+    }
 
     void add_to_strip(const Strip&, const ShardRows&, const RoundedGradients&, int thread);
     void drain_strip(const Strip&, size_t feature, const RoundedGradients&, int thread, Bin* cumulative);
@@ -62,7 +64,8 @@ private:
 
     void lay_out_dense(int threads);
     void lay_out_sparse(int threads);
-    void add_dense(const Slab&, size_t first, size_t last, size_t place, const ShardRows&, const RoundedGradients&, int thread);
+    void add_dense(const Slab&, size_t first, size_t last, size_t place, const ShardRows&, const RoundedGradients&,
+                   int thread);
     void drain_dense(size_t feature, size_t place, Scratch&, const RoundedGradients&, bool add, Bin* cumulative);
 
     Binned data_;

@@ -14,7 +14,9 @@ size_t count_leading(const Bin* bins, size_t size, Test holds) {
 #pragma GCC unroll 4
     for (size_t step = 64; step > 0; step /= 4) {
         if (step > size) continue;
-        const auto at = [&](size_t place) { return static_cast<size_t>(holds(bins[std::min(count + place * step, size) - 1][1])); };
+        const auto at = [&](size_t place) {
+            return static_cast<size_t>(holds(bins[std::min(count + place * step, size) - 1][1]));
+        };
         count += step * (at(1) + at(2) + at(3));
     }
     return std::min(count, size);
@@ -26,7 +28,8 @@ CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penal
                      const RoundedGradients& gradients, const Node& node, Bin total)
     : data_(data), limits_(limits), penalties_(penalties), node_(node), grid_(gradients.grid) {
     scan_ = {total, Bin{}, grid_.count_bits, penalties.l2 * grid_.hessian_scale};
-    min_hessian_ = static_cast<int64_t>(std::clamp(std::ceil(penalties.min_hessian * grid_.hessian_scale), 1.0, std::ldexp(1.0, 62 - grid_.count_bits)));
+    min_hessian_ = static_cast<int64_t>(std::clamp(std::ceil(penalties.min_hessian * grid_.hessian_scale), 1.0,
+                                                   std::ldexp(1.0, 62 - grid_.count_bits)));
     // G_L² / a + G_R² / b is the kernel's score plus G², over a + b.
     const double gradient = grid_.gradient(total), both = grid_.hessian(total) + 2 * penalties.l2;
     score_unit_ = 1 / grid_.gradient_scale / grid_.gradient_scale / both;
@@ -46,20 +49,24 @@ double CutSearch::value(Bin sums) const {
 
 // Twice the fall in the penalised loss at this value: T(G)² / (H + l2) when it is unbounded.
 double CutSearch::score(Bin sums, double value) const {
-    return -2 * (grid_.gradient(sums) * value + penalties_.l1 * std::abs(value)) - (grid_.hessian(sums) + penalties_.l2) * value * value;
+    return -2 * (grid_.gradient(sums) * value + penalties_.l1 * std::abs(value)) -
+           (grid_.hessian(sums) + penalties_.l2) * value * value;
 }
 
-CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift, double to_beat) const {
+CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift,
+                                   double to_beat) const {
     CutScan scan = scan_;
     scan.shift = shift;
     // Sums only grow along the histogram, so the cuts that leave enough on both sides are one run.
-    const int64_t row_mask = (int64_t{1} << grid_.count_bits) - 1, min_rows = limits_.min_rows, min_packed = min_hessian_ << grid_.count_bits;
+    const int64_t row_mask = (int64_t{1} << grid_.count_bits) - 1, min_rows = limits_.min_rows,
+                  min_packed = min_hessian_ << grid_.count_bits;
     const auto too_small = [=](int64_t side) { return ((side & row_mask) < min_rows) | (side < min_packed); };
     const int64_t near = shift[1], rest = scan.total[1] - shift[1];
     size_t first = count_leading(cumulative, cuts, [=](int64_t packed) { return too_small(packed + near); });
     size_t last = count_leading(cumulative, cuts, [=](int64_t packed) { return !too_small(rest - packed); });
     if (first >= last) return {};
-    if (limits_.random_cuts) last = 1 + (first += below(hash64(node_.seed, feature), static_cast<uint32_t>(last - first)));
+    if (limits_.random_cuts)
+        last = 1 + (first += below(hash64(node_.seed, feature), static_cast<uint32_t>(last - first)));
     double scores[260];
     const double top = kernels().score_cuts(cumulative + first, last - first, scan, scores + first);
 
@@ -104,7 +111,8 @@ void CutSearch::improve(size_t feature, const Bin* cumulative, Candidate& best) 
         const auto code = static_cast<uint32_t>(last + 1 == codes ? last : (cut.index + last) / 2);
         const Missing side = !has_missing ? Missing::kUnseen : missing_left ? Missing::kLeft : Missing::kRight;
         const double threshold = data_.threshold_between(feature, code, code + 1);
-        best = {{cut.gain, threshold, cut.middle, static_cast<int32_t>(feature), code, side, nullptr}, cumulative[code] + shift};
+        best = {{cut.gain, threshold, cut.middle, static_cast<int32_t>(feature), code, side, nullptr},
+                cumulative[code] + shift};
     }
 }
 
@@ -159,7 +167,8 @@ void CutSearch::improve_by_categories(size_t feature, const Bin* cumulative, Can
     }
     std::ranges::sort(sides->left);
     std::ranges::sort(sides->right);
-    best = {{cut.gain - cost, 0, cut.middle, static_cast<int32_t>(feature), 0, side, std::move(sides)}, ordered[cut.index]};
+    best = {{cut.gain - cost, 0, cut.middle, static_cast<int32_t>(feature), 0, side, std::move(sides)},
+            ordered[cut.index]};
 }
 
 }  // namespace aranya

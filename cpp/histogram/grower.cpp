@@ -11,7 +11,8 @@ constexpr double kRowsToGuessLess = 500000;
 
 }  // namespace
 
-HistogramGrower::HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, Settings settings, Team team)
+HistogramGrower::HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, Settings settings,
+                                 Team team)
     : data_(data),
       weights_(weights),
       row_ids_(row_ids),
@@ -30,15 +31,19 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
     }
 }
 
-TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed, int32_t* leaves) {
+TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed,
+                                      uint32_t sample_seed, int32_t* leaves) {
     const int threads = settings_.threads;
-    gradients_.round({gradient, hessian, weights_, data_.rows}, repeat_counts_, row_ids_, seed, data_.sparse(), threads, team_);
+    gradients_.round({gradient, hessian, weights_, data_.rows}, repeat_counts_, row_ids_, seed, data_.sparse(), threads,
+                     team_);
     sample_.make_room(1);
     if (left_out_) left_out_->make_room(1);
     parallel_for(sample_.shards(), threads, [&](size_t shard, int) {
         if (!left_out_) return sample_.take_all(shard);
         const auto limit = static_cast<uint32_t>(std::ceil(settings_.subsample * 0x1p32) - 1);
-        const auto chosen = [=, ids = row_ids_](size_t row) { return hash32(sample_seed, ids ? ids[row] : static_cast<uint32_t>(row)) <= limit; };
+        const auto chosen = [=, ids = row_ids_](size_t row) {
+            return hash32(sample_seed, ids ? ids[row] : static_cast<uint32_t>(row)) <= limit;
+        };
         sample_.take(shard, chosen, *left_out_);
     });
 
@@ -51,7 +56,8 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
         values[2 * i] = gradients_.fine.gradient(leaf);
         values[2 * i + 1] = gradients_.fine.hessian(leaf);
         Node& node = tree_.nodes[tree_.order[i]];
-        node.cover = weights_ ? static_cast<double>(sums[3 * i + 2]) / gradients_.weight_scale : static_cast<double>(node.rows);
+        node.cover =
+            weights_ ? static_cast<double>(sums[3 * i + 2]) / gradients_.weight_scale : static_cast<double>(node.rows);
     }
     tree_.settle();
     if (left_out_) route(*left_out_, leaves);
@@ -67,7 +73,8 @@ std::vector<int64_t> HistogramGrower::sum_leaves(int32_t* leaves) {
     std::vector<int64_t> sums(3 * size * (needs_rows ? sample_.shards() : 1));
     parallel_for(sample_.shards(), settings_.threads, [&](size_t shard, int) {
         const size_t first = sample_.first_row(shard), last = sample_.first_row(shard + 1);
-        if (left_out_ && needs_rows) std::fill(leaves + first, leaves + last, static_cast<int32_t>(size));  // a spare slot
+        if (left_out_ && needs_rows)
+            std::fill(leaves + first, leaves + last, static_cast<int32_t>(size));  // a spare slot
         label_leaves(sample_, shard, leaves);
         if (!needs_rows) return;
         std::vector<Bin> bins(size + 1);
@@ -75,9 +82,11 @@ std::vector<int64_t> HistogramGrower::sum_leaves(int32_t* leaves) {
         gradients_.with_fine_rows([=, out = bins.data()](auto fine_row) {
             for (size_t row = first; row < last; ++row) out[leaves[row]] += fine_row(row);
         });
-        for (size_t row = first; weights_ && row < last; ++row) covers[leaves[row]] += round_to_int(weights_[row] * gradients_.weight_scale);
+        for (size_t row = first; weights_ && row < last; ++row)
+            covers[leaves[row]] += round_to_int(weights_[row] * gradients_.weight_scale);
         int64_t* out = &sums[3 * size * shard];
-        for (size_t i = 0; i < size; ++i) out[3 * i] = bins[i][0], out[3 * i + 1] = bins[i][1], out[3 * i + 2] = covers[i];
+        for (size_t i = 0; i < size; ++i)
+            out[3 * i] = bins[i][0], out[3 * i + 1] = bins[i][1], out[3 * i + 2] = covers[i];
     });
     for (size_t at = 3 * size; at < sums.size(); ++at) sums[at % (3 * size)] += sums[at];
     sums.resize(3 * size);
@@ -120,7 +129,8 @@ void HistogramGrower::route(const Binned& other, int32_t* leaves) const {
 // On many rows a wrong guess costs more than an exchange, and a small tree gains little from many guesses.
 size_t HistogramGrower::batch_size() const {
     const auto few = static_cast<size_t>(std::max<int64_t>(4, settings_.limits.max_leaves / 15));
-    return gradients_.summary.rows < kRowsToGuessLess ? team_.nodes_per_exchange : std::min(team_.nodes_per_exchange, few);
+    return gradients_.summary.rows < kRowsToGuessLess ? team_.nodes_per_exchange
+                                                      : std::min(team_.nodes_per_exchange, few);
 }
 
 void HistogramGrower::start(Sapling& tree) {
@@ -141,7 +151,8 @@ void HistogramGrower::expand(Sapling& tree, std::span<const int32_t> parents, bo
         states_[left].total = states_[parent].left;
         states_[right].total = states_[parent].total - states_[parent].left;
         for (const int32_t child : {left, right}) tree.nodes[child].rows = gradients_.grid.rows(states_[child].total);
-        const auto [smaller, larger] = tree.nodes[left].rows <= tree.nodes[right].rows ? std::pair{left, right} : std::pair{right, left};
+        const auto [smaller, larger] =
+            tree.nodes[left].rows <= tree.nodes[right].rows ? std::pair{left, right} : std::pair{right, left};
         if (!search || !settings_.limits.may_split(tree.nodes[larger])) {
             part(parent);
             release_histogram(parent);
@@ -172,7 +183,9 @@ void HistogramGrower::part(int32_t parent) {
 }
 
 void HistogramGrower::build(const Job& job, bool search_too) {
-    const auto rows_in = [&](size_t shard) { return ShardRows{sample_.rows(job.built, shard), sample_.first_row(shard)}; };
+    const auto rows_in = [&](size_t shard) {
+        return ShardRows{sample_.rows(job.built, shard), sample_.first_row(shard)};
+    };
     const bool by_shard = sample_.shards() > 1 && builder_.shares_by_shard(tree_.nodes[job.built].rows);
     if (by_shard) {
         std::optional<Router> router;
@@ -186,10 +199,12 @@ void HistogramGrower::build(const Job& job, bool search_too) {
     }
     parallel_for(builder_.strips().size(), settings_.threads, [&](size_t s, int thread) {
         const Strip& strip = builder_.strips()[s];
-        for (size_t shard = 0; !by_shard && shard < sample_.shards(); ++shard) builder_.add_to_strip(strip, rows_in(shard), gradients_, thread);
+        for (size_t shard = 0; !by_shard && shard < sample_.shards(); ++shard)
+            builder_.add_to_strip(strip, rows_in(shard), gradients_, thread);
         for (size_t feature = strip.first; feature < strip.last; ++feature) {
             Bin* cumulative = histogram(job.built) + builder_.start(feature);
-            by_shard ? builder_.drain_all(feature, gradients_, cumulative) : builder_.drain_strip(strip, feature, gradients_, thread, cumulative);
+            by_shard ? builder_.drain_all(feature, gradients_, cumulative)
+                     : builder_.drain_strip(strip, feature, gradients_, thread, cumulative);
             if (search_too) search_feature(job, feature, s);
         }
     });
@@ -197,7 +212,8 @@ void HistogramGrower::build(const Job& job, bool search_too) {
 
 void HistogramGrower::exchange() {
     const auto packing = [&](const Job& job) {
-        return BinPacking(gradients_, job.built == 0 ? static_cast<int64_t>(gradients_.summary.rows) : tree_.nodes[job.built].rows);
+        return BinPacking(gradients_,
+                          job.built == 0 ? static_cast<int64_t>(gradients_.summary.rows) : tree_.nodes[job.built].rows);
     };
     int64_t* const outbox = outbox_.at_least(2 * builder_.size() * pending_.size());
     int64_t* end = outbox;
@@ -229,7 +245,8 @@ void HistogramGrower::begin_search(const Job& job) {
         const int32_t id = side ? job.sibling : job.built;
         searches_[side].reset();
         if (id < 0 || !settings_.limits.may_split(tree_.nodes[id])) continue;
-        searches_[side].emplace(data_, settings_.limits, settings_.penalties, gradients_, tree_.nodes[id], states_[id].total);
+        searches_[side].emplace(data_, settings_.limits, settings_.penalties, gradients_, tree_.nodes[id],
+                                states_[id].total);
         choose_features(id, chosen_[side]);
     }
 }
@@ -237,10 +254,12 @@ void HistogramGrower::begin_search(const Job& job) {
 // Histograms are kept cumulative: sibling subtraction works on them as it does on plain ones.
 void HistogramGrower::search_feature(const Job& job, size_t feature, size_t strip) {
     const size_t bins = builder_.bins(feature), start = builder_.start(feature);
-    Bin* const cumulative[2] = {histogram(job.built) + start, job.sibling < 0 ? nullptr : histogram(job.sibling) + start};
+    Bin* const cumulative[2] = {histogram(job.built) + start,
+                                job.sibling < 0 ? nullptr : histogram(job.sibling) + start};
     if (cumulative[1]) kernels().subtract(cumulative[1], cumulative[0], bins);
     for (int side = 0; side < 2; ++side) {
-        if (searches_[side] && chosen_[side][feature]) searches_[side]->improve(feature, cumulative[side], bests_[strip].of[side]);
+        if (searches_[side] && chosen_[side][feature])
+            searches_[side]->improve(feature, cumulative[side], bests_[strip].of[side]);
     }
 }
 
@@ -274,7 +293,8 @@ void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen
     const auto& groups = settings_.interaction_groups;
     chosen.assign(data_.features, groups.empty());
     for (const auto& group : groups) {
-        const bool holds_path = std::ranges::all_of(path, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
+        const bool holds_path =
+            std::ranges::all_of(path, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
         for (size_t i = 0; holds_path && i < group.size(); ++i) chosen[group[i]] = 1;
     }
     int32_t wanted = settings_.limits.features_per_split;

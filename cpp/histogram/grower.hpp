@@ -25,7 +25,8 @@ public:
     HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, Settings settings, Team team);
 
     // Returns a tree whose values are each leaf's gradient and Hessian sums, and fills in every row's leaf.
-    TreeArrays grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed, int32_t* leaves);
+    TreeArrays grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed,
+                         int32_t* leaves);
     // The leaves of the last tree for other rows with the same bins.
     void route(const Binned& other, int32_t* leaves) const;
 

@@ -33,7 +33,8 @@ public:
         repeat_counts_ = repeat_counts;
         summarise(threads, team);
         const int count_bits = 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(summary.rows)));
-        fine = {grid_scale(summary.gradient_sum, 50), grid_scale(summary.hessian_sum, std::min(50, 61 - count_bits)), count_bits};
+        fine = {grid_scale(summary.gradient_sum, 50), grid_scale(summary.hessian_sum, std::min(50, 61 - count_bits)),
+                count_bits};
         weight_scale = grid_scale(summary.weight_sum, 50);
 
         const bool plain = !rows.hessian && !rows.weight;
@@ -41,7 +42,8 @@ public:
         is_narrow = is_coarse && !needs_wide;
         grid = fine;
         if (is_coarse) {
-            grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max, count_bits};
+            grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max,
+                    count_bits};
             round_narrow(row_ids, seed, threads);
         } else {
             Bin* bins = wide.at_least(rows.size);
@@ -68,7 +70,9 @@ public:
                            weigh_on_grid(hessian * scale.hessian_scale, rows.weight[i], repeats));
             });
         } else if (rows.hessian) {
-            body([=](size_t i) { return bin(rows.gradient[i] * scale.gradient_scale, rows.hessian[i] * scale.hessian_scale); });
+            body([=](size_t i) {
+                return bin(rows.gradient[i] * scale.gradient_scale, rows.hessian[i] * scale.hessian_scale);
+            });
         } else {
             body([=](size_t i) { return bin(rows.gradient[i] * scale.gradient_scale, scale.hessian_scale); });
         }
@@ -104,7 +108,8 @@ private:
         });
         double sums[5] = {}, maxima[2] = {};
         for (const GradientSummary& block : blocks_) {
-            const double parts[] = {block.gradient_sum, block.hessian_sum, block.square_sum, block.weight_sum, block.rows};
+            const double parts[] = {block.gradient_sum, block.hessian_sum, block.square_sum, block.weight_sum,
+                                    block.rows};
             for (size_t i = 0; i < 5; ++i) sums[i] += parts[i];
             maxima[0] = std::max(maxima[0], block.gradient_max);
             maxima[1] = std::max(maxima[1], block.hessian_max);
@@ -126,7 +131,8 @@ private:
             format = gradient_tail <= 32 ? NarrowFormat{22, 0, 2047, 0} : NarrowFormat{24, 0, 32767, 0};
             return gradient_tail <= 1024;
         }
-        for (const NarrowFormat& choice : {NarrowFormat{24, 11, 15, 7}, NarrowFormat{25, 12, 31, 31}, NarrowFormat{26, 12, 127, 63}}) {
+        for (const NarrowFormat& choice :
+             {NarrowFormat{24, 11, 15, 7}, NarrowFormat{25, 12, 31, 31}, NarrowFormat{26, 12, 127, 63}}) {
             format = choice;
             if (gradient_tail <= format.gradient_offset && 2 * hessian_tail <= format.hessian_max) return true;
         }

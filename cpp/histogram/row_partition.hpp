@@ -34,7 +34,8 @@ struct Router {
 // share nothing, and a row's index within its shard fits 16 bits.
 class RowPartition {
 public:
-    static constexpr size_t kOverrun = 64;  // rows that a prefetch may read past a node's end, so shards are that far apart
+    static constexpr size_t kOverrun =
+        64;  // rows that a prefetch may read past a node's end, so shards are that far apart
 
     RowPartition(const Binned& data, int threads) : data_(data) {
         shards_ = std::max<size_t>(1, (data.rows + kMaxShard - 1) / kMaxShard);
@@ -102,8 +103,10 @@ private:
         uint8_t* codes = columns_[thread].data();
         std::fill_n(codes, last - first, static_cast<uint8_t>(data_.zero_codes[feature]));
         const int32_t* end = data_.entry_rows + data_.column_starts[feature + 1];
-        const int32_t* row = std::lower_bound(data_.entry_rows + data_.column_starts[feature], end, static_cast<int32_t>(first));
-        for (; row != end && static_cast<size_t>(*row) < last; ++row) codes[*row - first] = data_.byte_codes[row - data_.entry_rows];
+        const int32_t* row =
+            std::lower_bound(data_.entry_rows + data_.column_starts[feature], end, static_cast<int32_t>(first));
+        for (; row != end && static_cast<size_t>(*row) < last; ++row)
+            codes[*row - first] = data_.byte_codes[row - data_.entry_rows];
         return codes;
     }
 

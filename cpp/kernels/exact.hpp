@@ -11,7 +11,8 @@ void gather_codes(const Code* column, size_t stride, const uint32_t* rows, size_
     uint32_t lowest = UINT32_MAX, highest = 0;
 #pragma GCC unroll 4
     for (size_t i = 0; i < size; ++i) {
-        const uint32_t code = codes[i] = *static_cast<const volatile Code*>(column + rows[i] * stride);  // quicker left scalar
+        const uint32_t code = codes[i] =
+            *static_cast<const volatile Code*>(column + rows[i] * stride);  // quicker left scalar
         lowest = code < lowest ? code : lowest;
         highest = code > highest ? code : highest;
     }

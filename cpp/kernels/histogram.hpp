@@ -10,7 +10,8 @@ namespace {
 // Runs body<has Hessians, has weights>, so that neither test is made per row.
 template <class Body>
 inline auto specialise(const GradientRows& rows, Body body) {
-    if (rows.hessian) return rows.weight ? body.template operator()<true, true>() : body.template operator()<true, false>();
+    if (rows.hessian)
+        return rows.weight ? body.template operator()<true, true>() : body.template operator()<true, false>();
     return rows.weight ? body.template operator()<false, true>() : body.template operator()<false, false>();
 }
 
@@ -39,14 +40,15 @@ GradientSummary summarise(const GradientRows& rows) {
         for (size_t kind = 0; kind < 4; ++kind) {
             for (size_t lane = 0; lane < 4; ++lane) totals[kind] += sums[kind][lane / kLanes][lane % kLanes];
         }
-        return GradientSummary{totals[0], totals[1], totals[2], totals[3], static_cast<double>(rows.size),
-                               largest(gradient_max), largest(hessian_max)};
+        return GradientSummary{
+            totals[0],           totals[1], totals[2], totals[3], static_cast<double>(rows.size), largest(gradient_max),
+            largest(hessian_max)};
     });
 }
 
 // Rounds up or down at random, in proportion, so that sums stay unbiased.
-void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const uint32_t* row_ids,
-                  uint32_t first_id, uint32_t* words) {
+void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const uint32_t* row_ids, uint32_t first_id,
+                  uint32_t* words) {
     if (row_ids) {
         for (size_t i = 0; i < rows.size; ++i) words[i] = hash32(rounding.seed, row_ids[i]);
     } else {
@@ -60,8 +62,10 @@ void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, cons
             const auto rounded = [](double steps, uint32_t dither) {
                 return static_cast<uint32_t>((static_cast<int32_t>(steps) + static_cast<int32_t>(dither)) >> 12);
             };
-            const double weight = kWeight ? rows.weight[i] : 1.0, hessian = kHessian ? rows.hessian[i] * weight : weight;
-            const uint32_t gradient = rounded(rows.gradient[i] * weight * (rounding.gradient_scale * 4096), words[i] >> 20);
+            const double weight = kWeight ? rows.weight[i] : 1.0,
+                         hessian = kHessian ? rows.hessian[i] * weight : weight;
+            const uint32_t gradient =
+                rounded(rows.gradient[i] * weight * (rounding.gradient_scale * 4096), words[i] >> 20);
             const NarrowFormat format = rounding.format;
             uint32_t word = 1u << format.count_shift | (gradient + format.gradient_offset) << format.gradient_shift;
             if (kHessian || kWeight) word |= rounded(hessian * (rounding.hessian_scale * 4096), words[i] & 4095);
@@ -90,14 +94,20 @@ inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format
         store(words + bin, Quad{});
         const Quad count = std::bit_cast<Quad>(std::bit_cast<UnsignedQuad>(word) >> format.count_shift);
         const Quad rows = running(count, before[0]);
-        const Quad gradient = running(((word & sums_mask) >> format.gradient_shift) - count * format.gradient_offset, before[1]);
+        const Quad gradient =
+            running(((word & sums_mask) >> format.gradient_shift) - count * format.gradient_offset, before[1]);
         const Quad hessian = running(word & hessian_mask, before[2]) | (rows & count_is_hessian);
 #ifdef __AVX2__
-        const auto wide = [](Quad x) { return std::bit_cast<Int64s>(_mm256_cvtepi32_epi64(std::bit_cast<__m128i>(x))); };
+        const auto wide = [](Quad x) {
+            return std::bit_cast<Int64s>(_mm256_cvtepi32_epi64(std::bit_cast<__m128i>(x)));
+        };
         const Int64s first = wide(gradient), second = wide(hessian) << count_bits | wide(rows);
-        const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6), odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
-        const Int64s pairs[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5), __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
-        for (size_t i = 0; i < 2; ++i) store(cumulative + bin + 2 * i, kAdd ? load<Int64s>(cumulative + bin + 2 * i) + pairs[i] : pairs[i]);
+        const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
+                     odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+        const Int64s pairs[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
+                                __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
+        for (size_t i = 0; i < 2; ++i)
+            store(cumulative + bin + 2 * i, kAdd ? load<Int64s>(cumulative + bin + 2 * i) + pairs[i] : pairs[i]);
 #else
         for (size_t i = 0; i < 4; ++i) {
             const Bin sums{gradient[i], int64_t{hessian[i]} << count_bits | rows[i]};
@@ -136,7 +146,8 @@ void drain_wide(Bin* bins, size_t size, bool add, Bin* cumulative) {
 void subtract(Bin* from, const Bin* bins, size_t size) {
     for (size_t line = 0; line < size; line += 4) {
         __builtin_prefetch(from + line + 256, 1);
-        for (size_t bin = line; bin < line + 4; bin += kLanes / 2) store(from + bin, load<Int64s>(from + bin) - load<Int64s>(bins + bin));
+        for (size_t bin = line; bin < line + 4; bin += kLanes / 2)
+            store(from + bin, load<Int64s>(from + bin) - load<Int64s>(bins + bin));
     }
 }
 
@@ -145,16 +156,19 @@ double score_cuts(const Bin* cumulative, size_t cuts, const CutScan& settings, d
     const double gradient = static_cast<double>(scan.total[0]);
     const double hessian = static_cast<double>(scan.total[1] >> scan.count_bits);
     // Added to an integer's bits, the rounder's make a double that is the rounder plus that integer.
-    const uint64_t rounder = std::bit_cast<uint64_t>(kRounder), gradient_shift = rounder + static_cast<uint64_t>(scan.shift[0]);
+    const uint64_t rounder = std::bit_cast<uint64_t>(kRounder),
+                   gradient_shift = rounder + static_cast<uint64_t>(scan.shift[0]);
     const uint64_t hessian_shift = rounder + static_cast<uint64_t>(scan.shift[1] >> scan.count_bits);
     const UInt64s count_bits = UInt64s{} + static_cast<uint64_t>(scan.count_bits);
     const auto score = [&](size_t cut) __attribute__((always_inline)) {
         const UInt64s first = load<UInt64s>(cumulative + cut), second = load<UInt64s>(cumulative + cut + kLanes / 2);
 #ifdef __AVX2__
         // Unpacking leaves the bins in the order 0, 2, 1, 3.
-        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 4, 2, 6), packed = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 4, 2, 6),
+                      packed = __builtin_shufflevector(first, second, 1, 5, 3, 7);
 #else
-        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 2), packed = __builtin_shufflevector(first, second, 1, 3);
+        const UInt64s gradients = __builtin_shufflevector(first, second, 0, 2),
+                      packed = __builtin_shufflevector(first, second, 1, 3);
 #endif
         const Doubles left = std::bit_cast<Doubles>(gradients + gradient_shift) - kRounder;
         const Doubles left_hessian = std::bit_cast<Doubles>((packed >> count_bits) + hessian_shift) - kRounder;

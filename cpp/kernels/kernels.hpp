@@ -121,8 +121,10 @@ struct Kernels {
     size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* goes_left, uint16_t* spare);
 
     // These also write the lowest and highest code to `range`.
-    void (*gather_bytes)(const uint8_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes, uint32_t* range);
-    void (*gather_words)(const uint32_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes, uint32_t* range);
+    void (*gather_bytes)(const uint8_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
+                         uint32_t* range);
+    void (*gather_words)(const uint32_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
+                         uint32_t* range);
     void (*fill_buckets)(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
                          Moments* buckets);
     // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).

@@ -47,7 +47,8 @@ double logistic(const LossRows& block) {
         store(losses + i, larger(raw, Doubles{}) - target * raw);
     });
     if (rows.weight) {
-        for_vectors(rows.size, [&](size_t i, size_t) { store(losses + i, load(losses + i) + log(1.0 + load(odds + i))); });
+        for_vectors(rows.size,
+                    [&](size_t i, size_t) { store(losses + i, load(losses + i) + log(1.0 + load(odds + i))); });
         return weighted_sum(losses, rows);
     }
     // The factors lie in [1, 2], so one logarithm serves a long product.
@@ -66,7 +67,8 @@ double softmax(const LossRows& block) {
     double top[kLossBlock], total[kLossBlock] = {}, losses[kLossBlock] = {};
     for_vectors(rows.size, [&](size_t i, size_t bytes) {
         Doubles best = load(rows.raw + i, bytes);
-        for (size_t k = 1; k < rows.outputs; ++k) best = larger(best, load(rows.raw + k * rows.output_stride + i, bytes));
+        for (size_t k = 1; k < rows.outputs; ++k)
+            best = larger(best, load(rows.raw + k * rows.output_stride + i, bytes));
         store(top + i, best);
     });
     for (size_t k = 0, at = 0; k < rows.outputs; ++k, at += rows.output_stride) {

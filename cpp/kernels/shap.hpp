@@ -14,7 +14,8 @@ constexpr size_t kShapVectors = kShapRows / kLanes;
 // For each pattern of kLanes bits, a mask in each lane.
 struct LaneMasks {
     constexpr LaneMasks() {
-        for (size_t i = 0; i < (kLanes << kLanes); ++i) lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
+        for (size_t i = 0; i < (kLanes << kLanes); ++i)
+            lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
     }
     Int64s of(ShapBits rows, size_t v) const { return load<Int64s>(lanes[rows >> v * kLanes & ((1 << kLanes) - 1)]); }
 
@@ -40,7 +41,8 @@ inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel&
         const Int64s otherwise = ~(passes | fails) & std::bit_cast<int64_t>(edge.share);
 #pragma GCC unroll 8
         for (size_t q = 0; q < kPoints; ++q) {
-            const Int64s factor = (passes & std::bit_cast<int64_t>(if_passes[q])) | (fails & std::bit_cast<int64_t>(if_fails[q])) | otherwise;
+            const Int64s factor = (passes & std::bit_cast<int64_t>(if_passes[q])) |
+                                  (fails & std::bit_cast<int64_t>(if_fails[q])) | otherwise;
             const Doubles product = load(parent.product[q] + v * kLanes) * std::bit_cast<Doubles>(factor);
             store(level.product[q] + v * kLanes, product);
             store(level.total[q] + v * kLanes, product * edge.value);

@@ -4,8 +4,8 @@
 #include "exact.hpp"
 #include "histogram.hpp"
 #include "losses.hpp"
-#include "shap.hpp"
 #include "partition.hpp"
+#include "shap.hpp"
 #include "sweep.hpp"
 
 namespace aranya {

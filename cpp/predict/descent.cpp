@@ -27,7 +27,8 @@ bool in_set(const Forest& forest, const Forest::Fork& fork, double value) {
 class Descent {
 public:
     // Scores rows [begin, end).
-    void run(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, size_t first, size_t last, double* raw, size_t outputs) {
+    void run(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, size_t first, size_t last,
+             double* raw, size_t outputs) {
         const size_t rows = end - begin, columns = forest.features.size(), width = forest.width;
         cells_.resize(std::max(cells_.size(), rows * columns));
         const bool plain = !load(forest, matrix, begin, end, false) && forest.sets.empty();
@@ -59,11 +60,13 @@ private:
                 double* cells = cells_.data() + (row - begin) * columns;
                 const auto put = [&](size_t column, double value) { gaps |= std::isnan(cells[column] = value); };
                 if (!matrix.sparse()) {
-                    for (size_t column = 0; column < columns; ++column) put(column, values[matrix.offset(row, forest.features[column])]);
+                    for (size_t column = 0; column < columns; ++column)
+                        put(column, values[matrix.offset(row, forest.features[column])]);
                     continue;
                 }
                 for (int64_t at = matrix.row_starts[row]; at < matrix.row_starts[row + 1]; ++at) {
-                    if (const int32_t column = forest.columns[matrix.indices[at]]; column >= 0) put(column, erase ? 0 : values[at]);
+                    if (const int32_t column = forest.columns[matrix.indices[at]]; column >= 0)
+                        put(column, erase ? 0 : values[at]);
                 }
             }
         });
@@ -82,7 +85,8 @@ private:
         uint8_t finished[kWindow];
         size_t active = 0, root = 0, row = 0;
         const auto admit = [&](Walker& walker) __attribute__((always_inline)) {
-            for (; root < roots.size() && roots[root].link < 0; ++root) std::fill_n(ends + root * rows, rows, roots[root].link);
+            for (; root < roots.size() && roots[root].link < 0; ++root)
+                std::fill_n(ends + root * rows, rows, roots[root].link);
             if (root == roots.size()) return false;
             walker = {roots[root].link, static_cast<uint32_t>(row * columns), static_cast<uint32_t>(root * rows + row)};
             if (columns <= 32) {
@@ -124,11 +128,13 @@ private:
 
 }  // namespace
 
-void descend(const Forest& forest, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs, int threads) {
+void descend(const Forest& forest, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs,
+             int threads) {
     if (first >= last || matrix.rows == 0) return;
     if (matrix.rows * (last - first) < 4096) threads = 1;
     const size_t fair = (matrix.rows + threads - 1) / threads;
-    const size_t block = std::min(fair, std::clamp<size_t>(kBlockCells / (forest.features.size() + 1), 16, kMaxBlockRows));
+    const size_t block =
+        std::min(fair, std::clamp<size_t>(kBlockCells / (forest.features.size() + 1), 16, kMaxBlockRows));
     std::vector<Descent> descents(threads);
     parallel_blocks(matrix.rows, block, threads, [&](size_t begin, size_t end, int thread) {
         descents[thread].run(forest, matrix, begin, end, first, last, raw, outputs);

@@ -10,7 +10,8 @@
 
 namespace aranya {
 
-Forest::Forest(const Arrays& arrays) : levels(arrays.categories.begin(), arrays.categories.end()), columns(arrays.features, -1), width(arrays.width) {
+Forest::Forest(const Arrays& arrays)
+    : levels(arrays.categories.begin(), arrays.categories.end()), columns(arrays.features, -1), width(arrays.width) {
     for (const int32_t feature : arrays.feature) columns.at(feature) = 0;
     for (size_t feature = 0; feature < arrays.features; ++feature) {
         if (columns[feature] < 0) continue;
@@ -25,7 +26,8 @@ Forest::Forest(const Arrays& arrays) : levels(arrays.categories.begin(), arrays.
         const size_t at = values.size();
         if (at >= INT32_MAX) throw std::length_error("the model has too many leaves");
         uint64_t hash = 0;
-        for (size_t k = 0; k < width; ++k) hash = hash64(hash, std::bit_cast<uint64_t>(values.emplace_back(weight * value[k])));
+        for (size_t k = 0; k < width; ++k)
+            hash = hash64(hash, std::bit_cast<uint64_t>(values.emplace_back(weight * value[k])));
         int64_t& seen = recent[hash % recent.size()];
         if (seen >= 0 && std::memcmp(&values[seen], &values[at], width * sizeof(double)) == 0) {
             values.resize(at);
@@ -42,19 +44,23 @@ Forest::Forest(const Arrays& arrays) : levels(arrays.categories.begin(), arrays.
         const auto left = arrays.left.subspan(first_node, arrays.sizes[tree]);
         auto split = static_cast<int32_t>(forks.size());
         links.clear();
-        for (const int32_t child : left) links.push_back(child >= 0 ? split++ : link_to_value(&arrays.value[width * leaf++], arrays.weights[tree]));
+        for (const int32_t child : left)
+            links.push_back(child >= 0 ? split++ : link_to_value(&arrays.value[width * leaf++], arrays.weights[tree]));
         roots.push_back({links.at(0), arrays.outputs[tree], split - static_cast<int32_t>(forks.size())});
         for (const int32_t child : left) {
             if (child < 0) continue;
             const size_t at = forks.size();
-            Fork fork{arrays.threshold[at], {links.at(child), links.at(arrays.right[at])}, static_cast<uint32_t>(columns[arrays.feature[at]]) << 2};
+            Fork fork{arrays.threshold[at],
+                      {links.at(child), links.at(arrays.right[at])},
+                      static_cast<uint32_t>(columns[arrays.feature[at]]) << 2};
             if (!arrays.missing_left[at]) fork.test |= Fork::kMissingRight;
             if (const size_t count = arrays.category_counts[at]) {
                 fork.test |= Fork::kCategorical;
                 fork.threshold = static_cast<double>(sets.size());
                 const size_t words = levels.at(level + count - 1) / 64 + 1;
                 const bool as_bits = words <= 4 * count + 16;
-                sets.push_back({level, level + count, level_bits.size(), as_bits ? static_cast<uint32_t>(64 * words) : 0});
+                sets.push_back(
+                    {level, level + count, level_bits.size(), as_bits ? static_cast<uint32_t>(64 * words) : 0});
                 level_bits.resize(level_bits.size() + (as_bits ? words : 0));
                 for (size_t i = level; as_bits && i < level + count; ++i) {
                     level_bits.at(sets.back().bits_begin + levels[i] / 64) |= uint64_t{1} << levels[i] % 64;

@@ -65,9 +65,10 @@ private:
             if (!nodes_[child].matters) continue;
             const uint32_t depth = static_cast<uint32_t>(path_.size()), before = latest_.at(player);
             const uint32_t players = step.players + (before == 0);
-            const double share = node.cover > 0 ? nodes_[child].cover / node.cover : 0.5, share_before = path_[before].share;
-            plan_.edges_.push_back(
-                {share, share_before, nodes_[child].value, depth, before, static_cast<uint32_t>(node.at), account(player, output), is_left});
+            const double share = node.cover > 0 ? nodes_[child].cover / node.cover : 0.5,
+                         share_before = path_[before].share;
+            plan_.edges_.push_back({share, share_before, nodes_[child].value, depth, before,
+                                    static_cast<uint32_t>(node.at), account(player, output), is_left});
             path_.push_back({child, player, before, players, 0, share_before * share});
             latest_[player] = depth;
             most_players = std::max(most_players, players);
@@ -97,7 +98,8 @@ private:
     size_t next_node_ = 0, next_split_ = 0, next_leaf_ = 0;
 };
 
-TreeShap::TreeShap(const Arrays& arrays, const Quadrature& quadrature) : levels_(arrays.categories.begin(), arrays.categories.end()) {
+TreeShap::TreeShap(const Arrays& arrays, const Quadrature& quadrature)
+    : levels_(arrays.categories.begin(), arrays.categories.end()) {
     std::vector<int32_t> columns(arrays.players.size(), -1);
     for (size_t split = 0, level = 0; split < arrays.feature.size(); level += arrays.category_counts[split++]) {
         int32_t& column = columns.at(arrays.feature[split]);
@@ -112,13 +114,18 @@ TreeShap::TreeShap(const Arrays& arrays, const Quadrature& quadrature) : levels_
 
 bool TreeShap::fits(size_t columns, size_t players, size_t outputs) const {
     return std::ranges::all_of(features_, [&](size_t feature) { return feature < columns; }) &&
-           std::ranges::all_of(accounts_, [&](const Account& own) { return own.player < players && own.output < outputs; });
+           std::ranges::all_of(accounts_,
+                               [&](const Account& own) { return own.player < players && own.output < outputs; });
 }
 
 struct TreeShap::Scratch {
     explicit Scratch(const TreeShap& plan)
-        : cells(plan.features_.size() * kShapRows), accounts(plan.accounts_.size() * kShapRows), gaps(plan.features_.size()),
-          goes_left(plan.splits_.size()), in_set(plan.level_limit_), levels(new ShapLevel[plan.depth_ + 1]) {}
+        : cells(plan.features_.size() * kShapRows),
+          accounts(plan.accounts_.size() * kShapRows),
+          gaps(plan.features_.size()),
+          goes_left(plan.splits_.size()),
+          in_set(plan.level_limit_),
+          levels(new ShapLevel[plan.depth_ + 1]) {}
 
     std::vector<double> cells, accounts;
     std::vector<ShapBits> gaps, goes_left;
@@ -152,7 +159,8 @@ void TreeShap::route(const Matrix& matrix, size_t begin, size_t end, Scratch& sc
         const auto set = std::span(levels_).subspan(split.levels_begin, split.level_count);
         const auto limit = static_cast<double>(level_limit_);
         for (const int32_t level : set) scratch.in_set[level] = true;
-        scratch.goes_left[at] = rows_where([&](double cell) { return cell >= 0 && cell < limit && scratch.in_set[static_cast<int32_t>(cell)]; });
+        scratch.goes_left[at] = rows_where(
+            [&](double cell) { return cell >= 0 && cell < limit && scratch.in_set[static_cast<int32_t>(cell)]; });
         for (const int32_t level : set) scratch.in_set[level] = false;
     }
 }
@@ -169,13 +177,15 @@ void TreeShap::add(const Matrix& matrix, double* values, size_t players, size_t 
             const size_t points = walk.rule->size() / 2;
             for (size_t first = 0; first < points; first += kShapPoints) {
                 const double* positions = walk.rule->data() + first;
-                kernels().walk_for_shap({&edges_[walk.begin], walk.end - walk.begin, std::min(kShapPoints, points - first), positions,
-                                         positions + points, scratch.goes_left.data(), scratch.levels.get(), scratch.accounts.data()});
+                kernels().walk_for_shap({&edges_[walk.begin], walk.end - walk.begin,
+                                         std::min(kShapPoints, points - first), positions, positions + points,
+                                         scratch.goes_left.data(), scratch.levels.get(), scratch.accounts.data()});
             }
         }
         for (size_t row = begin; row < end; ++row) {
             for (size_t at = 0; at < accounts_.size(); ++at) {
-                values[(row * players + accounts_[at].player) * outputs + accounts_[at].output] += scratch.accounts[at * kShapRows + row - begin];
+                values[(row * players + accounts_[at].player) * outputs + accounts_[at].output] +=
+                    scratch.accounts[at * kShapRows + row - begin];
             }
         }
     });

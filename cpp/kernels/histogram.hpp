@@ -49,10 +49,10 @@ GradientSummary summarise(const GradientRows& rows) {
 // Rounds up or down at random, in proportion, so that sums stay unbiased.
 void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const uint32_t* row_ids, uint32_t first_id,
                   uint32_t* words) {
+    const uint32_t seed = rounding.seed, size = static_cast<uint32_t>(rows.size);
     if (row_ids) {
-        for (size_t i = 0; i < rows.size; ++i) words[i] = hash32(rounding.seed, row_ids[i]);
+        for (size_t i = 0; i < size; ++i) words[i] = hash32(seed, row_ids[i]);
     } else {
-        const uint32_t seed = rounding.seed, size = static_cast<uint32_t>(rows.size);
         uint32_t* word = words;
         for (uint32_t i = 0; i < size; ++i) *word++ = hash32(seed, first_id + i);
     }

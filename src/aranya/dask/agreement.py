@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aranya.data.columns import Labels, Level, Table
-from aranya.data.schema import Column, Schema, _refuse_numbers_as_text, column_indices
+from aranya.data.schema import Column, Schema, column_indices, refuse_numbers_as_text
 from aranya.data.targets import encode_classes, read_groups
 from aranya.data.team import Item, Team
 
@@ -59,7 +59,7 @@ def agree_on_schema(team: Team, own: Mapping[int, Outline]) -> Schema:
 def _check_text(name: str, counts: Mapping[Level, int]) -> None:
     levels = Labels(np.arange(len(counts)), list(counts), declared=False)
     try:
-        _refuse_numbers_as_text(name, levels, np.array(list(counts.values())))
+        refuse_numbers_as_text(name, levels, np.array(list(counts.values())))
     except ValueError as error:  # it counted levels for rows
         raise ValueError(re.sub(r"but row \d+ has", "but a row has", str(error), count=1)) from None
 

@@ -248,13 +248,13 @@ def _infer_column(name: str, cells: Cells, categorical: bool) -> Column:
     labels = as_labels(cells)
     counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.levels) + 1)[1:]
     if not (labels.declared or categorical):
-        _refuse_numbers_as_text(name, labels, counts)
+        refuse_numbers_as_text(name, labels, counts)
     # Sorted and only those seen, so that the container and its own list of categories make no difference.
     seen = {level for level, count in zip(labels.levels, counts.tolist(), strict=True) if count}
     return Column(name, "category", tuple(sorted(seen, key=lambda level: (isinstance(level, str), level))))
 
 
-def _refuse_numbers_as_text(name: str, labels: Labels, counts: np.ndarray) -> None:
+def refuse_numbers_as_text(name: str, labels: Labels, counts: np.ndarray) -> None:
     """Many numbers with a few cells of text, or with decimals, are measurements that were read as text."""
     words = []
     for code, level in enumerate(labels.levels):

@@ -141,7 +141,7 @@ def _candidates(size: TableSize) -> list[Shape]:
     if size.work < _LIGHT_WORK:
         shapes, speed = [_SHARP, _SMOOTH, _DEEP, _SHALLOW], 1.0
     else:
-        greedy = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": max(1.0, size.rows / 10_000)}
+        greedy: Shape = {**_SHARP, "max_leaf_nodes": 24, "l2_regularization": max(1.0, size.rows / 10_000)}
         shapes, speed = ([_SMOOTH, greedy], 1.25) if size.work < _HEAVY_WORK else ([greedy], 1.75)
     speed = min(2.5, speed * max(1.0, size.outputs / 4))  # a round makes a tree for each class
     growth = np.sqrt(np.clip(size.rows / 20_000, 1, 64))

@@ -58,6 +58,7 @@ class TableSize:
     newton_leaves: bool = True  # otherwise leaves are quantiles or searched for, which needs more rows and time
     has_validation: bool = False
     has_classes: bool = False
+    ranks: bool = False
 
     @property
     def work(self) -> int:
@@ -133,7 +134,8 @@ def _folds(size: TableSize) -> int:
 def _plain_shape(size: TableSize) -> Shape:
     if size.rows < TINY_TABLE:
         return {**_PLAIN, "max_leaf_nodes": 6, "min_samples_leaf": 1}
-    return {**_PLAIN, "min_samples_leaf": int(np.clip(size.rows // 50, 2, 20))}
+    l2 = 0.1 if size.ranks else 1.0  # most rows of a query are far from its top, and have tiny Hessians
+    return {**_PLAIN, "min_samples_leaf": int(np.clip(size.rows // 50, 2, 20)), "l2_regularization": l2}
 
 
 def _candidates(size: TableSize) -> list[Shape]:

@@ -9,6 +9,7 @@ import numpy as np
 from aranya.data.derived import LevelStatistic
 from aranya.data.schema import Schema
 from aranya.losses import Loss
+from aranya.losses.ranking import LambdaRank
 from aranya.model.ensemble import Ensemble
 from aranya.training.boost import Metric, Scores
 from aranya.training.boosted_trees import Run, Runner, blend
@@ -112,6 +113,7 @@ def _plan(problem: Problem, request: Request, seed: int) -> tuple[Plan, list[np.
         loss.newton_leaves,
         problem.held_out is not None,
         problem.n_classes > 0,
+        isinstance(loss, LambdaRank),
     )
     plan = make_plan(request, size)
     if plan.stopping is None or size.has_validation:

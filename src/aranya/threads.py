@@ -1,6 +1,7 @@
 """How many threads to use, and running Python jobs on them."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -25,7 +26,9 @@ def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None and -1 mean all usable cores, -2 all but one, and so on."""
     if n_jobs is None or n_jobs < 0:
         backend, _ = joblib.parallel.get_active_backend()
-        shares_cores = bool(backend.nesting_level) and "OMP_NUM_THREADS" not in os.environ
+        # joblib tells a worker process its share of the cores, but has no way to tell a worker thread.
+        has_share = "OMP_NUM_THREADS" in os.environ and threading.current_thread() is threading.main_thread()
+        shares_cores = bool(backend.nesting_level) and not has_share
         n_jobs = 1 if shares_cores else max(1, _usable_cores(os.getpid()) + 1 + (n_jobs or -1))
     return min(int(n_jobs), _core.MAX_THREADS)
 

@@ -122,7 +122,8 @@ def test_ctrl_c_leaves_the_estimator_as_it_was(kind):
             model.set_params(**{"n_estimators": 100_000} if takes(kind, "n_estimators") else {})
             before = dict(vars(model))
             with pytest.raises(KeyboardInterrupt):
-                signal.setitimer(signal.ITIMER_REAL, 0.1)
+                # It repeats, because Python drops an interrupt that lands in a garbage-collection callback.
+                signal.setitimer(signal.ITIMER_REAL, 0.1, 3)
                 while True:
                     before = dict(vars(model))
                     refit(model, X, y)

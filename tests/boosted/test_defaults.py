@@ -7,8 +7,9 @@ from sklearn.datasets import make_friedman1
 from sklearn.metrics import log_loss
 
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
+from aranya.data.column import Column
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart
-from aranya.data.schema import Column, Schema
+from aranya.data.schema import Schema
 from aranya.training.rows import Rows, hold_out
 from aranya.training.target_statistics import StatisticsPlan
 

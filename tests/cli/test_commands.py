@@ -55,7 +55,7 @@ class TestTrain:
         result = run("train", PENGUINS, "--target", "Species", "--out", "m.aranya", "--set", "n_estimators=60")
         lines = [" ".join(line.split()) for line in result.out.splitlines()]
         assert {"island category 3 levels", "sex category 2 levels, 11 gaps", "body_mass_g number 2 gaps"} <= set(lines)
-        own, baseline = map(float, next(line for line in lines if line.startswith("accuracy")).split()[1:])
+        own, baseline = map(float, next(line for line in lines if line.startswith("Accuracy")).split()[1:])
         assert own > 0.93
         assert baseline == pytest.approx(152 / 344, abs=0.02)
         assert "Fitting" in result.err and "Fitting" not in result.out

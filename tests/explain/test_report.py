@@ -79,7 +79,7 @@ def test_a_ranker_is_scored_within_queries():
     y, queries = (X[:, 0] + np.sin(np.arange(100)) > 0.5) * 2, np.arange(100) % 10
     model = aranya.BoostedTreesRanker(n_estimators=3).fit(X, y, groups=queries)
     page = aranya.report(model, X, y, groups=queries).html
-    assert float(table_row(page, "1 − NDCG@10")[0]) == pytest.approx(1 - model.score(X, y, queries), abs=0.005)
+    assert float(table_row(page, "NDCG@10")[0]) == pytest.approx(model.score(X, y, queries), abs=0.005)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from sklearn.linear_model import Ridge
 
 import aranya
 from aranya import _core
-from aranya.data.schema import Column, Schema
+from aranya.data.column import Column
+from aranya.data.schema import Schema
 from aranya.explain import shap_values
 from aranya.model.tree import Tree
 

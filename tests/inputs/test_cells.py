@@ -14,8 +14,8 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor as ForeignTree
 
 import aranya
-from aranya.data.columns import Table
 from aranya.data.schema import Schema
+from aranya.data.table import Table
 
 NAN, DAY, LONG = np.nan, 86_400, 2**60
 Size = enum.Enum("Size", {"SMALL": "s", "LARGE": "l"})

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from aranya.data.schema import Column
+from aranya.data.column import Column
 from aranya.io.kinds import ColumnReader
 from aranya.io.layout import ReadOptions
 from aranya.io.tables import open_table

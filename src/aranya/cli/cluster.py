@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from glob import glob
 from itertools import pairwise
 from typing import Any
@@ -14,130 +14,93 @@ from sklearn.base import clone
 
 import aranya.dask
 from aranya.cli import terminal
-from aranya.cli.dataset import Dataset, Roles
-from aranya.cli.fitting import stops_on_validation
-from aranya.cli.models import Task, takes, task_of_numbers
-from aranya.cli.scores import Scores, mean_over_folds, score
-from aranya.data.columns import Labels, read_column
+from aranya.cli.dataset import Dataset, Roles, naming
+from aranya.cli.fitting import fit_arguments, stops_on_validation
+from aranya.cli.models import Task, task_of_numbers
+from aranya.cli.scores import mean_over_folds, score
+from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
+from aranya.data.cells import read_column
 from aranya.extras import require
-from aranya.io.kinds import Spellings
-from aranya.io.layout import ReadOptions, listed, name_key
+from aranya.io.layout import ReadOptions
+from aranya.io.names import ColumnNames, listed
 
-MOST_SCORED_ROWS = 200_000  # scoring takes place on the client
-_MOST_UNASKED_CLASSES = 200
+_MOST_SCORED_ROWS = 200_000  # scoring takes place on the client
 _SAVED_INDEX = ("__index_level_", "__null_dask_index__")
 
 
+def check_can_spread(estimator: Any) -> None:
+    require("aranya.dask.fitting", "dask").check_can_spread(estimator)
+
+
 @dataclass(frozen=True, eq=False)
-class ClusterTable:
+class ClusterTable(TrainingTable):
     client: Any
-    frame: Any  # a Dask data frame of the rows that have a target
-    rows: int
-    task: Task
-    roles: Roles
-    features: list[str]
-    unused: dict[str, str]  # why each of these columns is not a feature
-    classes: list[Any]
-    spellings: Spellings = field(default_factory=dict)  # Parquet has types, so there are none to learn
+    frame: Any  # a Dask data frame
 
-    def summarize(self, path: str, estimator: Any) -> dict[str, Any]:
-        """Return what `train` tells of the table."""
-        require("aranya.dask.fitting", "dask").check_can_spread(estimator)
-        gaps, example = self.frame[self.features].isna().sum().compute(), self.frame.head(100, npartitions=-1)
-        columns = []
-        for name in self.features:
-            cells = read_column(example[name], name)
-            kind = "category" if isinstance(cells, Labels) else cells.kind
-            columns.append({"name": name, "kind": kind, "gaps": int(gaps[name]), "remark": ""})
-        return {
-            "data": path,
-            "rows": self.rows,
-            "target": self.roles.target,
-            "task": self.task,
-            **({"classes": self.classes} if self.classes else {}),
-            "model": type(estimator).__name__,
-            "columns": columns,
-            "other_columns": {name: why for name, why in self.unused.items() if why != "target"},
-        }
+    def describe_features(self) -> list[dict[str, Any]]:
+        features = self.columns.features
+        gaps, example = self.frame[features].isna().sum().compute(), self.frame.head(100, npartitions=-1)
+        return [
+            {"name": name, "kind": read_column(example[name], name).kind, "gaps": int(gaps[name]), "remark": ""}
+            for name in features
+        ]
 
-    def fit(self, estimator: Any, frame: Any = None, validation: Any = None) -> Any:
-        arguments: dict[str, Any] = {}
-        for suffix, rows in {"": self.frame if frame is None else frame, "_val": validation}.items():
-            if rows is None:
-                continue
-            arguments |= {"X" + suffix: rows[self.features], "y" + suffix: rows[self.roles.target]}
-            beside = {"sample_weight": self.roles.weight, "offset": self.roles.offset, "groups": self.roles.group}
-            for argument, column in beside.items():
-                if column in rows.columns and takes(estimator.fit, argument + suffix):
-                    arguments[argument + suffix] = rows[column]
-        try:
-            return aranya.dask.fit(clone(estimator), client=self.client, **arguments)
-        except aranya.dask.ClusterError as error:
-            raise ConnectionError(str(error)) from error
+    def fit(self, estimator: Any) -> Any:
+        return self._fit(estimator, self.frame)
 
-    def score(
-        self,
-        estimator: Any,
-        validation: str | None,
-        folds: int | None,
-        share: float,
-        seed: int,
-        progress: Callable[[str], None],
-    ) -> tuple[Any, str | None, Scores]:
-        """Return the model if scoring fitted one on all rows, what it was scored on, and the scores."""
-        if validation is None:
-            return None, *self._score_on_own_rows(estimator, folds, share, seed, progress)
-        progress(f"Fitting on all {self.rows:,} rows")
-        return self._fit_with_validation(estimator, validation, seed)
-
-    def _score_on_own_rows(
+    def score_on_own_rows(
         self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
-    ) -> tuple[str | None, Scores]:
+    ) -> Scored:
         """Hold out a range of the rows' lots for each fold. A query or a group shares one lot."""
-        if not (folds or share):
-            return None, {}
-        lots, most = self._lots(self.frame, seed), MOST_SCORED_ROWS / self.rows
-        edges, results, scored = np.linspace(0, 1, folds + 1) if folds else [0, min(share, most)], [], 0
+        lots, most = self._lots(self.frame, seed), _MOST_SCORED_ROWS / self.n_rows
+        edges, results = np.linspace(0, 1, folds + 1) if folds else [0, min(share, most)], []
         for low, high in pairwise(edges):
             held_out = self._fetch(self.frame[(lots >= low) & (lots < min(high, low + most))])
             reference = self._fetch(self.frame[(lots - high) % 1 < min(most, 1 - (high - low))])
             if not (len(held_out) and len(reference)):
                 if folds:
                     raise ValueError(f"There are too few rows or groups for --cv {folds}.")
-                terminal.note("There are too few rows or groups to hold some out for a score.")
-                return None, {}
+                return Scored({})
             progress(f"Fitting on the cluster, to score on {len(held_out):,} other rows")
-            fitted = self.fit(estimator, self.frame[(lots < low) | (lots >= high)])
-            results.append(score(fitted, held_out, reference))
-            scored += len(held_out)
-        return f"{folds} cross-validation folds" if folds else f"{scored:,} held-out rows", mean_over_folds(results)
+            results.append(score(self._fit(estimator, self.frame[(lots < low) | (lots >= high)]), held_out, reference))
+        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out))
 
-    def _fit_with_validation(self, estimator: Any, path: str, seed: int) -> tuple[Any, str, Scores]:
-        frame, target = _read_parquet(path), str(self.roles.target)
-        needed = [*self.features, target, self.roles.offset, self.roles.group if self.task is Task.ranking else None]
+    def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
+        frame, target, roles = _read_parquet(path), self.columns.target, self.columns.roles.for_scoring(self.task)
+        needed = [*self.columns.features, target, roles.offset, roles.group]
         if lacking := [name for name in needed if name is not None and name not in frame.columns]:
             raise ValueError(f"{path}: It has no column {listed(lacking)}.")
         frame, size = _with_targets(frame, target, path)
         stops = stops_on_validation(estimator)
         known = frame[frame[target].isin(self.classes)] if self.classes else frame
-        fitted = self.fit(estimator, validation=known if stops else None)
-        rows = self._fetch(frame[self._lots(frame, seed) < MOST_SCORED_ROWS / size])
-        reference = self._fetch(self.frame[self._lots(self.frame, seed) < MOST_SCORED_ROWS / self.rows])
-        scored_on = f"{len(rows):,} rows of {path}" + (" (which also chose when to stop)" if stops else "")
-        return fitted, scored_on, score(fitted, rows, reference)
+        model = self._fit(estimator, self.frame, known if stops else None)
+        rows = self._fetch(frame[self._lots(frame, seed) < _MOST_SCORED_ROWS / size])
+        reference = self._fetch(self.frame[self._lots(self.frame, seed) < _MOST_SCORED_ROWS / self.n_rows])
+        return Scored.on_file(score(model, rows, reference), path, len(rows), stops, model)
+
+    def _fit(self, estimator: Any, frame: Any, validation: Any = None) -> Any:
+        arguments = fit_arguments(
+            estimator, self._parts(frame), None if validation is None else self._parts(validation)
+        )
+        try:
+            return aranya.dask.fit(clone(estimator), client=self.client, **arguments)
+        except aranya.dask.ClusterError as error:
+            raise ConnectionError(str(error)) from error
+
+    def _parts(self, frame: Any) -> Dataset:
+        beside = {role: frame[name] for role, name in self.columns.roles.given().items() if name in frame.columns}
+        return Dataset(frame[self.columns.features], beside.pop("target"), **beside)
 
     def _lots(self, frame: Any, seed: int) -> Any:
-        group = self.roles.group if self.roles.group in frame.columns else None
-        return frame.map_partitions(_draw_lots, group, seed, meta=("lot", "f8"))
+        group = self.columns.roles.group
+        return frame.map_partitions(_draw_lots, group if group in frame.columns else None, seed, meta=("lot", "f8"))
 
     def _fetch(self, frame: Any) -> Dataset:
-        rows = frame.compute()
-        weight, offset = (
-            rows[name].to_numpy(float) if name in rows else None for name in (self.roles.weight, self.roles.offset)
-        )
-        group = rows[self.roles.group].factorize()[0] if self.roles.group in rows else None
-        y = np.asarray(rows[self.roles.target], None if self.classes else float)
-        return Dataset(pa.Table.from_pandas(rows[self.features], preserve_index=False), y, weight, group, offset)
+        rows = self._parts(frame.compute())
+        weight, offset = (None if part is None else part.to_numpy(float) for part in (rows.weight, rows.offset))
+        group = None if rows.group is None else rows.group.factorize()[0]
+        y = np.asarray(rows.y, None if self.classes else float)
+        return Dataset(pa.Table.from_pandas(rows.X, preserve_index=False), y, weight, group, offset)
 
 
 @contextmanager
@@ -158,21 +121,14 @@ def read_on_cluster(
     # Dask would otherwise take dates, decimals and booleans with gaps for text.
     with dask.config.set({"dataframe.convert-string": False}):
         frame = _read_parquet(path)
-        names = list(frame.columns)
-        roles = Roles(**{role: _find(names, [name], role, path)[0] for role, name in roles.given().items()})
-        target, forced = str(roles.target), _find(names, categorical, "categorical", path)
-        if clashes := [role for role, name in roles.given().items() if name == target and role != "target"]:
-            raise ValueError(f"Column {target!r} can't be both the target and the {clashes[0]}.")
-        unused = dict.fromkeys(_find(names, ignored, "ignore", path), "ignored")
-        unused |= {name: role for role, name in roles.given().items()}
-        if not (features := [name for name in names if name not in unused]):
-            raise ValueError(f"{path}: It has no column to learn from, beside {listed(list(unused))}.")
-        frame = frame[[*features, *dict.fromkeys(roles.given().values())]]
-        frame = frame.astype({name: "category" for name in forced if name in features})
+        with naming(path):
+            columns = Columns.find(ColumnNames(list(frame.columns)), roles, ignored, categorical)
+        frame = frame[[*columns.features, *dict.fromkeys(columns.roles.given().values())]]
+        frame = frame.astype({name: "category" for name in columns.categorical if name in columns.features})
         with distributed.Client(scheduler) as client:
-            frame, rows = _with_targets(frame, target, path)
-            table = ClusterTable(client, frame, rows, Task.regression, roles, features, unused, [])
-            yield _with_task(table, task or (Task.classification if target in forced else None))
+            frame, n_rows = _with_targets(frame, columns.target, path)
+            frame, task, classes = _read_target(frame, n_rows, columns.target, columns.task_asked(task))
+            yield ClusterTable(path, n_rows, columns, task, classes, {}, client, frame)
 
 
 def _read_parquet(path: str) -> Any:
@@ -194,17 +150,6 @@ def _read_parquet(path: str) -> Any:
     return frame[names]
 
 
-def _find(names: Sequence[str], given: Sequence[str], option: str, path: str) -> list[str]:
-    """Match names as in a local file: in any letter case, and with a,b for two."""
-    found = []
-    for name in (name.strip() for text in given for name in ([text] if text in names else text.split(","))):
-        similar = [name] if name in names else [own for own in names if name_key(own) == name_key(name)]
-        if len(similar) != 1:
-            raise ValueError(f"{path}: It has no column {name!r} for --{option}. It has {listed(names, 20)}.")
-        found += similar
-    return found
-
-
 def _with_targets(frame: Any, target: str, path: str) -> tuple[Any, int]:
     frame = frame.persist()
     total, known = len(frame), int(frame[target].count().compute())
@@ -215,27 +160,25 @@ def _with_targets(frame: Any, target: str, path: str) -> tuple[Any, int]:
     return frame[frame[target].notnull()] if known < total else frame, known
 
 
-def _with_task(table: ClusterTable, task: Task | None) -> ClusterTable:
-    name = str(table.roles.target)
-    y, is_asked = table.frame[name], task is not None
-    sample = y.sample(frac=min(1.0, MOST_SCORED_ROWS / table.rows), random_state=0).compute()
-    cells = read_column(sample, name)
-    kind = "category" if isinstance(cells, Labels) else cells.kind
+def _read_target(frame: Any, n_rows: int, name: str, task: Task | None) -> tuple[Any, Task, list[Any]]:
+    """Return the frame with its target in the right type, the task, and any classes."""
+    y, is_asked = frame[name], task is not None
+    sample = y.sample(frac=min(1.0, _MOST_SCORED_ROWS / n_rows), random_state=0).compute()
+    kind = read_column(sample, name).kind
     if kind == "datetime" or (kind == "category" and task not in (None, Task.classification)):
         raise ValueError(f"The target {name!r} holds {sample.dtype}. Give a column of numbers or classes.")
     task = task or (task_of_numbers(sample.to_numpy(float)) if kind == "number" else Task.classification)
     if task is not Task.classification:
-        return replace(table, task=task)
+        return frame, task, []
     classes = np.array(sorted(y.unique().compute().tolist()))
-    if not is_asked and len(classes) > _MOST_UNASKED_CLASSES:
+    if not is_asked and len(classes) > MOST_UNASKED_CLASSES:
         raise ValueError(
             f"The target {name!r} has {len(classes):,} different values. Pass --task to say what they are."
         )
-    frame = table.frame
     if kind == "boolean" or (classes.dtype.kind == "f" and (classes % 1 == 0).all()):  # gaps had changed their type
         classes = classes.astype(bool if kind == "boolean" else np.int64)
         frame = frame.astype({name: classes.dtype})
-    return replace(table, frame=frame, task=task, classes=classes.tolist())
+    return frame, task, classes.tolist()
 
 
 def _draw_lots(frame: Any, group: str | None, seed: int, partition_info: dict[str, Any] | None = None) -> Any:

@@ -7,7 +7,8 @@ import typer
 
 import aranya
 from aranya.cli import terminal
-from aranya.cli.dataset import Roles, read_for_model
+from aranya.cli.dataset import Roles
+from aranya.cli.model_reader import read_for_model
 from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import aranya
 from aranya.cli import terminal
-from aranya.cli.dataset import Roles, display_name, read_for_model
+from aranya.cli.dataset import Roles, display_name
+from aranya.cli.model_reader import read_for_model
 from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, column_option
 from aranya.cli.predict import check_offset

@@ -1,29 +1,22 @@
-"""Fits an estimator to a dataset, and scores it on rows that it didn't see."""
+"""What an estimator is given to fit, and which rows are held out to score it."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from aranya.cli.dataset import Dataset
-from aranya.cli.models import Task, takes, task_of
-from aranya.cli.scores import Scores, mean_over_folds, offset_of, score
+from aranya.cli.models import takes
 
 
-def fit(estimator: Any, rows: Dataset, validation: Dataset | None = None) -> Any:
-    """Return a fitted clone. `validation` is for early stopping."""
-    model, arguments = clone(estimator), _beside_the_table(estimator, rows, "")
-    if validation is not None:
-        arguments |= {"X_val": validation.X, "y_val": validation.y, **_beside_the_table(estimator, validation, "_val")}
-    return model.fit(rows.X, rows.y, **arguments)
-
-
-def _beside_the_table(estimator: Any, rows: Dataset, suffix: str) -> dict[str, np.ndarray]:
-    arguments = offset_of(rows) | ({} if rows.weight is None else {"sample_weight": rows.weight})
-    if rows.group is not None and takes(estimator.fit, "groups" + suffix):
-        arguments["groups"] = rows.group
-    return {name + suffix: values for name, values in arguments.items()}
+def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> dict[str, Any]:
+    """Name the parts as `fit` does. `validation` is for early stopping."""
+    arguments = {}
+    for suffix, own in (("", rows), ("_val", validation)):
+        if own is not None:
+            groups = own.group if takes(estimator.fit, "groups" + suffix) else None
+            parts = {"X": own.X, "y": own.y, "sample_weight": own.weight, "offset": own.offset, "groups": groups}
+            arguments |= {name + suffix: part for name, part in parts.items() if part is not None}
+    return arguments
 
 
 def stops_on_validation(estimator: Any) -> bool:
@@ -62,22 +55,3 @@ def _sortable(y: np.ndarray) -> np.ndarray:
         return y
     places: dict[Any, int] = {}
     return np.array([places.setdefault(label, len(places)) for label in y.tolist()])
-
-
-def score_held_out(estimator: Any, rows: Dataset, sets: list[np.ndarray], progress: Callable[[str], None]) -> Scores:
-    folds = []
-    for number, mask in enumerate(sets, 1):
-        training, held_out = rows.take(np.flatnonzero(~mask)), rows.take(np.flatnonzero(mask))
-        fold = f"Fold {number} of {len(sets)}: fitting" if sets[1:] else "Fitting"
-        progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
-        folds.append(score(fit(estimator, training), held_out, training))
-    return mean_over_folds(folds)
-
-
-def with_known_classes(rows: Dataset, model: Any) -> Dataset:
-    """Leave out the rows of classes that the model can't predict, on which it can't stop either."""
-    if task_of(model) is not Task.classification:
-        return rows
-    classes = set(model.classes_.tolist())
-    rows = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
-    return Dataset(**{**vars(rows), "y": rows.y.astype(model.classes_.dtype)})

@@ -11,11 +11,12 @@ import typer
 
 import aranya
 from aranya.cli import terminal
-from aranya.cli.dataset import Dataset, ModelReader, Roles, find_roles, opened, read_side_columns, split_names
+from aranya.cli.dataset import Dataset, Roles, opened, read_side_columns
+from aranya.cli.model_reader import ModelReader, find_roles
 from aranya.cli.models import Task, takes, task_of
 from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, column_option
 from aranya.cli.output import check_table_output, write_table
-from aranya.cli.scores import offset_of, quantile_levels
+from aranya.explain.models import quantile_levels
 from aranya.io.layout import ReadOptions
 
 _SECONDS_BETWEEN_COUNTS = 5
@@ -95,7 +96,7 @@ def _read_batches(
     path: str, reading: ReadOptions, model: Any, roles: Roles, ids: Sequence[str]
 ) -> Iterator[tuple[Dataset, dict[str, pa.Array]]]:
     with opened(path, reading, [*model.schema_.names, *ids]) as table:
-        roles, id_names = find_roles(table, roles), table.find(split_names(table, ids), "for --id").values()
+        roles, id_names = find_roles(table, roles), table.find_listed(ids, "for --id")
         source = ModelReader(table, reading, model, [*id_names, *roles.given().values()])
         for batch in table.batches(source.columns):
             rows = Dataset(source.features(batch), None, **read_side_columns(source.reader, batch, roles))
@@ -109,7 +110,7 @@ def _plain(cells: pa.Array) -> pa.Array:
 
 
 def _predict_columns(model: Any, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
-    offset, columns = offset_of(rows), {}
+    offset, columns = rows.offset_argument, {}
     if task_of(model) is Task.classification:
         shares = model.predict_proba(rows.X, **offset)
         outputs = (

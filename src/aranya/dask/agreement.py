@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.columns import Labels, Level, Table
-from aranya.data.schema import Column, Schema, column_indices, refuse_numbers_as_text
+from aranya.data.cells import Labels, Level
+from aranya.data.column import Column, category_column, refuse_numbers_as_text
+from aranya.data.schema import Schema, column_indices
+from aranya.data.table import Table
 from aranya.data.targets import encode_classes, read_groups
 from aranya.data.team import Item, Team
 
@@ -69,8 +71,7 @@ def _merged_column(columns: Sequence[Column]) -> Column:
     filled = [column for column in columns if (column.levels if column.kind == "category" else not column.blank)]
     name, kinds = columns[0].name, {column.kind for column in filled}
     if kinds == {"category"}:
-        levels = {level for column in filled for level in column.levels}
-        return Column(name, "category", tuple(sorted(levels, key=lambda level: (isinstance(level, str), level))))
+        return category_column(name, {level for column in filled for level in column.levels})
     if len(kinds) <= 1:
         return (filled or columns)[0]
     if kinds == {"number", "boolean"}:

@@ -12,7 +12,7 @@ from aranya import _core
 from aranya.dask import agreement
 from aranya.dask.partitions import TRAINING, Span, naming
 from aranya.dask.team import ClusterTeam
-from aranya.data.columns import Matrix, Table
+from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, read_labels, read_values, repeat_counts
 from aranya.data.team import Item
 from aranya.estimators.boosted import BoostedTreesRanker

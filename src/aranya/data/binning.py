@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.threads import map_in_threads
 
 MAX_BINS = 255  # one more code, for gaps, fills a byte

@@ -7,8 +7,9 @@ import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import is_into_dataframe
 
-from aranya.data.columns import Matrix, framed
-from aranya.data.schema import Column, Schema
+from aranya.data.column import Column
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix, framed
 
 
 class Decoder:

@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from aranya.data.columns import as_labels, is_gap, read_column, unmasked
+from aranya.data.cells import as_labels, is_gap, read_column, unmasked
 
 LARGEST_TARGET = 1e100  # squares and their sums must stay finite
 

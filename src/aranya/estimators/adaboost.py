@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.data.targets import match_classes, read_weights
 from aranya.estimators.base import atomic_fit
 from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor, flat, plan_tree

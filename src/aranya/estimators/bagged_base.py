@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from sklearn.base import is_classifier
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.estimators.classic_base import VERBOSE, flat
 from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import BOOLEAN, N_JOBS, param, parameters, share, whole

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from aranya.data.columns import Matrix, Table
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix, Table
 from aranya.estimators.parameters import check_parameters
 from aranya.model.ensemble import Ensemble
 from aranya.threads import thread_count

@@ -14,7 +14,7 @@ from aranya.estimators.base import atomic_fit
 from aranya.estimators.boosted_base import SCORER, BoostedTrees
 from aranya.estimators.parameters import MAPPING, SEQUENCE, Rule, instance, param, parameters, real
 from aranya.losses import Loss
-from aranya.losses.ranking import LambdaRank
+from aranya.losses.ranking import LambdaRank, ndcg_scorer
 from aranya.model.links import LINKS, log
 from aranya.training.intervals import fit_intervals
 from aranya.training.rows import Rows
@@ -211,12 +211,7 @@ class BoostedTreesRanker(BoostedTrees):
         """Return the mean NDCG@10 over the queries that have a relevant row."""
         scores = self.predict(X)
         _require_groups(groups, "groups")
-        queries = read_groups(groups, len(scores))
-        order = queries.argsort(kind="stable")
-        relevance = read_values(y, len(scores))[order]
-        LambdaRank().check(relevance)
-        loss = LambdaRank(relevance, queries[order])
-        return 1 - float(loss.value(relevance, scores[order]).sum()) / (loss.total_weight(relevance, None) or 1.0)
+        return ndcg_scorer(read_values(y, len(scores)), read_groups(groups, len(scores)))(scores)
 
     def _make_loss(self) -> Loss:
         return LambdaRank()

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
-from aranya.data.columns import Matrix
 from aranya.data.schema import column_indices
+from aranya.data.table import Matrix
 from aranya.data.targets import read_groups, read_values, read_weights, repeat_counts
 from aranya.estimators.base import Estimator
 from aranya.estimators.parameters import (

@@ -11,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from aranya.data.columns import Matrix, Table
 from aranya.data.decoding import Decoder
 from aranya.data.derived import CalendarPart
+from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
 from aranya.estimators.base import Estimator, atomic_fit
 from aranya.estimators.classic_base import Classic, ClassicClassifier, ClassicRegressor

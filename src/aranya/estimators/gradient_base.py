@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.data.targets import read_weights, repeat_counts
 from aranya.estimators.base import atomic_fit
 from aranya.estimators.classic_base import VERBOSE, TreeShape, plan_tree

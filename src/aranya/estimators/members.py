@@ -13,8 +13,8 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.validation import has_fit_parameter
 
-from aranya.data.columns import Matrix, Table, framed
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix, Table, framed
 from aranya.estimators.classic_base import Classic
 from aranya.estimators.parameters import Rule, check_parameters
 from aranya.estimators.tree import is_our_tree

@@ -7,8 +7,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse
 
-from aranya.data.columns import Level, Matrix
+from aranya.data.cells import Level
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.model.stack import TreeStack
 from aranya.model.tree import Tree
 

@@ -7,10 +7,11 @@ from typing import Any, cast
 import numpy as np
 from sklearn.utils import check_random_state
 
-from aranya.data.columns import read_column
+from aranya.data.cells import read_column
+from aranya.data.column import Column
 from aranya.data.decoding import decode_column
 from aranya.data.derived import CalendarPart
-from aranya.data.schema import Column, Schema, column_indices
+from aranya.data.schema import Schema, column_indices
 from aranya.data.targets import read_weights
 from aranya.explain.models import (
     Probe,

@@ -8,9 +8,10 @@ import numpy as np
 import scipy.sparse
 from sklearn.utils.validation import check_is_fitted
 
-from aranya.data.columns import Matrix
+from aranya.data.column import Column
 from aranya.data.decoding import Decoder
-from aranya.data.schema import Column, Schema
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.explain.wording import format_list
 from aranya.model.ensemble import Ensemble
 from aranya.threads import thread_count
@@ -80,6 +81,14 @@ def class_lists(model: Any) -> list[list[Any]]:
     return [labels.tolist() for labels in (classes if isinstance(classes, list) else [classes])]
 
 
+def quantile_levels(model: Any) -> list[float]:
+    """Return the quantiles that a regressor predicts, if it does."""
+    if getattr(model, "loss", None) != "quantile":
+        return []
+    levels = getattr(model, "quantile", getattr(model, "alpha", None))
+    return np.atleast_1d(0.5 if levels is None else levels).tolist()
+
+
 def output_names(model: Any, count: int) -> list[str]:
     """Name `count` scores or predictions. A lone score of two classes is the second one's."""
     classes = class_lists(model)
@@ -87,8 +96,8 @@ def output_names(model: Any, count: int) -> list[str]:
         return [f"target {target}: {label}" for target, labels in enumerate(classes) for label in labels]
     if classes:
         return [str(label) for label in classes[0][-count:]]
-    if count > 1 and np.size(getattr(model, "quantile", ())) == count:
-        return [f"quantile {level:g}" for level in model.quantile]
+    if count > 1 and (levels := quantile_levels(model)):
+        return [f"quantile {level:g}" for level in levels]
     return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
 
 

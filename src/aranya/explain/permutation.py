@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.data.targets import read_groups, read_labels, read_values, read_weights
 from aranya.explain.importance import Importances
 from aranya.explain.models import Probe, column_of, ensemble_of, some_rows, with_column

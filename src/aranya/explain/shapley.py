@@ -10,8 +10,8 @@ import scipy.sparse
 import scipy.special
 
 from aranya import _core
-from aranya.data.columns import Matrix
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.explain.models import encode_inputs, output_names, raw_scale, scoring_ensemble, threads_of
 from aranya.explain.wording import format_cell
 from aranya.extras import require

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from aranya.data.column import Column
 from aranya.data.decoding import as_dates
-from aranya.data.schema import Column
 
 MISSING = "missing"
 CALENDAR_NAMES = {  # the first value of a calendar part, and the names from there on

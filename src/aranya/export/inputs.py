@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from aranya.data.column import Column
 from aranya.data.derived import CalendarPart, LevelStatistic
-from aranya.data.schema import Column, Schema
+from aranya.data.schema import Schema
 from aranya.estimators.base import Estimator
 from aranya.export.calendar import calendar_part
 from aranya.export.graph import Graph, free_name

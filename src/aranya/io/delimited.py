@@ -12,7 +12,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aranya.io.layout import DecimalMark, ReadOptions, batch_rows, default_names, find_header
+from aranya.io.layout import DecimalMark, ReadOptions, batch_rows, find_header
+from aranya.io.names import default_names
 
 _SAMPLE = 2**18
 # Among all the code pages, a few accents in a table of numbers are too little to go by.

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aranya.data.columns import Kind, Level
-from aranya.data.schema import Column
+from aranya.data.cells import Kind, Level
+from aranya.data.column import Column
 from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
 from aranya.io.spellings import (
     clock_seconds,

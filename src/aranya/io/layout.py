@@ -1,13 +1,14 @@
-"""What the table readers share: the user's options, and finding the header and its names."""
+"""What the table readers share: the user's options, and finding the header."""
 
 import re
 import statistics
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeAlias
 
 import pyarrow as pa
+
+from aranya.io.names import name_key
 
 DecimalMark: TypeAlias = Literal[".", ","]
 DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
@@ -51,11 +52,6 @@ def batch_rows(width: int) -> int:
     return max(256, min(2**16, _BATCH_CELLS // max(width, 1)))
 
 
-def name_key(name: str) -> str:
-    """What is left of a column's name without its letter case and the way that its words are joined."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
 def count_wanted(cells: Sequence[str], wanted: Iterable[str]) -> int:
     return len(set(map(name_key, cells)) & set(map(name_key, wanted)))
 
@@ -77,11 +73,3 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], given: int
     best = max(range(len(filled)), key=lambda index: (counts[index], sizes[index] > usual / 2))
     is_numbered = len(filled[best]) > 2 and filled[best] == [str(place) for place in range(len(filled[best]))]
     return best if counts[best] or is_numbered or not all(map(_NUMERAL.fullmatch, filled[best])) else None
-
-
-def default_names(width: int) -> list[str]:
-    return [f"x{place}" for place in range(width)]
-
-
-def listed(names: Sequence[object], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -7,15 +7,8 @@ from typing import IO, Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from aranya.io.layout import (
-    HEADER_SEARCH_ROWS,
-    DecimalMark,
-    ReadOptions,
-    count_wanted,
-    default_names,
-    find_header,
-    listed,
-)
+from aranya.io.layout import HEADER_SEARCH_ROWS, DecimalMark, ReadOptions, count_wanted, find_header
+from aranya.io.names import default_names, listed
 
 
 class Sheet:

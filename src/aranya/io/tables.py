@@ -1,4 +1,4 @@
-"""Opens a table in any format, finds its columns by name, and yields its rows in batches."""
+"""Opens a table in any format, and yields its rows in batches."""
 
 import bz2
 import gzip
@@ -21,7 +21,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aranya.io.delimited import Delimited, detect_encoding
-from aranya.io.layout import DecimalMark, ReadOptions, Source, batch_rows, listed, name_key
+from aranya.io.layout import DecimalMark, ReadOptions, Source, batch_rows
+from aranya.io.names import ColumnNames
 from aranya.io.sheets import Sheet
 
 STANDARD_INPUT = "-"
@@ -48,35 +49,14 @@ class Batch:
         return replace(self, columns=columns, rows=self.rows[keep])
 
 
-class TableFile:
+class TableFile(ColumnNames):
     """An open table. `remark` is told of each guess and of anything that is left out."""
 
     def __init__(self, source: Source, remark: Callable[[str], None]) -> None:
+        super().__init__([name for name in source.header if name])
         self.source, self.remark = source, remark
-        self.names = [name for name in source.header if name]
         for text in source.remarks:
             remark(text)
-
-    def match(self, wanted: Sequence[str]) -> dict[str, str]:
-        """Return the file's own name for each wanted column that it has, in whatever letter case."""
-        present = set(self.names)
-        others: dict[str, list[str]] = {}
-        for name in present.difference(wanted):
-            others.setdefault(name_key(name), []).append(name)
-        found = {}
-        for name in wanted:
-            if name in present:
-                found[name] = name
-            elif len(similar := others.pop(name_key(name), [])) == 1:
-                found[name] = similar[0]
-        return found
-
-    def find(self, wanted: Sequence[str], purpose: str) -> dict[str, str]:
-        """Match the columns, all of which must be there."""
-        found = self.match(wanted)
-        if lacking := [name for name in wanted if name not in found]:
-            raise ValueError(f"It has no column {listed(lacking)} {purpose}. It has {listed(self.names, 20)}.")
-        return found
 
     def batches(self, columns: Mapping[str, str]) -> Iterator[Batch]:
         """Yield the columns that are `columns`' values, under its keys. There is at least one row."""

@@ -6,9 +6,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from aranya.data.columns import Kind
+from aranya.data.cells import Kind
+from aranya.data.column import Column
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
-from aranya.data.schema import Column, Schema
+from aranya.data.schema import Schema
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from aranya.data.column import Column
 from aranya.data.derived import CalendarPart, LevelStatistic
-from aranya.data.schema import Column, Schema
+from aranya.data.schema import Schema
 from aranya.io import validation
 from aranya.io.archive import ARRAY_KINDS
 from aranya.io.validation import require

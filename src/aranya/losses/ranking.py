@@ -1,5 +1,7 @@
 """LambdaMART: pairwise logistic gradients, scaled by the change in NDCG."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from aranya import _core
@@ -78,3 +80,16 @@ class LambdaRank(Loss):
         _core.lambda_gradients(self._starts, self._gains, self._discounts, raw, _PAIRED_TOP, gradient, hessian, threads)
         values = self.value(y, raw, threads)
         return float(values.sum() if weight is None else (values * weight).sum())
+
+
+def ndcg_scorer(
+    relevance: np.ndarray, queries: np.ndarray, weights: np.ndarray | None = None
+) -> Callable[[np.ndarray], float]:
+    """Return a function from scores to the mean NDCG@10 over the queries that have a relevant row, in any order."""
+    LambdaRank().check(relevance)
+    # Shuffled within each query, so that a table sorted by relevance gains nothing from tied scores.
+    order = np.lexsort((np.random.default_rng(0).random(len(queries)), queries))
+    relevance, row_weights = relevance[order], np.ones(len(order)) if weights is None else weights[order]
+    loss = LambdaRank(relevance, queries[order])
+    total = loss.total_weight(relevance, row_weights) or np.nan
+    return lambda scores: 1 - float(loss.value(relevance, scores[order]) @ row_weights) / total

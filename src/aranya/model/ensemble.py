@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aranya import _core
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
 

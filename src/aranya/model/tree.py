@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aranya import _core
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 
 
 @dataclass(frozen=True, eq=False, slots=True)

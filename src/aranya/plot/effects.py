@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from aranya import explain
-from aranya.data.schema import Column, column_indices
+from aranya.data.column import Column
+from aranya.data.schema import column_indices
 from aranya.data.targets import match_classes, read_labels, read_values, read_weights
 from aranya.explain.models import Probe, class_lists, column_of, output_index, with_column
 from aranya.explain.wording import MISSING

@@ -10,17 +10,18 @@ from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from aranya import explain, plot
-from aranya.data.columns import Matrix
 from aranya.data.decoding import Decoder
+from aranya.data.table import Matrix
 from aranya.estimators.born_again import BornAgainTree, BornAgainTreeClassifier, BornAgainTreeRegressor
 from aranya.explain.models import Probe, class_lists, column_of, encode_inputs, some_rows
 from aranya.explain.overview import facts, reading
 from aranya.explain.permutation import score_falls
+from aranya.explain.scores import Truth, measures, predictions, wording
 from aranya.explain.wording import format_cell, format_count, format_number
 from aranya.extras import require
 from aranya.plot.curves import recorded_curves
 from aranya.report.page import Picture, Report, Section, Table
-from aranya.report.scores import Truth, measures, predictions, score_section
+from aranya.report.scores import score_section
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 10_000_000
 _LISTED_COLUMNS, _RANKED_COLUMNS, _DRAWN_COLUMNS, _DRAWN_CLASSES = 100, 15, 6, 8
@@ -136,15 +137,16 @@ def _shuffled(
             np.argsort(random.permutation(truth.groups.max() + 1)[truth.groups[rows]], kind="stable")[:_SHUFFLED_ROWS]
         ]
     probe, truth = Probe(model, X), truth.take(rows)
-    losses = [measures(model, truth, target)[0] for target in range(truth.y.shape[1])]
+    main = [measures(model, truth, target)[0] for target in range(truth.y.shape[1])]
+    name, (sign, change) = wording(main[0].key)[0], (-1, "Rise") if main[0].is_loss else (1, "Fall")
 
     def score(inputs: Matrix) -> float:
         given = predictions(probe.model, probe.table(inputs), truth)
-        return -float(np.mean([loss.of(own) for loss, own in zip(losses, given, strict=True)]))
+        return sign * float(np.mean([measure.of(own) for measure, own in zip(main, given, strict=True)]))
 
-    rises = score_falls(model, score, probe.inputs[rows], 3, random, columns)
-    name = losses[0].name.lower() if losses[0].name.endswith("loss") else losses[0].name
-    return explain.Importances(model.schema_.names, np.nan_to_num(rises), f"Rise in {name} when shuffled")
+    falls = np.nan_to_num(score_falls(model, score, probe.inputs[rows], 3, random, columns))
+    name = name.lower() if name.endswith("loss") else name
+    return explain.Importances(model.schema_.names, falls, f"{change} in {name} when shuffled")
 
 
 def _effects_section(

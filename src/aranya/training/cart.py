@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aranya.data.binning import BinnedData, apply_bins, bin_table, rank_table
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.data.targets import repeat_counts
 from aranya.model.tree import Tree
 from aranya.training.grow import CartGrower, CartSettings

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.model.tree import Tree
 from aranya.training.cart import code_table
 from aranya.training.grow import CartGrower, CartSettings, Limits

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from aranya import _core
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.data.targets import LARGEST_TARGET
 from aranya.losses import AbsoluteError, Huber, Leaves, LogLoss, Loss, Quantile, SoftmaxLoss, SquaredError
 from aranya.losses.leaves import ratio

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
-from aranya.data.columns import Matrix
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.losses import Gamma
 from aranya.model.ensemble import Ensemble
 from aranya.training.boosted_trees import Runner, blend

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.binning import BinnedData
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 from aranya.model.tree import Tree

@@ -5,8 +5,8 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from aranya import _core
-from aranya.data.columns import Matrix
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves
 

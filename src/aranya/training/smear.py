@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse
 
-from aranya.data.columns import Matrix
+from aranya.data.table import Matrix
 from aranya.training.cart import code_table
 from aranya.training.grow import CartGrower, CartSettings, Limits
 

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.binning import BinnedData, Bins, apply_bins, find_bins, sampled_rows
-from aranya.data.columns import Matrix
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
 from aranya.training.boost import Scores
 from aranya.training.rows import Rows

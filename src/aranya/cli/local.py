@@ -1,0 +1,145 @@
+"""A training table from a local file, whose columns' kinds and task are inferred."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from sklearn.base import clone
+
+from aranya.cli.dataset import (
+    Dataset,
+    Roles,
+    display_name,
+    finite_numbers,
+    opened,
+    read_side_columns,
+    rows_with_targets,
+)
+from aranya.cli.fitting import fit_arguments, held_out_sets, stops_on_validation
+from aranya.cli.model_reader import read_for_model, remember
+from aranya.cli.models import Task, task_of_numbers
+from aranya.cli.scores import mean_over_folds, score
+from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
+from aranya.data.column import Column
+from aranya.data.schema import Schema
+from aranya.io.kinds import ColumnReader, Reading
+from aranya.io.layout import ReadOptions
+from aranya.io.names import listed
+from aranya.io.tables import Batch
+
+_WHOLE = re.compile(r"-?(0|[1-9]\d{0,14})(\.0*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class LocalTable(TrainingTable):
+    rows: Dataset
+    readings: dict[str, Reading]
+    options: ReadOptions
+
+    def describe_features(self) -> list[dict[str, Any]]:
+        features = []
+        for name, column in self.readings.items():
+            gaps = pc.sum(pc.is_null(column.values, nan_is_null=pa.types.is_floating(column.values.type))).as_py()
+            levels = {"levels": len(_levels(column))} if column.kind == "category" else {}
+            features.append({"name": name, "kind": column.kind, **levels, "gaps": gaps, "remark": column.remark})
+        return features
+
+    def fit(self, estimator: Any) -> Any:
+        return _fit(estimator, self.rows)
+
+    def score_on_own_rows(
+        self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
+    ) -> Scored:
+        sets, results = held_out_sets(self.rows, folds, share, seed), []
+        for number, mask in enumerate(sets, 1):
+            training, held_out = self.rows.take(np.flatnonzero(~mask)), self.rows.take(np.flatnonzero(mask))
+            fold = f"Fold {number} of {folds}: fitting" if folds else "Fitting"
+            progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
+            results.append(score(_fit(estimator, training), held_out, training))
+        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out)) if sets else Scored({})
+
+    def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
+        roles = self.columns.roles.for_scoring(self.task)
+        known = rows = read_for_model(path, self.options, self._outline(estimator), roles, optional=("weight",))
+        if classes := set(self.classes):  # the model can't stop on classes that it can't predict
+            known = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
+            known = replace(known, y=known.y.astype(self.rows.y.dtype))
+            if not len(known):
+                raise ValueError(f"{display_name(path)} has none of the classes {listed(self.classes)}.")
+        stops = stops_on_validation(estimator)
+        model = _fit(estimator, self.rows, known if stops else None)
+        return Scored.on_file(score(model, rows, self.rows), display_name(path), len(rows), stops, model)
+
+    def _outline(self, estimator: Any) -> Any:
+        """Return as much of the model as it takes to read another file as the model will."""
+        outline = clone(estimator)
+        columns = (Column(name, column.kind, tuple(_levels(column))) for name, column in self.readings.items())
+        outline.schema_, outline.classes_ = Schema(tuple(columns), True), np.array(self.classes, self.rows.y.dtype)
+        remember(outline, self.columns.roles, self.spellings, self.options)
+        return outline
+
+
+def _fit(estimator: Any, rows: Dataset, validation: Dataset | None = None) -> Any:
+    return clone(estimator).fit(**fit_arguments(estimator, rows, validation))
+
+
+def _levels(column: Reading) -> list[Any]:
+    if column.kind != "category":
+        return []
+    return pc.unique(column.values.cast(column.values.type.value_type).drop_null()).to_pylist()
+
+
+def read_local(
+    path: str, options: ReadOptions, roles: Roles, task: Task | None, ignored: Sequence[str], categorical: Sequence[str]
+) -> LocalTable:
+    with opened(path, options, [*roles.given().values(), *ignored, *categorical]) as table:
+        columns, reader = Columns.find(table, roles, ignored, categorical), ColumnReader(table, options, {})
+        batch = table.read({name: name for name in (*columns.features, *columns.roles.given().values())})
+        task, y, known = _read_target(reader, batch, columns.target, columns.task_asked(task))
+        batch, y = rows_with_targets(table, batch, columns.target, known), y[known]
+
+        def read(name: str) -> Reading:
+            is_forced = name in columns.categorical
+            return Reading("category", reader.categories(batch, name)) if is_forced else reader.infer(batch, name)
+
+        readings = {name: own for name in columns.features if (own := read(name)).values.null_count < len(batch)}
+        empty = {name: "empty" for name in columns.features if name not in readings}
+        columns = replace(columns, features=list(readings), unused=columns.unused | empty)
+        X = pa.table({name: column.values for name, column in readings.items()})
+        rows = Dataset(X, y, **read_side_columns(reader, batch, columns.roles))
+    classes = sorted(set(y.tolist())) if task is Task.classification else []
+    spellings = {name: spelling for name, spelling in reader.spellings.items() if spelling}
+    return LocalTable(display_name(path), len(rows), columns, task, classes, spellings, rows, readings, options)
+
+
+def _read_target(reader: ColumnReader, batch: Batch, name: str, task: Task | None) -> tuple[Task, Any, np.ndarray]:
+    """Return the task, the targets, and which rows have one."""
+    is_asked = task is Task.classification
+    if not is_asked:
+        column = reader.infer(batch, name)
+        if column.kind == "datetime":
+            raise ValueError(f"The target {name!r} holds dates. Give a column of numbers or classes.")
+        if task is not None or column.kind == "number":
+            y = finite_numbers(reader, batch, name, gaps_allowed=True)
+            task = task or task_of_numbers(y)
+            if task is not Task.classification:
+                return task, y, ~np.isnan(y)
+    labels = reader.categories(batch, name)
+    known = labels.is_valid().to_numpy(zero_copy_only=False)
+    classes = np.array(labels.dictionary.to_pylist() or [""], dtype=object)
+    if batch.columns[name].type == pa.bool_():
+        classes = classes == "true"
+    elif all(map(_WHOLE.fullmatch, classes)):
+        classes = classes.astype(float).astype(np.int64)
+    elif task is not None and not is_asked:  # whole numbers, in some other spelling
+        return task, np.nan_to_num(y).astype(np.int64), ~np.isnan(y)
+    if not is_asked and len(classes) > min(MOST_UNASKED_CLASSES, max(20, len(batch) / 2)):
+        raise ValueError(
+            f"The target {name!r} is text with {len(classes):,} different values, such as {classes[0]!r}. "
+            "If those are classes, pass --task classification."
+        )
+    return Task.classification, classes[labels.indices.fill_null(0).to_numpy()], known

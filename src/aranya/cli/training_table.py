@@ -1,0 +1,92 @@
+"""What `aranya train` needs of a table, whether it is in a local file or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aranya.cli.dataset import Roles
+from aranya.cli.models import Task
+from aranya.cli.scores import Scores
+from aranya.io.kinds import Spellings
+from aranya.io.names import ColumnNames, listed
+
+MOST_UNASKED_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What each of a table's columns is for."""
+
+    roles: Roles
+    features: list[str]
+    categorical: list[str]  # those that the user wants read as categories
+    unused: dict[str, str]  # why each of the others is not a feature
+
+    @classmethod
+    def find(cls, table: ColumnNames, roles: Roles, ignored: Sequence[str], categorical: Sequence[str]) -> "Columns":
+        found = {role: table.find([name], f"for --{role}")[name] for role, name in roles.given().items()}
+        forced = table.find_listed(categorical, "for --categorical")
+        if clashes := [role for role, name in found.items() if name == found["target"] and role != "target"]:
+            raise ValueError(f"Column {found['target']!r} can't be both the target and the {clashes[0]}.")
+        unused = dict.fromkeys(table.find_listed(ignored, "for --ignore"), "ignored")
+        unused |= {name: role for role, name in found.items()}
+        return cls(Roles(**found), [name for name in table.names if name not in unused], forced, unused)
+
+    def __post_init__(self) -> None:
+        if not self.features:
+            raise ValueError(f"It has no column to learn from, beside {listed(list(self.unused))}.")
+
+    @property
+    def target(self) -> str:
+        return str(self.roles.target)
+
+    def task_asked(self, task: Task | None) -> Task | None:
+        return task or (Task.classification if self.target in self.categorical else None)
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Scores, the rows that they are for, and the model if scoring fitted one on all the training rows."""
+
+    scores: Scores
+    rows: str | None = None
+    model: Any = None
+
+    @classmethod
+    def on_own_rows(cls, scores: Scores, folds: int | None, rows: int) -> "Scored":
+        return cls(scores, f"{folds} cross-validation folds" if folds else f"{rows:,} held-out rows")
+
+    @classmethod
+    def on_file(cls, scores: Scores, name: str, rows: int, chose_when_to_stop: bool, model: Any) -> "Scored":
+        return cls(scores, f"{rows:,} rows of {name}" + " (which also chose when to stop)" * chose_when_to_stop, model)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingTable(ABC):
+    """The rows that have a target."""
+
+    name: str
+    n_rows: int
+    columns: Columns
+    task: Task
+    classes: list[Any]  # empty unless the task is classification
+    spellings: Spellings
+
+    @abstractmethod
+    def describe_features(self) -> list[dict[str, Any]]:
+        """Return each feature's "name", "kind", "gaps" and "remark", and perhaps its number of "levels"."""
+
+    @abstractmethod
+    def fit(self, estimator: Any) -> Any:
+        """Return a clone that is fitted on all the rows."""
+
+    @abstractmethod
+    def score_on_own_rows(
+        self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
+    ) -> Scored:
+        """Hold out each fold in turn, or else `share` of the rows. There are no scores if too few can be spared."""
+
+    @abstractmethod
+    def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
+        """Fit on all the rows, and score on another table."""

@@ -1,0 +1,111 @@
+"""A user's table: an array, a sparse matrix, a data frame or a dict."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from enum import Enum
+from typing import Any, TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import scipy.sparse
+from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_like_dataframe
+from sklearn.utils import check_array
+
+from aranya.data.cells import Cells, as_floats, read_column, unmasked
+
+Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
+
+
+class Table:
+    """A user's table. `matrix` is set when it already is one block of numbers."""
+
+    def __init__(self, source: Any) -> None:
+        self.names: list[str] | None = None
+        self.matrix: Matrix | None = None
+        self._columns: Sequence[Any] = ()
+        self._cells: dict[int, Cells] = {}
+        if scipy.sparse.issparse(source):
+            self.matrix = _canonical_csr(source)
+            self.shape = self.matrix.shape
+        elif (columns := _columns_by_name(source)) is not None:
+            self._name(list(columns))
+            self._columns = list(columns.values())
+            if len({len(values) for values in self._columns}) > 1:
+                raise ValueError("The columns of X differ in length.")
+            self.shape = (len(self._columns[0]) if self._columns else 0, len(self._columns))
+        elif is_into_dataframe(source):
+            self._read_frame(source)
+        else:
+            self._read_array(source)
+        if 0 in self.shape:
+            raise ValueError(f"X has shape {self.shape}, while a minimum of 1 row and 1 column is required.")
+
+    def name(self, index: int) -> str:
+        return f"x{index}" if self.names is None else self.names[index]
+
+    def cells(self, index: int) -> Cells:
+        if index not in self._cells:
+            self._cells[index] = read_column(self._columns[index], self.name(index))
+        return self._cells[index]
+
+    def _name(self, names: Sequence[Any]) -> None:
+        self.names = [str(name) for name in names]
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop the extra ones.")
+
+    def _read_frame(self, source: Any) -> None:
+        self._name(getattr(source, "column_names", None) if hasattr(source, "num_rows") else source.columns)  # type: ignore[arg-type]
+        frame = nw.from_native(source, eager_only=True)
+        self.shape = frame.shape
+        self._columns = [column.to_native() for column in frame.iter_columns()]
+        if is_pandas_like_dataframe(source) and set(source.dtypes) in ({np.dtype("f4")}, {np.dtype("f8")}):
+            self.matrix = source.to_numpy()  # a view, when pandas holds the columns in one block
+
+    def _read_array(self, source: Any) -> None:
+        if hasattr(source, "collect"):
+            raise TypeError(f"X is a {type(source).__name__}, which holds no rows yet. Pass X.collect().")
+        source = unmasked(source)
+        if isinstance(source, list | tuple) and np.asarray(source).dtype.kind in "US":
+            source = np.asarray(source, dtype=object)  # keeps the numbers beside the text as numbers
+        array = check_array(source, dtype=None, ensure_all_finite=False, input_name="X")
+        self.shape, self._columns = array.shape, array.T
+        if array.dtype.kind in "fiub":
+            self.matrix = as_floats(array)
+
+
+def framed(source: Any) -> Any:
+    """Return a dict, a list of dicts or a structured array as an Arrow table, and any other table as it is."""
+    if (columns := _columns_by_name(source)) is None:
+        return source
+    import pyarrow as pa
+
+    return pa.table({str(name): pa.array(values, from_pandas=True) for name, values in columns.items()})
+
+
+def _columns_by_name(source: Any) -> dict[Any, Any] | None:
+    """Read the tables that have names but are not frames. A dict holds columns, or the single values of one row."""
+    if isinstance(source, Mapping) and not scipy.sparse.issparse(source):
+        return {name: _as_column(values) for name, values in source.items()}
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        return {name: source[name] for name in source.dtype.names}
+    if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
+        names = dict.fromkeys(name for row in source for name in row)
+        return {name: [row.get(name) for row in source] for name in names}
+    return None
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, np.ndarray):
+        return np.atleast_1d(values)
+    return values if hasattr(values, "__len__") and not isinstance(values, str | bytes | Enum) else [values]
+
+
+def _canonical_csr(source: Any) -> Matrix:
+    source = check_array(source, accept_sparse=True, dtype=None, ensure_all_finite=False, input_name="X")
+    matrix = scipy.sparse.csr_array(source)
+    matrix.check_format()
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    matrix.data = np.ascontiguousarray(as_floats(matrix.data))
+    return matrix

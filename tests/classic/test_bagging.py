@@ -129,12 +129,10 @@ def test_balanced_subsample_evens_out_each_sample():
 
 
 def test_trees_can_be_grown_in_any_batches():
-    def in_batches(bag, members, threads, on_tree):
-        parts = [grow_trees(pickle.loads(pickle.dumps(bag)), part, threads) for part in (members[:2], members[2:])]
-        return type(parts[0]).concatenate(parts)
-
     model = aranya.RandomForestClassifier(7, **SEEDED)
-    model._fit(X, y, None, in_batches)
+    planting = model._prepare(X, y, None)
+    bag, members = pickle.loads(pickle.dumps(planting.bag)), planting.members
+    model._adopt(planting, [grow_trees(bag, part, 2) for part in (members[:2], members[2:])])
     assert_array_equal(model.predict_proba(X), aranya.RandomForestClassifier(7, **SEEDED).fit(X, y).predict_proba(X))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import aranya
-from aranya.training.prune import prune, prune_to_leaves, pruning_path
+from aranya.training.prune import prune, pruning_path
 
 
 def grown(seed):
@@ -41,8 +41,6 @@ def test_alphas_and_leaf_counts_pick_the_trees_on_the_path(seed):
     tree, *_ = grown(seed)
     path = pruning_path(tree)
     assert [prune(tree, alpha).n_leaves for alpha in path.alphas] == path.leaf_counts.tolist()
-    for limit in range(1, 20):
-        assert prune_to_leaves(tree, limit).n_leaves == path.leaf_counts[path.leaf_counts <= limit].max()
 
 
 def test_the_view_names_the_categories_and_refuses_changes():

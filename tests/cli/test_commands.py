@@ -211,7 +211,7 @@ class TestPredict:
         expected = aranya.load("m.aranya").predict_interval(pd.read_csv(PENGUINS), 0.8)
         assert (found[["lower", "upper"]].to_numpy() == expected).all()
         quantiles = ("--set", "loss=quantile", "--set", "quantile=[0.1,0.9]")
-        assert "pinball" in run("train", PENGUINS, "-t", "body_mass_g", "-o", "m.aranya", *quantiles, *QUICK).out
+        assert "Pinball loss" in run("train", PENGUINS, "-t", "body_mass_g", "-o", "m.aranya", *quantiles, *QUICK).out
         assert list(run("predict", "m.aranya", PENGUINS).rows[0]) == ["quantile_0.1", "quantile_0.9"]
 
     def test_a_model_of_an_array_reads_columns_in_order(self):
@@ -340,7 +340,7 @@ def test_help(command):
 
 
 def test_ctrl_c_saves_nothing(monkeypatch):
-    def interrupt(*arguments):
+    def interrupt(*arguments, **named):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(aranya.BoostedTreesClassifier, "fit", interrupt)

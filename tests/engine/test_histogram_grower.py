@@ -10,7 +10,7 @@ import scipy.sparse
 from aranya import _core
 from aranya.data.binning import bin_table
 from aranya.model.tree import Tree
-from aranya.training.grow import Limits
+from aranya.training.limits import Limits
 from aranya.training.newton import NewtonSettings
 
 

@@ -10,7 +10,7 @@ from aranya.cli.models import takes
 
 def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> dict[str, Any]:
     """Name the parts as `fit` does. `validation` is for early stopping."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for suffix, own in (("", rows), ("_val", validation)):
         if own is not None:
             groups = own.group if takes(estimator.fit, "groups" + suffix) else None

@@ -2,7 +2,8 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import cycle
 from typing import Any
 
@@ -14,7 +15,7 @@ from distributed import get_client
 
 from aranya.dask.cluster import Cluster, worker_copy
 from aranya.dask.partitions import TRAINING, check_lined_up, measure
-from aranya.estimators.bagged_base import Bagged
+from aranya.estimators.bagged_base import Bagged, Planting
 from aranya.estimators.bagging import Bagging
 from aranya.estimators.progress import ProgressBar
 from aranya.model.stack import TreeStack
@@ -31,17 +32,18 @@ def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) ->
     client, partitions = cluster.client, cluster.persist(arguments)
     _check_fits(partitions["X"], cluster)
     joined = client.submit(_join, partitions, pure=False)
-    if isinstance(model, Bagging) and not copy.copy(model)._takes_fast_path(model._template()):
+    if isinstance(model, Bagging) and not model._takes_fast_path():
         tasks = [client.submit(_fit_others, model, joined, pure=False)]
     else:
-        plan, threads = client.submit(_plan, model, joined, pure=False), client.nthreads()
+        prepared, threads = client.submit(_prepare, model, joined, pure=False), client.nthreads()
+        plan = client.submit(_plan_of, prepared, pure=False)
         slots = [worker for worker, count in threads.items() for _ in range(count)]
         count = max(1, min(model.n_estimators, _BATCHES_PER_THREAD * len(slots)))
         tasks = [
             client.submit(_grow, plan, batch, count, workers=[worker], allow_other_workers=True, pure=False)
             for batch, worker in zip(range(count), cycle(slots))
         ]
-        tasks.append(client.submit(_assemble, model, joined, *tasks, pure=False))
+        tasks.append(client.submit(_assemble, prepared, *tasks, pure=False))
     try:
         with ProgressBar(model.verbose) as progress:
             cluster.finish(tasks, lambda: progress("Growing trees", sum(task.done() for task in tasks) / len(tasks)))
@@ -82,45 +84,42 @@ def _join(partitions: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     return joined
 
 
-class _Planned(Exception):
-    """Leaves a fit at the point where it would grow its trees."""
+def _prepare(model: Any, arguments: Mapping[str, Any]) -> tuple[Bagged, Planting, list[Any]]:
+    model = worker_copy(model)
+    with _kept_warnings() as caught:
+        return model, model._prepare(**arguments), caught
 
 
-def _plan(model: Any, arguments: Mapping[str, Any]) -> tuple[Bag, Sequence[int]] | None:
-    """Return the coded table and the trees to grow, or None if a warm start has none to add."""
-
-    def stop(bag: Bag, members: Sequence[int], *_: Any) -> TreeStack:
-        raise _Planned(bag, members)
-
-    try:
-        worker_copy(model)._fit(**arguments, grow=stop)
-    except _Planned as planned:
-        return planned.args[0], planned.args[1]
-    return None
+def _plan_of(prepared: tuple[Bagged, Planting, list[Any]]) -> tuple[Bag | None, range]:
+    """Return the part that every worker needs."""
+    return prepared[1].bag, prepared[1].members
 
 
-def _grow(plan: tuple[Bag, Sequence[int]] | None, batch: int, batches: int) -> list[TreeStack]:
-    if plan is None:
-        return []
+def _grow(plan: tuple[Bag | None, range], batch: int, batches: int) -> list[TreeStack]:
     bag, members = plan
     members = members[len(members) * batch // batches : len(members) * (batch + 1) // batches]
-    return [grow_trees(bag, members, 1)] if members else []
+    return [grow_trees(bag, members, 1)] if bag and members else []
 
 
-def _assemble(model: Any, arguments: Mapping[str, Any], *batches: list[TreeStack]) -> tuple[Any, list[Any]]:
-    """Run the whole fit, out-of-bag scores and all, with the trees ready made."""
-    stacks = [stack for batch in batches for stack in batch]
-    return _fit_catching(worker_copy(model), **arguments, grow=lambda *_: TreeStack.concatenate(stacks))
+def _assemble(prepared: tuple[Bagged, Planting, list[Any]], *batches: list[TreeStack]) -> tuple[Bagged, list[Any]]:
+    model, planting, earlier = prepared
+    model = copy.copy(model)  # Dask may run this again on the same input
+    with _kept_warnings() as caught:
+        model._adopt(planting, [stack for batch in batches for stack in batch])
+    return model, earlier + caught
 
 
-def _fit_others(model: Any, arguments: Mapping[str, Any]) -> tuple[Any, list[Any]]:
+def _fit_others(model: Any, arguments: Mapping[str, Any]) -> tuple[Bagged, list[Any]]:
     """Members of other kinds are fitted through joblib, which can hand them to the cluster."""
-    with joblib.parallel_config("dask", client=get_client()):
-        return _fit_catching(worker_copy(model).set_params(n_jobs=-1), **arguments)
+    with joblib.parallel_config("dask", client=get_client()), _kept_warnings() as caught:
+        return worker_copy(model).set_params(n_jobs=-1).fit(**arguments), caught
 
 
-def _fit_catching(model: Any, **arguments: Any) -> tuple[Any, list[Any]]:
+@contextmanager
+def _kept_warnings() -> Iterator[list[Any]]:
+    """Yield a list that has the block's warnings to the user once it ends, for the client to give."""
+    messages: list[Any] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        model._fit(**arguments)
-    return model, [warning.message for warning in caught if warning.category is UserWarning]
+        yield messages
+    messages += [warning.message for warning in caught if warning.category is UserWarning]

@@ -53,10 +53,14 @@ class BinnedData:
     codes: np.ndarray
     entries: Entries | None = None
 
+    @property
+    def n_features(self) -> int:
+        return len(self.bins.code_counts)
+
     def take(self, rows: np.ndarray) -> "BinnedData":
         if self.entries is None:
             return replace(self, n_rows=len(rows), codes=self.codes.take(rows, axis=1))
-        shape = (self.n_rows, len(self.bins.code_counts))
+        shape = (self.n_rows, self.n_features)
         taken = scipy.sparse.csc_array((self.codes, self.entries.rows, self.entries.column_starts), shape)[rows]
         taken.sort_indices()
         return BinnedData(self.bins, len(rows), taken.data, _entries(taken, self.entries.zero_codes))

@@ -13,12 +13,14 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from aranya.data.table import Matrix
 from aranya.data.targets import match_classes, read_weights
-from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor, flat, plan_tree
-from aranya.estimators.members import MemberEnsemble, UserTable, estimator_with, require_weights, seeded_clone
+from aranya.estimators.base import atomic_fit, flat
+from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor
+from aranya.estimators.foreign import UserTable, estimator_with, require_weights, seeded_clone
+from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import BOOLEAN, SEEDS, param, parameters, real, whole
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from aranya.estimators.tree_view import cached_view, gain_shares
+from aranya.estimators.tree_parameters import plan_tree
+from aranya.estimators.tree_view import cached_view, mean_gain_shares
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
@@ -26,7 +28,8 @@ from aranya.training import adaboost
 from aranya.training.adaboost import Round, WeakLearner
 from aranya.training.bag import Sampling
 from aranya.training.boost import Stopping
-from aranya.training.cart import TreeMaker, code_table, member_seed, times
+from aranya.training.cart import CartGrower, code_table, times
+from aranya.training.draws import member_seed
 from aranya.training.rows import Rows, hold_out
 
 
@@ -45,9 +48,9 @@ class AdaBoost(MemberEnsemble):
 
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        template = self._template()
-        ours = self._takes_fast_path(template)
-        features = self._learn_schema_for(X, template)
+        ours = self._takes_fast_path()
+        template = self._note_template() if ours else self._template()
+        features = self._learn_schema(X)
         y = self._read_targets(y, features.shape[0], several=False)[:, 0]
         self.seed_ = self._draw_seed()
         weights, validation = self._hold_out(y, read_weights(sample_weight, len(y)))
@@ -82,7 +85,7 @@ class AdaBoost(MemberEnsemble):
         self._check_fitted()
         sizes = np.abs(self._votes) if self._votes.any() else np.ones(1)
         if self._has_our_trees:
-            return gain_shares(self._stack, self.n_features_in_, sizes)
+            return mean_gain_shares(self._stack, self.n_features_in_, sizes)
         return np.average([member.feature_importances_ for member in self.members_], axis=0, weights=sizes)
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
@@ -111,9 +114,9 @@ class AdaBoost(MemberEnsemble):
         training[rows[masks[0]]] = 0
         return training, adaboost.Validation(rows[masks[0]], y, weights, sum(map(len, self._classes)))
 
-    def _tree_maker(self, template: Any, features: Matrix, y: np.ndarray, weights: np.ndarray) -> TreeMaker:
+    def _tree_grower(self, template: Any, features: Matrix, y: np.ndarray, weights: np.ndarray) -> CartGrower:
         plan = plan_tree(template, self.schema_, y[:, None], weights, self._classes, self.n_features_in_)
-        return TreeMaker(code_table(features, self.schema_.categorical, weights, self._threads()), plan)
+        return CartGrower(code_table(features, self.schema_.categorical, weights, self._threads()), plan)
 
     def _view_tree(self, index: int, tree: TreeStack, kind: Any, params: dict[str, Any]) -> Any:
         params = params | {"random_state": member_seed(self.seed_, index)}
@@ -200,11 +203,11 @@ class AdaBoostClassifier(ClassicClassifier, AdaBoost):
         return adaboost.samme(learner, y, weights, self.n_classes_, self.learning_rate)
 
     def _tree_learner(self, template: Any, features: Matrix, y: np.ndarray, weights: np.ndarray) -> WeakLearner:
-        maker, threads = self._tree_maker(template, features, y, weights), self._threads()
+        grower, threads = self._tree_grower(template, features, y, weights), self._threads()
         class_weights = template._class_weights(self._classes, y[:, None], weights)
 
         def fit(number: int, weights: np.ndarray) -> tuple[Any, np.ndarray]:
-            tree = maker.make(y, times(weights, class_weights), member_seed(self.seed_, number), threads)
+            tree = grower.grow(y, times(weights, class_weights), member_seed(self.seed_, number), threads)
             return tree, tree.value.argmax(axis=1).take(tree.apply(features, threads))
 
         return fit
@@ -271,17 +274,17 @@ class AdaBoostRegressor(ClassicRegressor, AdaBoost):
         return Sampling(self.seed_, len(weights), int(np.count_nonzero(weights)), True, weights, width, width)
 
     def _tree_learner(self, template: Any, features: Matrix, y: np.ndarray, weights: np.ndarray) -> WeakLearner:
-        maker, threads = self._tree_maker(template, features, y, weights), self._threads()
-        limits = maker.plan.settings.limits
+        grower, threads = self._tree_grower(template, features, y, weights), self._threads()
+        limits = grower.plan.limits
         counts_rows = limits.min_rows > 1 or limits.min_rows_to_split > 2
 
         def fit(number: int, weights: np.ndarray) -> tuple[Any, np.ndarray]:
             sampling, seed = self._sampling(weights), member_seed(self.seed_, number)
             if counts_rows:  # a row that is drawn twice counts twice towards the limits
                 rows = sampling.rows(number)
-                tree = TreeMaker(maker.data.take(rows), maker.plan).make(y[rows], None, seed, threads)
+                tree = CartGrower(grower.data.take(rows), grower.plan).grow(y[rows], None, seed, threads)
             else:
-                tree = maker.make(y, sampling.counts(number), seed, threads)
+                tree = grower.grow(y, sampling.counts(number), seed, threads)
             return tree, tree.value[:, 0].take(tree.apply(features, threads))
 
         return fit

@@ -2,25 +2,32 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from itertools import count
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from aranya.data.table import Matrix
-from aranya.estimators.classic_base import VERBOSE, flat
+from aranya.estimators.base import flat
 from aranya.estimators.members import MemberEnsemble
-from aranya.estimators.parameters import BOOLEAN, N_JOBS, param, parameters, share, whole
+from aranya.estimators.parameters import BOOLEAN, N_JOBS, VERBOSE, param, parameters, share, whole
 from aranya.estimators.progress import ProgressBar
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
-from aranya.training.bag import Bag, Sampling, out_of_bag_means
+from aranya.training.bag import Bag, Sampling, grow_trees
+from aranya.training.out_of_bag import score_out_of_bag
 
-# The signature of `grow_trees`. A cluster passes its own, which shares out the indices.
-Grow: TypeAlias = Callable[[Bag, Sequence[int], int, Callable[[], object]], TreeStack]
+
+@dataclass(frozen=True, eq=False)
+class Planting:
+    """A fit that lacks only its new trees, which a cluster can grow elsewhere."""
+
+    bag: Bag | None  # None if a warm start has no trees to add
+    members: range
+    features: Matrix
+    y: np.ndarray
 
 
 class Samples(Sequence[np.ndarray]):
@@ -103,17 +110,32 @@ class Bagged(MemberEnsemble):
             raise ValueError(f"max_samples is {self.max_samples}, but without a bootstrap must be at most {size}.")
         return int(self.max_samples)
 
-    def _add_trees(self, bag: Bag, members: range, grow: Grow) -> None:
-        done = count(1)
-        with ProgressBar(self.verbose) as progress:
-            trees = grow(bag, members, self._threads(), lambda: progress("Growing trees", next(done) / len(members)))
-        if members.start:
-            trees = TreeStack.concatenate([self._stack, trees])
-        self.ensemble_ = Ensemble.average(trees, self.n_features_in_)
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Planting:
+        """Read the arguments of a fit of our own trees, and do all that comes before growing them."""
+        raise NotImplementedError
 
-    def _tree_outputs(self, features: Matrix, member: int, rows: np.ndarray) -> np.ndarray:
-        tree = Ensemble.average(self._stack.between(member, member + 1), self.n_features_in_)
-        return tree.raw(features[rows], self._threads())
+    def _fit_trees(self, planting: Planting) -> None:
+        members, done, stacks = planting.members, count(1), []
+        if planting.bag:
+            with ProgressBar(self.verbose) as progress:
+
+                def on_tree() -> None:
+                    progress("Growing trees", next(done) / len(members))
+
+                stacks = [grow_trees(planting.bag, members, self._threads(), on_tree)]
+        self._adopt(planting, stacks)
+
+    def _adopt(self, planting: Planting, stacks: list[TreeStack]) -> None:
+        """Finish the fit, given the new trees in order."""
+        if stacks:
+            trees = TreeStack.concatenate([self._stack, *stacks] if planting.members.start else stacks)
+            self.ensemble_ = Ensemble.average(trees, self.n_features_in_)
+
+        def predict(member: int, rows: np.ndarray) -> np.ndarray:
+            tree = Ensemble.average(self._stack.between(member, member + 1), self.n_features_in_)
+            return tree.raw(planting.features[rows], self._threads())
+
+        self._score_out_of_bag(planting.y, predict)
 
     def _score_out_of_bag(self, y: np.ndarray, predict: Callable[[int, np.ndarray], np.ndarray]) -> None:
         """Set or clear the out-of-bag attributes. Rows that no member left out are NaN and aren't scored."""
@@ -121,43 +143,23 @@ class Bagged(MemberEnsemble):
             self.__dict__.pop(name, None)
         if not self.oob_score:
             return
-        samplings, ends = self._samplings(), np.cumsum([len(own) for own in self._classes], dtype=np.intp)
-        counted = np.ones(len(y), bool) if samplings[-1].weights is None else samplings[-1].weights > 0
-
-        def scored(means: np.ndarray, votes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            rows = np.flatnonzero(counted & (votes > 0))
-            means = means.take(rows, axis=0)
-            if is_classifier(self):
-                means = np.column_stack([shares.argmax(axis=1) for shares in np.split(means, ends[:-1], axis=1)])
-            return y.take(rows, axis=0), means
-
-        score, curve = _accuracy if is_classifier(self) else _r_squared, []
-        for means, votes in out_of_bag_means(samplings, predict, ends[-1] if len(ends) else y.shape[1]):
-            truth, predicted = scored(means, votes)
-            curve.append(score(truth, predicted) if len(truth) else np.nan)
-        if skipped := np.count_nonzero(counted) - len(truth):
+        counts = [len(own) for own in self._classes]
+        found = score_out_of_bag(y, counts, self._samplings(), predict)
+        if found.skipped:
             warnings.warn(
-                f"Some inputs do not have OOB scores: {skipped} rows were in every sample, so oob_score_ skips them. "
-                "Use more estimators.",
-                stacklevel=5,
+                f"Some inputs do not have OOB scores: {found.skipped} rows were in every sample, so oob_score_ skips "
+                "them. Use more estimators.",
+                stacklevel=6,
             )
-        self.oob_curve_ = np.array(curve)
-        own_score = callable(self.oob_score) and len(truth)
-        self.oob_score_ = self.oob_score(flat(truth), flat(predicted)) if own_score else curve[-1]
-        if not is_classifier(self):
-            self.oob_prediction_ = flat(means)
+        self.oob_curve_, has_own_score = found.curve, callable(self.oob_score) and len(found.truth)
+        self.oob_score_ = (
+            self.oob_score(flat(found.truth), flat(found.predicted)) if has_own_score else found.curve[-1].item()
+        )
+        if not counts:
+            self.oob_prediction_ = flat(found.means)
         else:
-            self.oob_decision_function_ = means if len(ends) == 1 else _stacked(np.split(means, ends[:-1], axis=1))
-
-
-def _accuracy(y: np.ndarray, predicted: np.ndarray) -> float:
-    return float((y == predicted).all(axis=1).mean())
-
-
-def _r_squared(y: np.ndarray, predicted: np.ndarray) -> float:
-    """As scikit-learn's `r2_score`, without the checks that would be repeated for every member."""
-    errors, spreads = ((y - predicted) ** 2).sum(axis=0), ((y - y.mean(axis=0)) ** 2).sum(axis=0)
-    return float(np.where(spreads > 0, 1 - errors / np.where(spreads > 0, spreads, 1), errors == 0).mean())
+            by_output = np.split(found.means, np.cumsum(counts)[:-1], axis=1)
+            self.oob_decision_function_ = _stacked(by_output) if counts[1:] else found.means
 
 
 def _stacked(shares: list[np.ndarray]) -> np.ndarray:

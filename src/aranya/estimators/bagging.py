@@ -14,18 +14,21 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.data.targets import read_weights
-from aranya.estimators.bagged_base import Bagged, Grow
-from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor, flat, plan_tree
-from aranya.estimators.members import UserTable, class_shares, estimator_with, require_weights, seeded_clone
+from aranya.estimators.bagged_base import Bagged, Planting
+from aranya.estimators.base import atomic_fit, flat
+from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor
+from aranya.estimators.foreign import UserTable, class_shares, estimator_with, require_weights, seeded_clone
 from aranya.estimators.parameters import BOOLEAN, SEEDS, param, parameters, share, whole
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from aranya.estimators.tree_parameters import plan_tree
 from aranya.estimators.tree_view import cached_view
 from aranya.model.stack import TreeStack
-from aranya.training.bag import Bag, Sampling, grow_trees
-from aranya.training.cart import code_table, member_seed
-from aranya.training.grow import count_features
+from aranya.training.bag import Bag, Sampling
+from aranya.training.cart import code_table
+from aranya.training.draws import member_seed
+from aranya.training.limits import count_features
 
 
 @parameters
@@ -42,7 +45,11 @@ class Bagging(Bagged):
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **fit_params: Any) -> Self:
         """Fit. With scikit-learn's metadata routing on, `fit_params` go to the members."""
-        self._fit(X, y, sample_weight, fit_params=self._routed("fit", "fit", fit_params))
+        fit_params = self._routed("fit", "fit", fit_params)
+        if self._takes_fast_path():
+            self._fit_trees(self._prepare(X, y, sample_weight))
+        else:
+            self._fit_others(X, y, sample_weight, fit_params)
         return self
 
     @property
@@ -58,38 +65,39 @@ class Bagging(Bagged):
             mapping.add(caller=caller, callee=self._member_method)
         return MetadataRouter(owner=self).add_self_request(self).add(estimator=self._template(), method_mapping=mapping)
 
-    def _fit(
-        self, X: Any, y: Any, sample_weight: Any, grow: Grow = grow_trees, fit_params: dict[str, Any] | None = None
-    ) -> None:
-        template = self._template()
-        ours = self._takes_fast_path(template)
-        features = self._learn_schema_for(X, template)
+    def _read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, np.ndarray, Sampling, range]:
+        features = self._learn_schema(X)
         shape = np.asarray(y).shape
         y = self._read_targets(y, features.shape[0], several=not is_classifier(self) and shape[1:] not in ((), (1,)))
         weights, width = read_weights(sample_weight, len(y)), count_features(self.max_features, self.n_features_in_)
         if isinstance(self.max_features, Integral) and width > self.n_features_in_:
             raise ValueError(f"max_features is {width}, but X has {self.n_features_in_} features.")
-        sampling, members = self._plan_members(self.n_estimators, len(y), weights, width, bool(self.bootstrap_features))
-        if not ours:
-            table = UserTable.read(X, features, self.schema_)
-            self._add_others(template, table, y, sampling, members, fit_params or {})
-            self._score_out_of_bag(y, partial(self._member_outputs, table, self._samplings()))
-            return
-        if members:
-            plan = plan_tree(template, self.schema_, y, weights, self._classes, width)
-            data = code_table(features, self.schema_.categorical, weights, self._threads())
-            class_weights = template._class_weights(self._classes, y, weights)
-            self._add_trees(Bag(data, y, plan, sampling, class_weights), members, grow)
-        self._score_out_of_bag(y, partial(self._tree_outputs, features))
+        return (
+            features,
+            y,
+            *self._plan_members(self.n_estimators, len(y), weights, width, bool(self.bootstrap_features)),
+        )
 
-    def _add_others(
-        self, template: Any, table: UserTable, y: np.ndarray, sampling: Sampling, members: range, params: dict[str, Any]
-    ) -> None:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Planting:
+        template = self._note_template()
+        features, y, sampling, members = self._read(X, y, sample_weight)
+        if not members:
+            return Planting(None, members, features, y)
+        weights = sampling.weights
+        plan = plan_tree(template, self.schema_, y, weights, self._classes, sampling.features_drawn)
+        data = code_table(features, self.schema_.categorical, weights, self._threads())
+        class_weights = template._class_weights(self._classes, y, weights)
+        return Planting(Bag(data, y, plan, sampling, class_weights), members, features, y)
+
+    def _fit_others(self, X: Any, y: Any, sample_weight: Any, params: dict[str, Any]) -> None:
+        features, y, sampling, members = self._read(X, y, sample_weight)
+        template, table = self._template(), UserTable.read(X, features, self.schema_)
         if sampling.weights is not None and not sampling.bootstrap:
             require_weights(template, "a fit with weights needs when bootstrap=False")
         target = y[:, 0].astype(np.intp) if is_classifier(self) else flat(y)
         jobs = (delayed(_fit_member)(template, table, target, sampling, member, params) for member in members)
         self.members_ = getattr(self, "members_", []) + Parallel(n_jobs=self.n_jobs, verbose=self.verbose)(jobs)
+        self._score_out_of_bag(y, partial(self._member_outputs, table, self._samplings()))
 
     @property
     def _member_method(self) -> str:

@@ -34,7 +34,7 @@ def atomic_fit(fit: Fit) -> Fit:
         check_parameters(self)
         draft = copy.copy(self)
         if not getattr(self, "warm_start", False):
-            draft.__dict__ = {name: value for name, value in vars(self).items() if not _is_fitted_name(name)}
+            draft.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
         fit(draft, *args, **kwargs)
         self.__dict__ = draft.__dict__
         return self
@@ -42,7 +42,7 @@ def atomic_fit(fit: Fit) -> Fit:
     return cast(Fit, fit_a_copy)
 
 
-def _is_fitted_name(name: str) -> bool:
+def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.endswith("__")
 
 
@@ -89,8 +89,11 @@ class Estimator(BaseEstimator):
         """Set `schema_`, unless a warm start has kept it, and return the encoded input columns."""
         table = Table(X)
         if not self.__sklearn_is_fitted__():
-            self.schema_ = Schema.infer(table, getattr(self, "categorical_features", None))
+            self.schema_ = Schema.infer(table, self._named_categories())
         return self.schema_.encode_inputs(table, type(self).__name__)
+
+    def _named_categories(self) -> Any:
+        return getattr(self, "categorical_features", None)
 
     def _encode(self, X: Any) -> Matrix:
         """Return the features that the fitted trees read."""
@@ -105,3 +108,8 @@ class Estimator(BaseEstimator):
 
     def _draw_seed(self) -> int:
         return int(check_random_state(getattr(self, "random_state", None)).randint(2**31 - 1))
+
+
+def flat(columns: np.ndarray) -> np.ndarray:
+    """Return a lone column as a vector."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns

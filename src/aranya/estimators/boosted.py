@@ -10,16 +10,16 @@ from sklearn.utils import Tags
 
 from aranya import losses
 from aranya.data.targets import encode_classes, match_classes, read_groups, read_labels, read_values, weights_of_classes
-from aranya.estimators.base import atomic_fit
+from aranya.estimators.base import atomic_fit, flat
 from aranya.estimators.boosted_base import SCORER, BoostedTrees
-from aranya.estimators.parameters import MAPPING, SEQUENCE, Rule, instance, param, parameters, real
+from aranya.estimators.parameters import LOSS, MAPPING, SEQUENCE, Rule, param, parameters, real
 from aranya.losses import Loss
+from aranya.losses.classification import checked_for_classes
 from aranya.losses.ranking import LambdaRank, ndcg_scorer
 from aranya.model.links import LINKS, log
 from aranya.training.intervals import fit_intervals
 from aranya.training.rows import Rows
 
-LOSS = instance("an aranya.losses.Loss", Loss)
 _LEVEL = real(0, 1, "()")
 _LEVELS = Rule(
     "a rising list of those",
@@ -57,7 +57,7 @@ class BoostedTreesClassifier(ClassifierMixin, _Predictive):
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return the raw scores: the log odds for two classes, and otherwise a column per class."""
-        return _flat(self._raw(X, offset))
+        return flat(self._raw(X, offset))
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         raw = self._raw(X, offset)
@@ -70,7 +70,7 @@ class BoostedTreesClassifier(ClassifierMixin, _Predictive):
         return self._labels(self._raw(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
-        return map(_flat, self._staged_raw(X, offset))
+        return map(flat, self._staged_raw(X, offset))
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
         return (LINKS[self.ensemble_.link](raw) for raw in self._staged_raw(X, offset))
@@ -93,9 +93,7 @@ class BoostedTreesClassifier(ClassifierMixin, _Predictive):
         count = len(self.classes_)
         if not isinstance(self.loss, Loss):
             return losses.LogLoss() if count == 2 else losses.SoftmaxLoss(count)
-        if LINKS[self.loss.link](np.zeros((1, self.loss.n_outputs))).tolist() != [[1 / count] * count]:
-            raise ValueError(f"For {count} classes, a loss needs link 'logistic' (two) or 'softmax' (an output each).")
-        return self.loss
+        return checked_for_classes(self.loss, count)
 
     def _arrange(self, rows: Rows, is_training: bool) -> Rows:
         if self.class_weight is None:
@@ -142,7 +140,7 @@ class BoostedTreesRegressor(RegressorMixin, _Predictive):
 
     def _values(self, raw: np.ndarray) -> np.ndarray:
         values = LINKS[self.ensemble_.link](raw)
-        return values if self.quantile is not None and np.ndim(self.quantile) else _flat(values)
+        return values if self.quantile is not None and np.ndim(self.quantile) else flat(values)
 
     def _fit_rows(self, rows: Rows, held_out: Rows | None) -> Any:
         if fitted := super()._fit_rows(rows, held_out):
@@ -202,10 +200,10 @@ class BoostedTreesRanker(BoostedTrees):
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return a score per row. Within a query, higher ranks first."""
-        return _flat(self._raw(X, offset))
+        return flat(self._raw(X, offset))
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
-        return map(_flat, self._staged_raw(X, offset))
+        return map(flat, self._staged_raw(X, offset))
 
     def score(self, X: Any, y: Any, groups: Any = None) -> float:
         """Return the mean NDCG@10 over the queries that have a relevant row."""
@@ -233,7 +231,3 @@ def _require_groups(groups: Any, name: str) -> None:
             f"Ranking needs {name}=, with each row's query. For GridSearchCV or cross_val_score to pass them on, "
             "call sklearn.set_config(enable_metadata_routing=True) first."
         )
-
-
-def _flat(columns: np.ndarray) -> np.ndarray:
-    return columns[:, 0] if columns.shape[1] == 1 else columns

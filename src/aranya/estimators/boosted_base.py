@@ -29,11 +29,13 @@ from aranya.estimators.parameters import (
 )
 from aranya.estimators.progress import ProgressBar
 from aranya.estimators.scoring import loss_metric, scorer_metric
+from aranya.explain.importance import importances
 from aranya.losses import Loss
 from aranya.training.boost import Metric, Scores
+from aranya.training.problem import Problem
 from aranya.training.recipe import Request
 from aranya.training.rows import Rows
-from aranya.training.tuning import Fitted, Problem, fit_boosted_trees
+from aranya.training.tuning import Fitted, fit_boosted_trees
 
 SCORER = Rule(
     "a scikit-learn scorer or its name",
@@ -88,10 +90,7 @@ class BoostedTrees(Estimator):
     def feature_importances_(self) -> np.ndarray:
         """Each input column's share of the total gain. A derived feature's gain goes to its sources."""
         self._check_fitted()
-        trees = self.ensemble_.trees
-        weights = self.ensemble_.weights.repeat(trees.sizes // 2)
-        gains = self.schema_.by_column(np.bincount(trees.feature, trees.gain * weights, self.schema_.n_features))
-        return gains / (gains.sum() or 1.0)
+        return importances(self).importances_mean
 
     def apply(self, X: Any) -> np.ndarray:
         """Return each row's leaf in each tree."""

@@ -20,11 +20,11 @@ from aranya.estimators.classic_base import Classic, ClassicClassifier, ClassicRe
 from aranya.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from aranya.estimators.parameters import N_JOBS, SEEDS, SEQUENCE, Rule, param, parameters, real, whole
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from aranya.estimators.tree_view import TreeView, gain_shares
+from aranya.estimators.tree_view import TreeView, mean_gain_shares
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 from aranya.training.distill import distill
-from aranya.training.grow import Limits
+from aranya.training.limits import Limits
 from aranya.training.smear import manufacture
 
 _TEACHER = Rule("a model with predict", lambda value: hasattr(value, "predict") and not isinstance(value, type))
@@ -93,7 +93,7 @@ class BornAgainTree(Classic):
     def feature_importances_(self) -> np.ndarray:
         """Each column's share of the fall in impurity."""
         self._check_fitted()
-        return self.schema_.by_column(gain_shares(self.ensemble_.trees, self.schema_.n_features))
+        return self.schema_.by_column(mean_gain_shares(self.ensemble_.trees, self.schema_.n_features))
 
     def get_depth(self) -> int:
         return self.tree_.max_depth

@@ -1,7 +1,6 @@
 """Random forests and extremely randomised trees."""
 
 from dataclasses import fields
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,26 +10,26 @@ from sklearn.utils import Tags
 
 from aranya.data.binning import MAX_BINS
 from aranya.data.targets import read_weights
-from aranya.estimators.bagged_base import Bagged, Grow
+from aranya.estimators.bagged_base import Bagged, Planting
 from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import (
+from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor
+from aranya.estimators.parameters import BOOLEAN, MAPPING, SEQUENCE, Rule, param, parameters, whole
+from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from aranya.estimators.tree_parameters import (
     CLASS_CRITERIA,
     CLASS_WEIGHTS,
     MAX_FEATURES,
     VALUE_CRITERIA,
-    ClassicClassifier,
-    ClassicRegressor,
     TreeShape,
     class_weights_by_row,
     plan_tree,
 )
-from aranya.estimators.parameters import BOOLEAN, MAPPING, SEQUENCE, Rule, param, parameters, whole
-from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from aranya.estimators.tree_view import decision_path, gain_shares
+from aranya.estimators.tree_view import decision_path, mean_gain_shares
 from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads
-from aranya.training.bag import Bag, grow_trees
-from aranya.training.cart import code_table, member_seed, times
+from aranya.training.bag import Bag
+from aranya.training.cart import code_table, times
+from aranya.training.draws import member_seed
 
 
 @parameters
@@ -46,14 +45,14 @@ class Forest(Bagged, TreeShape):
 
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._fit(X, y, sample_weight)
+        self._fit_trees(self._prepare(X, y, sample_weight))
         return self
 
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of a tree's fall in impurity, averaged over the trees."""
         self._check_fitted()
-        return gain_shares(self._stack, self.n_features_in_)
+        return mean_gain_shares(self._stack, self.n_features_in_)
 
     def apply(self, X: Any) -> np.ndarray:
         """Return each row's leaf in each tree."""
@@ -71,11 +70,10 @@ class Forest(Bagged, TreeShape):
     def __sklearn_tags__(self) -> Tags:
         return self._declare_several_outputs(super().__sklearn_tags__())
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, grow: Grow = grow_trees) -> None:
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Planting:
         if self.max_samples is not None and not self.bootstrap:
             raise ValueError("max_samples cannot be set if bootstrap=False. Use bootstrap=True or max_samples=None.")
-        template = self._template()
-        self._note_template(template)
+        template = self._note_template()
         features = self._learn_schema(X)
         y = self._read_targets(y, features.shape[0])
         given = weights = read_weights(sample_weight, len(y))
@@ -85,10 +83,10 @@ class Forest(Bagged, TreeShape):
             weights = read_weights(times(given, class_weights_by_row(class_weight, self._classes, y, given)), len(y))
         plan = plan_tree(template, self.schema_, y, weights, self._classes, self.n_features_in_)
         sampling, members = self._plan_members(self.n_estimators, len(y), weights, self.n_features_in_)
-        if members:
-            data = code_table(features, self.schema_.categorical, given, self._threads(), self.max_bins)
-            self._add_trees(Bag(data, y, plan, sampling, None, balance_each_sample), members, grow)
-        self._score_out_of_bag(y, partial(self._tree_outputs, features))
+        if not members:
+            return Planting(None, members, features, y)
+        data = code_table(features, self.schema_.categorical, given, self._threads(), self.max_bins)
+        return Planting(Bag(data, y, plan, sampling, None, balance_each_sample), members, features, y)
 
     def _template(self) -> Any:
         kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor

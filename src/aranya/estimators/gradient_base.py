@@ -1,7 +1,6 @@
 """The parameters and the fit that the two GradientBoosting estimators share."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, Self
 
@@ -11,34 +10,26 @@ from sklearn.base import clone, is_classifier
 from aranya.data.table import Matrix
 from aranya.data.targets import read_weights, repeat_counts
 from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import VERBOSE, TreeShape, plan_tree
-from aranya.estimators.members import (
-    MemberEnsemble,
-    UserTable,
-    class_shares,
-    estimator_with,
-    require_weights,
-    seeded_clone,
-)
-from aranya.estimators.parameters import BOOLEAN, param, parameters, real, whole
+from aranya.estimators.foreign import UserTable, estimator_with, fit_weighted, seeded_clone
+from aranya.estimators.gradient_model import GradientModel
+from aranya.estimators.parameters import BOOLEAN, VERBOSE, param, parameters, real, whole
 from aranya.estimators.progress import ProgressBar
 from aranya.estimators.tree import DecisionTreeRegressor
+from aranya.estimators.tree_parameters import TreeShape, plan_tree
 from aranya.losses import Leaves, Loss
 from aranya.model.ensemble import Ensemble
-from aranya.model.links import LINKS
-from aranya.model.stack import TreeStack
 from aranya.training import friedman
 from aranya.training.boost import Learner, Scores
-from aranya.training.cart import TreeMaker, code_table, member_seed
-from aranya.training.grow import count_features
+from aranya.training.cart import CartGrower, code_table
+from aranya.training.limits import count_features
 from aranya.training.rows import Rows, hold_out
 
 _SHAPE = [field.name for field in fields(TreeShape) if field.name not in ("random_state", "categorical_features")]
 
 
 @parameters
-class GradientBoosting(MemberEnsemble, TreeShape):
-    """Friedman's boosting. Our trees are in `ensemble_`, or in `stages_` if they start from an `init` estimator."""
+class GradientBoosting(GradientModel, TreeShape):
+    """Friedman's boosting."""
 
     loss: Any = param(None)
     init: Any = param(None)
@@ -58,9 +49,9 @@ class GradientBoosting(MemberEnsemble, TreeShape):
         """Fit. After each round `monitor(round, model, state)` is called, and a true result ends the fit."""
         if self.estimator is not None and (unused := self._changed(*_SHAPE)):
             raise ValueError(f"{unused[0]} has no effect when estimator is given. Set it on the estimator.")
-        template, is_warm = self._template(), self.__sklearn_is_fitted__()
-        ours = self._takes_fast_path(template)
-        features = self._learn_schema_for(X, template)
+        ours, is_warm = self._takes_fast_path(), self.__sklearn_is_fitted__()
+        template = self._note_template() if ours else self._template()
+        features = self._learn_schema(X)
         y = self._read_targets(y, features.shape[0], several=False)[:, 0]
         weights, loss = read_weights(sample_weight, len(y)), self._make_loss()
         loss.check(y)
@@ -86,56 +77,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
         self._boost(loss, learner, scores, subsample, monitor, parts[0].features)
         return self
 
-    @property
-    def n_estimators_(self) -> int:
-        """The number of rounds in the model."""
-        return len(self.train_score_)
-
-    @property
-    def n_trees_per_iteration_(self) -> int:
-        return len(self.baseline_)
-
-    @property
-    def init_(self) -> Any:
-        """The estimator that gives the first predictions, or "zero"."""
-        self._check_fitted()
-        if hasattr(self, "init_estimator_"):
-            return self.init_estimator_
-        return "zero" if self.init == "zero" else self._dummy(LINKS[self.link_](self.baseline_[None]))
-
-    @property
-    def estimators_(self) -> np.ndarray:
-        """The fitted regressors, with a row per round and a column per output. Steps are before the learning rate."""
-        members = super().estimators_
-        array = np.fromiter(members, object, len(members)).reshape(-1, self.n_trees_per_iteration_)
-        array.flags.writeable = False
-        return array
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the fall in the squared error of the pseudo-residuals."""
-        self._check_fitted()
-        if self._has_our_trees:
-            trees = self._stack
-            covers = np.bincount(np.arange(len(trees)).repeat(trees.sizes // 2 + 1), trees.cover)
-            gains = np.bincount(trees.feature, trees.gain / covers.repeat(trees.sizes // 2), self.n_features_in_)
-        else:
-            gains = np.sum([member.feature_importances_ for member in self.members_], axis=0)
-        return gains / (gains.sum() or 1.0)
-
-    def apply(self, X: Any) -> np.ndarray:
-        """Return each row's leaf in each tree, as rows × rounds × outputs."""
-        features = self._encode(X)
-        if not self._has_our_trees:
-            raise TypeError(f"This model has no leaves to give: {self._why_not_a_sum()}.")
-        leaves = self._sum.apply(features, self._threads(features)).astype(np.intp)
-        return leaves.reshape(len(leaves), self.n_estimators_, -1)
-
     def _make_loss(self) -> Loss:
-        raise NotImplementedError
-
-    def _dummy(self, constant: np.ndarray) -> Any:
-        """Return a fitted scikit-learn estimator that always predicts this row."""
         raise NotImplementedError
 
     def _template(self) -> Any:
@@ -145,71 +87,6 @@ class GradientBoosting(MemberEnsemble, TreeShape):
 
     def _suits_fast_path(self, tree: Any) -> bool:
         return not is_classifier(tree) and tree.criterion == "squared_error"
-
-    def _view_tree(self, index: int, tree: TreeStack, kind: Any, params: dict[str, Any]) -> Any:
-        seed = member_seed(self.seed_, *divmod(index, self.n_trees_per_iteration_))
-        return kind.from_tree(tree, self.schema_, **params | {"random_state": seed})
-
-    def _why_not_a_sum(self) -> str:
-        if not self._has_our_trees:
-            return super()._why_not_a_sum()
-        return f"it starts from the predictions of a {type(self.init_estimator_).__name__}, not from a constant"
-
-    @property
-    def _sum(self) -> Ensemble:
-        return vars(self).get("stages_") or self.ensemble_
-
-    @property
-    def _stack(self) -> TreeStack:
-        return self._sum.trees
-
-    def _outputs(self, X: Any) -> np.ndarray:
-        raw = self._raw(X)
-        return LINKS[self.link_](raw)
-
-    def _raw(self, X: Any) -> np.ndarray:
-        if not self._has_our_trees:
-            return deque(self._staged_raw(X), maxlen=1)[0]
-        features = self._encode(X)
-        return self._sum.raw(features, self._threads(features), self._offset(X))
-
-    def _staged_raw(self, X: Any) -> Iterator[np.ndarray]:
-        features = self._encode(X)
-        if self._has_our_trees:
-            return self._sum.staged_raw(features, self._threads(features), self._offset(X))
-        table = UserTable.read(X, features, self.schema_).take()
-        return self._add_members(self._first_scores(features.shape[0], table), table)
-
-    def _offset(self, X: Any) -> np.ndarray | None:
-        return self._init_scores(self._user_table(X).take()) if "init_estimator_" in vars(self) else None
-
-    def _init_scores(self, table: Any) -> np.ndarray:
-        if is_classifier(self):
-            return friedman.raw_scores_of(class_shares(self.init_estimator_, table, len(self._classes[0])), self.link_)
-        values = np.asarray(self.init_estimator_.predict(table), np.float64).reshape(-1, 1)
-        return friedman.raw_scores_of(values, self.link_)
-
-    def _first_scores(self, n_rows: int, table: Any) -> np.ndarray:
-        raw = np.tile(self.baseline_, (n_rows, 1))
-        return raw + self._init_scores(table) if "init_estimator_" in vars(self) else raw
-
-    def _add_members(self, raw: np.ndarray, table: Any) -> Iterator[np.ndarray]:
-        """Add other estimators' steps to `raw`, and yield a copy of it after each round."""
-        for index, (member, size) in enumerate(zip(self.members_, self.estimator_weights_.ravel(), strict=True)):
-            output = index % raw.shape[1]
-            raw[:, output] += size * np.ravel(member.predict(table))
-            if output == raw.shape[1] - 1:
-                yield raw.copy()
-
-    def _replay(self, features: Matrix, table: Any) -> np.ndarray:
-        """Return the scores so far with a row per output, added up in the order that training adds them."""
-        raw = self._first_scores(features.shape[0], table)
-        if not self._has_our_trees:
-            deque(self._add_members(raw, table), maxlen=0)
-        elif self.n_estimators_:
-            for tree, weight, output in zip(self._stack, self._sum.weights, self._sum.outputs, strict=True):
-                raw[:, output] += (weight * tree.value[:, 0])[tree.apply(features, self._threads())]
-        return np.ascontiguousarray(raw.T)
 
     def _split(self, rows: Rows) -> list[Rows]:
         """Return the training rows, and the validation rows if there are any. Rows of weight 0 are in neither."""
@@ -230,17 +107,17 @@ class GradientBoosting(MemberEnsemble, TreeShape):
             self.members_, self.estimator_weights_ = [], np.empty((0, loss.n_outputs))
         if hasattr(self.init, "fit"):
             self.init_estimator_ = clone(self.init, safe=False)
-            _fit_weighted(self.init_estimator_, table, rows.y, rows.weight)
+            fit_weighted(self.init_estimator_, table, rows.y, rows.weight)
 
     def _tree_learner(self, tree: Any, loss: Loss, parts: list[Rows], subsample: friedman.Subsample) -> Learner[Any]:
         rows, threads = parts[0], self._threads()
         plan = plan_tree(tree, self.schema_, rows.y[:, None], None, [], self.n_features_in_)
-        if plan.settings.limits.monotone and loss.link == "softmax" and loss.n_outputs > 1:
+        if plan.limits.monotone and loss.link == "softmax" and loss.n_outputs > 1:
             raise ValueError("monotonic_cst is not supported with multiclass classification: it needs two classes.")
-        maker = TreeMaker(code_table(rows.features, self.schema_.categorical, rows.weight, threads), plan)
+        grower = CartGrower(code_table(rows.features, self.schema_.categorical, rows.weight, threads), plan)
         max_step = loss.max_step if isinstance(self.loss, Loss) else np.inf  # scikit-learn's steps have no bound
         held_out = parts[1].features if parts[1:] else None
-        return friedman.TreeBoost(maker, rows.features, held_out, subsample, self.learning_rate, max_step, threads)
+        return friedman.TreeBoost(grower, rows.features, held_out, subsample, self.learning_rate, max_step, threads)
 
     def _learner(self, tables: list[Any], subsample: friedman.Subsample) -> Learner[Any]:
         def fit(seed: int, target: np.ndarray, weights: np.ndarray | None) -> tuple[Any, np.ndarray, np.ndarray | None]:
@@ -248,7 +125,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
             if weights is not None and not weights.all():
                 rows = np.flatnonzero(weights)
                 table, target, weights = UserTable.of(table).take(rows), target[rows], weights[rows]
-            _fit_weighted(member, table, target, weights)
+            fit_weighted(member, table, target, weights)
             predictions = [np.asarray(member.predict(own), np.float64).ravel() for own in tables]
             return member, predictions[0], predictions[1] if tables[1:] else None
 
@@ -290,10 +167,8 @@ class GradientBoosting(MemberEnsemble, TreeShape):
     def _append(self, stages: list[friedman.Stage], validated: bool) -> None:
         members, width = [member for stage in stages for member in stage.members], self.n_trees_per_iteration_
         if self._has_our_trees:
-            rounds, outputs = np.divmod(np.arange(len(members), dtype=np.int32) + self.n_estimators_ * width, width)
-            weights = np.full(len(members), float(self.learning_rate))
-            added = Ensemble(
-                TreeStack.of(members), weights, outputs, rounds, self.baseline_, self.n_features_in_, self.link_
+            added = Ensemble.of_rounds(
+                members, self.baseline_, self.n_features_in_, self.link_, self.n_estimators_, self.learning_rate
             )
             joined = Ensemble.concatenate([self._sum, added]) if self.n_estimators_ else added
             setattr(self, "stages_" if hasattr(self, "init_estimator_") else "ensemble_", joined)
@@ -309,11 +184,3 @@ class GradientBoosting(MemberEnsemble, TreeShape):
             losses = [stage.out_of_bag_loss for stage in stages]
             self.oob_improvement_ = np.append(self.oob_improvement_, -np.diff([self.oob_score_, *losses]))
             self.oob_scores_, self.oob_score_ = np.append(self.oob_scores_, losses), losses[-1]
-
-
-def _fit_weighted(estimator: Any, table: Any, y: np.ndarray, weights: np.ndarray | None) -> None:
-    if weights is None or (weights == 1).all():
-        estimator.fit(table, y)
-    else:
-        require_weights(estimator, "a fit with weights needs")
-        estimator.fit(table, y, sample_weight=weights)

@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from aranya import losses
-from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor, flat
+from aranya.estimators.base import flat
+from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor
+from aranya.estimators.foreign import estimator_with
 from aranya.estimators.gradient_base import GradientBoosting
-from aranya.estimators.members import estimator_with
-from aranya.estimators.parameters import instance, param, parameters, real
+from aranya.estimators.parameters import LOSS, param, parameters, real
 from aranya.losses import Loss
+from aranya.losses.classification import checked_for_classes
 from aranya.model.links import LINKS
 from aranya.training.friedman import TwoSidedAbsoluteError
-
-_LOSS = instance("an aranya.losses.Loss", Loss)
 
 
 @parameters
 class GradientBoostingClassifier(ClassicClassifier, GradientBoosting):
     """TreeBoost on the log loss, the exponential loss or one of your own. `estimator` may be any regressor."""
 
-    loss: str | Loss = param("log_loss", "log_loss", "exponential", _LOSS)
+    loss: str | Loss = param("log_loss", "log_loss", "exponential", LOSS)
     init: Any = param(None, estimator_with("fit", "predict_proba"), "zero", None)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -47,12 +47,7 @@ class GradientBoostingClassifier(ClassicClassifier, GradientBoosting):
     def _make_loss(self) -> Loss:
         count = self.n_classes_
         if isinstance(self.loss, Loss):
-            needed = [("softmax", count), *([("logistic", 1), ("double_logistic", 1)] if count == 2 else [])]
-            if (self.loss.link, self.loss.n_outputs) not in needed:
-                raise ValueError(
-                    f"For {count} classes, a loss needs link 'logistic' (two) or 'softmax' (an output each)."
-                )
-            return self.loss
+            return checked_for_classes(self.loss, count)
         if self.loss == "exponential" and count > 2:
             raise ValueError(f"loss='exponential' is only suitable for two classes, but y has {count}. Use 'log_loss'.")
         if count != 2:
@@ -70,7 +65,7 @@ class GradientBoostingClassifier(ClassicClassifier, GradientBoosting):
 class GradientBoostingRegressor(ClassicRegressor, GradientBoosting):
     """TreeBoost on squared, absolute, Huber or quantile loss or one of your own. `estimator` may be any regressor."""
 
-    loss: str | Loss = param("squared_error", "squared_error", "absolute_error", "huber", "quantile", _LOSS)
+    loss: str | Loss = param("squared_error", "squared_error", "absolute_error", "huber", "quantile", LOSS)
     init: Any = param(None, estimator_with("fit", "predict"), "zero", None)
     alpha: float = param(0.9, real(0, 1, "()"))
 

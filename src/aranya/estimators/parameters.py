@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 
 from aranya.data.schema import Schema, column_indices
+from aranya.losses import Loss
 
 Class = TypeVar("Class", bound=type)
 
@@ -69,6 +70,8 @@ BOOLEAN = instance("a bool", bool, np.bool_)
 MAPPING = instance("a dict", Mapping)
 SEQUENCE = Rule("a list", lambda v: not isinstance(v, str | Mapping) and np.iterable(v) and hasattr(v, "__len__"))
 N_JOBS = Rule("an int other than 0", lambda value: _is(value, Integral) and value != 0)
+VERBOSE = (whole(0), BOOLEAN)
+LOSS = instance("an aranya.losses.Loss", Loss)
 SEEDS = (whole(0, 2**32 - 1), instance("a RandomState", np.random.RandomState), None)
 
 

@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from aranya import losses
 from aranya.data.schema import Schema
-from aranya.estimators.base import Estimator, _is_fitted_name
+from aranya.estimators.base import Estimator, is_fitted_name
 from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import check_parameters
 from aranya.io.archive import read_archive, write_archive
@@ -74,19 +74,19 @@ def _own_subclasses(base: Any) -> Iterator[type]:
 
 
 def _estimator_fields(model: Any) -> dict[str, Any]:
-    fitted = {name: value for name, value in model.__getstate__().items() if _is_fitted_name(name)}
+    fitted = {name: value for name, value in model.__getstate__().items() if is_fitted_name(name)}
     return {**model.get_params(deep=False), **fitted}
 
 
 def _build_estimator(cls: type, /, **fields: Any) -> Estimator:
-    model = cls(**{name: value for name, value in fields.items() if not _is_fitted_name(name)})
-    vars(model).update({name: value for name, value in fields.items() if _is_fitted_name(name)})
+    model = cls(**{name: value for name, value in fields.items() if not is_fitted_name(name)})
+    vars(model).update({name: value for name, value in fields.items() if is_fitted_name(name)})
     return model
 
 
 def _check_estimator(model: Estimator) -> None:
     check_parameters(model)
-    state = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
+    state = {name: value for name, value in vars(model).items() if is_fitted_name(name)}
     if not state:
         return
     schema = state.get("schema_")

@@ -10,24 +10,22 @@ from sklearn.utils.metadata_routing import UNUSED
 from aranya.data.schema import Schema
 from aranya.data.targets import read_weights, repeat_counts
 from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import (
+from aranya.estimators.classic_base import Classic, ClassicClassifier, ClassicRegressor
+from aranya.estimators.parameters import MAPPING, SEQUENCE, param, parameters
+from aranya.estimators.tree_parameters import (
     CLASS_CRITERIA,
     CLASS_WEIGHTS,
     VALUE_CRITERIA,
-    Classic,
-    ClassicClassifier,
-    ClassicRegressor,
     TreeShape,
     class_weights_by_row,
     plan_tree,
 )
-from aranya.estimators.parameters import MAPPING, SEQUENCE, param, parameters
-from aranya.estimators.tree_view import TreeView, cached_view, decision_path, gain_shares
+from aranya.estimators.tree_view import TreeView, cached_view, decision_path, mean_gain_shares
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 from aranya.model.tree import Tree
-from aranya.training.cart import TreeMaker, code_table, times
-from aranya.training.grow import count_features
+from aranya.training.cart import CartGrower, code_table, times
+from aranya.training.limits import count_features
 from aranya.training.prune import pruning_path
 
 
@@ -56,8 +54,8 @@ class DecisionTree(Classic, TreeShape):
         weights, threads = read_weights(sample_weight, len(y)), self._threads()
         weighted = times(weights, self._class_weights(self._classes, y, weights))
         plan = plan_tree(self, self.schema_, y, weights, self._classes, self.n_features_in_)
-        maker = TreeMaker(code_table(features, self.schema_.categorical, weights, threads), plan)
-        self._adopt(maker.make(y, weighted, self._draw_seed(), threads), self.schema_, getattr(self, "classes_", None))
+        grower = CartGrower(code_table(features, self.schema_.categorical, weights, threads), plan)
+        self._adopt(grower.grow(y, weighted, self._draw_seed(), threads), self.schema_, getattr(self, "classes_", None))
         return self
 
     @property
@@ -70,7 +68,7 @@ class DecisionTree(Classic, TreeShape):
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the fall in impurity."""
         self._check_fitted()
-        return gain_shares(self.ensemble_.trees, self.n_features_in_)
+        return mean_gain_shares(self.ensemble_.trees, self.n_features_in_)
 
     def get_depth(self) -> int:
         return self.tree_.max_depth

@@ -84,9 +84,7 @@ def decision_path(tree: Tree, features: Matrix, threads: int) -> Any:
     return scipy.sparse.csr_matrix((np.ones(len(visited), np.intp), visited, starts), (len(starts) - 1, tree.n_nodes))
 
 
-def gain_shares(trees: TreeStack, n_features: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
+def mean_gain_shares(trees: TreeStack, n_features: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
     """Return the weighted mean over the trees of each feature's share of a tree's gain, scaled to sum to 1."""
-    owners = np.arange(len(trees)).repeat(trees.sizes // 2)
-    totals = np.bincount(owners, trees.gain, len(trees))
-    shares = np.bincount(trees.feature, trees.gain * (weights / np.where(totals > 0, totals, 1))[owners], n_features)
-    return shares / (shares.sum() or 1.0)
+    totals = np.bincount(np.arange(len(trees)).repeat(trees.sizes // 2), trees.gain, len(trees))
+    return trees.gain_shares(n_features, weights / np.where(totals > 0, totals, 1))

@@ -57,8 +57,8 @@ def importances(model: Any, kind: str = "gain") -> Importances:
     values = getattr(model, "feature_importances_", None) if kind == "impurity" else None
     if values is None:
         ensemble = getattr(model, "stages_", None) or ensemble_of(model, f"The {kind} importance")
-        trees, weights = ensemble.trees, np.abs(ensemble.weights)
-        amounts = None if kind == "splits" else trees.gain * weights.repeat(trees.sizes // 2)
-        values = schema.by_column(np.bincount(trees.feature, amounts, schema.n_features))
-        values = values if kind == "splits" else values / (values.sum() or 1.0)
+        if kind == "splits":
+            values = schema.by_column(np.bincount(ensemble.trees.feature, minlength=schema.n_features))
+        else:
+            values = schema.by_column(ensemble.trees.gain_shares(schema.n_features, np.abs(ensemble.weights)))
     return Importances(schema.names, values[:, None], _MEASURES[kind])

@@ -73,8 +73,7 @@ def _without_single_leaves(ensemble: Ensemble) -> Ensemble:
         }
         stump = replace(trees, **nodes, **splits, **leaves)
         return replace(ensemble, trees=stump, weights=np.ones(1), outputs=zero, rounds=zero, baseline=baseline)
-    per_tree = {name: getattr(ensemble, name)[kept] for name in ("weights", "outputs", "rounds")}
-    return replace(ensemble, trees=trees.take(kept), baseline=baseline, **per_tree)
+    return replace(ensemble.take(kept), baseline=baseline)
 
 
 def _sum_of_vectors(graph: Graph, table: str, group: Ensemble) -> str:

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aranya.data.cells import Kind, Level
+from aranya.data.cells import Kind
 from aranya.data.column import Column
 from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
+from aranya.io.levels import BOOLEANS, PLAIN_NUMBER, LevelMatcher, tidy_level
 from aranya.io.spellings import (
     clock_seconds,
+    count_true,
     distinct,
     look_like_dates,
     need_date_order,
@@ -30,10 +32,11 @@ MISSING_TEXT = ("", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "#N/A
 # These may be a category's name, but never a number or a date.
 MISSING_VALUE = ["na", "n/a", "n.a.", "nan", "nat", "null", "none", "-", "--", "–", "—", ".", "#n/a", "#div/0!"]
 MISSING_VALUE += ["#value!", "#ref!", "#num!", "#name?", "#null!"]
-_BOOLEANS = {"true": True, "false": False}
-_BOOLEAN_SPELLINGS = {**_BOOLEANS, "t": True, "f": False, "yes": True, "no": False}
+_BOOLEAN_SPELLINGS = {**BOOLEANS, "t": True, "f": False, "yes": True, "no": False}
 _BOOLEAN_SPELLINGS |= {"1": True, "0": False, "1.0": True, "0.0": False}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_PLURALS = {"number": "numbers", "datetime": "dates", "boolean": "true or false"}
+_MEND = "Mend that cell, or pass it to --missing if it marks a gap"
 _SAMPLE = 2000
 _DATE_NAME = re.compile(r"(^|[\W_])(date|DATE)|Date")
 
@@ -57,9 +60,9 @@ class ColumnReader:
 
     def __init__(self, table: TableFile, options: ReadOptions, learned: Mapping[str, Mapping[str, str]]) -> None:
         self._table, self._options, self._learned = table, options, learned
-        self._matchers: dict[str, _LevelMatcher] = {}
+        self._matchers: dict[str, LevelMatcher] = {}
         self._missing_text = {"", *options.missing, *(() if options.na_is_text else MISSING_TEXT)}
-        self._missing_numbers = [float(marker) for marker in options.missing if _PLAIN_NUMBER.fullmatch(marker)]
+        self._missing_numbers = [float(marker) for marker in options.missing if PLAIN_NUMBER.fullmatch(marker)]
         self.spellings: Spellings = {}
 
     def infer(self, batch: Batch, name: str) -> Reading:
@@ -82,7 +85,7 @@ class ColumnReader:
             return Reading("datetime" if is_date else "boolean" if cells.type == pa.bool_() else "number", cells)
         text = self._values_text(cells)
         filled = text.drop_null()
-        if _all(filled, lambda cells: pc.is_in(pc.ascii_lower(cells), pa.array(_BOOLEANS))) and len(filled):
+        if _all(filled, lambda cells: pc.is_in(pc.ascii_lower(cells), pa.array(BOOLEANS))) and len(filled):
             return Reading("boolean", self._booleans(batch, name, text))
         if len(filled) and _all(filled, pc.ascii_is_decimal):
             if self._table.source.is_typed:
@@ -92,7 +95,7 @@ class ColumnReader:
         if len(filled) and (seconds := clock_seconds(text)) is not None:
             return Reading("number", seconds, "times, in seconds")
         sample = filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
-        if _count(look_like_dates(sample)) > len(sample) / 2:
+        if count_true(look_like_dates(sample)) > len(sample) / 2:
             return self._unless_mixed(batch, name, text, "datetime", self._dates(batch, name, text))
         if plain_numbers(sample) is not None or max(_parsed(sample, "."), _parsed(sample, ",")) > len(sample) / 2:
             return self._unless_mixed(batch, name, text, "number", self._numbers(batch, name, text, is_new=True))
@@ -121,7 +124,7 @@ class ColumnReader:
     def categories(self, batch: Batch, name: str) -> pa.DictionaryArray:
         """Read any column as categories."""
         values, codes = distinct(_as_text(batch.columns[name]))
-        levels = [None if level in self._missing_text else level for level in map(_tidy_level, values.to_pylist())]
+        levels = [None if level in self._missing_text else level for level in map(tidy_level, values.to_pylist())]
         return pa.array(levels, pa.string()).dictionary_encode().take(codes)
 
     def describe_spelling(self, name: str) -> str:
@@ -243,63 +246,13 @@ class ColumnReader:
 
     def _levels(self, cells: Any, column: Column) -> pa.DictionaryArray:
         if column.name not in self._matchers:
-            self._matchers[column.name] = _LevelMatcher(column, self._missing_text)
+            self._matchers[column.name] = LevelMatcher(column, self._missing_text)
         return self._matchers[column.name].read(_as_text(cells))
-
-
-class _LevelMatcher:
-    """Finds the level that a cell's text means, and gives it in the spelling that the schema looks up."""
-
-    def __init__(self, column: Column, missing: set[str]) -> None:
-        self._missing = missing
-        self._exact = {str(level) for level in column.levels}
-        self._tidied = {_tidy_level(str(level)): str(level) for level in column.levels}
-        self._by_value = {_level_value(level): str(level) for level in column.levels}
-        self._by_value.pop(None, None)
-        self._has_numbers = any(not isinstance(level, str) for level in column.levels)
-        self.unseen_rows, self.unseen_example = 0, ""
-
-    def read(self, text: Any) -> pa.DictionaryArray:
-        values, codes = distinct(text)
-        levels = [self._match(value) for value in values.to_pylist()]
-        is_unseen = [level is not None and level not in self._exact for level in levels]
-        if any(is_unseen):
-            self.unseen_rows += _count(pa.array(is_unseen).take(codes))
-            self.unseen_example = self.unseen_example or str(levels[is_unseen.index(True)])
-        return pa.array(levels, pa.string()).dictionary_encode().take(codes)
-
-    def _match(self, text: str) -> str | None:
-        if text in self._exact:
-            return text
-        text = _tidy_level(text)
-        if text in self._tidied or text in self._missing:
-            return self._tidied.get(text)
-        # 007 is the number 7, but not the text "7".
-        return self._by_value.get(_level_value(text.lstrip("0") or "0" if self._has_numbers else text), text)
-
-
-def _level_value(level: Level) -> float | None:
-    """The number or truth value that a level stands for. A code, whose digits all matter, stands for none."""
-    if not isinstance(level, str):
-        return level if abs(level) < 2**53 else None
-    if level.lower() in _BOOLEANS:
-        return _BOOLEANS[level.lower()]
-    return float(level) if _PLAIN_NUMBER.fullmatch(level) else None
-
-
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})?\.\d+|-?(0|[1-9]\d{0,14})")
-_PLURALS = {"number": "numbers", "datetime": "dates", "boolean": "true or false"}
-_MEND = "Mend that cell, or pass it to --missing if it marks a gap"
 
 
 def _first_stray(batch: Batch, name: str, text: Any, values: Any, kind: Kind) -> str:
     row = pc.index(pc.and_(text.is_valid(), values.is_null()), True).as_py()
     return f"Column {name!r} should hold {_PLURALS[kind]}, but {batch.place(row)} has {text[row].as_py()[:60]!r}."
-
-
-def _tidy_level(text: str) -> str:
-    """Drop the differences that can't be seen."""
-    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").strip()
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -310,12 +263,8 @@ def _as_text(cells: Any) -> Any:
     return cells.cast(pa.string())
 
 
-def _count(flags: Any) -> int:
-    return pc.sum(flags, min_count=0).as_py()
-
-
 def _all(cells: Any, test: Callable[[Any], Any]) -> bool:
-    return all(_count(test(part)) == len(part) for part in (cells[:64], cells))
+    return all(count_true(test(part)) == len(part) for part in (cells[:64], cells))
 
 
 def _parsed(text: Any, decimal: DecimalMark) -> int:

@@ -45,6 +45,10 @@ def only(cells: Any, keep: Any) -> Any:
     return pc.if_else(keep, cells, pa.scalar(None, cells.type))
 
 
+def count_true(flags: Any) -> int:
+    return pc.sum(flags, min_count=0).as_py()
+
+
 def plain_numbers(text: Any) -> Any:
     """Return the numbers if every cell is one as a program writes it, and otherwise None."""
     try:

@@ -13,6 +13,14 @@ from aranya.model.links import exp, log, sigmoid, softmax
 _RAREST = 1e-15  # the starting share of a class that has no weight
 
 
+def checked_for_classes(loss: Loss, count: int) -> Loss:
+    """Return a user's loss if its raw scores can stand for the probabilities of so many classes."""
+    suitable = [("softmax", count), *([("logistic", 1), ("double_logistic", 1)] if count == 2 else [])]
+    if (loss.link, loss.n_outputs) not in suitable:
+        raise ValueError(f"For {count} classes, a loss needs link 'logistic' (two) or 'softmax' (an output each).")
+    return loss
+
+
 def _log_shares(y: np.ndarray, rows: Leaves, n_classes: int) -> np.ndarray:
     totals = Leaves(y.astype(np.int32), n_classes, rows.weight, rows.team).sum(np.ones(len(y)))
     return log(np.maximum(totals / totals.sum(), _RAREST))

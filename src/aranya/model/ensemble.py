@@ -11,6 +11,7 @@ from aranya import _core
 from aranya.data.table import Matrix
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
+from aranya.model.tree import Tree
 
 _PER_TREE = ("weights", "outputs", "rounds")
 
@@ -40,6 +41,33 @@ class Ensemble:
         return cls(trees, np.ones(count), first_output, rounds, np.zeros(trees.width), n_features, divisor=float(count))
 
     @classmethod
+    def of_rounds(
+        cls,
+        trees: Sequence[Tree],
+        baseline: np.ndarray,
+        n_features: int,
+        link: str = "identity",
+        first_round: int = 0,
+        weight: float = 1.0,
+    ) -> "Ensemble":
+        """The sum of a booster's trees, which come one for each output in each round."""
+        rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline))
+        weights = np.full(len(trees), float(weight))
+        return cls(TreeStack.of(trees), weights, outputs, rounds + first_round, baseline, n_features, link)
+
+    @classmethod
+    def blend(cls, parts: Sequence["Ensemble"], shares: Sequence[float]) -> "Ensemble":
+        """The weighted mean of the parts' raw scores as one sum of trees, in the first part's rounds."""
+        if len(parts) == 1:
+            return parts[0]
+        scaled = []
+        for part, share in zip(parts, shares, strict=True):
+            rounds = (part.rounds.astype(np.int64) * parts[0].n_rounds // part.n_rounds).astype(np.int32)
+            scaled.append(replace(part, weights=part.weights * share, rounds=rounds, baseline=share * part.baseline))
+        joined = replace(cls.concatenate(scaled), baseline=np.sum([part.baseline for part in scaled], axis=0))
+        return joined.take(joined.rounds.argsort(kind="stable"))
+
+    @classmethod
     def concatenate(cls, parts: Sequence["Ensemble"]) -> "Ensemble":
         """Join the parts' trees. All else comes from the first."""
         joined: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TREE}
@@ -53,10 +81,13 @@ class Ensemble:
     def n_rounds(self) -> int:
         return int(self.rounds[-1]) + 1
 
+    def take(self, trees: np.ndarray) -> "Ensemble":
+        """Keep the trees with these indices."""
+        per_tree: dict[str, Any] = {name: getattr(self, name)[trees] for name in _PER_TREE}
+        return replace(self, trees=self.trees.take(trees), **per_tree)
+
     def first_rounds(self, count: int) -> "Ensemble":
-        end = int(self.rounds.searchsorted(count))
-        per_tree: dict[str, Any] = {name: getattr(self, name)[:end] for name in _PER_TREE}
-        return replace(self, trees=self.trees.between(0, end), **per_tree)
+        return self.take(np.flatnonzero(self.rounds < count))
 
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""

@@ -58,6 +58,8 @@ class TreeStack:
 
     @classmethod
     def concatenate(cls, stacks: Sequence["TreeStack"]) -> "TreeStack":
+        if len(stacks) == 1:
+            return stacks[0]
         if any(len(stack.inner_value) for stack in stacks):
             stacks = [stack if len(stack.inner_value) else stack._with_inner_values() for stack in stacks]
         return cls(*(np.concatenate([getattr(stack, field.name) for stack in stacks]) for field in fields(cls)))
@@ -92,6 +94,11 @@ class TreeStack:
         tree = Tree(left=left, categories=stack.categories.astype(np.int32), averaged=averaged, **arrays)
         tree.cover[:], tree.rows[:] = tree.sum_upwards(tree.cover), tree.sum_upwards(tree.rows)
         return tree.completed()
+
+    def gain_shares(self, n_features: int, weights: np.ndarray) -> np.ndarray:
+        """Return each feature's share of the gain from all splits, given a weight for each tree."""
+        gains = np.bincount(self.feature, self.gain * weights.repeat(self.sizes // 2), n_features)
+        return gains / (gains.sum() or 1.0)
 
     def between(self, first: int, last: int) -> "TreeStack":
         """Return trees [first, last), sharing this stack's memory."""

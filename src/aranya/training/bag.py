@@ -1,6 +1,6 @@
-"""Bagging and forests: members fitted to random samples, and predictions from the rows that each left out."""
+"""Bagging and forests: members fitted to random samples."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,8 @@ from aranya.data.binning import BinnedData
 from aranya.data.targets import weights_of_classes
 from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads
-from aranya.training.cart import TreeMaker, TreePlan, member_seed, random_stream, times
+from aranya.training.cart import CartGrower, TreePlan, times
+from aranya.training.draws import member_seed, random_stream
 
 _ROW_DRAWS, _FEATURE_DRAWS = 0, 1
 
@@ -92,7 +93,7 @@ def grow_trees(
     bag: Bag, members: Sequence[int], threads: int, on_tree: Callable[[], object] | None = None
 ) -> TreeStack:
     """Grow the trees with these indices. A tree is the same whichever others are grown with it."""
-    maker, sampling = TreeMaker(bag.data, bag.plan), bag.sampling
+    grower, sampling = CartGrower(bag.data, bag.plan), bag.sampling
     threads_per_tree = max(1, threads // len(members))
 
     def grow(member: int) -> TreeStack:
@@ -100,12 +101,12 @@ def grow_trees(
         if bag.balance_each_sample:
             weights = times(weights, balancing_weights(bag.y, weights))
         features = () if sampling.takes_all_features else sampling.features(member).tolist()
-        tree = maker.make(bag.y, weights, member_seed(sampling.seed, member), threads_per_tree, features)
+        tree = grower.grow(bag.y, weights, member_seed(sampling.seed, member), threads_per_tree, features)
         if on_tree:
             on_tree()
         return TreeStack.of([tree])
 
-    return TreeStack.concatenate(map_in_threads(grow, members, threads, maker.cancel))
+    return TreeStack.concatenate(map_in_threads(grow, members, threads, grower.cancel))
 
 
 def balancing_weights(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -115,22 +116,3 @@ def balancing_weights(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         totals = np.bincount(labels, weights)
         factors *= weights_of_classes("balanced", np.arange(len(totals)), totals)[labels]
     return factors
-
-
-def out_of_bag_means(
-    samplings: Sequence[Sampling], predict: Callable[[int, np.ndarray], np.ndarray], width: int
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """After each member, yield every row's mean prediction by the members that left it out, and their number.
-
-    `samplings` has an entry per member, and `predict(member, rows)` returns `width` columns. A row that no member
-    has left out yet is NaN. The same two arrays are updated and yielded each time.
-    """
-    n_rows = samplings[0].n_rows
-    totals, votes, means = np.zeros((n_rows, width)), np.zeros(n_rows), np.full((n_rows, width), np.nan)
-    for member, sampling in enumerate(samplings):
-        rows = np.flatnonzero(sampling.counts(member) == 0)
-        if len(rows):
-            totals[rows] = sums = totals.take(rows, axis=0) + predict(member, rows)
-            votes[rows] += 1
-            means[rows] = sums / votes[rows, None]
-        yield means, votes

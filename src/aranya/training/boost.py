@@ -74,6 +74,7 @@ class Booster(Generic[Member]):
     train_curve: list[float] = field(default_factory=list)
     validation_curve: list[float] = field(default_factory=list)
     best_rounds: int = 0  # how many of this booster's rounds to keep
+    best_validation_raw: np.ndarray | None = None  # after that many, if there is a metric
 
     def __post_init__(self) -> None:
         train = self.train
@@ -81,7 +82,7 @@ class Booster(Generic[Member]):
         self._hessian = np.empty_like(train.raw) if self.loss.has_hessian else None
         self._all_rows = Leaves.single(len(train.y), train.weight, self.team)
         self._total_weight = float(self.team.sum(self.loss.total_weight(train.y, train.weight))) or 1.0
-        self._differentiate()
+        self.differentiate()
 
     def run(self, rounds: int, stopping: Stopping | None = None, on_round: Callable[[], object] | None = None) -> None:
         """Boost until there are `rounds` rounds, `stopping` says so, or `on_round` returns true."""
@@ -96,6 +97,8 @@ class Booster(Generic[Member]):
                 self.best_rounds = done + 1
                 if stopping.is_progress(curve[progressed - 1], curve[-1]):
                     progressed = done + 1
+            if self.validation and self.metric and self.best_rounds > done:
+                self.best_validation_raw = self.validation.raw.copy()
             if on_round and on_round():
                 return
 
@@ -103,11 +106,11 @@ class Booster(Generic[Member]):
         for output, gradient in enumerate(self._gradient):
             step = Step(number, output, self.loss, gradient, None if self._hessian is None else self._hessian[output])
             self.members.append(self.learner.fit(step, self.train, self.validation))
-        self.train_curve.append(self._differentiate())
+        self.train_curve.append(self.differentiate())
         if self.validation and self.metric:
             self.validation_curve.append(self.metric(self.validation))
 
-    def _differentiate(self) -> float:
+    def differentiate(self) -> float:
         """Get the next round's derivatives, and with them the mean loss so far."""
         train, raw = self.train, self.train.for_loss
         self.loss = self.loss.adapted(train.y, raw, self._all_rows)

@@ -1,15 +1,16 @@
-"""What the classic methods share: a coded table, the plan of one tree, and each member's random draws."""
+"""Exact CART, which all the classic methods grow: a coded table, the plan of a tree, and the grower."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
+from aranya import _core
 from aranya.data.binning import BinnedData, apply_bins, bin_table, rank_table
 from aranya.data.table import Matrix
 from aranya.data.targets import repeat_counts
 from aranya.model.tree import Tree
-from aranya.training.grow import CartGrower, CartSettings
+from aranya.training.limits import Limits
 from aranya.training.prune import prune
 
 
@@ -30,37 +31,38 @@ def code_table(
 
 @dataclass(frozen=True)
 class TreePlan:
-    """How to grow and prune one tree. See `CartGrower` for the first three."""
+    """How to grow and prune one tree.
 
+    `impurity` is "gini" or "entropy", with a class count for each output, or else "squared_error",
+    "absolute_error" or "poisson". A classification tree's values are each output's class shares, side by side,
+    and a monotone constraint bounds the share of the second class.
+    """
+
+    limits: Limits
     impurity: str = "squared_error"
     n_outputs: int = 1
     class_counts: tuple[int, ...] = ()
-    settings: CartSettings = field(default_factory=CartSettings)
+    min_weight_fraction: float = 0.0  # of the total, in a leaf
+    min_impurity_decrease: float = 0.0  # a split's gain over the total weight
     ccp_alpha: float = 0.0
 
 
-class TreeMaker:
-    """Makes trees to one plan on one table. Several threads may call `make` at once."""
+class CartGrower:
+    """Grows trees to one plan on one table. Several threads may call `grow` at once."""
 
     def __init__(self, data: BinnedData, plan: TreePlan) -> None:
         self.data, self.plan = data, plan
-        self._grower = CartGrower(data, plan.impurity, plan.n_outputs, plan.class_counts)
-        self.cancel = self._grower.cancel
+        self._grower = _core.ExactGrower(data, plan.impurity, plan.n_outputs, plan.class_counts)
 
-    def make(
-        self, y: np.ndarray, weights: np.ndarray | None, seed: int, threads: int, features: Sequence[int] = ()
+    def grow(
+        self, y: np.ndarray, weights: np.ndarray | None, seed: int, threads: int = 1, features: Sequence[int] = ()
     ) -> Tree:
-        return prune(self._grower.grow(y, weights, self.plan.settings, seed, threads, features), self.plan.ccp_alpha)
+        """Grow on the rows of positive weight, and on `features` if given. See `Tree.completed` for inner nodes."""
+        return prune(Tree(**self._grower.grow(y, weights, self.plan, features, seed, threads)), self.plan.ccp_alpha)
 
-
-def member_seed(seed: int, *place: int) -> int:
-    """Derive the seed of one member of an ensemble from its place alone, so that the order of work doesn't matter."""
-    return int(np.random.SeedSequence(seed, spawn_key=place).generate_state(1)[0]) >> 1
-
-
-def random_stream(seed: int, *place: int) -> np.random.RandomState:
-    """Return draws for one place. NumPy keeps this class's streams fixed, so a saved model can repeat them."""
-    return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=place)))
+    def cancel(self) -> None:
+        """Make running and later calls of `grow` give up."""
+        self._grower.cancel()
 
 
 def times(weights: np.ndarray | None, factors: np.ndarray | None) -> np.ndarray | None:

@@ -8,13 +8,12 @@ import scipy.sparse
 
 from aranya.data.table import Matrix
 from aranya.model.tree import Tree
-from aranya.training.cart import code_table
-from aranya.training.grow import CartGrower, CartSettings, Limits
+from aranya.training.cart import CartGrower, TreePlan, code_table
+from aranya.training.limits import Limits
 from aranya.training.prune import keep_splits
 
 _SIZES = (8, 3.5, 2.2, 1.6, 1.3, 1.1, 1, 1)  # grown, then after each pruning, as multiples of the leaves wanted
 _RARE_LEVEL, _FEW_RARE_LEVELS = 5, 8
-_STUMP = CartSettings(Limits(max_depth=1))
 
 
 def distill(
@@ -32,8 +31,8 @@ def distill(
         made[:, column] = _without_rare_levels(made[:, column], real[:, column])
     student = _Student(made, targets, categorical, are_shares, limits.min_rows, threads)
     first, *sizes = (min(round(limits.max_leaves * factor), made.shape[0]) for factor in _SIZES)
-    grower = CartGrower(student.data, "squared_error", targets.shape[1])
-    tree = grower.grow(student.targets, None, CartSettings(replace(limits, max_leaves=max(2, first))), 0, threads)
+    plan = TreePlan(replace(limits, max_leaves=max(2, first)), n_outputs=targets.shape[1])
+    tree = CartGrower(student.data, plan).grow(student.targets, None, 0, threads)
     for step, size in enumerate(sizes):
         tree = best_subtree(*student.measured(student.mended(tree) if step else tree), size)
     tree = _with_gaps_to_heavier_sides(tree, made)
@@ -56,7 +55,7 @@ class _Student:
         self._squares = (self.targets**2).sum(axis=1)
         self._labels = targets.argmax(axis=1) if are_shares else None
         self._rows, self._min_rows, self._threads = rows, min_rows, threads
-        self._stumps = CartGrower(self.data, "squared_error")
+        self._stumps = CartGrower(self.data, TreePlan(Limits(max_depth=1)))
 
     def measured(self, tree: Tree) -> tuple[Tree, np.ndarray]:
         """Return the tree with its nodes' statistics worked out afresh, and what each node would cost as a leaf."""
@@ -92,12 +91,10 @@ class _Student:
             for node in np.flatnonzero(level).tolist():
                 here = nodes == node
                 stakes = np.abs(if_left - if_right) * here
-                stump = (
-                    self._stumps.grow(prefers_left, stakes / stakes.max(), _STUMP, 0, self._threads)
-                    if stakes.any()
-                    else None
-                )
-                if stump is None or stump.n_nodes == 1:
+                if not stakes.any():
+                    continue
+                stump = self._stumps.grow(prefers_left, stakes / stakes.max(), 0, self._threads)
+                if stump.n_nodes == 1:
                     continue
                 goes_left = stump.apply(self._rows[here], self._threads) == stump.left[0]
                 straight, crossed = (

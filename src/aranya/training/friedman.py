@@ -14,7 +14,8 @@ from aranya.losses.leaves import ratio
 from aranya.model.links import log
 from aranya.model.tree import Tree
 from aranya.training.boost import Booster, Learner, Scores, Step
-from aranya.training.cart import TreeMaker, member_seed, random_stream, times
+from aranya.training.cart import CartGrower, times
+from aranya.training.draws import member_seed, random_stream
 from aranya.training.monotone import enforce_monotone
 from aranya.training.prune import keep_splits
 from aranya.training.rows import Rows
@@ -38,8 +39,7 @@ class TwoSidedAbsoluteError(AbsoluteError):
 def best_constant(loss: Loss, rows: Rows) -> np.ndarray:
     """Return the scores to start from. As in scikit-learn, a quantile of unweighted rows is interpolated."""
     if not isinstance(loss, AbsoluteError | Huber | Quantile) or (rows.weight is not None and rows.repeats is None):
-        zeros = Scores(rows.y, rows.weight, np.zeros((loss.n_outputs, len(rows))))
-        return loss.baseline(rows.y, zeros.for_loss, rows.as_one_leaf())
+        return rows.best_constant(loss)
     order = rows.y.argsort()
     through = (np.ones(len(rows)) if rows.repeats is None else rows.repeats[order]).cumsum()
     places = np.array(loss.levels if isinstance(loss, Quantile) else [0.5]) * (through[-1] - 1)
@@ -95,7 +95,7 @@ def _without_settled_nodes(tree: Tree) -> Tree:
 class TreeBoost:
     """Fits a tree, and gives each leaf its own best step. The tree holds the steps before the learning rate."""
 
-    maker: TreeMaker
+    grower: CartGrower
     features: Matrix
     validation_features: Matrix | None
     subsample: Subsample
@@ -106,14 +106,14 @@ class TreeBoost:
     def fit(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
         weights = times(train.weight, self.subsample.in_bag(step.round))
         seed = member_seed(self.subsample.seed, step.round, step.output)
-        tree = self.maker.make(_pseudo_residuals(step), weights, seed, self.threads)
+        tree = self.grower.grow(_pseudo_residuals(step), weights, seed, self.threads)
         if step.loss.link in _LINKS_TO_PROBABILITIES:
             tree = _without_settled_nodes(tree)
         leaves = tree.apply(self.features, self.threads)
         if type(step.loss) is not SquaredError:  # whose best steps are the leaves' means already
             steps = self._steps(step, train, Leaves(leaves, tree.n_nodes, weights))
             tree = replace(tree, value=steps[:, None], averaged=True)
-            if directions := self.maker.plan.settings.limits.monotone:
+            if directions := self.grower.plan.limits.monotone:
                 tree = replace(tree, value=enforce_monotone(tree, directions)[:, None])
         shrunken = self.learning_rate * tree.value[:, 0]
         _core.add_leaf_values(train.raw[step.output], leaves, shrunken, self.threads)

@@ -10,10 +10,10 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.losses import Gamma
 from aranya.model.ensemble import Ensemble
-from aranya.training.boosted_trees import Runner, blend
-from aranya.training.grow import Limits
+from aranya.training.limits import Limits
 from aranya.training.newton import NewtonSettings
 from aranya.training.rows import Rows
+from aranya.training.runner import Runner
 from aranya.training.staging import Stager
 
 MIN_ROWS, MAX_ROWS = 10, 20_000
@@ -72,7 +72,7 @@ def fit_intervals(
     ratios, weights = np.concatenate(team.gather(np.array([ratios, weights])), axis=1)
     order = ratios.argsort(kind="stable")
     shares = weights[order].cumsum() / (weights.sum() + weights.mean())
-    spread = blend([run.ensemble for run in runs], [0.5, 0.5])
+    spread = Ensemble.blend([run.ensemble for run in runs], [0.5, 0.5])
     return Intervals(spread, ratios[order], shares, -np.inf if negative else 0.0)
 
 

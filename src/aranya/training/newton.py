@@ -10,7 +10,7 @@ from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves
 from aranya.model.tree import Tree
 from aranya.training.boost import Scores, Step
-from aranya.training.grow import Limits
+from aranya.training.limits import Limits
 from aranya.training.monotone import enforce_monotone
 
 

@@ -20,7 +20,6 @@ class PruningPath:
     alphas: np.ndarray
     risks: np.ndarray
     leaf_counts: np.ndarray
-    cuts: np.ndarray  # the node that each step turns into a leaf: one entry fewer than the others
 
 
 def prune(tree: Tree, alpha: float) -> Tree:
@@ -31,13 +30,6 @@ def prune(tree: Tree, alpha: float) -> Tree:
     for splits in reversed(_splits_by_depth(tree, ~tree.is_leaf)):
         profit[splits] = np.maximum(0, profit[splits] + profit[tree.left[splits]] + profit[tree.right[splits]])
     return keep_splits(tree, profit > 0)
-
-
-def prune_to_leaves(tree: Tree, max_leaves: int) -> Tree:
-    """Return the largest tree on the pruning path that has at most `max_leaves` leaves."""
-    path, kept = pruning_path(tree), ~tree.is_leaf
-    kept[path.cuts[: np.count_nonzero(path.leaf_counts > max_leaves)]] = False
-    return keep_splits(tree, kept)
 
 
 def pruning_path(tree: Tree) -> PruningPath:
@@ -62,7 +54,7 @@ def pruning_path(tree: Tree) -> PruningPath:
     steps = np.array([(0.0, -1, 0.0, 0), *sorted((-link[0], *link[1:]) for link in below.get(0, []))])
     whole_risk = (tree.impurity * tree.cover)[tree.is_leaf].sum() / tree.cover[0]
     leaf_counts = tree.n_leaves - steps[:, 3].cumsum().astype(np.intp)
-    return PruningPath(steps[:, 0], whole_risk + steps[:, 2].cumsum(), leaf_counts, steps[1:, 1].astype(np.intp))
+    return PruningPath(steps[:, 0], whole_risk + steps[:, 2].cumsum(), leaf_counts)
 
 
 def keep_splits(tree: Tree, kept: np.ndarray) -> Tree:

@@ -9,8 +9,9 @@ import scipy.sparse
 from aranya.data.binning import BinnedData
 from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
-from aranya.model.stack import TreeStack
 from aranya.model.tree import Tree
+from aranya.training.boost import Booster
+from aranya.training.staging import Stage
 
 _CELLS_AT_ONCE = 2**22
 
@@ -23,16 +24,35 @@ class Round(NamedTuple):
     validation_loss: list[float]  # empty with no held-out rows
     best_rounds: int
 
+    @classmethod
+    def latest_of(cls, booster: Booster[Tree]) -> "Round":
+        trees = booster.members[-booster.loss.n_outputs :]
+        return cls(trees, booster.train_curve[-1], booster.validation_curve[-1:], booster.best_rounds)
 
-def replay(rounds: Sequence[Round], data: BinnedData, raw: np.ndarray, threads: int) -> None:
-    """Add the rounds' trees to the raw scores, one after another as they were added when they were grown."""
-    trees = [tree for round_ in rounds for tree in round_.trees]
+
+def restore(booster: Booster[Tree], rounds: Sequence[Round], stage: Stage) -> None:
+    """Put a new booster in the state that it had after these rounds."""
+    if not rounds:
+        return
+    booster.members = [tree for round_ in rounds for tree in round_.trees]
+    booster.train_curve = [round_.train_loss for round_ in rounds]
+    booster.validation_curve = [loss for round_ in rounds for loss in round_.validation_loss]
+    booster.best_rounds = rounds[-1].best_rounds
+    _replay(booster.members, stage.data, booster.train.raw, booster.threads)
+    if booster.validation and stage.held_out_data:
+        kept, raw = booster.best_rounds * booster.loss.n_outputs, booster.validation.raw
+        _replay(booster.members[:kept], stage.held_out_data, raw, booster.threads)
+        booster.best_validation_raw = raw.copy()
+        _replay(booster.members[kept:], stage.held_out_data, raw, booster.threads)
+    booster.differentiate()
+
+
+def _replay(trees: Sequence[Tree], data: BinnedData, raw: np.ndarray, threads: int) -> None:
+    """Add the trees to the raw scores, one after another as they were added when they were grown."""
     if not trees:
         return
-    numbers, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(raw))
-    n_features = len(data.bins.code_counts)
-    ensemble = Ensemble(TreeStack.of(trees), np.ones(len(trees)), outputs, numbers, np.zeros(len(raw)), n_features)
-    step = _CELLS_AT_ONCE // n_features + 1 if data.entries is None else data.n_rows + 1
+    ensemble = Ensemble.of_rounds(trees, np.zeros(len(raw)), data.n_features)
+    step = _CELLS_AT_ONCE // data.n_features + 1 if data.entries is None else data.n_rows + 1
     for start in range(0, data.n_rows, step):
         rows = slice(start, start + step)
         raw[:, rows] = ensemble.raw(_decoded(data, rows), threads, raw[:, rows].T).T

@@ -8,7 +8,7 @@ from aranya import _core
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.data.team import ALONE, Team
-from aranya.losses import Leaves
+from aranya.losses import Leaves, Loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +53,12 @@ class Rows:
 
     def as_one_leaf(self) -> Leaves:
         return Leaves.single(len(self), self.weight, self.team)
+
+    def best_constant(self, loss: Loss) -> np.ndarray:
+        """Return the raw score for each output that does best on top of the offset."""
+        offset = self.start_scores(np.zeros(loss.n_outputs))
+        best = loss.baseline(self.y, offset[0] if len(offset) == 1 else offset, self.as_one_leaf())
+        return np.array(best, np.float64, ndmin=1)
 
     def start_scores(self, baseline: np.ndarray) -> np.ndarray:
         """Return the raw scores before any tree, with a row per output."""

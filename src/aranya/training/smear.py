@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.table import Matrix
-from aranya.training.cart import code_table
-from aranya.training.grow import CartGrower, CartSettings, Limits
+from aranya.training.cart import CartGrower, TreePlan, code_table
+from aranya.training.limits import Limits
 
 _PARTITIONS = 8
 _NEIGHBOURS = 4  # at least, in a leaf
@@ -34,11 +34,11 @@ def manufacture(
         return scipy.sparse.csr_array(
             manufacture(inputs.toarray(), categorical, targets, count, chance, random, threads)
         )
-    grower = CartGrower(code_table(inputs, categorical, None, threads), "squared_error", targets.shape[1])
-    settings = CartSettings(Limits(min_rows=_NEIGHBOURS, features_per_split=max(1, n_columns // 3)))
+    limits = Limits(min_rows=_NEIGHBOURS, features_per_split=max(1, n_columns // 3))
+    grower = CartGrower(code_table(inputs, categorical, None, threads), TreePlan(limits, n_outputs=targets.shape[1]))
 
     def batch(size: int) -> Matrix:
-        leaves = grower.grow(targets, None, settings, random.randint(2**31 - 1), threads).apply(inputs, threads)
+        leaves = grower.grow(targets, None, random.randint(2**31 - 1), threads).apply(inputs, threads)
         by_leaf, sizes = leaves.argsort(kind="stable"), np.bincount(leaves)
         starts = sizes.cumsum() - sizes
 

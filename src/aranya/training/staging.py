@@ -6,8 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.binning import BinnedData, Bins, apply_bins, find_bins, sampled_rows
-from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
-from aranya.data.schema import Schema
+from aranya.data.derived import LevelStatistic
 from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
 from aranya.training.boost import Scores
@@ -99,16 +98,3 @@ def _join(first: BinnedData, second: BinnedData) -> BinnedData:
     edges = [own for bins in (first.bins, second.bins) for own in np.split(bins.edges, bins.edge_starts[1:-1])]
     bins = Bins.from_edges(edges, np.append(first.bins.categorical, second.bins.categorical))
     return BinnedData(bins, first.n_rows, np.concatenate([first.codes, second.codes]))
-
-
-def calendar_parts(rows: Rows, schema: Schema, free: np.ndarray) -> list[CalendarPart]:
-    """Return the parts that vary, of the date columns that are `free` of constraints."""
-    parts = []
-    for index in (index for index, column in enumerate(schema.columns) if column.kind == "datetime" and free[index]):
-        for part in (CalendarPart(index, name) for name in CALENDAR_PARTS):
-            values = part.compute(rows.features)
-            extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
-            rows.team.max_in_place(extremes)
-            if extremes[0] > -extremes[1]:
-                parts.append(part)
-    return parts

@@ -52,6 +52,17 @@ HeldBinned::HeldBinned(nb::handle data) {
     zero_codes = hold<uint32_t>(entries, "zero_codes").data();
 }
 
+HeldTrees::HeldTrees(nb::handle stack, const In<double>& tree_weights, const In<int32_t>& tree_outputs)
+    : thresholds(nb::cast<In<double>>(stack.attr("threshold"))) {
+    const auto ints = [&](const char* name) { return hold<int32_t>(stack, name); };
+    sizes = ints("sizes"), left = ints("left"), right = ints("right"), feature = ints("feature");
+    category_counts = ints("category_counts"), categories = ints("categories");
+    threshold = view(thresholds), value = hold<double>(stack, "value");
+    missing_left = hold<bool>(stack, "missing_left");
+    weights = view(tree_weights), outputs = view(tree_outputs), width = nb::cast<size_t>(stack.attr("width"));
+    require(!sizes.empty() && weights.size() == sizes.size() && outputs.size() == sizes.size(), "shapes differ");
+}
+
 GrowthLimits read_limits(nb::handle source, size_t features) {
     const auto optional = [&](const char* name, int64_t otherwise) {
         return std::min<int64_t>(INT32_MAX, nb::cast<std::optional<int64_t>>(source.attr(name)).value_or(otherwise));

@@ -11,6 +11,7 @@
 #include "../binned.hpp"
 #include "../growth.hpp"
 #include "../matrix.hpp"
+#include "../weighted_trees.hpp"
 
 // NumPy arrays and the Python layer's types as views for the core.
 namespace aranya {
@@ -81,6 +82,12 @@ struct HeldMatrix : Matrix, Holder {
 // From a BinnedData.
 struct HeldBinned : Binned, Holder {
     explicit HeldBinned(nb::handle data);
+};
+
+// From a TreeStack. The weights and outputs must outlive it.
+struct HeldTrees : WeightedTrees, Holder {
+    HeldTrees(nb::handle stack, const In<double>& weights, const In<int32_t>& outputs);
+    In<double> thresholds;
 };
 
 // From a Limits.

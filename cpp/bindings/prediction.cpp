@@ -8,43 +8,39 @@
 namespace aranya {
 namespace {
 
-Forest read_forest(nb::handle ensemble) {
-    Holder holder;
-    const nb::object trees = ensemble.attr("trees");
-    const auto ints = [&](const char* name) { return holder.hold<int32_t>(trees, name); };
-    return Forest({ints("sizes"), ints("left"), ints("right"), ints("feature"), ints("category_counts"),
-                   ints("categories"), holder.hold<int32_t>(ensemble, "outputs"),
-                   holder.hold<double>(trees, "threshold"), holder.hold<double>(trees, "value"),
-                   holder.hold<double>(ensemble, "weights"), holder.hold<bool>(trees, "missing_left"),
-                   nb::cast<size_t>(trees.attr("width")), nb::cast<size_t>(ensemble.attr("n_features"))});
-}
-
 // The one entry point for prediction. It picks the engine from the shapes of the model and the table.
 class Predictor {
 public:
-    explicit Predictor(nb::handle ensemble) : forest_(read_forest(ensemble)), sweep_(Sweep::plan(forest_)) {
-        for (const Forest::Root& root : forest_.roots) outputs_ = std::max(outputs_, root.output + forest_.width);
-    }
+    Predictor(nb::handle trees, In<double> weights, In<int32_t> outputs, size_t features)
+        : Predictor(HeldTrees(trees, weights, outputs), features) {}
 
     void add(nb::handle table, Out<double> raw, size_t first, size_t last, int threads) const {
         const HeldMatrix matrix(table);
-        require(matrix.columns == forest_.columns.size() && raw.ndim() == 2 && raw.shape(0) == matrix.rows &&
-                    raw.shape(1) >= outputs_ && first <= last && last <= forest_.roots.size(),
+        require(matrix.columns == features_ && raw.ndim() == 2 && raw.shape(0) == matrix.rows &&
+                    raw.shape(1) >= outputs_ && first <= last && last <= compact_.outputs.size(),
                 "shapes differ");
         threads = std::clamp(threads, 1, kMaxThreads);
         const NoGilIfLong released(8 * matrix.rows * (last - first));
-        if (sweep_ && !matrix.sparse() && matrix.rows >= kMinSweepRows && last - first == forest_.roots.size()) {
-            sweep_->add(forest_, matrix, raw.data(), raw.shape(1), threads);
+        if (sweep_ && !matrix.sparse() && matrix.rows >= kMinSweepRows && last - first == compact_.outputs.size()) {
+            sweep_->add(matrix, raw.data(), raw.shape(1), threads);
         } else {
-            descend(forest_, matrix, first, last, raw.data(), raw.shape(1), threads);
+            descend(compact_, matrix, first, last, raw.data(), raw.shape(1), threads);
         }
     }
 
 private:
+    Predictor(const HeldTrees& trees, size_t features)
+        : thresholds_(trees.thresholds),
+          compact_(trees, features),
+          sweep_(Sweep::plan(trees)),
+          features_(features),
+          outputs_(std::ranges::max(trees.outputs) + trees.width) {}
+
     static constexpr size_t kMinSweepRows = 32;
-    Forest forest_;
+    In<double> thresholds_;
+    CompactTrees compact_;
     std::unique_ptr<Sweep> sweep_;
-    size_t outputs_ = 0;
+    size_t features_, outputs_;
 };
 
 // The plain traversal, which defines where a row goes.
@@ -95,7 +91,7 @@ void sum_upwards(In<int32_t> left, In<int32_t> right, Out<double> amounts) {
 
 void bind_prediction(nb::module_& module) {
     nb::class_<Predictor>(module, "Predictor")
-        .def(nb::init<nb::handle>(), "ensemble"_a)
+        .def(nb::init<nb::handle, In<double>, In<int32_t>, size_t>(), "trees"_a, "weights"_a, "outputs"_a, "features"_a)
         .def("add", &Predictor::add, "table"_a, "raw"_a.noconvert(), "first"_a, "last"_a, "threads"_a,
              "Add trees [first, last) to `raw`.");
     module.def("find_leaves", &find_leaves, "tree"_a, "table"_a, "leaves"_a.noconvert(), "threads"_a);

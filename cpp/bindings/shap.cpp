@@ -7,26 +7,9 @@ namespace {
 
 void make_tree_shap(TreeShap* place, nb::handle trees, In<double> weights, In<int32_t> outputs, In<int32_t> players,
                     nb::callable quadrature) {
-    Holder holder;
-    const auto ints = [&](const char* name) { return holder.hold<int32_t>(trees, name); };
-    const auto doubles = [&](const char* name) { return holder.hold<double>(trees, name); };
-    const TreeShap::Arrays arrays{ints("sizes"),
-                                  ints("left"),
-                                  ints("right"),
-                                  ints("feature"),
-                                  ints("category_counts"),
-                                  ints("categories"),
-                                  view(outputs),
-                                  view(players),
-                                  doubles("threshold"),
-                                  doubles("value"),
-                                  doubles("cover"),
-                                  view(weights),
-                                  holder.hold<bool>(trees, "missing_left"),
-                                  nb::cast<size_t>(trees.attr("width"))};
-    require(weights.size() == arrays.sizes.size() && outputs.size() == weights.size() && players.size() > 0,
-            "shapes differ");
-    new (place) TreeShap(arrays, [&](size_t points) {
+    HeldTrees held(trees, weights, outputs);
+    require(players.size() > 0, "there are no features");
+    new (place) TreeShap(held, held.hold<double>(trees, "cover"), view(players), [&](size_t points) {
         const auto rule = nb::cast<In<double>>(quadrature(points));
         require(rule.size() == 2 * points, "a rule needs a position and a weight for each point");
         return std::vector<double>(rule.data(), rule.data() + rule.size());

@@ -1,77 +1,10 @@
 #include "builder.hpp"
 
-#include <array>
 #include <numeric>
 #include <utility>
 
 namespace aranya {
 namespace {
-
-constexpr size_t kSlabWidth = 32, kPrefetch = 24;
-constexpr size_t kScratchStride = 260;  // not 256, at which every feature's first bins would share a cache set
-
-struct DenseJob {
-    const uint8_t* codes;
-    size_t stride;
-    std::span<const uint16_t> rows;
-    const void* words;
-    void* bins;
-    Carry* carries;
-};
-
-// Returns the carry. Compilers spend two more instructions on this than it needs, in the hottest loop of all.
-template <size_t kOffset>
-inline bool add_word(uint32_t* bins, size_t code, uint32_t word) {
-#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
-    bool carry;
-    asm volatile("addl %k[word], %c[offset](%[bins], %[code], 4)"
-                 : "=@ccc"(carry)
-                 : [word] "r"(word), [offset] "i"(4 * kOffset), [bins] "r"(bins), [code] "r"(code)
-                 : "memory");
-    return carry;
-#else
-    return __builtin_add_overflow(bins[kOffset + code], word, &bins[kOffset + code]);
-#endif
-}
-
-// Returns the end of the carries, which are the words that filled up and were reset.
-template <class Word, size_t kWidth>
-Carry* add_rows(const DenseJob& job) {
-    const uint8_t* const codes = job.codes;
-    const size_t stride = job.stride;
-    const auto* const words = static_cast<const Word*>(job.words);
-    auto* const bins = static_cast<Word*>(job.bins);
-    Carry* carries = job.carries;
-    const auto prefetch = [&](size_t row) {
-        __builtin_prefetch(codes + row * stride, 0, 3);
-        __builtin_prefetch(words + row, 0, 3);
-    };
-    const uint16_t *row = job.rows.data(), *const end = row + job.rows.size();
-    for (size_t i = 0; i < std::min(kPrefetch, job.rows.size()); ++i) prefetch(row[i]);
-    for (; row != end; ++row) {
-        prefetch(row[kPrefetch]);
-        const uint8_t* row_codes = codes + *row * stride;
-        const Word word = words[*row];
-        const auto add = [&]<size_t kFeature>() __attribute__((always_inline)) {
-            const size_t code = row_codes[kFeature];
-            constexpr size_t kOffset = kFeature * kScratchStride;
-            if constexpr (sizeof(Word) != 4) {
-                (bins + kOffset)[code] += word;
-            } else if (add_word<kOffset>(bins, code, word)) [[unlikely]] {
-                *carries++ = {static_cast<uint32_t>(kOffset + code), std::exchange(bins[kOffset + code], 0)};
-            }
-        };
-        [&]<size_t... kFeatures>(std::index_sequence<kFeatures...>) __attribute__((always_inline)) {
-            (add.template operator()<kFeatures>(), ...);
-        }(std::make_index_sequence<kWidth>());
-    }
-    return carries;
-}
-
-template <class Word, size_t... kWidths>
-constexpr auto by_width(std::index_sequence<kWidths...>) {
-    return std::array{&add_rows<Word, kWidths + 1>...};
-}
 
 size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
@@ -91,7 +24,9 @@ void HistogramBuilder::lay_out_dense(int threads) {
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = features * s / slabs, last = features * (s + 1) / slabs,
                      stride = std::bit_ceil(last - first);
-        slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride)});
+        bool finely_binned = true;
+        for (size_t f = first; f < last; ++f) finely_binned &= data_.code_counts[f] >= 128 && !data_.categorical[f];
+        slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride + 8), finely_binned});
         const size_t parts = std::min(strips_each, last - first);
         for (size_t part = 0; part < parts; ++part) {
             strips_.push_back({first + (last - first) * part / parts, first + (last - first) * (part + 1) / parts, s});
@@ -109,7 +44,11 @@ void HistogramBuilder::lay_out_dense(int threads) {
     });
     const size_t size = (by_shard_ ? features : kSlabWidth) * kScratchStride;
     for (int thread = 0; thread < threads; ++thread) {
-        scratch_.push_back({Buffer<uint32_t>(size), Buffer<Bin>(size), Buffer<uint8_t>(size / kScratchStride), {}});
+        scratch_.push_back({Buffer<uint32_t>(size),
+                            Buffer<Bin>(size),
+                            Buffer<uint8_t>(size / kScratchStride),
+                            {},
+                            std::vector<size_t>(slabs)});
     }
 }
 
@@ -135,35 +74,82 @@ void HistogramBuilder::lay_out_sparse(int threads) {
             }
         }
     });
-    scratch_.push_back({{}, Buffer<Bin>(size()), {}, {}});  // strips don't overlap, so one serves all
+    scratch_.push_back({{}, Buffer<Bin>(size()), {}, {}, {}});  // strips don't overlap, so one serves all
 }
 
-void HistogramBuilder::add_dense(const Slab& slab, size_t first, size_t last, size_t place, const ShardRows& shard,
+void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRows& shard,
                                  const RoundedGradients& gradients, int thread) {
-    static constexpr auto kNarrow = by_width<uint32_t>(std::make_index_sequence<kSlabWidth>());
-    static constexpr auto kWide = by_width<Bin>(std::make_index_sequence<kSlabWidth>());
+    const Slab& slab = slabs_[strip.slab];
     Scratch& scratch = scratch_[thread];
+    const size_t width = strip.last - strip.first;
     Bin* wide = scratch.wide.data() + place * kScratchStride;
-    const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (first - slab.first);
+    const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (strip.first - slab.first);
     if (!gradients.is_narrow) {
-        kWide[last - first - 1](
-            {codes, slab.stride, shard.rows, gradients.wide.data() + shard.first_row, wide, nullptr});
+        add_rows<Bin, false>(width, {codes, slab.stride, shard.rows, &gradients.wide[shard.first_row], wide, nullptr});
         return;
     }
-    // A word takes at least 64 rows, but each may be about to fill up.
-    Carry* carry = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
-    const Carry* end =
-        kNarrow[last - first - 1]({codes, slab.stride, shard.rows, gradients.narrow.data() + shard.first_row,
-                                   scratch.narrow.data() + place * kScratchStride, carry});
-    for (const int64_t rows = int64_t{1} << (32 - gradients.format.count_shift); carry != end; ++carry) {
-        wide[carry->bin] += gradients.widen(carry->sums, rows);
-        scratch.carried[place + carry->bin / kScratchStride] = true;
+    uint32_t* narrow = scratch.narrow.data() + place * kScratchStride;
+    RowsToAdd job{codes, slab.stride, shard.rows, &gradients.narrow[shard.first_row], narrow, nullptr};
+    const size_t full = size_t{1} << (32 - gradients.format.count_shift);
+    if (!slab.is_even) {
+        // A word takes at least 64 rows, but each may be about to fill up.
+        job.carries = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
+        for (const Carry carry : std::span(job.carries, add_rows<uint32_t, true>(width, job))) {
+            wide[carry.bin] += gradients.widen(carry.sums, static_cast<int64_t>(full));
+            scratch.spilled[place + carry.bin / kScratchStride] = true;
+        }
+        return;
+    }
+    // Half-full words are spilled now and then, so one overflows only if it gets over a 32nd of the rows between.
+    size_t& unchecked = scratch.unchecked[strip.slab];
+    for (auto rest = shard.rows; !rest.empty(); rest = rest.subspan(job.rows.size())) {
+        if (unchecked >= 16 * full) {
+            unchecked = 0;
+            for (size_t f = 0; f < width; ++f) {
+                scratch.spilled[place + f] |=
+                    kernels().spill_narrow(narrow + f * kScratchStride, bins(strip.first + f), gradients.format,
+                                           gradients.grid.count_bits, wide + f * kScratchStride);
+            }
+        }
+        job.rows = rest.first(std::min(rest.size(), 16 * full - unchecked));
+        add_rows<uint32_t, false>(width, job);
+        unchecked += job.rows.size();
+    }
+}
+
+// A word that overflowed has lost rows from its count.
+void HistogramBuilder::mend(const Strip& strip, size_t feature, const NodeRows& node, const RoundedGradients& gradients,
+                            Bin* cumulative) {
+    const size_t size = bins(feature);
+    if (!gradients.is_narrow || gradients.grid.rows(cumulative[size - 1]) == node.size) return;
+    uint32_t words[kScratchStride] = {};
+    Bin carried[kScratchStride] = {};
+    for (const ShardRows& shard : node.shards) {
+        const uint8_t* codes = data_.byte_codes + feature * data_.rows + shard.first_row;
+        const uint32_t* own = &gradients.narrow[shard.first_row];
+        for (const uint16_t row : shard.rows) {
+            if (const size_t code = codes[row]; add_word<0>(words, code, own[row])) [[unlikely]]
+                carried[code] +=
+                    gradients.widen(std::exchange(words[code], 0), int64_t{1} << (32 - gradients.format.count_shift));
+        }
+    }
+    kernels().drain_narrow(words, size, gradients.format, gradients.grid.count_bits, false, cumulative);
+    kernels().drain_wide(carried, size, true, cumulative);
+    __atomic_fetch_add(&slabs_[strip.slab].mended, node.size, __ATOMIC_RELAXED);
+}
+
+// Mending a cell costs about as much as watching for carries in 16.
+void HistogramBuilder::end_node(const NodeRows& node) {
+    for (Scratch& scratch : scratch_) std::ranges::fill(scratch.unchecked, 0);
+    for (Slab& slab : slabs_) {
+        slab.added += node.size * static_cast<int64_t>(slab.last - slab.first);
+        slab.is_even &= 16 * slab.mended <= slab.added;
     }
 }
 
 void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, const RoundedGradients& gradients,
                                     int thread) {
-    if (!data_.sparse()) return add_dense(slabs_[strip.slab], strip.first, strip.last, 0, shard, gradients, thread);
+    if (!data_.sparse()) return add_dense(strip, 0, shard, gradients, thread);
     SparseSlab& slab = sparse_slabs_[strip.slab];
     const uint32_t* places = slab.places.data();
     Bin *bins = scratch_[0].wide.data(), total{};
@@ -177,7 +163,8 @@ void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, 
 }
 
 void HistogramBuilder::add_to_all(const ShardRows& shard, const RoundedGradients& gradients, int thread) {
-    for (const Slab& slab : slabs_) add_dense(slab, slab.first, slab.last, slab.first, shard, gradients, thread);
+    for (size_t s = 0; s < slabs_.size(); ++s)
+        add_dense({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, shard, gradients, thread);
 }
 
 void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients,
@@ -185,7 +172,7 @@ void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratc
     if (gradients.is_narrow) {
         kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format,
                                gradients.grid.count_bits, add, cumulative);
-        if (!std::exchange(scratch.carried[place], false)) return;
+        if (!std::exchange(scratch.spilled[place], false)) return;
     }
     kernels().drain_wide(&scratch.wide[place * kScratchStride], bins(feature), add || gradients.is_narrow, cumulative);
 }

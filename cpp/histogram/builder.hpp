@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "../binned.hpp"
+#include "add_rows.hpp"
 #include "rounded_gradients.hpp"
 
 namespace aranya {
@@ -20,13 +21,16 @@ struct ShardRows {
     size_t first_row;
 };
 
-// A narrow word that filled up. Its count has wrapped to 0.
-struct Carry {
-    uint32_t bin, sums;
+struct NodeRows {
+    std::vector<ShardRows> shards;
+    int64_t size = 0;
 };
 
 // Adds rows into scratch histograms, and drains those into cumulative ones. Small nodes are shared between
 // threads by strip. Large ones are shared by shard, so that each row is fetched once.
+//
+// Watching narrow words for carries takes a quarter of the time. Where rows spread evenly over many bins, words
+// seldom fill up, so they go unwatched, and a feature whose counts come out short is built again.
 class HistogramBuilder {
 public:
     HistogramBuilder(const Binned& data, int threads);
@@ -45,10 +49,16 @@ public:
     void add_to_all(const ShardRows&, const RoundedGradients&, int thread);
     void drain_all(size_t feature, const RoundedGradients&, Bin* cumulative);
 
+    // Call the first after draining a feature, and the second after the last feature.
+    void mend(const Strip&, size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative);
+    void end_node(const NodeRows&);
+
 private:
     struct Slab {  // up to 32 features, row by row
         size_t first, last, stride;
         Buffer<uint8_t> codes;
+        bool is_even;                   // whether its words go unwatched
+        int64_t added = 0, mended = 0;  // cells
     };
     struct SparseSlab {  // a strip's entries, row by row, as places in the histogram
         std::vector<size_t> row_starts;
@@ -58,14 +68,14 @@ private:
     struct Scratch {
         Buffer<uint32_t> narrow;
         Buffer<Bin> wide;
-        Buffer<uint8_t> carried;  // by feature: whether narrow words have spilled into `wide`
+        Buffer<uint8_t> spilled;  // by feature: whether narrow words have spilled into `wide`
         Buffer<Carry> carries;
+        std::vector<size_t> unchecked;  // by slab: rows since the last look for half-full words
     };
 
     void lay_out_dense(int threads);
     void lay_out_sparse(int threads);
-    void add_dense(const Slab&, size_t first, size_t last, size_t place, const ShardRows&, const RoundedGradients&,
-                   int thread);
+    void add_dense(const Strip&, size_t place, const ShardRows&, const RoundedGradients&, int thread);
     void drain_dense(size_t feature, size_t place, Scratch&, const RoundedGradients&, bool add, Bin* cumulative);
 
     Binned data_;

@@ -197,17 +197,23 @@ void HistogramGrower::build(const Job& job, bool search_too) {
     } else if (job.unparted >= 0) {
         part(job.unparted);
     }
+    NodeRows& node = node_rows_;
+    node.shards.clear(), node.size = 0;
+    for (size_t shard = 0; shard < sample_.shards(); ++shard)
+        node.size += std::ssize(node.shards.emplace_back(rows_in(shard)).rows);
     parallel_for(builder_.strips().size(), settings_.threads, [&](size_t s, int thread) {
         const Strip& strip = builder_.strips()[s];
         for (size_t shard = 0; !by_shard && shard < sample_.shards(); ++shard)
-            builder_.add_to_strip(strip, rows_in(shard), gradients_, thread);
+            builder_.add_to_strip(strip, node.shards[shard], gradients_, thread);
         for (size_t feature = strip.first; feature < strip.last; ++feature) {
             Bin* cumulative = histogram(job.built) + builder_.start(feature);
             by_shard ? builder_.drain_all(feature, gradients_, cumulative)
                      : builder_.drain_strip(strip, feature, gradients_, thread, cumulative);
+            builder_.mend(strip, feature, node, gradients_, cumulative);
             if (search_too) search_feature(job, feature, s);
         }
     });
+    builder_.end_node(node);
 }
 
 void HistogramGrower::exchange() {

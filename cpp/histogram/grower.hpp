@@ -78,6 +78,7 @@ private:
     std::vector<Buffer<Bin>> histograms_;
     std::vector<int32_t> free_histograms_;
     std::vector<Job> pending_;
+    NodeRows node_rows_;
     Buffer<int64_t> outbox_;
 
     struct alignas(64) StripBest {

@@ -11,31 +11,33 @@
 
 namespace aranya {
 
-// For each byte code, whether a split sends it left.
+// The set of byte codes that a split sends left.
 struct Router {
     size_t feature;
-    std::array<uint8_t, 256> goes_left;
+    std::array<uint8_t, 32> left_codes{};
 
     Router(const Split& split, const Binned& data) : feature(split.feature) {
         const bool missing_left = split.missing == Missing::kLeft;
         if (split.categories) {
-            goes_left.fill(missing_left);
-            for (const uint32_t code : split.categories->left) goes_left[code] = 1;
-            for (const uint32_t code : split.categories->right) goes_left[code] = 0;
+            left_codes.fill(missing_left ? 255 : 0);
+            for (const uint32_t code : missing_left ? split.categories->right : split.categories->left) flip(code);
         } else {
-            goes_left.fill(0);
-            std::fill_n(goes_left.begin(), split.cut + 1, 1);
-            goes_left[data.missing_code(feature)] = missing_left;
+            std::fill_n(left_codes.begin(), split.cut / 8, 255);
+            left_codes[split.cut / 8] = static_cast<uint8_t>((2 << split.cut % 8) - 1);
+            if (missing_left) flip(data.missing_code(feature));
         }
     }
+
+private:
+    void flip(uint32_t code) { left_codes[code / 8] ^= static_cast<uint8_t>(1 << code % 8); }
 };
 
 // Which rows each node holds. The table is cut into shards that are partitioned independently, so threads
 // share nothing, and a row's index within its shard fits 16 bits.
 class RowPartition {
 public:
-    static constexpr size_t kOverrun =
-        64;  // rows that a prefetch may read past a node's end, so shards are that far apart
+    // Rows that a prefetch may read past a node's end, so shards are that far apart.
+    static constexpr size_t kOverrun = 64;
 
     RowPartition(const Binned& data, int threads) : data_(data) {
         shards_ = std::max<size_t>(1, (data.rows + kMaxShard - 1) / kMaxShard);
@@ -83,7 +85,7 @@ public:
         const size_t size = range.end - range.begin;
         uint16_t* rows = order_of(shard) + range.begin;
         const uint8_t* codes = size ? column(router.feature, shard, thread) : nullptr;
-        const size_t lefts = kernels().part_rows(rows, size, codes, router.goes_left.data(), spare_[thread].data());
+        const size_t lefts = kernels().part_rows(rows, size, codes, router.left_codes.data(), spare_[thread].data());
         const auto middle = static_cast<uint32_t>(range.begin + lefts);
         ranges_[left * shards_ + shard] = {range.begin, middle};
         ranges_[(left + 1) * shards_ + shard] = {middle, range.end};

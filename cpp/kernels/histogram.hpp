@@ -74,7 +74,7 @@ void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, cons
     });
 }
 
-template <bool kAdd>
+template <bool kAdd, bool kRunning>
 inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format, int count_bits, Bin* cumulative) {
     using Quad = int32_t __attribute__((vector_size(16)));
     using UnsignedQuad = uint32_t __attribute__((vector_size(16)));
@@ -82,6 +82,7 @@ inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format
     const int32_t count_is_hessian = format.hessian_max ? 0 : -1;
     // A word's fields are small, so they can be summed over 256 bins in 32 bits and widened after.
     const auto running = [](Quad x, Quad& before) {
+        if (!kRunning) return x;
         x += __builtin_shufflevector(x, Quad{}, 4, 0, 1, 2);
         x += __builtin_shufflevector(x, Quad{}, 4, 4, 0, 1);
         x += before;
@@ -118,7 +119,14 @@ inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format
 }
 
 void drain_narrow(uint32_t* words, size_t size, const NarrowFormat& format, int count_bits, bool add, Bin* cumulative) {
-    (add ? drain_narrow<true> : drain_narrow<false>)(words, size, format, count_bits, cumulative);
+    (add ? drain_narrow<true, true> : drain_narrow<false, true>)(words, size, format, count_bits, cumulative);
+}
+
+bool spill_narrow(uint32_t* words, size_t size, const NarrowFormat& format, int count_bits, Bin* bins) {
+    uint32_t any = 0;
+    for (size_t bin = 0; bin < size; ++bin) any |= words[bin];
+    if (any >> 31) drain_narrow<true, false>(words, size, format, count_bits, bins);
+    return any >> 31;
 }
 
 template <bool kAdd>

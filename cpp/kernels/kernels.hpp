@@ -64,6 +64,30 @@ struct SweepSplit {
     uint8_t slot, cut;
 };
 
+// Trees for descent; see CompactTrees. A test is a lane, with three flags above it.
+struct CompactNode {
+    int32_t key;    // or a mask of levels under 31, the index of a set, or at a leaf that of its values
+    uint32_t link;  // the distance to the children, above the test
+};
+
+struct DescentStep {
+    const CompactNode* nodes;
+    const uint32_t* tests;  // null unless they don't fit in the links
+    const int32_t* keys;    // row by row
+    uint32_t lane_mask, by_levels, by_set;
+    int distance_shift;
+};
+
+// Pairs of a row and a tree, on their way down. Entries past `size` are read too, and must stay in range.
+struct alignas(64) Walkers {
+    static constexpr size_t kMost = 256, kRoom = kMost + 8;
+    uint32_t node[kRoom], first_key[kRoom], id[kRoom];
+    uint32_t test[kRoom], done_node[kRoom], done_id[kRoom];
+    int32_t node_key[kRoom];
+    uint8_t undecided[kMost / 8];  // a bit each
+    size_t size, done;
+};
+
 using ShapBits = uint64_t;  // a bit for each row of a block
 inline constexpr size_t kShapRows = 8 * sizeof(ShapBits), kShapPoints = 6;
 
@@ -112,13 +136,15 @@ struct Kernels {
     // These zero a multiple of 4 bins, and write or add their running sums to `cumulative`.
     void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
     void (*drain_wide)(Bin* bins, size_t size, bool add, Bin* cumulative);
+    // If any word is half full, moves them all into `bins` and returns true.
+    bool (*spill_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, Bin* bins);
     void (*subtract)(Bin* from, const Bin* bins, size_t size);
     // Writes (G_L b - G_R a)² / (a b) for each cut, where a and b are the sides' H + l2, and returns the largest.
     // It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
-    // Moves the rows whose code goes left to the front, in order, and returns their number. It may read 64 rows
-    // too far; `spare` has room for the rows and 8 more.
-    size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* goes_left, uint16_t* spare);
+    // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. It may read
+    // 64 rows too far; `spare` has room for the rows and 8 more.
+    size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare);
 
     // These also write the lowest and highest code to `range`.
     void (*gather_bytes)(const uint8_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
@@ -131,6 +157,10 @@ struct Kernels {
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
+    // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.
+    bool (*step_down)(const DescentStep&, Walkers&);
+    // Moves the walkers that were at a leaf before the last step to the list of those that are done.
+    void (*retire)(Walkers&);
     void (*walk_for_shap)(const ShapWalk&);
 };
 

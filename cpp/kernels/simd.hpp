@@ -25,6 +25,7 @@ using Doubles = double __attribute__((vector_size(kVectorBytes)));
 using Int64s = int64_t __attribute__((vector_size(kVectorBytes)));
 using UInt64s = uint64_t __attribute__((vector_size(kVectorBytes)));
 using Int32s = int32_t __attribute__((vector_size(kVectorBytes)));
+using UInt32s = uint32_t __attribute__((vector_size(kVectorBytes)));
 using Int8s = int8_t __attribute__((vector_size(kVectorBytes)));
 
 template <class Vector = Doubles>
@@ -54,6 +55,59 @@ inline double largest(Doubles vector) {
     double best = vector[0];
     for (size_t lane = 1; lane < kLanes; ++lane) best = vector[lane] > best ? vector[lane] : best;
     return best;
+}
+
+// A bit for each lane that is all ones.
+inline unsigned mask_of(Int32s flags) {
+#ifdef __AVX2__
+    return _mm256_movemask_ps(std::bit_cast<__m256>(flags));
+#else
+    return (flags[0] & 1) | (flags[1] & 2) | (flags[2] & 4) | (flags[3] & 8);
+#endif
+}
+
+// For each 8-bit mask, the marked lanes in order, with each as kBytes byte indices.
+template <int kBytes>
+struct Packings {
+    alignas(16) uint8_t of[256][8 * kBytes] = {};
+    constexpr Packings() {
+        for (int mask = 0; mask < 256; ++mask) {
+            for (int byte = 0, out = 0; byte < 8 * kBytes; ++byte) {
+                if (mask >> byte / kBytes & 1) of[mask][out++] = static_cast<uint8_t>(byte);
+            }
+        }
+    }
+};
+
+// The marked lanes, and after them copies of the first lane.
+inline Int32s packed(Int32s lanes, unsigned mask) {
+    static constexpr Packings<1> kPackings;
+    const uint8_t* order = kPackings.of[mask];
+#ifdef __AVX2__
+    const __m256i wide = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(order)));
+    return std::bit_cast<Int32s>(_mm256_permutevar8x32_epi32(std::bit_cast<__m256i>(lanes), wide));
+#else
+    return Int32s{lanes[order[0]], lanes[order[1]], lanes[order[2]], lanes[order[3]]};
+#endif
+}
+
+// All ones in the lanes whose code is not in the 256-bit set.
+inline Int8s outside_set(Int8s codes, const uint8_t* set) {
+#ifdef __AVX2__
+    const __m256i code = std::bit_cast<__m256i>(codes), byte = _mm256_srli_epi16(code, 3) & _mm256_set1_epi8(15);
+    const auto half = [&](int at) {
+        return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(set + at)), byte);
+    };
+    const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201ull), code & _mm256_set1_epi8(7));
+    return std::bit_cast<Int8s>(_mm256_blendv_epi8(half(0), half(16), code) & bit) == 0;
+#else
+    Int8s outside{};
+    for (size_t lane = 0; lane < kVectorBytes; ++lane) {
+        const uint8_t code = static_cast<uint8_t>(codes[lane]);
+        outside[lane] = static_cast<int8_t>((set[code / 8] >> (code % 8) & 1) - 1);
+    }
+    return outside;
+#endif
 }
 
 // Adds in the same order whatever the vector width.

@@ -5,25 +5,6 @@
 namespace aranya {
 namespace {
 
-// All ones in the lanes whose code is not in the 256-bit set.
-inline Int8s outside_set(Int8s codes, const uint8_t* set) {
-#ifdef __AVX2__
-    const __m256i code = std::bit_cast<__m256i>(codes), byte = _mm256_srli_epi16(code, 3) & _mm256_set1_epi8(15);
-    const auto half = [&](int at) {
-        return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(set + at)), byte);
-    };
-    const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201ull), code & _mm256_set1_epi8(7));
-    return std::bit_cast<Int8s>(_mm256_blendv_epi8(half(0), half(16), code) & bit) == 0;
-#else
-    Int8s outside{};
-    for (size_t lane = 0; lane < kVectorBytes; ++lane) {
-        const uint8_t code = static_cast<uint8_t>(codes[lane]);
-        outside[lane] = static_cast<int8_t>((set[code / 8] >> (code % 8) & 1) - 1);
-    }
-    return outside;
-#endif
-}
-
 // Takes kSweepRows rows through one tree. Each row's slot sits in a byte lane; split i moves the rows that
 // go right to slot i + 1. Number lanes hold code ^ 0x80, because bytes compare as signed.
 void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots) {

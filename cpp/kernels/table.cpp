@@ -1,6 +1,7 @@
 // Compiled once per instruction set. All that it includes has internal linkage, so that the linker never
 // hands a wider build of a function to the baseline.
 #include "coding.hpp"
+#include "descent.hpp"
 #include "exact.hpp"
 #include "histogram.hpp"
 #include "losses.hpp"
@@ -25,6 +26,7 @@ const Kernels ARANYA_TABLE = {
     .round_narrow = round_narrow,
     .drain_narrow = drain_narrow,
     .drain_wide = drain_wide,
+    .spill_narrow = spill_narrow,
     .subtract = subtract,
     .score_cuts = score_cuts,
     .part_rows = part_rows,
@@ -33,6 +35,8 @@ const Kernels ARANYA_TABLE = {
     .fill_buckets = fill_buckets,
     .sort_small = sort_small,
     .sweep = sweep,
+    .step_down = step_down,
+    .retire = retire,
     .walk_for_shap = walk_for_shap<>,
 };
 

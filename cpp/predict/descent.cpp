@@ -1,143 +1,163 @@
 #include "descent.hpp"
 
 #include <cmath>
+#include <cstring>
 
 #include "../thread_pool.hpp"
 
 namespace aranya {
 namespace {
 
-// A large block spreads the cost of fetching a tree. A small window of it keeps the rows in the L1 cache.
-constexpr size_t kBlockCells = size_t{1} << 18, kMaxBlockRows = 16384, kWindow = 64;
+constexpr size_t kBlockKeys = size_t{1} << 18,
+                 kMaxBlockRows = 16384;  // a large block spreads the cost of fetching a tree
+constexpr int kStepsBetweenRetirements = 4;
 
-struct Walker {
-    int32_t link;
-    uint32_t cell;  // where its row starts in the block
-    uint32_t id;
-};
-
-bool in_set(const Forest& forest, const Forest::Fork& fork, double value) {
-    if (!(value >= 0 && value < 0x1p31)) return false;
-    const auto level = static_cast<uint32_t>(value);
-    const Forest::CategorySet& set = forest.sets[static_cast<size_t>(fork.threshold)];
-    if (set.bits == 0) return std::ranges::binary_search(forest.levels_of(fork), static_cast<int32_t>(level));
-    return level < set.bits && (forest.level_bits[set.bits_begin + level / 64] >> level % 64 & 1);
-}
-
-class Descent {
+// Some rows as keys. The second set of lanes is only there if the rows may have gaps.
+class Block {
 public:
-    // Scores rows [begin, end).
-    void run(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, size_t first, size_t last,
-             double* raw, size_t outputs) {
-        const size_t rows = end - begin, columns = forest.features.size(), width = forest.width;
-        cells_.resize(std::max(cells_.size(), rows * columns));
-        const bool plain = !load(forest, matrix, begin, end, false) && forest.sets.empty();
-        const size_t group = std::min(last - first, std::max<size_t>(1, 4 * kWindow / rows));
-        ends_.resize(std::max(ends_.size(), group * rows));
-        for (size_t tree = first; tree < last; tree += group) {
-            const auto roots = std::span(forest.roots).subspan(tree, std::min(group, last - tree));
-            plain ? walk<true>(forest, roots, rows) : walk<false>(forest, roots, rows);
-            const int32_t* ends = ends_.data();
-            for (const Forest::Root& root : roots) {
-                for (size_t k = 0; k < width; ++k) {
-                    const double* values = forest.values.data() + k;
-                    double* out = raw + begin * outputs + root.output + k;
-                    for (size_t row = 0; row < rows; ++row) out[row * outputs] += values[~ends[row]];
-                }
-                ends += rows;
-            }
+    Block(const CompactTrees& trees, const Matrix& matrix) : trees_(trees), matrix_(matrix) {}
+
+    void load(size_t begin, size_t end) {
+        if (matrix_.sparse()) fill(true);  // quicker than clearing every key
+        begin_ = begin, end_ = end;
+        for (has_gaps_ = has_gaps_ || matrix_.sparse();; has_gaps_ = true) {
+            stride_ = trees_.lanes.size() + (has_gaps_ ? trees_.gaps_go_right() : 0);
+            keys_.resize(std::max(keys_.size(), (end - begin) * stride_));
+            if (!fill(false) || has_gaps_) return;
         }
-        if (matrix.sparse()) load(forest, matrix, begin, end, true);
+    }
+
+    size_t rows() const { return end_ - begin_; }
+    size_t stride() const { return stride_; }
+
+    DescentStep step() const {
+        return {trees_.nodes.data(),
+                trees_.tests.empty() ? nullptr : trees_.tests.data(),
+                keys_.data(),
+                (trees_.gaps_go_right() << has_gaps_) - 1,
+                trees_.has_levels ? trees_.by_levels() : 0,
+                trees_.by_set(),
+                trees_.distance_shift()};
+    }
+
+    // Whether an undecided walker belongs at the second child.
+    bool goes_right(const Walkers& walkers, size_t i) const {
+        const uint32_t lane = walkers.test[i] & (trees_.gaps_go_right() - 1);
+        if (walkers.test[i] & trees_.by_set())
+            return !trees_.sets.has(walkers.node_key[i], keys_[walkers.first_key[i] + lane]);
+        const double value = matrix_.at(begin_ + walkers.first_key[i] / stride_, trees_.lanes[lane].feature);
+        return value > trees_.threshold_above(walkers.node[i]);
     }
 
 private:
-    // Copies the columns in use, or for `erase` puts a sparse block's zeros back. Returns whether there are gaps.
-    bool load(const Forest& forest, const Matrix& matrix, size_t begin, size_t end, bool erase) {
-        const size_t columns = forest.features.size();
+    // Returns whether a number was missing.
+    bool fill(bool with_zeros) {
         bool gaps = false;
-        matrix.with_values([&](const auto* values) {
-            for (size_t row = begin; row < end; ++row) {
-                double* cells = cells_.data() + (row - begin) * columns;
-                const auto put = [&](size_t column, double value) { gaps |= std::isnan(cells[column] = value); };
-                if (!matrix.sparse()) {
-                    for (size_t column = 0; column < columns; ++column)
-                        put(column, values[matrix.offset(row, forest.features[column])]);
+        const size_t second = has_gaps_ ? trees_.gaps_go_right() : 0;
+        const std::span lanes = trees_.lanes;
+        matrix_.with_values([&](const auto* values) {
+            for (size_t row = begin_; row < end_; ++row) {
+                int32_t* keys = keys_.data() + (row - begin_) * stride_;
+                const auto put = [&](size_t lane, double value) {
+                    if (lanes[lane].holds_levels) return void(keys[lane] = level_key(value));
+                    const bool gap = std::isnan(value);
+                    const int32_t key = number_key(value);
+                    keys[second + lane] = gap ? INT32_MAX : key;
+                    keys[lane] = gap ? INT32_MIN : key;
+                    gaps |= gap;
+                };
+                keys[0] = INT32_MIN;
+                if (!matrix_.sparse()) {
+                    for (size_t lane = 1; lane < lanes.size(); ++lane)
+                        put(lane, values[matrix_.offset(row, lanes[lane].feature)]);
                     continue;
                 }
-                for (int64_t at = matrix.row_starts[row]; at < matrix.row_starts[row + 1]; ++at) {
-                    if (const int32_t column = forest.columns[matrix.indices[at]]; column >= 0)
-                        put(column, erase ? 0 : values[at]);
+                for (int64_t at = matrix_.row_starts[row]; at < matrix_.row_starts[row + 1]; ++at) {
+                    for (const uint32_t lane : std::span(&trees_.lanes_of[2 * size_t(matrix_.indices[at])], 2)) {
+                        if (lane) put(lane, with_zeros ? 0 : values[at]);
+                    }
                 }
             }
         });
         return gaps;
     }
 
-    // Each pass moves a window of walkers down a level. Those that reach a leaf give way to new ones in a pass
-    // of its own, or each load would wait for the address of the store before it.
-    template <bool kPlain>
-    void walk(const Forest& forest, std::span<const Forest::Root> roots, size_t rows) {
-        const Forest::Fork* forks = forest.forks.data();
-        const double* cells = cells_.data();
-        const size_t columns = forest.features.size();
-        int32_t* ends = ends_.data();
-        Walker walkers[kWindow];
-        uint8_t finished[kWindow];
-        size_t active = 0, root = 0, row = 0;
-        const auto admit = [&](Walker& walker) __attribute__((always_inline)) {
-            for (; root < roots.size() && roots[root].link < 0; ++root)
-                std::fill_n(ends + root * rows, rows, roots[root].link);
-            if (root == roots.size()) return false;
-            walker = {roots[root].link, static_cast<uint32_t>(row * columns), static_cast<uint32_t>(root * rows + row)};
-            if (columns <= 32) {
-                for (size_t line = 0; line < 4; ++line) __builtin_prefetch(cells + (row + 16) * columns + 8 * line);
-            }
-            if (++row == rows) row = 0, ++root;
-            return true;
-        };
-        while (active < kWindow && admit(walkers[active])) ++active;
-        while (active > 0) {
-#pragma GCC unroll 4
-            for (size_t i = 0; i < active; ++i) {
-                const Forest::Fork& fork = forks[walkers[i].link];
-                const double value = cells[walkers[i].cell + fork.column()];
-                size_t right = value > fork.threshold;
-                if constexpr (!kPlain) {
-                    right |= std::isnan(value) & fork.test;
-                    if (fork.test & Forest::Fork::kCategorical) right = !in_set(forest, fork, value);
+    const CompactTrees& trees_;
+    const Matrix& matrix_;
+    std::vector<int32_t> keys_;
+    size_t begin_ = 0, end_ = 0, stride_ = 0;
+    bool has_gaps_ = false;
+};
+
+void walk_to_leaves(const Block& block, Walkers& walkers) {
+    const DescentStep step = block.step();
+    for (uint32_t* padded : {walkers.node, walkers.first_key, walkers.id}) std::fill_n(padded + walkers.size, 8, 0);
+    for (walkers.done = 0; walkers.size > 0; kernels().retire(walkers)) {
+        for (int pass = 0; pass < kStepsBetweenRetirements; ++pass) {
+            if (!kernels().step_down(step, walkers)) continue;
+            for (size_t first = 0; first < walkers.size; first += 64) {
+                uint64_t open;
+                std::memcpy(&open, walkers.undecided + first / 8, 8);
+                if (walkers.size - first < 64) open &= (uint64_t{1} << (walkers.size - first)) - 1;
+                for (; open; open &= open - 1) {
+                    const size_t i = first + std::countr_zero(open);
+                    walkers.node[i] += block.goes_right(walkers, i);
                 }
-                walkers[i].link = fork.links[right];
-            }
-            size_t count = 0;
-#pragma GCC unroll 4
-            for (size_t i = 0; i < active; ++i) {
-                finished[count] = static_cast<uint8_t>(i);
-                count += walkers[i].link < 0;
-            }
-            while (count > 0) {
-                Walker& walker = walkers[finished[--count]];
-                ends[walker.id] = walker.link;
-                if (!admit(walker)) walker = walkers[--active];
             }
         }
     }
+}
 
-    std::vector<double> cells_;
-    std::vector<int32_t> ends_;
-};
+// Takes `rows` of the block's rows from `begin` through trees [first, last) at once.
+void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size_t rows, size_t first, size_t last,
+               double* raw, size_t outputs) {
+    Walkers walkers;
+    walkers.size = rows * (last - first);
+    const auto stride = static_cast<uint32_t>(block.stride());
+    for (size_t tree = first, at = 0; tree < last; ++tree, at += rows) {
+        const uint32_t root = trees.roots[tree];
+        for (size_t i = 0; i < rows; ++i) {
+            walkers.node[at + i] = root;
+            walkers.first_key[at + i] = static_cast<uint32_t>(begin + i) * stride;
+            walkers.id[at + i] = static_cast<uint32_t>(at + i);
+        }
+    }
+    walk_to_leaves(block, walkers);
+    int32_t leaves[Walkers::kMost];
+    for (size_t i = 0; i < walkers.done; ++i) leaves[walkers.done_id[i]] = trees.nodes[walkers.done_node[i]].key;
+    for (size_t tree = first, at = 0; tree < last; ++tree, at += rows) {
+        for (size_t k = 0; k < trees.width; ++k) {
+            const double* values = trees.values.data() + k;
+            double* out = raw + begin * outputs + trees.outputs[tree] + k;
+            for (size_t i = 0; i < rows; ++i) out[i * outputs] += values[leaves[at + i]];
+        }
+    }
+}
+
+void add_block(const CompactTrees& trees, const Block& block, size_t first, size_t last, double* raw, size_t outputs) {
+    const size_t rows = block.rows(), trees_at_once = std::max<size_t>(1, Walkers::kMost / rows);
+    for (; first < last; first += trees_at_once) {
+        const size_t end = std::min(last, first + trees_at_once), nodes = trees.roots[end] - trees.roots[first];
+        // A tree that these rows will mostly visit is quicker to fetch in order.
+        for (size_t node = 0; nodes < std::min<size_t>(16 * rows, 65536) && node < nodes; node += 8)
+            __builtin_prefetch(&trees.nodes[trees.roots[first] + node], 0, 2);
+        for (size_t begin = 0; begin < rows; begin += Walkers::kMost)
+            add_trees(trees, block, begin, std::min(Walkers::kMost, rows - begin), first, end, raw, outputs);
+    }
+}
 
 }  // namespace
 
-void descend(const Forest& forest, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs,
+void descend(const CompactTrees& trees, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs,
              int threads) {
     if (first >= last || matrix.rows == 0) return;
     if (matrix.rows * (last - first) < 4096) threads = 1;
     const size_t fair = (matrix.rows + threads - 1) / threads;
-    const size_t block =
-        std::min(fair, std::clamp<size_t>(kBlockCells / (forest.features.size() + 1), 16, kMaxBlockRows));
-    std::vector<Descent> descents(threads);
-    parallel_blocks(matrix.rows, block, threads, [&](size_t begin, size_t end, int thread) {
-        descents[thread].run(forest, matrix, begin, end, first, last, raw, outputs);
+    const size_t rows = std::min(fair, std::clamp<size_t>(kBlockKeys / trees.lanes.size(), 8, kMaxBlockRows));
+    std::vector<Block> blocks(threads, Block(trees, matrix));
+    parallel_blocks(matrix.rows, rows, threads, [&](size_t begin, size_t end, int thread) {
+        blocks[thread].load(begin, end);
+        add_block(trees, blocks[thread], first, last, raw + begin * outputs, outputs);
     });
 }
 

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "../byte_coder.hpp"
-#include "forest.hpp"
+#include "../weighted_trees.hpp"
 
 namespace aranya {
 
@@ -12,8 +12,8 @@ namespace aranya {
 class Sweep {
 public:
     // Null unless every tree has at most 256 leaves and every column at most 255 category levels in use.
-    static std::unique_ptr<Sweep> plan(const Forest&);
-    void add(const Forest&, const Matrix&, double* raw, size_t outputs, int threads) const;
+    static std::unique_ptr<Sweep> plan(const WeightedTrees&);
+    void add(const Matrix&, double* raw, size_t outputs, int threads) const;
 
 private:
     // Codes one column against up to 255 of its thresholds. Splits that send gaps left and right need a lane each.
@@ -29,12 +29,15 @@ private:
     };
     struct Block;
 
+    void add_split(std::span<const double> edges, size_t first_coder, double threshold, std::span<const int32_t> levels,
+                   bool missing_left, uint8_t slot);
     void fill_lanes(const Matrix&, size_t begin, size_t end, uint8_t* lanes) const;
-    void add_trees(size_t width, Block&) const;
+    void add_trees(Block&) const;
 
     static constexpr uint32_t kUnused = UINT32_MAX;
     std::vector<Coder> coders_;
     uint32_t lanes_ = 0;
+    size_t width_ = 0;
     std::vector<Tree> trees_;  // grouped by output
     std::vector<SweepSplit> splits_;
     std::vector<uint8_t> sets_;

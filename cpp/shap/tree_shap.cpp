@@ -11,34 +11,34 @@ namespace aranya {
 // Lays trees out as edges in depth-first order.
 class TreeShap::Planner {
 public:
-    Planner(TreeShap& plan, const Arrays& arrays, const Quadrature& quadrature)
-        : plan_(plan), arrays_(arrays), quadrature_(quadrature), latest_(arrays.players.size()) {}
+    Planner(TreeShap& plan, const WeightedTrees& trees, std::span<const double> covers,
+            std::span<const int32_t> players, const Quadrature& quadrature)
+        : plan_(plan),
+          trees_(trees),
+          covers_(covers),
+          players_(players),
+          quadrature_(quadrature),
+          latest_(players.size()) {}
 
-    void add_tree(size_t tree) {
+    void add_tree(size_t tree, std::span<const WeightedTrees::Node> nodes) {
         nodes_.clear();
-        for (const int32_t left : arrays_.left.subspan(next_node_, arrays_.sizes[tree])) {
-            const size_t at = left < 0 ? next_leaf_++ : next_split_++;
-            nodes_.push_back({left, left < 0 ? -1 : arrays_.right[at], at, left < 0 ? arrays_.cover[at] : 0});
-        }
-        next_node_ += nodes_.size();
-        for (size_t k = 0; k < arrays_.width; ++k) {
+        for (const WeightedTrees::Node& node : nodes) nodes_.push_back({node, node.is_leaf() ? covers_[node.at] : 0});
+        for (size_t k = 0; k < trees_.width; ++k) {
             for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
                 if (node->left < 0) {
-                    node->value = arrays_.weights[tree] * arrays_.value[node->at * arrays_.width + k];
+                    node->value = trees_.weighted_value(tree, *node, k);
                     node->matters = node->value != 0;
                 } else {
                     node->cover = nodes_.at(node->left).cover + nodes_.at(node->right).cover;
                     node->matters = nodes_[node->left].matters || nodes_[node->right].matters;
                 }
             }
-            add_walk(arrays_.outputs[tree] + k);
+            add_walk(trees_.outputs[tree] + k);
         }
     }
 
 private:
-    struct Node {
-        int32_t left, right;
-        size_t at;  // among the splits or the leaves
+    struct Node : WeightedTrees::Node {
         double cover, value = 0;
         bool matters = false;
     };
@@ -61,7 +61,7 @@ private:
                 continue;
             }
             const bool is_left = step.children_done++ == 0;
-            const int32_t child = is_left ? node.left : node.right, player = arrays_.players[arrays_.feature[node.at]];
+            const int32_t child = is_left ? node.left : node.right, player = players_[trees_.feature[node.at]];
             if (!nodes_[child].matters) continue;
             const uint32_t depth = static_cast<uint32_t>(path_.size()), before = latest_.at(player);
             const uint32_t players = step.players + (before == 0);
@@ -89,27 +89,29 @@ private:
     }
 
     TreeShap& plan_;
-    const Arrays& arrays_;
+    const WeightedTrees& trees_;
+    std::span<const double> covers_;
+    std::span<const int32_t> players_;
     const Quadrature& quadrature_;
     std::vector<Node> nodes_;
     std::vector<Step> path_;
     std::vector<uint32_t> latest_;  // the depth of each player's last edge on the path, or 0
     std::unordered_map<uint64_t, uint32_t> accounts_;
-    size_t next_node_ = 0, next_split_ = 0, next_leaf_ = 0;
 };
 
-TreeShap::TreeShap(const Arrays& arrays, const Quadrature& quadrature)
-    : levels_(arrays.categories.begin(), arrays.categories.end()) {
-    std::vector<int32_t> columns(arrays.players.size(), -1);
-    for (size_t split = 0, level = 0; split < arrays.feature.size(); level += arrays.category_counts[split++]) {
-        int32_t& column = columns.at(arrays.feature[split]);
-        if (column < 0) column = static_cast<int32_t>(features_.size()), features_.push_back(arrays.feature[split]);
-        splits_.push_back({arrays.threshold[split], level, static_cast<uint32_t>(column),
-                           static_cast<uint32_t>(arrays.category_counts[split]), arrays.missing_left[split]});
+TreeShap::TreeShap(const WeightedTrees& trees, std::span<const double> covers, std::span<const int32_t> players,
+                   const Quadrature& quadrature)
+    : levels_(trees.categories.begin(), trees.categories.end()) {
+    std::vector<int32_t> columns(players.size(), -1);
+    for (size_t split = 0, level = 0; split < trees.feature.size(); level += trees.category_counts[split++]) {
+        int32_t& column = columns.at(trees.feature[split]);
+        if (column < 0) column = static_cast<int32_t>(features_.size()), features_.push_back(trees.feature[split]);
+        splits_.push_back({trees.threshold[split], level, static_cast<uint32_t>(column),
+                           static_cast<uint32_t>(trees.category_counts[split]), trees.missing_left[split]});
     }
     if (!levels_.empty()) level_limit_ = std::ranges::max(levels_) + size_t{1};
-    Planner planner(*this, arrays, quadrature);
-    for (size_t tree = 0; tree < arrays.sizes.size(); ++tree) planner.add_tree(tree);
+    Planner planner(*this, trees, covers, players, quadrature);
+    trees.for_each([&](size_t tree, auto nodes) { planner.add_tree(tree, nodes); });
 }
 
 bool TreeShap::fits(size_t columns, size_t players, size_t outputs) const {

@@ -7,6 +7,7 @@
 
 #include "../kernels/kernels.hpp"
 #include "../matrix.hpp"
+#include "../weighted_trees.hpp"
 
 namespace aranya {
 
@@ -14,17 +15,11 @@ namespace aranya {
 // proportions of the cover. Several features may belong to one player.
 class TreeShap {
 public:
-    // Python's TreeStack, each tree's weight and first output, and each feature's player.
-    struct Arrays {
-        std::span<const int32_t> sizes, left, right, feature, category_counts, categories, outputs, players;
-        std::span<const double> threshold, value, cover, weights;
-        std::span<const bool> missing_left;
-        size_t width;
-    };
     // Returns so many Gauss-Legendre positions in [0, 1], followed by their weights.
     using Quadrature = std::function<std::vector<double>(size_t points)>;
 
-    TreeShap(const Arrays&, const Quadrature&);
+    // `covers` has an entry for each leaf, and `players` for each feature.
+    TreeShap(const WeightedTrees&, std::span<const double> covers, std::span<const int32_t> players, const Quadrature&);
 
     // Adds to `values`, which has the shape (rows, players, outputs).
     void add(const Matrix&, double* values, size_t players, size_t outputs, int threads) const;

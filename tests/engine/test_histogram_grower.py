@@ -127,6 +127,25 @@ def test_narrow_words_lose_nothing_when_they_carry(tail, with_hessian):
     assert tree.gain[0] == pytest.approx(exact, rel=0.02)
 
 
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("with_hessian", [False, True])
+@pytest.mark.parametrize("lumps", ["none", "sorted", "heavy value", "all"])
+def test_unwatched_words_lose_nothing_when_they_overflow(lumps, with_hessian, threads):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(150_000, 20))
+    if lumps == "sorted":
+        X[:, 0].sort()
+    elif lumps != "none":
+        X[rng.random(len(X)) < 0.3, : 1 if lumps == "heavy value" else None] = 0
+    gradient = np.tanh(X[:, 0] * X[:, 1] + (X[:, 2] > 2) + rng.normal(size=len(X)))
+    hessian, settings = rng.uniform(0.5, 1, len(X)) if with_hessian else None, NewtonSettings(Limits(max_leaves=20), 1)
+    data, entries = (bin_table(own, np.zeros(20, bool), 255, None, 2) for own in (X, scipy.sparse.csr_array(X)))
+    tree, in_wide_bins = (grow(own, gradient, hessian, settings, threads=threads)[0] for own in (data, entries))
+    np.testing.assert_array_equal(tree.gain, in_wide_bins.gain)
+    np.testing.assert_array_equal(tree.rows, in_wide_bins.rows)
+
+
 def test_trees_that_outgrow_the_histogram_budget_are_unchanged():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))

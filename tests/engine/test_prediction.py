@@ -1,5 +1,7 @@
 """Both prediction engines give the plain traversal's result, bit for bit, on random trees and tables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -41,8 +43,10 @@ def random_tree(rng, leaves, width, thresholds, levels):
 
 def random_case(seed):
     rng = np.random.default_rng(seed)
-    thresholds = np.append(rng.normal(size=rng.choice([20, 2000])), [0, np.inf, -np.inf])
-    levels = rng.choice(rng.choice([300, 1_000_000]), rng.choice([0, 10, 255, 300]), replace=False).tolist()
+    thresholds = np.append(rng.normal(size=rng.choice([20, 2000])), [0, -0.0, 1e-60, np.inf, -np.inf])
+    thresholds = np.append(thresholds, np.nextafter(thresholds[:20], 0))  # the same as float32
+    span = rng.choice([30, 34, 300, 1_000_000])
+    levels = rng.choice(span, min(span, rng.choice([0, 0, 10, 255, 300])), replace=False).tolist()
     width, most_leaves, count = rng.choice([1, 1, 3]), rng.choice([3, 40, 256, 400]), rng.integers(1, 14)
     sizes = rng.choice([1, 2, most_leaves, most_leaves], count)
     trees = [random_tree(rng, size, width, thresholds, levels) for size in sizes]
@@ -51,7 +55,7 @@ def random_case(seed):
         TreeStack.of(trees), rng.normal(size=count), outputs, np.arange(count), rng.normal(size=width + 2), FEATURES
     )
     X = rng.choice(np.append(thresholds, [np.nan] * rng.choice([0, 5])), (700, FEATURES))
-    X[:, -1] = rng.choice([*levels, 7, 0, np.nan if levels else 1], len(X))
+    X[:, -1] = rng.choice([*levels, 7, 0, 31, 32, -3, np.nan if levels else 1], len(X))
     return trees, ensemble, X.astype(rng.choice([np.float32, np.float64]))
 
 
@@ -63,7 +67,7 @@ def plain_sums(trees, ensemble, X):
 
 
 @pytest.mark.usefixtures("instruction_set")
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_every_path_gives_the_same_bits(seed):
     trees, ensemble, X = random_case(seed)
     expected = plain_sums(trees, ensemble, X)
@@ -72,6 +76,17 @@ def test_every_path_gives_the_same_bits(seed):
     for rows in (slice(5, 6), slice(0, 20), slice(None, None, -3)):
         np.testing.assert_array_equal(ensemble.raw(X[rows]), expected[rows])
     np.testing.assert_array_equal(list(ensemble.staged_raw(X))[-1], expected)
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_a_huge_tree_on_many_features():
+    rng = np.random.default_rng(0)
+    values = np.append(rng.normal(size=30), [0, np.nan])
+    tree = random_tree(rng, 20_000, 1, values[:-1], levels=[])
+    tree = replace(tree, feature=np.where(tree.is_leaf, -1, rng.integers(40_000, size=tree.n_nodes)).astype(np.int32))
+    ensemble, X = Ensemble.average(TreeStack.of([tree]), 40_000), rng.choice(values, (60, 40_000))
+    for table in (X, scipy.sparse.csr_array(X)):
+        np.testing.assert_array_equal(ensemble.raw(table, threads=2), tree.value[tree.apply(X)])
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -35,7 +35,7 @@ def refused(tmp_path, monkeypatch):
     """Asserts that loading fails for a cause, without the compiled predictor being built."""
 
     def check(parts, cause, **how):
-        monkeypatch.setattr(_core, "Predictor", lambda _: pytest.fail("compiled code saw the file"))
+        monkeypatch.setattr(_core, "Predictor", lambda *_: pytest.fail("compiled code saw the file"))
         with pytest.raises(ValueError, match=f"Can't load .*{cause}"):
             aranya.load(parts.write(tmp_path / "bad.aranya", **how))
 

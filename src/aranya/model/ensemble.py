@@ -119,7 +119,7 @@ class Ensemble:
 
     @cached_property
     def _predictor(self) -> _core.Predictor:
-        return _core.Predictor(self)
+        return _core.Predictor(self.trees, self.weights, self.outputs, self.n_features)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -41,10 +41,7 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     parallel_for(sample_.shards(), threads, [&](size_t shard, int) {
         if (!left_out_) return sample_.take_all(shard);
         const auto limit = static_cast<uint32_t>(std::ceil(settings_.subsample * 0x1p32) - 1);
-        const auto chosen = [=, ids = row_ids_](size_t row) {
-            return hash32(sample_seed, ids ? ids[row] : static_cast<uint32_t>(row)) <= limit;
-        };
-        sample_.take(shard, chosen, *left_out_);
+        sample_.take(shard, sample_seed, row_ids_, limit, *left_out_);
     });
 
     grow(*this, settings_.limits, seed, tree_);
@@ -79,9 +76,12 @@ std::vector<int64_t> HistogramGrower::sum_leaves(int32_t* leaves) {
         if (!needs_rows) return;
         std::vector<Bin> bins(size + 1);
         std::vector<int64_t> covers(size + 1);
-        gradients_.with_fine_rows([=, out = bins.data()](auto fine_row) {
-            for (size_t row = first; row < last; ++row) out[leaves[row]] += fine_row(row);
-        });
+        Bin fine[256];
+        for (size_t begin = first; gradients_.is_coarse && begin < last; begin += std::size(fine)) {
+            const size_t end = std::min(last, begin + std::size(fine));
+            gradients_.round_finely(begin, end, fine);
+            for (size_t row = begin; row < end; ++row) bins[leaves[row]] += fine[row - begin];
+        }
         for (size_t row = first; weights_ && row < last; ++row)
             covers[leaves[row]] += round_to_int(weights_[row] * gradients_.weight_scale);
         int64_t* out = &sums[3 * size * shard];
@@ -91,7 +91,7 @@ std::vector<int64_t> HistogramGrower::sum_leaves(int32_t* leaves) {
     for (size_t at = 3 * size; at < sums.size(); ++at) sums[at % (3 * size)] += sums[at];
     sums.resize(3 * size);
     if (needs_rows && !team_.alone()) team_.sum_integers(sums);
-    for (size_t i = 0; !needs_rows && i < size; ++i) {
+    for (size_t i = 0; !gradients_.is_coarse && i < size; ++i) {
         const Bin total = states_[tree_.order[i]].total;
         if (!tree_.nodes[tree_.order[i]].is_split) sums[3 * i] = total[0], sums[3 * i + 1] = total[1];
     }

@@ -47,35 +47,15 @@ public:
             round_narrow(row_ids, seed, threads);
         } else {
             Bin* bins = wide.at_least(rows.size);
-            parallel_blocks(rows.size, kBlock, threads, [&](size_t begin, size_t end, int) {
-                with_fine_rows([=](auto fine_row) {
-                    for (size_t i = begin; i < end; ++i) bins[i] = fine_row(i);
-                });
-            });
+            parallel_blocks(rows.size, kBlock, threads,
+                            [&](size_t begin, size_t end, int) { round_finely(begin, end, bins + begin); });
         }
     }
 
-    // Calls body with a function from a row to its Bin on the fine grid.
-    template <class Body>
-    void with_fine_rows(Body body) const {
-        const GradientRows rows = rows_;
-        const Grid scale = fine;
-        const auto bin = [scale](double gradient, double hessian) {
-            return Bin{round_to_int(gradient), round_to_int(hessian) << scale.count_bits | 1};
-        };
-        if (rows.weight) {
-            body([=, repeats = repeat_counts_](size_t i) {
-                const double hessian = rows.hessian ? rows.hessian[i] : 1.0;
-                return bin(weigh_on_grid(rows.gradient[i] * scale.gradient_scale, rows.weight[i], repeats),
-                           weigh_on_grid(hessian * scale.hessian_scale, rows.weight[i], repeats));
-            });
-        } else if (rows.hessian) {
-            body([=](size_t i) {
-                return bin(rows.gradient[i] * scale.gradient_scale, rows.hessian[i] * scale.hessian_scale);
-            });
-        } else {
-            body([=](size_t i) { return bin(rows.gradient[i] * scale.gradient_scale, scale.hessian_scale); });
-        }
+    // Writes some rows' Bins on the fine grid.
+    void round_finely(size_t begin, size_t end, Bin* bins) const {
+        kernels().round_wide(slice(begin, end),
+                             {fine.gradient_scale, fine.hessian_scale, fine.count_bits, repeat_counts_}, bins);
     }
 
     // The Bin for a word's sums over so many rows.
@@ -140,12 +120,13 @@ private:
     }
 
     void round_narrow(const uint32_t* row_ids, uint64_t seed, int threads) {
-        const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format, static_cast<uint32_t>(seed)};
+        const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format};
         uint32_t* words = narrow.at_least(rows_.size);
         Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
         parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
-            const uint32_t* ids = row_ids ? row_ids + begin : nullptr;
-            kernels().round_narrow(slice(begin, end), rounding, ids, static_cast<uint32_t>(begin), words + begin);
+            const RowDraws draws{static_cast<uint32_t>(seed), row_ids ? row_ids + begin : nullptr,
+                                 static_cast<uint32_t>(begin)};
+            kernels().round_narrow(slice(begin, end), rounding, draws, words + begin);
             for (size_t i = begin; bins && i < end; ++i) bins[i] = widen(words[i] - (1u << format.count_shift), 1);
         });
     }

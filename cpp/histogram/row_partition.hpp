@@ -66,16 +66,12 @@ public:
         ranges_[shard] = {0, static_cast<uint32_t>(size)};
     }
 
-    // Gives the root the rows for which chosen(row) holds, and the root of `rest` the others.
-    template <class Chosen>
-    void take(size_t shard, Chosen chosen, RowPartition& rest) {
+    // Gives the root the rows whose draw is at most `limit`, and the root of `rest` the others.
+    void take(size_t shard, uint32_t seed, const uint32_t* row_ids, uint32_t limit, RowPartition& rest) {
         const size_t first = first_row(shard), size = first_row(shard + 1) - first;
-        uint16_t *mine = order_of(shard), *theirs = rest.order_of(shard);
-        uint32_t taken = 0;
-        for (size_t i = 0; i < size; ++i) {
-            mine[taken] = theirs[i - taken] = static_cast<uint16_t>(i);
-            taken += chosen(first + i);
-        }
+        const RowDraws draws{seed, row_ids ? row_ids + first : nullptr, static_cast<uint32_t>(first)};
+        const auto taken =
+            static_cast<uint32_t>(kernels().sample_rows(draws, size, limit, order_of(shard), rest.order_of(shard)));
         ranges_[shard] = {0, taken};
         rest.ranges_[shard] = {0, static_cast<uint32_t>(size) - taken};
     }

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "../fixed_point.hpp"
-#include "../random.hpp"
 #include "simd.hpp"
 
 namespace aranya {
@@ -47,15 +46,8 @@ GradientSummary summarise(const GradientRows& rows) {
 }
 
 // Rounds up or down at random, in proportion, so that sums stay unbiased.
-void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const uint32_t* row_ids, uint32_t first_id,
-                  uint32_t* words) {
-    const uint32_t seed = rounding.seed, size = static_cast<uint32_t>(rows.size);
-    if (row_ids) {
-        for (size_t i = 0; i < size; ++i) words[i] = hash32(seed, row_ids[i]);
-    } else {
-        uint32_t* word = words;
-        for (uint32_t i = 0; i < size; ++i) *word++ = hash32(seed, first_id + i);
-    }
+void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const RowDraws& draws, uint32_t* words) {
+    draw(draws, 0, rows.size, words);
     specialise(rows, [rows, rounding, words]<bool kHessian, bool kWeight>() {
         for (size_t i = 0; i < rows.size; ++i) {
             // In 1/4096ths of a step, to which 12 random bits are added.
@@ -71,6 +63,22 @@ void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, cons
             if (kHessian || kWeight) word |= rounded(hessian * (rounding.hessian_scale * 4096), words[i] & 4095);
             words[i] = word;
         }
+    });
+}
+
+void round_wide(const GradientRows& rows, const WideRounding& rounding, Bin* bins) {
+    specialise(rows, [rows, rounding, bins]<bool kHessian, bool kWeight>() {
+        for_vectors(rows.size, [&](size_t i, size_t bytes) {
+            const auto on_grid = [&](Doubles scaled) {
+                if (kWeight && rounding.repeat_counts) scaled = (scaled + kRounder) - kRounder;  // as weigh_on_grid
+                if (kWeight) scaled *= load(rows.weight + i, bytes);
+                return std::bit_cast<Int64s>(scaled + kRounder) - std::bit_cast<int64_t>(kRounder);
+            };
+            const Doubles hessians = kHessian ? load(rows.hessian + i, bytes) : Doubles{} + 1;
+            const Int64s first = on_grid(load(rows.gradient + i, bytes) * rounding.gradient_scale);
+            const Int64s second = on_grid(hessians * rounding.hessian_scale) << rounding.count_bits | 1;
+            for (size_t lane = 0; lane < bytes / 8; ++lane) bins[i + lane] = Bin{first[lane], second[lane]};
+        });
     });
 }
 

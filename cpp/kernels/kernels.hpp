@@ -29,10 +29,22 @@ struct NarrowFormat {
     int count_shift, gradient_shift, gradient_offset, hessian_max;
 };
 
+// A row's draw is a hash of the seed and its id. Without `ids`, they run from `first_id`.
+struct RowDraws {
+    uint32_t seed;
+    const uint32_t* ids;
+    uint32_t first_id;
+};
+
 struct NarrowRounding {
     double gradient_scale, hessian_scale;
     NarrowFormat format;
-    uint32_t seed;
+};
+
+struct WideRounding {
+    double gradient_scale, hessian_scale;
+    int count_bits;
+    bool repeat_counts;
 };
 
 struct CutScan {
@@ -131,8 +143,8 @@ struct Kernels {
     double (*pull_pairs_apart)(const RankedQuery&);
 
     GradientSummary (*summarise)(const GradientRows&);
-    void (*round_narrow)(const GradientRows&, const NarrowRounding&, const uint32_t* row_ids, uint32_t first_id,
-                         uint32_t* words);
+    void (*round_narrow)(const GradientRows&, const NarrowRounding&, const RowDraws&, uint32_t* words);
+    void (*round_wide)(const GradientRows&, const WideRounding&, Bin* bins);
     // These zero a multiple of 4 bins, and write or add their running sums to `cumulative`.
     void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
     void (*drain_wide)(Bin* bins, size_t size, bool add, Bin* cumulative);
@@ -145,6 +157,9 @@ struct Kernels {
     // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. It may read
     // 64 rows too far; `spare` has room for the rows and 8 more.
     size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare);
+    // Lists the rows whose draw is at most `limit` in `chosen` and the others in `rest`, each with room for 8 more.
+    // Returns the number chosen.
+    size_t (*sample_rows)(const RowDraws&, size_t size, uint32_t limit, uint16_t* chosen, uint16_t* rest);
 
     // These also write the lowest and highest code to `range`.
     void (*gather_bytes)(const uint8_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,

@@ -18,7 +18,37 @@ inline __m128i gather_sixteen(const uint16_t* rows, const uint8_t* codes) {
     }
     return std::bit_cast<__m128i>(gathered);
 }
+
+// Appends the marked ones of eight rows to `rights` and the others to `lefts`, and returns the number of those.
+inline size_t share_eight(__m128i eight, unsigned mask, uint16_t* lefts, uint16_t* rights) {
+    store(rights, _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[mask])));
+    store(lefts, _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[255 - mask])));
+    return 8 - __builtin_popcount(mask);
+}
 #endif
+
+size_t sample_rows(const RowDraws& draws, size_t size, uint32_t limit, uint16_t* chosen, uint16_t* rest) {
+    constexpr size_t kBatch = 1024;
+    uint32_t lots[kBatch];
+    size_t taken = 0;
+    for (size_t i = 0; i < size;) {
+        const size_t end = size - i < kBatch ? size : i + kBatch;
+        draw(draws, i, end - i, lots);
+#ifdef __AVX2__
+        using Eight = uint16_t __attribute__((vector_size(16)));
+        for (; i + 8 <= end; i += 8) {
+            const auto rows = std::bit_cast<__m128i>(Eight{0, 1, 2, 3, 4, 5, 6, 7} + static_cast<uint16_t>(i));
+            taken += share_eight(rows, mask_of(load<UInt32s>(lots + i % kBatch) > limit), chosen + taken,
+                                 rest + (i - taken));
+        }
+#endif
+        for (; i < end; ++i) {
+            chosen[taken] = rest[i - taken] = static_cast<uint16_t>(i);
+            taken += lots[i % kBatch] <= limit;
+        }
+    }
+    return taken;
+}
 
 size_t part_rows(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare) {
     size_t lefts = 0, i = 0;
@@ -44,11 +74,7 @@ size_t part_rows(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_
         }
         const auto* masks = reinterpret_cast<const uint8_t*>(rights);
         for (const size_t end = i + 32 * groups; i < end; i += 8) {
-            const unsigned right = *masks++;
-            const __m128i eight = load<__m128i>(rows + i);
-            store(spare + (i - lefts), _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[right])));
-            store(rows + lefts, _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[255 - right])));
-            lefts += 8 - __builtin_popcount(right);
+            lefts += share_eight(load<__m128i>(rows + i), *masks++, rows + lefts, spare + (i - lefts));
         }
     }
 #endif

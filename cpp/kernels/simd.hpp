@@ -9,6 +9,7 @@
 #include <immintrin.h>
 #endif
 
+#include "../random.hpp"
 #include "kernels.hpp"
 
 namespace aranya {
@@ -55,6 +56,14 @@ inline double largest(Doubles vector) {
     double best = vector[0];
     for (size_t lane = 1; lane < kLanes; ++lane) best = vector[lane] > best ? vector[lane] : best;
     return best;
+}
+
+inline void draw(const RowDraws draws, size_t first, size_t size, uint32_t* out) {
+    if (draws.ids) {
+        for (size_t i = 0; i < size; ++i) out[i] = hash32(draws.seed, draws.ids[first + i]);
+        return;
+    }
+    for (auto id = static_cast<uint32_t>(draws.first_id + first); size > 0; --size) *out++ = hash32(draws.seed, id++);
 }
 
 // A bit for each lane that is all ones.

@@ -90,10 +90,21 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = {label: place for place, label in enumerate(classes)}
         codes = np.fromiter(map(places.__getitem__, labels), np.float64, len(labels))
         return np.fromiter(classes, object, len(classes)), codes
+    if labels.dtype.kind in "iu":
+        distinct, codes = distinct_integers(labels)
+        return distinct, codes.astype(np.float64)
     distinct = np.unique(labels)
-    if distinct.dtype.kind not in "iubU":
+    if distinct.dtype.kind not in "bU":
         check_classification_targets(labels)
     return distinct, distinct.searchsorted(labels).astype(np.float64)
+
+
+def distinct_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with `return_inverse`, but by counting if the values are small enough for that to be quicker."""
+    if not (len(values) and values.min() >= 0 and values.max() < 4 * len(values)):
+        return np.unique(values, return_inverse=True)
+    is_present = np.bincount(values.astype(np.intp, copy=False)) > 0
+    return np.flatnonzero(is_present).astype(values.dtype), (is_present.cumsum() - 1)[values]
 
 
 def _sorted_classes(labels: list[Any]) -> list[Any]:

@@ -1,6 +1,6 @@
 """The boosting loop, shared by histogram boosting and Friedman's gradient boosting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeAlias, TypeVar
 
@@ -39,8 +39,8 @@ class Step:
 
 
 class Learner(Protocol[Member]):
-    def fit(self, step: Step, train: Scores, validation: Scores | None) -> Member:
-        """Fit one member, and add its shrunken predictions to both sets of raw scores."""
+    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> Sequence[Member]:
+        """Fit a round's member for each output, and add their shrunken predictions to both sets of raw scores."""
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,11 @@ class Booster(Generic[Member]):
                 return
 
     def _add_round(self, number: int) -> None:
-        for output, gradient in enumerate(self._gradient):
-            step = Step(number, output, self.loss, gradient, None if self._hessian is None else self._hessian[output])
-            self.members.append(self.learner.fit(step, self.train, self.validation))
+        steps = [
+            Step(number, output, self.loss, gradient, None if self._hessian is None else self._hessian[output])
+            for output, gradient in enumerate(self._gradient)
+        ]
+        self.members += self.learner.fit(steps, self.train, self.validation)
         self.train_curve.append(self.differentiate())
         if self.validation and self.metric:
             self.validation_curve.append(self.metric(self.validation))

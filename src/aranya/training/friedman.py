@@ -1,6 +1,6 @@
 """Friedman's gradient boosting: fit a regressor to the pseudo-residuals, then find the step to take along it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -103,7 +103,10 @@ class TreeBoost:
     max_step: float = np.inf
     threads: int = 1
 
-    def fit(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
+    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> list[Tree]:
+        return [self._fit_one(step, train, validation) for step in steps]
+
+    def _fit_one(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
         weights = times(train.weight, self.subsample.in_bag(step.round))
         seed = member_seed(self.subsample.seed, step.round, step.output)
         tree = self.grower.grow(_pseudo_residuals(step), weights, seed, self.threads)
@@ -140,7 +143,10 @@ class LineSearchBoost:
     subsample: Subsample
     learning_rate: float
 
-    def fit(self, step: Step, train: Scores, validation: Scores | None) -> tuple[Any, float]:
+    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> list[tuple[Any, float]]:
+        return [self._fit_one(step, train, validation) for step in steps]
+
+    def _fit_one(self, step: Step, train: Scores, validation: Scores | None) -> tuple[Any, float]:
         weights = times(train.weight, self.subsample.in_bag(step.round))
         seed = member_seed(self.subsample.seed, step.round, step.output)
         regressor, direction, validation_direction = self.fit_regressor(seed, _pseudo_residuals(step), weights)

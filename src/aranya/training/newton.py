@@ -1,5 +1,6 @@
 """The learner of second-order boosting: a histogram tree whose leaves take a penalised Newton step."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from aranya.data.binning import BinnedData
 from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves
 from aranya.model.tree import Tree
+from aranya.threads import map_in_threads
 from aranya.training.boost import Scores, Step
 from aranya.training.limits import Limits
 from aranya.training.monotone import enforce_monotone
@@ -49,7 +51,10 @@ class NewtonLearner:
         self._validation = None if validation is None else _core.BinnedView(validation)
         self._validation_leaves = np.empty(0 if validation is None else validation.n_rows, np.int32)
 
-    def fit(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
+    def fit(self, steps: Iterable[Step], train: Scores, validation: Scores | None) -> list[Tree]:
+        return [self._fit_one(step, train, validation) for step in steps]
+
+    def _fit_one(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
         settings = self._settings
         round_seed = _mix(self._seed, step.round)
         sample_seed = round_seed >> 32
@@ -92,6 +97,18 @@ class NewtonLearner:
         if settings.l1:
             steps *= np.maximum(0, 1 - settings.l1 / np.maximum(np.abs(groups.sum(step.gradient)[:spare]), 1e-150))
         return steps * (cover / np.maximum(cover + settings.l2, 1e-150))
+
+
+@dataclass(frozen=True, eq=False)
+class SideBySide:
+    """Shares a round's outputs among learners, with a thread each. No output's step may read another's scores."""
+
+    learners: Sequence[NewtonLearner]
+
+    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> list[Tree]:
+        count = len(self.learners)
+        shares = map_in_threads(lambda k: self.learners[k].fit(steps[k::count], train, validation), range(count), count)
+        return [shares[output % count][output // count] for output in range(len(steps))]
 
 
 def _mix(seed: int, item: int) -> int:

@@ -11,14 +11,16 @@ from aranya.losses import Loss
 from aranya.model.ensemble import Ensemble
 from aranya.model.tree import Tree
 from aranya.threads import map_in_threads
-from aranya.training.boost import Booster, Metric, Scores, Stopping
-from aranya.training.newton import NewtonLearner, NewtonSettings
+from aranya.training.boost import Booster, Learner, Metric, Scores, Stopping
+from aranya.training.newton import NewtonLearner, NewtonSettings, SideBySide
 from aranya.training.recipe import Shape
 from aranya.training.resume import Round, restore
 from aranya.training.staging import Stage
 
 _SEEDING = ("random_cuts", "max_leaf_nodes")
-_ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster each
+_ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster or an output each
+_CELLS_A_THREAD = 200_000  # with less work in a tree, one more thread costs more in waiting than it saves
+_CELLS_A_BIN = 60  # what searching a bin in every node costs, against adding up the cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +51,12 @@ class Runner:
     ) -> list[Run]:
         """Boost each shape on its stage for up to so many rounds."""
         rows = jobs[0][0].rows
-        side_by_side = len(jobs) > 1 and rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE
+        side_by_side = rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE
         done, checkpoints = [0.0] * len(jobs), [rows.team.next_checkpoint() for _ in jobs]
+        unfinished = set(range(len(jobs)))
+
+        def free_threads() -> int:
+            return 1 if side_by_side and len(unfinished) > 1 else self.threads
 
         def run(index: int) -> Run:
             def report(share: float) -> None:
@@ -58,7 +64,9 @@ class Runner:
                 self.progress(label, sum(done) / len(done))
                 rows.team.report(label, sum(done) / len(done))
 
-            return self._run(*jobs[index], stopping, 1 if side_by_side else self.threads, report, checkpoints[index])
+            result = self._run(*jobs[index], stopping, free_threads, report, checkpoints[index])
+            unfinished.remove(index)
+            return result
 
         # The slowest start first, so that the threads end together.
         order = np.argsort([-rounds * np.sqrt(shape.get("max_leaf_nodes") or 1) for _, shape, rounds in jobs]).tolist()
@@ -71,12 +79,18 @@ class Runner:
         shape: Shape,
         rounds: int,
         stopping: Stopping | None,
-        threads: int,
+        free_threads: Callable[[], int],
         report: Callable[[float], None],
         checkpoint: list[Round],
     ) -> Run:
-        baseline = self.previous.baseline if self.previous else stage.rows.best_constant(self.loss)
-        booster = self._booster(stage, shape, baseline, threads)
+        rows, previous, threads = stage.rows, self.previous, free_threads()
+        loss = self.loss.for_queries(rows.y, rows.groups)
+        baseline = previous.baseline if previous else rows.best_constant(loss)
+        train, validation = stage.scores(baseline, previous, threads)
+        metric, first_round = self.metric_of(validation) if validation else None, previous.n_rounds if previous else 0
+        booster = Booster(
+            loss, self._learner(stage, shape, threads), train, validation, metric, first_round, threads, rows.team
+        )
         restore(booster, checkpoint, stage)
 
         def after_round() -> bool:
@@ -84,22 +98,28 @@ class Runner:
             done = len(checkpoint)
             # With early stopping the end is unknown, so the bar only nears it.
             report(max(done / rounds, done / (done + 6 * stopping.patience)) if stopping else done / rounds)
+            if (free := free_threads()) > booster.threads:  # the other boosters have finished
+                booster.learner, booster.threads = self._learner(stage, shape, free), free
             return self._cancelled.is_set()
 
         booster.run(rounds, stopping, after_round)
-        trees, n_features = booster.members[: booster.best_rounds * self.loss.n_outputs], stage.data.n_features
-        ensemble = Ensemble.of_rounds(trees, baseline, n_features, self.loss.link, booster.first_round)
+        trees = booster.members[: booster.best_rounds * loss.n_outputs]
+        ensemble = Ensemble.of_rounds(trees, baseline, stage.data.n_features, loss.link, first_round)
         curves = np.array(booster.train_curve), np.array(booster.validation_curve)
         return Run(ensemble, *curves, booster.best_validation_raw)
 
-    def _booster(self, stage: Stage, shape: Shape, baseline: np.ndarray, threads: int) -> Booster[Tree]:
-        rows, (train, validation) = stage.rows, stage.scores(baseline, self.previous, threads)
+    def _learner(self, stage: Stage, shape: Shape, threads: int) -> Learner[Tree]:
+        """Use the threads for a tree each if a round has enough trees, and otherwise within a tree if that pays."""
+        rows, data = stage.rows, stage.data
         # Shapes draw apart, so that their errors differ.
         seed = self.seed + (zlib.crc32(repr([str(shape.get(name)) for name in _SEEDING]).encode()) << 32)
-        learner = NewtonLearner(
-            stage.data, rows.weight, stage.held_out_data, self.settings_of(shape), seed, threads, rows.team, rows.ids
-        )
-        metric = self.metric_of(validation) if validation else None
-        first_round = self.previous.n_rounds if self.previous else 0
-        loss = self.loss.for_queries(rows.y, rows.groups)
-        return Booster(loss, learner, train, validation, metric, first_round, threads, rows.team)
+
+        def learner(threads: int) -> NewtonLearner:
+            settings = self.settings_of(shape)
+            return NewtonLearner(data, rows.weight, stage.held_out_data, settings, seed, threads, rows.team, rows.ids)
+
+        within_a_tree = min(threads, 1 + (data.codes.size + _CELLS_A_BIN * len(data.bins.edges)) // _CELLS_A_THREAD)
+        trees_at_once = min(threads, self.loss.n_outputs // 2) if self.loss.newton_leaves else 1
+        if trees_at_once >= max(2, within_a_tree) and rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE:
+            return SideBySide([learner(1) for _ in range(trees_at_once)])
+        return learner(within_a_tree)

@@ -9,6 +9,7 @@ import numpy as np
 from aranya import _core
 from aranya.data.derived import LevelStatistic, combine_levels
 from aranya.data.schema import Schema
+from aranya.data.targets import distinct_integers
 from aranya.training.rows import Rows
 
 Sources = tuple[int, ...]
@@ -45,7 +46,7 @@ class StatisticsPlan:
         """Yield each statistic for new rows, and its values for `rows`, where no row sees its own target."""
         for sources in self.sources:
             tally = _Tally(self, sources, rows)
-            counts = tally.sums(np.ones(len(rows))).sum(axis=1)
+            counts = tally.sums(np.ones(len(rows))).sum(axis=0)
             yield tally.statistic("row count", counts, 0.0), counts[tally.levels] - 1
             for label, amount, exposure in self._targets(rows):
                 prior, overall, out_of_fold = tally.means(amount, exposure)
@@ -82,41 +83,34 @@ class _Tally:
     def __init__(self, plan: StatisticsPlan, sources: Sources, rows: Rows) -> None:
         self._rows, self._sources = rows, sources
         self._level_counts = tuple(len(plan.schema.columns[source].levels) for source in sources)
-        own_keys, own_levels = np.unique(
-            combine_levels(rows.features, sources, self._level_counts), return_inverse=True
-        )
+        keys = combine_levels(rows.features, sources, self._level_counts)
+        own_keys, own_levels = distinct_integers(keys)
         self._keys = own_keys if rows.team.size == 1 else np.unique(np.concatenate(rows.team.gather(own_keys)))
         self.levels = self._keys.searchsorted(own_keys)[own_levels]
         draws = _core.hash_rows(plan.seed % 2**32, rows.row_ids if rows.groups is None else rows.groups)
-        self._cells = self.levels * FOLDS + draws % FOLDS
+        self._cells = (draws % FOLDS).astype(np.intp) * len(self._keys) + self.levels
 
     def sums(self, amounts: np.ndarray) -> np.ndarray:
-        sums = np.bincount(self._cells, amounts, len(self._keys) * FOLDS).astype(np.float64)
-        return self._rows.team.sum(sums).reshape(-1, FOLDS)
+        """Return a row per fold."""
+        sums = np.bincount(self._cells, amounts, len(self._keys) * FOLDS).astype(np.float64, copy=False)
+        return self._rows.team.sum(sums).reshape(FOLDS, -1)
 
     def means(self, amount: np.ndarray, exposure: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other folds."""
         amounts, exposures = self.sums(self._on_grid(amount)), self.sums(self._on_grid(exposure))
         prior, pull = amounts.sum() / exposures.sum(), SMOOTHING * exposures.sum() / self._rows.total_rows
-        overall = (amounts.sum(axis=1) + pull * prior) / (exposures.sum(axis=1) + pull)
-        others = (_other_folds(amounts) + pull * prior) / (_other_folds(exposures) + pull)
+        overall = (amounts.sum(axis=0) + pull * prior) / (exposures.sum(axis=0) + pull)
+        # Sums on the grid are exact, so taking a fold from the total leaves no trace of it.
+        others = (amounts.sum(axis=0) - amounts + pull * prior) / (exposures.sum(axis=0) - exposures + pull)
         return float(prior), overall, others.ravel()[self._cells]
 
     def _on_grid(self, amounts: np.ndarray) -> np.ndarray:
         """Round so that every sum is exact, and so the same however the rows are shared among workers."""
-        exponent = np.frexp(self._rows.team.sum(np.abs(amounts).sum()))[1]
-        return np.ldexp(np.rint(np.ldexp(amounts, 52 - exponent)), exponent - 52)
+        step = np.ldexp(1.0, max(-1000, np.frexp(self._rows.team.sum(np.abs(amounts).sum()))[1] - 52))
+        return np.rint(amounts * (1 / step)) * step
 
     def statistic(self, label: str, values: np.ndarray, default: float) -> LevelStatistic:
         return LevelStatistic(self._sources, self._level_counts, label, self._keys, values, default)
-
-
-def _other_folds(sums: np.ndarray) -> np.ndarray:
-    """Add up the folds before and after each one. Taking it from the total would leak it through the rounding."""
-    others = np.zeros_like(sums)
-    others[:, 1:] += sums[:, :-1].cumsum(axis=1)
-    others[:, :-1] += sums[:, :0:-1].cumsum(axis=1)[:, ::-1]
-    return others
 
 
 def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pairs: int) -> StatisticsPlan:

@@ -1,11 +1,13 @@
 #include "grower.hpp"
 
 #include <atomic>
+#include <deque>
 
 #include "../thread_pool.hpp"
 #include "absolute_criterion.hpp"
 #include "feature_search.hpp"
 #include "slot_criterion.hpp"
+#include "small_node_screen.hpp"
 
 namespace aranya {
 namespace {
@@ -109,27 +111,44 @@ private:
                 features_.push_back(from_pool(wanted == pool_size_ ? static_cast<int32_t>(i) : draws_.next()));
         }
 
-        const size_t cells = rows.size() * features_.size();
-        const int threads = cells < kCellsWorthThreads ? 1 : request_->threads;
+        const int threads = rows.size() * features_.size() < kCellsWorthThreads ? 1 : request_->threads;
         for (int thread = 0; thread < threads; ++thread)
             searches_[thread].start(node, rows, min_weight_, by_row_for(node));
+        bool varies = try_features(node, rows, threads);
+        while (!varies && wanted < pool_size_ && !draws_.exhausted())
+            varies = searches_[0].try_feature(from_pool(draws_.next()));
+        for (int thread = 0; thread < threads; ++thread) {
+            Split& best = searches_[thread].best.split;
+            if (best.found() && is_better(best, node.split, node.seed)) node.split = std::move(best);
+        }
+    }
+
+    // Returns whether any of the chosen features varies.
+    bool try_features(const Node& node, Rows rows, int threads) {
         std::atomic<bool> varies = false;
+        const auto try_on = [&](int thread, size_t feature) {
+            if (searches_[thread].try_feature(feature)) varies.store(true, std::memory_order_relaxed);
+        };
+        if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
+            if (!data_.sparse() && !limits_.random_cuts && SmallNodeScreen::suits(rows.size(), features_.size())) {
+                screen_.run(data_, by_row_for(node), rows, features_, criterion_, searches_[0].best,
+                            [&](size_t feature) { try_on(0, feature); });
+                count_work(rows.size() * features_.size());
+                return varies;
+            }
+        }
         // In batches, so that even one huge node can be interrupted.
         const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows.size());
         for (size_t first = 0; first < features_.size(); first += batch) {
             const size_t size = std::min(batch, features_.size() - first);
-            parallel_for(size, threads, [&](size_t i, int thread) {
-                if (searches_[thread].try_feature(features_[first + i])) varies.store(true, std::memory_order_relaxed);
-            });
-            if ((cells_ += size * rows.size() + 64) >= kCellsBetweenCheckIns) cells_ = 0, request_->check_in();
+            parallel_for(size, threads, [&](size_t i, int thread) { try_on(thread, features_[first + i]); });
+            count_work(size * rows.size());
         }
-        while (!varies && wanted < pool_size_ && !draws_.exhausted())
-            varies = searches_[0].try_feature(from_pool(draws_.next()));
-        for (int thread = 0; thread < threads; ++thread) {
-            Split& best = searches_[thread].best;
-            if (best.found() && FeatureSearch<Criterion>::is_better(best, node.split, node.seed))
-                node.split = std::move(best);
-        }
+        return varies;
+    }
+
+    void count_work(size_t cells) {
+        if ((cells_ += cells + 64) >= kCellsBetweenCheckIns) cells_ = 0, request_->check_in();
     }
 
     void part(int32_t parent) {
@@ -185,7 +204,8 @@ private:
     FeatureDraws draws_;
     Sapling tree_;
     std::vector<size_t> starts_, features_;
-    std::vector<FeatureSearch<Criterion>> searches_;
+    std::deque<FeatureSearch<Criterion>> searches_;
+    SmallNodeScreen screen_;
 };
 
 }  // namespace

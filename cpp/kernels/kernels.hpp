@@ -67,7 +67,16 @@ struct RankedQuery {
     bool divide_by_gap;
 };
 
-inline constexpr size_t kLossBlock = 1024, kSweepRows = 256, kSmallSort = 64;
+inline constexpr size_t kLossBlock = 1024, kSweepRows = 256, kSmallSort = 64, kMostScreenedRows = 32;
+
+// A small node's codes on eight features, with the sums that VarianceCriterion has for it.
+struct ScreenedNode {
+    const int32_t (*codes)[8];
+    const int32_t* unordered_from;  // for each feature: the code of a gap, or 0 for categories
+    const Moments* rows;
+    size_t size;
+    double sum, weight, unit;
+};
 
 // Rows in `slot` whose byte in `lane` is above `cut`, or outside `categories`, move to a new slot.
 struct SweepSplit {
@@ -170,6 +179,8 @@ struct Kernels {
                          Moments* buckets);
     // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
+    // Writes each feature's best gain: -1 if it is constant, and infinity if some code has no place in an order.
+    void (*bound_gains)(const ScreenedNode&, double* bounds);
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
     // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.

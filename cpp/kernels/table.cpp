@@ -36,6 +36,7 @@ const Kernels ARANYA_TABLE = {
     .gather_words = gather_codes<uint32_t>,
     .fill_buckets = fill_buckets,
     .sort_small = sort_small,
+    .bound_gains = bound_gains,
     .sweep = sweep,
     .step_down = step_down,
     .retire = retire,

@@ -29,8 +29,7 @@ public:
         const uint32_t count = (span >> shift) + 1;
         for (size_t i = 0; has_missing && i < size; ++i)
             codes[i] = codes[i] == missing_code ? lowest + (count << shift) : codes[i];
-        std::memset(static_cast<void*>(buckets_.data()), 0, (count + 1) * sizeof(Moments));
-        kernels().fill_buckets(codes, criterion_.moments(), size, lowest, shift, buckets_.data());
+        kernels().fill_buckets(codes, criterion_.moments(), size, lowest, shift, count + 1, buckets_.data());
 
         scan_buckets(count, shift, highest, has_missing ? Missing::kRight : Missing::kUnseen);
         if (has_missing) scan_buckets(count, shift, highest, Missing::kLeft);

@@ -5,6 +5,8 @@
 
 #include "bucket_scan.hpp"
 #include "node_columns.hpp"
+#include "random_cut.hpp"
+#include "slot_criterion.hpp"
 
 namespace aranya {
 
@@ -42,22 +44,20 @@ public:
         if (range_[0] == range_[1]) return false;
         const bool numeric = !data_.categorical[feature];
         Key* keys = keys_.data();
-        if (buckets_ && size >= VarianceCriterion::kMinBucketRows && numeric && !limits_.random_cuts) {
-            buckets_->run(codes_.data(), size, range_[0], range_[1], missing_code_, keys, spare_.data());
-            return true;
-        }
+        if (numeric && limits_.random_cuts) return try_random_cut(codes), true;
+        if (numeric && scan_without_sorting()) return true;
         if (size <= kSmallSort && missing_code_ < (1u << 25)) {
             kernels().sort_small(codes, size, keys);
         } else {
             for (size_t place = 0; place < size; ++place) keys[place] = make_key(codes[place], place);
-            if (!numeric || !limits_.random_cuts) keys = sort_keys(keys, spare_.data(), size, range_[0], range_[1]);
+            keys = sort_keys(keys, spare_.data(), size, range_[0], range_[1]);
         }
-        !numeric ? scan_categories(keys) : limits_.random_cuts ? try_random_cut(keys, size) : scan_sorted(keys, size);
+        numeric ? scan_sorted(keys, size) : scan_categories(keys);
         return true;
     }
 
     // Every row's code of a feature, by its place in the node.
-    const uint32_t* codes_of(size_t feature, Rows rows, const uint32_t* by_row) {
+    uint32_t* codes_of(size_t feature, Rows rows, const uint32_t* by_row) {
         feature_ = feature, rows_ = rows, by_row_ = by_row;
         if (!data_.sparse()) return gather_dense();
         std::fill_n(codes_.data(), rows.size(), data_.zero_codes[feature]);
@@ -69,7 +69,7 @@ public:
     BestSplit best;
 
 private:
-    const uint32_t* gather_dense() {
+    uint32_t* gather_dense() {
         const size_t first = feature_ * data_.rows;
         if (by_row_) {
             kernels().gather_words(by_row_ + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
@@ -80,6 +80,23 @@ private:
             kernels().gather_bytes(data_.byte_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
         }
         return codes_.data();
+    }
+
+    // Returns false if the criterion has no such way that suits this node.
+    bool scan_without_sorting() {
+        if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
+            if (rows_.size() < Criterion::kMinBucketRows) return false;
+            buckets_->run(codes_.data(), rows_.size(), range_[0], range_[1], missing_code_, keys_.data(),
+                          spare_.data());
+            return true;
+        } else if constexpr (std::is_same_v<Criterion, SlotCriterion>) {
+            if (range_[1] == missing_code_ || !criterion_.suits_tallies(range_[1] - range_[0] + 1)) return false;
+            criterion_.scan_tallies(
+                codes_.data(), range_[0], range_[1], limits_.min_rows, scratch_, best.bar,
+                [&](uint32_t cut, double gain, auto sides) { best.offer(gain, cut, Missing::kUnseen, false, sides); });
+            return true;
+        }
+        return false;
     }
 
     // Scans cuts after `first` to `last` keys, as far as the limit on rows allows.
@@ -139,43 +156,49 @@ private:
         return true;
     }
 
-    // Extra trees: one threshold, uniform between the node's extremes. Rows beyond `size` are zeros.
-    void try_random_cut(Key* keys, size_t size) {
+    void try_random_cut(const uint32_t* codes) {
+        const size_t size = rows_.size();
+        const bool has_missing = range_[1] == missing_code_;
+        uint32_t highest = has_missing ? 0 : range_[1];
+        for (size_t i = 0; has_missing && i < size; ++i)
+            highest = std::max(highest, codes[i] == missing_code_ ? 0 : codes[i]);
+        const RandomCut cut(data_, feature_, best.seed(), range_[0], highest, has_missing);
+        const auto is_near = [&](size_t place) { return cut.goes_left(codes[place]); };
+        if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
+            best.threshold = cut.threshold;
+            criterion_.scan_one(size, is_near, limits_.min_rows, best.bar, [&](double gain, auto sides) {
+                best.offer(gain, cut.code, cut.missing, false, sides);
+            });
+        } else {
+            Key* keys = keys_.data();
+            size_t near = 0;
+            for (size_t place = 0; place < size; ++place) keys[near] = place, near += is_near(place);
+            offer_random_cut(cut, keys, near, false);
+        }
+    }
+
+    // For a sparse feature, whose rows beyond `size` are zeros.
+    void try_random_cut(Key* sorted, size_t size) {
+        const size_t present = size - count_missing(sorted, size);
+        const uint32_t zero = data_.zero_codes[feature_];
         const bool has_zeros = size < rows_.size();
-        uint32_t lowest = has_zeros ? data_.zero_codes[feature_] : UINT32_MAX, highest = has_zeros ? lowest : 0;
-        bool has_missing = false;
-        for (size_t i = 0; i < size; ++i) {
-            const uint32_t code = code_of(keys[i]);
-            has_missing |= code == missing_code_;
-            lowest = std::min(lowest, code);
-            highest = std::max(highest, code == missing_code_ ? 0 : code);
-        }
-        const uint64_t draw = hash64(best.seed() + 1, feature_);
-        uint32_t cut = lowest;
-        best.threshold = kInfinity;
-        if (lowest < highest) {
-            const double *edges = data_.edges_of(feature_), share = unit_interval(draw);
-            best.threshold = edges[lowest] * (1 - share) + edges[highest] * share;
-            if (data_.exact && best.threshold >= edges[lowest] && best.threshold < edges[highest] &&
-                std::isfinite(best.threshold)) {
-                cut = static_cast<uint32_t>(std::upper_bound(edges + lowest, edges + highest, best.threshold) - edges -
-                                            1);
-            } else {
-                cut = lowest + below(draw, highest - lowest);
-                best.threshold = data_.threshold_between(feature_, cut, cut + 1);
-            }
-        }
-        const bool missing_left = has_missing && lowest < highest && draw % 2;
-        const bool mirrored = has_zeros && data_.zero_codes[feature_] <= cut;
+        uint32_t lowest = present ? code_of(sorted[0]) : zero, highest = present ? code_of(sorted[present - 1]) : zero;
+        if (has_zeros) lowest = std::min(lowest, zero), highest = std::max(highest, zero);
+        const RandomCut cut(data_, feature_, best.seed(), lowest, highest, present < size);
+        const bool mirrored = has_zeros && cut.goes_left(zero);
         size_t near = 0;
-        for (size_t i = 0; i < size; ++i) {
-            const Key key = keys[i];
-            keys[near] = place_of(key);
-            near += ((code_of(key) <= cut) | (missing_left & (code_of(key) == missing_code_))) != mirrored;
+        for (const Key key : std::span(sorted, size)) {
+            sorted[near] = place_of(key);
+            near += cut.goes_left(code_of(key)) != mirrored;
         }
-        keys[near] = make_key(1, 0);
-        const Missing side = !has_missing ? Missing::kUnseen : missing_left ? Missing::kLeft : Missing::kRight;
-        scan(keys, near, near, [&](size_t, double gain, auto sides) { best.offer(gain, cut, side, mirrored, sides); });
+        offer_random_cut(cut, sorted, near, mirrored);
+    }
+
+    void offer_random_cut(const RandomCut& cut, Key* places, size_t near, bool mirrored) {
+        places[near] = make_key(1, 0);
+        best.threshold = cut.threshold;
+        scan(places, near, near,
+             [&](size_t, double gain, auto sides) { best.offer(gain, cut.code, cut.missing, mirrored, sides); });
     }
 
     // Lines the levels up by their mean target, or at random for extra trees, and cuts that order.

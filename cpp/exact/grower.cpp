@@ -156,35 +156,23 @@ private:
         Split& split = node.split;
         const size_t size = static_cast<size_t>(node.rows);
         if (data_.sparse()) sparse_.load(rows_of(parent), 1);
-        const uint32_t *codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node)),
-                       missing = data_.missing_code(split.feature);
+        uint32_t* codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node));
+        const uint32_t missing = data_.missing_code(split.feature);
         const bool missing_left = split.missing == Missing::kLeft;
-        uint32_t *rows = rows_.data() + starts_[parent], *right = spare_.data();
-        size_t lefts = 0;
-        const auto share_out = [&](auto goes_left) {
-            for (size_t i = 0; i < size; ++i) {
-                const uint32_t row = rows[i];
-                rows[lefts] = right[i - lefts] = row;
-                lefts += goes_left(codes[i]);
-            }
-        };
+        uint32_t *rows = rows_.data() + starts_[parent], nearest[2];
+        size_t lefts;
         if (split.categories) {
-            share_out([&](uint32_t code) {
-                return code == missing ? missing_left : std::ranges::binary_search(split.categories->left, code);
-            });
+            goes_right_.resize(std::max<size_t>(goes_right_.size(), missing + 1));
+            for (const uint32_t code : split.categories->left) goes_right_[code] = 0;
+            for (const uint32_t code : split.categories->right) goes_right_[code] = 1;
+            goes_right_[missing] = !missing_left;
+            for (size_t i = 0; i < size; ++i) codes[i] = goes_right_[codes[i]];
+            lefts = kernels().part_by_cut(rows, codes, size, 0, 0, spare_.data(), nearest);
         } else {
-            const uint32_t cut = split.cut, also_left = missing_left ? missing : 0;
-            // Unsigned differences wrap, so one minimum finds the nearest code on each side of the cut.
-            uint32_t under = UINT32_MAX, over = UINT32_MAX;
-            share_out([&](uint32_t code) {
-                under = std::min(under, cut - code);
-                over = std::min(over, code - cut - 1);
-                return (code <= cut) | (code == also_left);
-            });
-            if (!limits_.random_cuts)
-                split.threshold = data_.threshold_between(split.feature, cut - under, cut + 1 + over);
+            lefts =
+                kernels().part_by_cut(rows, codes, size, split.cut, missing_left ? missing : 0, spare_.data(), nearest);
+            if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, nearest[0], nearest[1]);
         }
-        std::copy_n(right, size - lefts, rows + lefts);
         starts_[node.left] = starts_[parent];
         starts_[node.left + 1] = starts_[parent] + lefts;
         tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
@@ -200,6 +188,7 @@ private:
     double min_weight_ = 0;
     size_t pool_size_ = 0, cells_ = 0;
     Buffer<uint32_t> rows_, spare_;
+    std::vector<uint8_t> goes_right_;  // by category code
     Rows sample_;
     FeatureDraws draws_;
     Sapling tree_;

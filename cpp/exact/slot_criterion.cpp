@@ -4,7 +4,7 @@
 
 namespace aranya {
 
-void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t) {
+void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows) {
     targets_ = &targets;
     uses_logs_ = targets.impurity == Impurity::kEntropy || targets.impurity == Impurity::kPoisson;
     grid_.fit(targets, rows, !uses_logs_);
@@ -14,45 +14,60 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t) {
     }
     entries_.resize(rows.size() * targets.outputs);
     weights_.resize(rows.size());
+    row_entries_.resize(table_rows * targets.outputs);
+    row_weights_.resize(table_rows);
+    for (const size_t row : rows) {
+        row_weights_[row] = grid_.weight(targets.weight(row));
+        for (size_t output = 0; output < targets.outputs; ++output) {
+            const double y = targets.y[row * targets.outputs + output];
+            row_entries_[row * targets.outputs + output] =
+                targets.class_counts.empty() ? Entry{output, grid_.target(y, output, targets.weight(row))}
+                                             : Entry{first_slots_[output] + static_cast<size_t>(y), row_weights_[row]};
+        }
+    }
 }
 
 bool SlotCriterion::load(Rows rows) {
     if (is_pure(*targets_, rows)) return false;
     const size_t outputs = targets_->outputs;
     const bool classes = !targets_->class_counts.empty();
-    local_slots_.assign(first_slots_.back(), -1);
-    totals_.clear();
-    total_weight_ = 0;
-    // Numbered in a fixed order, so that the gains don't depend on the order of the rows.
-    const auto slot_of = [&](size_t row, size_t output) {
-        return first_slots_[output] + (classes ? static_cast<size_t>(targets_->y[row * outputs + output]) : 0);
-    };
-    for (const uint32_t row : rows) {
-        for (size_t output = 0; output < outputs; ++output) local_slots_[slot_of(row, output)] = 0;
-    }
-    for (int32_t& local : local_slots_) {
-        if (local < 0) continue;
-        local = static_cast<int32_t>(totals_.size());
-        totals_.push_back(0);
-    }
-    for (size_t place = 0; place < rows.size(); ++place) {
-        const size_t row = rows[place];
-        total_weight_ += weights_[place] = grid_.weight(targets_->weight(row));
+    size_ = rows.size();
+    // Gathers the entries, and sums them in four copies so that one class's sums don't wait for each other.
+    const size_t slots = first_slots_.back(), copies = size_ > 8 * slots ? 4 : 1;
+    totals_.assign(copies * slots, 0);
+    double weights[4] = {};
+    for (size_t place = 0; place < size_; ++place) {
+        weights[place % 4] += weights_[place] = row_weights_[rows[place]];
         for (size_t output = 0; output < outputs; ++output) {
-            const double y = targets_->y[row * outputs + output];
-            const Entry entry{static_cast<size_t>(local_slots_[slot_of(row, output)]),
-                              classes ? weights_[place] : grid_.target(y, output, targets_->weight(row))};
-            entries_[place * outputs + output] = entry;
-            totals_[entry.slot] += entry.amount;
+            const Entry entry = entries_[place * outputs + output] = row_entries_[rows[place] * outputs + output];
+            totals_[(place & (copies - 1)) * slots + entry.slot] += entry.amount;
         }
     }
+    total_weight_ = weights[0] + weights[1] + weights[2] + weights[3];
+    for (size_t copy = 1; copy < copies; ++copy) {
+        for (size_t slot = 0; slot < slots; ++slot) totals_[slot] += totals_[copy * slots + slot];
+    }
+
+    // Numbered in a fixed order, so that the gains don't depend on the order of the rows.
+    size_t used = 0;
+    local_slots_.resize(slots);
+    for (size_t slot = 0; slot < slots; ++slot) {
+        const bool is_used = !classes || totals_[slot] > 0;
+        local_slots_[slot] = is_used ? static_cast<int32_t>(used) : -1;
+        totals_[used] = totals_[slot];
+        used += is_used;
+    }
+    totals_.resize(used);
+    for (size_t at = 0; used < slots && at < size_ * outputs; ++at) entries_[at].slot = local_slots_[entries_[at].slot];
 
     // No one order of the levels is best for several slots, so try those of the heaviest few.
     const size_t tries = outputs == 1 && totals_.size() == 2 ? 1 : std::min<size_t>(totals_.size(), 8);
     ordering_slots_.resize(totals_.size());
     std::iota(ordering_slots_.begin(), ordering_slots_.end(), 0);
-    if (totals_.size() > 8)
-        std::ranges::stable_sort(ordering_slots_, [&](size_t a, size_t b) { return totals_[a] > totals_[b]; });
+    if (totals_.size() > 8) {
+        std::ranges::partial_sort(ordering_slots_, ordering_slots_.begin() + 8, {},
+                                  [&](size_t slot) { return std::pair(-totals_[slot], slot); });
+    }
     ordering_slots_.resize(tries);
 
     if (uses_logs_) {
@@ -64,6 +79,21 @@ bool SlotCriterion::load(Rows rows) {
         totals_.resize((totals_.size() + 1) / 2 * 2);
     }
     return true;
+}
+
+void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, uint32_t highest,
+                          std::vector<double>& tallies) const {
+    const size_t slots = totals_.size(), outputs = targets_->outputs, cells = (highest - lowest + 1) * (slots + 2);
+    const size_t copies = size_ > 2 * cells ? 4 : 1;
+    tallies.assign(copies * cells, 0);
+    for (size_t place = 0; place < size_; ++place) {
+        double* own = &tallies[(place & (copies - 1)) * cells + (codes[place] - lowest) * (slots + 2)];
+        for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) own[entry.slot] += entry.amount;
+        *reinterpret_cast<Pair*>(own + slots) += Pair{weights_[place], 1};
+    }
+    for (size_t copy = 1; copy < copies; ++copy) {
+        for (size_t cell = 0; cell < cells; ++cell) tallies[cell] += tallies[copy * cells + cell];
+    }
 }
 
 // Entropy and Poisson both score a side as Σ S log(S / W) over its slots. Only the terms of slots that have

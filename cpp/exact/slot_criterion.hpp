@@ -8,7 +8,7 @@ namespace aranya {
 class SlotCriterion {
 public:
     struct Scratch {
-        std::vector<double> near, terms;
+        std::vector<double> near, terms, tallies;
     };
 
     void prepare(const Targets& targets, Rows rows, size_t table_rows);
@@ -33,19 +33,43 @@ public:
         }
     }
 
+    // With few codes, summing each one's rows is quicker than sorting the rows.
+    bool suits_tallies(size_t codes) const { return codes * (totals_.size() + 2) <= 8 * size_ && codes <= 4096; }
+
+    // As scan, over all the cuts between these codes. It calls offer(the last code that is near, gain, sides).
+    template <class Offer>
+    void scan_tallies(const uint32_t* codes, uint32_t lowest, uint32_t highest, size_t min_rows, Scratch& scratch,
+                      const double& bar, Offer offer) const {
+        const size_t slots = totals_.size();
+        tally(codes, lowest, highest, scratch.tallies);
+        scratch.near.assign(slots + 2, 0);
+        scratch.terms.assign(uses_logs_ ? slots : 0, kInfinity);
+        double *near = scratch.near.data(), &near_weight = near[slots], &near_rows = near[slots + 1];
+        for (uint32_t code = lowest; code < highest; ++code) {
+            const double* own = &scratch.tallies[(code - lowest) * (slots + 2)];
+            if (own[slots + 1] == 0) continue;
+            for (size_t slot = 0; slot < slots + 2; ++slot) near[slot] += own[slot];
+            for (size_t slot = 0; slot < scratch.terms.size(); ++slot)
+                scratch.terms[slot] = own[slot] != 0 ? kInfinity : scratch.terms[slot];
+            if (std::min(near_rows, static_cast<double>(size_) - near_rows) < static_cast<double>(min_rows)) continue;
+            const double gain = uses_logs_ ? log_gain(scratch, near_weight) : square_gain(near, near_weight);
+            if (gain >= bar) offer(code, gain, [&] { return sides(near, near_weight); });
+        }
+    }
+
     size_t orderings() const { return ordering_slots_.size(); }
     double pull(size_t place, size_t ordering) const;
     double weight(size_t place) const { return weights_[place]; }
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
+    using Pair = double __attribute__((vector_size(16), aligned(8), may_alias));
     struct Entry {
         size_t slot;
         double amount;
     };
 
     double square_gain(const double* near, double near_weight) const {
-        using Pair = double __attribute__((vector_size(16), aligned(8), may_alias));
         const double far_weight = total_weight_ - near_weight;
         Pair squares{};
         for (size_t slot = 0; slot < totals_.size(); slot += 2) {
@@ -56,6 +80,8 @@ private:
         }
         return (squares[0] + squares[1]) / (near_weight * far_weight) * node_unit_;
     }
+    // Writes each code's sum in each slot, and then its weight and its number of rows.
+    void tally(const uint32_t* codes, uint32_t lowest, uint32_t highest, std::vector<double>& tallies) const;
     double log_gain(Scratch&, double near_weight) const;
     Sides sides(const double* near, double near_weight) const;
 
@@ -63,9 +89,10 @@ private:
     TargetGrid grid_;
     bool uses_logs_ = false;
     std::vector<size_t> first_slots_, ordering_slots_;
-    std::vector<int32_t> local_slots_;  // a node numbers only the slots that it uses
-    std::vector<Entry> entries_;
-    std::vector<double> weights_, totals_;
+    std::vector<int32_t> local_slots_;          // a node numbers only the slots that it uses
+    std::vector<Entry> row_entries_, entries_;  // by row with the tree's slots, and by place with the node's
+    std::vector<double> row_weights_, weights_, totals_;
+    size_t size_ = 0;
     double total_weight_ = 0, node_unit_ = 0, parent_score_ = 0;
 };
 

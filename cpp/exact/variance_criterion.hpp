@@ -27,8 +27,8 @@ public:
         const double* y = targets_->y;
         if (std::ranges::all_of(rows, [=, first = y[rows[0]]](uint32_t row) { return y[row] == first; })) return false;
         const Pair* pairs = by_row_.data();
-        Pair total{}, *places = by_place_.data();
-        for (size_t i = 0; i < rows.size(); ++i) total += places[2 * i] = pairs[rows[i]];
+        Pair* places = by_place_.data();
+        const Pair total = sum_of(rows.size(), [=](size_t i) { return places[2 * i] = pairs[rows[i]]; });
         sum = total[0], total_weight = total[1];
         node_unit = unit / total_weight;
         if (rows.size() < kMinBucketRows) return true;
@@ -37,7 +37,8 @@ public:
         for (size_t i = 0; i < rows.size(); ++i) {
             const double distance = std::abs(places[2 * i][0] - mean * places[2 * i][1]);
             places[2 * i + 1] = Pair{distance, 1};
-            farthest = std::max(farthest, distance / places[2 * i][1]);
+            if (distance > farthest * places[2 * i][1]) [[unlikely]]
+                farthest = distance / places[2 * i][1] * (1 + 1e-12);
         }
         max_deviation = farthest;
         return true;
@@ -83,6 +84,21 @@ public:
         }
     }
 
+    // Calls offer(gain, sides) for the one split that `is_near(place)` makes.
+    template <class IsNear, class Offer>
+    void scan_one(size_t size, IsNear is_near, size_t min_rows, double bar, Offer offer) const {
+        static constexpr Pair kFactors[2] = {{0, 0}, {1, 1}};
+        const Pair* places = by_place_.data();
+        const Pair near = sum_of(size, [=](size_t i) { return places[2 * i] * kFactors[is_near(i)]; });
+        const Pair far = Pair{sum, total_weight} - near;
+        const double own = gain(near[0] * far[1] - far[0] * near[1], near[1] * far[1]);
+        if (!(own >= bar)) return;
+        size_t rows = 0;
+        for (size_t i = 0; min_rows > 1 && i < size; ++i) rows += is_near(i);
+        if (min_rows == 1 || std::min(rows, size - rows) >= min_rows)
+            offer(own, [&] { return sides(near[0], near[1]); });
+    }
+
     double gain(double contrast, double spread) const { return contrast * contrast / spread * node_unit; }
     Sides sides(double near_sum, double near_weight) const {
         const double far_weight = total_weight - near_weight;
@@ -102,6 +118,17 @@ public:
 private:
     using Pair = double __attribute__((vector_size(16)));
     static constexpr size_t kBatch = 64;
+
+    // The sums are exact, so four can run at once.
+    template <class Term>
+    static Pair sum_of(size_t size, Term term) {
+        Pair a{}, b{}, c{}, d{};
+        size_t i = 0;
+        for (; i + 4 <= size; i += 4) a += term(i), b += term(i + 1), c += term(i + 2), d += term(i + 3);
+        for (; i < size; ++i) a += term(i);
+        return (a + b) + (c + d);
+    }
+
     const Targets* targets_ = nullptr;
     TargetGrid grid_;
     Buffer<Pair> by_row_;

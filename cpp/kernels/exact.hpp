@@ -20,10 +20,50 @@ void gather_codes(const Code* column, size_t stride, const uint32_t* rows, size_
     range[1] = highest;
 }
 
-void fill_buckets(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
+void fill_buckets(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift, size_t count,
                   Moments* buckets) {
+    // Each sum waits for the last one in its bucket, so where buckets are few they get four copies in turn.
+    const size_t copies = count <= 128 && size >= 12 * count ? 4 : 1, spacing = copies > 1 ? count : 0;
+    std::memset(static_cast<void*>(buckets), 0, copies * count * sizeof(Moments));
+    Moments* const own[] = {buckets, buckets + spacing, buckets + 2 * spacing, buckets + 3 * spacing};
+    size_t i = 0;
+    for (; i + 4 <= size; i += 4) {
 #pragma GCC unroll 4
-    for (size_t i = 0; i < size; ++i) buckets[(codes[i] - lowest) >> shift] += rows[i];
+        for (size_t copy = 0; copy < 4; ++copy) own[copy][(codes[i + copy] - lowest) >> shift] += rows[i + copy];
+    }
+    for (; i < size; ++i) buckets[(codes[i] - lowest) >> shift] += rows[i];
+    for (size_t b = 0; b < spacing; ++b) buckets[b] += own[1][b] + own[2][b] + own[3][b];
+}
+
+size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
+                   uint32_t* spare, uint32_t* nearest) {
+    constexpr size_t kPerVector = kVectorBytes / 4;
+    // Unsigned differences wrap, so one minimum finds the nearest code on each side of the cut.
+    uint32_t under = UINT32_MAX, over = UINT32_MAX;
+    size_t lefts = 0, i = 0;
+    if (size >= kPerVector) {
+        UInt32s unders = UInt32s{} + under, overs = unders;
+        for (; i + kPerVector <= size; i += kPerVector) {
+            const auto own = load<UInt32s>(codes + i), below = cut - own, above = ~below;
+            unders = below < unders ? below : unders, overs = above < overs ? above : overs;
+            const unsigned left = mask_of((own <= cut) | (own == also_left));
+            const auto these = load<Int32s>(rows + i);
+            store(spare + (i - lefts), packed(these, left ^ ((1u << kPerVector) - 1)));
+            store(rows + lefts, packed(these, left));
+            lefts += __builtin_popcount(left);
+        }
+        for (size_t lane = 0; lane < kPerVector; ++lane)
+            under = unders[lane] < under ? unders[lane] : under, over = overs[lane] < over ? overs[lane] : over;
+    }
+    for (; i < size; ++i) {
+        const uint32_t row = rows[i], below = cut - codes[i];
+        under = below < under ? below : under, over = ~below < over ? ~below : over;
+        rows[lefts] = spare[i - lefts] = row;
+        lefts += (codes[i] <= cut) | (codes[i] == also_left);
+    }
+    std::memcpy(rows + lefts, spare, (size - lefts) * sizeof(uint32_t));
+    nearest[0] = cut - under, nearest[1] = cut + 1 + over;
+    return lefts;
 }
 
 // A key's place is the number of smaller keys: quadratic, but with no branch to mispredict.

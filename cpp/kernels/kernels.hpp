@@ -175,8 +175,13 @@ struct Kernels {
                          uint32_t* range);
     void (*gather_words)(const uint32_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
                          uint32_t* range);
+    // Sums the rows into `count` buckets of neighbouring codes. `buckets` has room for 512.
     void (*fill_buckets)(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
-                         Moments* buckets);
+                         size_t count, Moments* buckets);
+    // Moves the rows whose code is up to `cut`, or is `also_left`, to the front in order, and returns their number.
+    // It writes the nearest code on each side of the cut to `nearest`.
+    size_t (*part_by_cut)(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
+                          uint32_t* spare, uint32_t* nearest);
     // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
     // Writes each feature's best gain: -1 if it is constant, and infinity if some code has no place in an order.

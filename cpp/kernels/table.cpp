@@ -35,6 +35,7 @@ const Kernels ARANYA_TABLE = {
     .gather_bytes = gather_codes<uint8_t>,
     .gather_words = gather_codes<uint32_t>,
     .fill_buckets = fill_buckets,
+    .part_by_cut = part_by_cut,
     .sort_small = sort_small,
     .bound_gains = bound_gains,
     .sweep = sweep,

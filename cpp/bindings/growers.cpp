@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 
@@ -45,28 +46,43 @@ HistogramGrower::Settings read_settings(nb::handle settings, size_t features, in
     return read;
 }
 
+// Grows a call's trees on `copies` growers at once, each of which uses `threads` threads.
 class PyHistogramGrower {
 public:
-    PyHistogramGrower(nb::handle data, In<double> weights, In<uint32_t> row_ids, nb::handle settings, nb::handle team,
-                      int threads)
-        : data_(data),
-          weights_(weights),
-          row_ids_(row_ids),
-          grower_(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
-                  read_settings(settings, data_.features, threads), read_team(team)) {}
-
-    nb::dict grow(In<double> gradient, In<double> hessian, uint64_t seed, uint32_t sample_seed, Out<int32_t> leaves) {
-        return to_fields([&] {
-            const nb::gil_scoped_release released;
-            return grower_.grow_tree(data_or_null(gradient, data_.rows), data_or_null(hessian, data_.rows), seed,
-                                     sample_seed, data_or_null(leaves, data_.rows));
-        }());
+    PyHistogramGrower(nb::handle data, nb::handle held_out, In<double> weights, In<uint32_t> row_ids,
+                      nb::handle settings, nb::handle team, int copies, int threads)
+        : data_(data), weights_(weights), row_ids_(row_ids) {
+        if (!held_out.is_none())
+            require(checked(held_out_.emplace(held_out)).features == data_.features, "shapes differ");
+        require(copies == 1 || (copies > 1 && copies <= kMaxThreads && team.is_none()), "a team needs one grower");
+        while (std::ssize(growers_) < copies) {
+            growers_.emplace_back(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
+                                  read_settings(settings, data_.features, threads), read_team(team));
+        }
     }
 
-    void route(const HeldBinned& other, Out<int32_t> leaves) const {
-        require(other.features == data_.features, "shapes differ");
-        const NoGilIfLong released(4 * other.rows);
-        grower_.route(checked(other), data_or_null(leaves, other.rows));
+    PyHistogramGrower(const PyHistogramGrower&) = delete;
+
+    nb::list grow(const std::vector<In<double>>& gradients, const std::vector<In<double>>& hessians,
+                  const std::vector<uint64_t>& seeds, uint32_t sample_seed, Out<int32_t> leaves) {
+        const size_t count = gradients.size(), rows = data_.rows + (held_out_ ? held_out_->rows : 0);
+        require(
+            seeds.size() == count && (hessians.empty() || hessians.size() == count) && leaves.size() >= count * rows,
+            "shapes differ");
+        std::vector<std::optional<TreeArrays>> trees(count);
+        {
+            const nb::gil_scoped_release released;
+            parallel_for(count, static_cast<int>(growers_.size()), [&](size_t k, int thread) {
+                const double* hessian = hessians.empty() ? nullptr : data_or_null(hessians[k], data_.rows);
+                int32_t* own = leaves.data() + k * rows;
+                trees[k] = growers_[thread].grow_tree(data_or_null(gradients[k], data_.rows), hessian, seeds[k],
+                                                      sample_seed, own);
+                if (held_out_) growers_[thread].route(*held_out_, own + data_.rows);
+            });
+        }
+        nb::list fields;
+        for (auto& tree : trees) fields.append(to_fields(std::move(*tree)));
+        return fields;
     }
 
 private:
@@ -76,9 +92,10 @@ private:
     }
 
     HeldBinned data_;
+    std::optional<HeldBinned> held_out_;
     In<double> weights_;
     In<uint32_t> row_ids_;
-    HistogramGrower grower_;
+    std::deque<HistogramGrower> growers_;
 };
 
 // Any number of Python threads may grow trees at once; each borrows a grower and its buffers.
@@ -162,13 +179,14 @@ private:
 }  // namespace
 
 void bind_growers(nb::module_& module) {
-    nb::class_<HeldBinned>(module, "BinnedView").def(nb::init<nb::handle>(), "data"_a);
     nb::class_<PyHistogramGrower>(module, "HistogramGrower")
-        .def(nb::init<nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int>(), "data"_a,
-             "weights"_a.none(), "row_ids"_a.none(), "settings"_a, "team"_a.none(), "threads"_a)
-        .def("grow", &PyHistogramGrower::grow, "gradient"_a, "hessian"_a.none(), "seed"_a, "sample_seed"_a,
-             "leaves"_a.noconvert())
-        .def("route", &PyHistogramGrower::route, "other"_a, "leaves"_a.noconvert());
+        .def(nb::init<nb::handle, nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int, int>(), "data"_a,
+             "held_out"_a.none(), "weights"_a.none(), "row_ids"_a.none(), "settings"_a, "team"_a.none(), "copies"_a,
+             "threads"_a)
+        .def("grow", &PyHistogramGrower::grow, "gradients"_a, "hessians"_a, "seeds"_a, "sample_seed"_a,
+             "leaves"_a.noconvert(),
+             "Grow a tree for each gradient. Its row of `leaves` gets the training rows' leaves, then the held-out "
+             "rows'.");
     nb::class_<PyExactGrower>(module, "ExactGrower")
         .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a,
              "outputs"_a, "class_counts"_a)

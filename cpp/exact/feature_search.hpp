@@ -162,7 +162,7 @@ private:
         uint32_t highest = has_missing ? 0 : range_[1];
         for (size_t i = 0; has_missing && i < size; ++i)
             highest = std::max(highest, codes[i] == missing_code_ ? 0 : codes[i]);
-        const RandomCut cut(data_, feature_, best.seed(), range_[0], highest, has_missing);
+        const RandomCut cut(data_, feature_, best.seed(), range_[0], highest, has_missing, {codes, size});
         const auto is_near = [&](size_t place) { return cut.goes_left(codes[place]); };
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
             best.threshold = cut.threshold;

@@ -10,7 +10,9 @@ struct RandomCut {
     uint32_t code;  // the last that goes left
     Missing missing;
 
-    RandomCut(const Binned& data, size_t feature, uint64_t seed, uint32_t lowest, uint32_t highest, bool has_missing)
+    // `codes` has those of all the node's rows, or is empty.
+    RandomCut(const Binned& data, size_t feature, uint64_t seed, uint32_t lowest, uint32_t highest, bool has_missing,
+              std::span<const uint32_t> codes = {})
         : code(lowest) {
         const uint64_t draw = hash64(seed + 1, feature);
         missing = !has_missing ? Missing::kUnseen : lowest < highest && draw % 2 ? Missing::kLeft : Missing::kRight;
@@ -19,8 +21,15 @@ struct RandomCut {
         const double *edges = data.edges_of(feature), share = unit_interval(draw);
         threshold = edges[lowest] * (1 - share) + edges[highest] * share;
         if (data.exact && threshold >= edges[lowest] && threshold < edges[highest] && std::isfinite(threshold)) {
-            for (uint32_t size = highest - lowest; size > 1;
-                 size -= size / 2)  // a binary search with no branch to miss
+            if (!codes.empty() && codes.size() < std::min(128u, (highest - lowest) / 4)) {
+                // A search would wait for one cache miss after another, where these overlap.
+                uint32_t last = lowest;
+                for (const uint32_t own : codes)
+                    last = std::max(last, own * (edges[std::min(own, highest)] <= threshold));
+                code = last;
+                return;
+            }
+            for (uint32_t size = highest - lowest; size > 1; size -= size / 2)
                 code += size / 2 * (edges[code + size / 2] <= threshold);
         } else {
             code += below(draw, highest - lowest);

@@ -25,6 +25,14 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows
                                              : Entry{first_slots_[output] + static_cast<size_t>(y), row_weights_[row]};
         }
     }
+
+    has_bounds_ = targets.outputs == 1 && !targets.class_counts.empty();
+    if (!has_bounds_ || !uses_logs_) return;
+    double total = 0;
+    for (const size_t row : rows) total += targets.weight(row);
+    has_bounds_ = grid_.repeat_counts && total <= 4.0 * static_cast<double>(table_rows);
+    for (auto x = static_cast<double>(x_log_x_.size()); has_bounds_ && x <= total; ++x)
+        x_log_x_.push_back(x * log_of(x));
 }
 
 bool SlotCriterion::load(Rows rows) {
@@ -79,6 +87,55 @@ bool SlotCriterion::load(Rows rows) {
         totals_.resize((totals_.size() + 1) / 2 * 2);
     }
     return true;
+}
+
+// Both gains come from sums of a function of each slot's amount on each side, and a row changes one slot.
+// The margins cover the rounding errors that such running sums gather.
+double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Scratch& scratch) const {
+    scratch.bounds.resize(std::max(scratch.bounds.size(), last + 1));
+    double *bounds = scratch.bounds.data(), top = -kInfinity;
+    const Entry* entries = entries_.data();
+    const double error = static_cast<double>(size_ + totals_.size()) * 0x1p-48;
+    const auto each_cut = [&](auto move_row) {
+        for (size_t i = 1; i <= last; ++i) {
+            const double bound = move_row(entries[place_of(keys[i - 1])]);
+            const int64_t no_cut = -static_cast<int64_t>((i < first) | (code_of(keys[i - 1] ^ keys[i]) == 0));
+            bounds[i] =
+                std::bit_cast<double>(std::bit_cast<int64_t>(bound) & ~no_cut) - static_cast<double>(no_cut & 2);
+            top = std::max(top, bounds[i]);
+        }
+    };
+    if (!uses_logs_) {
+        scratch.near.assign(totals_.size(), 0);
+        double *near = scratch.near.data(), near_weight = 0, squares = 0;
+        for (const double total : totals_) squares += total * total;
+        const double weight = total_weight_, unit = node_unit_ * weight, parent = squares / weight,
+                     *totals = totals_.data();
+        double near_squares = error * squares, far_squares = squares + near_squares;
+        each_cut([&](Entry row) {
+            const double before = near[row.slot], after = near[row.slot] = before + row.amount;
+            near_squares += row.amount * (before + after);
+            far_squares -= row.amount * (2 * totals[row.slot] - before - after);
+            const double far_weight = weight - (near_weight += row.amount);
+            return ((near_squares * far_weight + far_squares * near_weight) / (near_weight * far_weight) - parent) *
+                   unit;
+        });
+        return top;
+    }
+    const double *x_log_x = x_log_x_.data(), to_count = 1 / grid_.weight_scale;
+    scratch.counts.assign(2 * totals_.size(), 0);
+    int64_t *counts = scratch.counts.data(), near_count = 0, far_count = static_cast<int64_t>(total_weight_ * to_count);
+    for (size_t slot = 0; slot < totals_.size(); ++slot)
+        counts[2 * slot + 1] = static_cast<int64_t>(totals_[slot] * to_count);
+    double terms = x_log_x[far_count] * (1 + error);
+    each_cut([&](Entry row) {
+        const auto count = static_cast<int64_t>(row.amount * to_count);
+        int64_t &near = counts[2 * row.slot], &far = counts[2 * row.slot + 1];
+        terms += (x_log_x[near + count] - x_log_x[near]) + (x_log_x[far - count] - x_log_x[far]);
+        near += count, far -= count, near_count += count, far_count -= count;
+        return (terms - x_log_x[near_count] - x_log_x[far_count]) * kLog2E;
+    });
+    return top;
 }
 
 void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, uint32_t highest,

@@ -8,7 +8,8 @@ namespace aranya {
 class SlotCriterion {
 public:
     struct Scratch {
-        std::vector<double> near, terms, tallies;
+        std::vector<double> near, terms, tallies, bounds;
+        std::vector<int64_t> counts;
     };
 
     void prepare(const Targets& targets, Rows rows, size_t table_rows);
@@ -16,21 +17,18 @@ public:
 
     template <class Offer>
     void scan(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer) const {
-        const size_t outputs = targets_->outputs;
-        scratch.near.assign(totals_.size(), 0);
-        scratch.terms.assign(uses_logs_ ? totals_.size() : 0, kInfinity);
-        double *near = scratch.near.data(), near_weight = 0;
-        for (size_t i = 1; i <= last; ++i) {
-            const size_t place = place_of(keys[i - 1]);
-            near_weight += weights_[place];
-            for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) {
-                near[entry.slot] += entry.amount;
-                if (uses_logs_) scratch.terms[entry.slot] = kInfinity;
-            }
-            if (i < first || code_of(keys[i - 1] ^ keys[i]) == 0) continue;
-            const double gain = uses_logs_ ? log_gain(scratch, near_weight) : square_gain(near, near_weight);
-            if (gain >= bar) offer(i, gain, [&] { return sides(near, near_weight); });
-        }
+        if (!has_bounds_ || last - first < 4)
+            return scan_where(keys, first, last, scratch, bar, offer, [](size_t) { return true; });
+        const double top = bound_gains(keys, first, last, scratch);
+        if (top < bar) return;
+        // The likely best cut raises the bar, and then few others need their exact gain.
+        const double* bounds = scratch.bounds.data();
+        size_t likely = first;
+        while (bounds[likely] < top * kSlack && likely < last) ++likely;
+        scan_where(keys, likely, likely, scratch, bar, offer, [](size_t) { return true; });
+        const auto may_win = [&](size_t i) { return bounds[i] >= bar && i != likely; };
+        while (last >= first && !may_win(last)) --last;
+        if (last >= first) scan_where(keys, first, last, scratch, bar, offer, may_win);
     }
 
     // With few codes, summing each one's rows is quicker than sorting the rows.
@@ -69,6 +67,29 @@ private:
         double amount;
     };
 
+    template <class Offer, class Wanted>
+    void scan_where(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer,
+                    Wanted wanted) const {
+        const size_t outputs = targets_->outputs;
+        scratch.near.assign(totals_.size(), 0);
+        scratch.terms.assign(uses_logs_ ? totals_.size() : 0, kInfinity);
+        double *near = scratch.near.data(), near_weight = 0;
+        for (size_t i = 1; i <= last; ++i) {
+            const size_t place = place_of(keys[i - 1]);
+            near_weight += weights_[place];
+            for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) {
+                near[entry.slot] += entry.amount;
+                if (uses_logs_) scratch.terms[entry.slot] = kInfinity;
+            }
+            if (i < first || !wanted(i) || code_of(keys[i - 1] ^ keys[i]) == 0) continue;
+            const double gain = uses_logs_ ? log_gain(scratch, near_weight) : square_gain(near, near_weight);
+            if (gain >= bar) offer(i, gain, [&] { return sides(near, near_weight); });
+        }
+    }
+
+    // Writes a little more than each cut's gain, in constant time a row, and returns the largest.
+    double bound_gains(const Key* keys, size_t first, size_t last, Scratch&) const;
+
     double square_gain(const double* near, double near_weight) const {
         const double far_weight = total_weight_ - near_weight;
         Pair squares{};
@@ -87,7 +108,8 @@ private:
 
     const Targets* targets_ = nullptr;
     TargetGrid grid_;
-    bool uses_logs_ = false;
+    bool uses_logs_ = false, has_bounds_ = false;
+    std::vector<double> x_log_x_;  // for whole numbers up to the total weight
     std::vector<size_t> first_slots_, ordering_slots_;
     std::vector<int32_t> local_slots_;          // a node numbers only the slots that it uses
     std::vector<Entry> row_entries_, entries_;  // by row with the tree's slots, and by place with the node's

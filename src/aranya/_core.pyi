@@ -47,17 +47,26 @@ def discounted_gains(
 def find_leaves(tree: Any, table: Any, leaves: np.ndarray, threads: int) -> None: ...
 def sum_upwards(left: np.ndarray, right: np.ndarray, amounts: np.ndarray) -> None: ...
 
-class BinnedView:
-    def __init__(self, data: Any) -> None: ...
-
 class HistogramGrower:
     def __init__(
-        self, data: Any, weights: np.ndarray | None, row_ids: np.ndarray | None, settings: Any, team: Any, threads: int
+        self,
+        data: Any,
+        held_out: Any,
+        weights: np.ndarray | None,
+        row_ids: np.ndarray | None,
+        settings: Any,
+        team: Any,
+        copies: int,
+        threads: int,
     ) -> None: ...
     def grow(
-        self, gradient: np.ndarray, hessian: np.ndarray | None, seed: int, sample_seed: int, leaves: np.ndarray
-    ) -> dict[str, Any]: ...
-    def route(self, other: BinnedView, leaves: np.ndarray) -> None: ...
+        self,
+        gradients: Sequence[np.ndarray],
+        hessians: Sequence[np.ndarray],
+        seeds: Sequence[int],
+        sample_seed: int,
+        leaves: np.ndarray,
+    ) -> list[dict[str, Any]]: ...
 
 class ExactGrower:
     def __init__(self, data: Any, impurity: str, outputs: int, class_counts: Sequence[int]) -> None: ...

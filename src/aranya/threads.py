@@ -14,12 +14,15 @@ from aranya import _core
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Read once, as OpenMP does. Starting a Dask LocalCluster later sets it to 1 in this process too.
+_THREAD_LIMIT = os.environ.get("OMP_NUM_THREADS", "")
+
 
 @cache
 def _usable_cores(process: int) -> int:
     """Count once per process, heeding affinity, CPU quotas and the limit that joblib and Dask give their workers."""
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(joblib.cpu_count(), int(limit)) if limit.isdecimal() and int(limit) > 0 else joblib.cpu_count()
+    limit = int(_THREAD_LIMIT) if _THREAD_LIMIT.isdecimal() else 0
+    return min(joblib.cpu_count(), limit) if limit else joblib.cpu_count()
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -27,7 +30,7 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs is None or n_jobs < 0:
         backend, _ = joblib.parallel.get_active_backend()
         # joblib tells a worker process its share of the cores, but has no way to tell a worker thread.
-        has_share = "OMP_NUM_THREADS" in os.environ and threading.current_thread() is threading.main_thread()
+        has_share = bool(_THREAD_LIMIT) and threading.current_thread() is threading.main_thread()
         shares_cores = bool(backend.nesting_level) and not has_share
         n_jobs = 1 if shares_cores else max(1, _usable_cores(os.getpid()) + 1 + (n_jobs or -1))
     return min(int(n_jobs), _core.MAX_THREADS)

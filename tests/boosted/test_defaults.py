@@ -26,6 +26,13 @@ def test_the_blend_beats_plain_boosting_and_says_what_it_chose():
     np.testing.assert_array_equal(list(tuned.staged_predict(X))[-1], tuned.predict(X))
 
 
+def test_a_blend_that_stops_on_given_rows_counts_the_rounds_that_it_keeps():
+    model = BoostedTreesRegressor(random_state=0).fit(X[:600], Y[:600], X_val=X[600:700], y_val=Y[600:700])
+    assert len(model.choices_["members"]) > 1
+    assert model.n_estimators_ == model.validation_loss_.argmin() + 1 < len(model.validation_loss_)
+    assert sum(member["n_estimators"] for member in model.choices_["members"]) == len(model.ensemble_.trees)
+
+
 def test_given_values_bind_every_member():
     model = BoostedTreesRegressor(max_leaf_nodes=5, min_samples_leaf=25, subsample=1.0, learning_rate=0.3)
     trees = model.fit(X[:600], Y[:600]).ensemble_.trees

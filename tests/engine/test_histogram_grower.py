@@ -29,8 +29,8 @@ CATEGORICAL = np.array([False, False, False, True])
 
 def grow(data, gradient, hessian, settings, weight=None, threads=1):
     leaves = np.empty(data.n_rows, np.int32)
-    grower = _core.HistogramGrower(data, weight, None, settings, None, threads)
-    return Tree(**grower.grow(gradient, hessian, 1, 2, leaves)), leaves
+    grower = _core.HistogramGrower(data, None, weight, None, settings, None, 1, threads)
+    return Tree(**grower.grow([gradient], [] if hessian is None else [hessian], [1], 2, leaves)[0]), leaves
 
 
 def partings(codes, missing, categorical):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, scores, takes, target
 
+import aranya
 from aranya import _core
 from aranya.threads import thread_count
 
@@ -32,6 +33,8 @@ def outcome(kind, rows=ROWS, **params):
 
 @each(ALL)
 def test_any_number_of_threads_and_any_instruction_set_give_the_same_bits(kind, monkeypatch):
+    monkeypatch.setattr("aranya.training.newton._CELLS_A_THREAD", 1)  # or this table would get one thread
+
     def with_threads(count):
         monkeypatch.setattr("aranya.threads._usable_cores", lambda _: count)  # for those that have no n_jobs
         return outcome(kind, n_jobs=count, subsample=0.7, max_features=0.8)
@@ -43,6 +46,14 @@ def test_any_number_of_threads_and_any_instruction_set_give_the_same_bits(kind, 
         assert with_threads(3) == expected
     finally:
         _core.use_instruction_set(native)
+
+
+@pytest.mark.parametrize("rounds", [5, "auto"])
+def test_classes_fitted_side_by_side_give_the_same_bits(rounds):
+    X, signal = table(300)
+    y = signal.argsort().argsort() % 7
+    models = [aranya.BoostedTreesClassifier(n_estimators=rounds, n_jobs=count, random_state=0) for count in (1, 2, 3)]
+    assert len({model.fit(X, y).predict_proba(X).tobytes() for model in models}) == 1
 
 
 @each(SUPERVISED, taking=["early_stopping"])

@@ -1,7 +1,8 @@
 """The learner of second-order boosting: a histogram tree whose leaves take a penalised Newton step."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from aranya.data.binning import BinnedData
 from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves
 from aranya.model.tree import Tree
-from aranya.threads import map_in_threads
 from aranya.training.boost import Scores, Step
 from aranya.training.limits import Limits
 from aranya.training.monotone import enforce_monotone
+
+ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster or an output each
+_CELLS_A_THREAD = 200_000  # with less work in a tree, one more thread costs more in waiting than it saves
+_CELLS_A_BIN = 60  # what searching a bin in every node costs, against adding up the cells
+_MOST_BINS_TO_COPY = 2**15  # trees that are grown at once each need their own histograms
 
 
 @dataclass(frozen=True)
@@ -41,41 +46,50 @@ class NewtonLearner:
         validation: BinnedData | None,
         settings: NewtonSettings,
         seed: int,
+        outputs: int = 1,
         threads: int = 1,
         team: Team = ALONE,
         row_ids: np.ndarray | None = None,
     ) -> None:
-        self._settings, self._seed, self._threads, self._team, self._row_ids = settings, seed, threads, team, row_ids
-        self._grower = _core.HistogramGrower(data, weight, row_ids, settings, team if team.size > 1 else None, threads)
-        self._leaves = np.empty(data.n_rows, np.int32)
-        self._validation = None if validation is None else _core.BinnedView(validation)
-        self._validation_leaves = np.empty(0 if validation is None else validation.n_rows, np.int32)
-
-    def fit(self, steps: Iterable[Step], train: Scores, validation: Scores | None) -> list[Tree]:
-        return [self._fit_one(step, train, validation) for step in steps]
-
-    def _fit_one(self, step: Step, train: Scores, validation: Scores | None) -> Tree:
-        settings = self._settings
-        round_seed = _mix(self._seed, step.round)
-        sample_seed = round_seed >> 32
-        fields = self._grower.grow(
-            step.gradient, step.hessian, _mix(round_seed, step.output), sample_seed, self._leaves
+        self._settings, self._seed, self._team, self._row_ids = settings, seed, team, row_ids
+        copies, self._threads = _share_threads(data, outputs if team.size == 1 else 1, threads)
+        shared_with = team if team.size > 1 else None
+        self._grower = _core.HistogramGrower(
+            data, validation, weight, row_ids, settings, shared_with, copies, self._threads
         )
-        gradient, hessian = fields["value"].T
+        n_rows = data.n_rows + (validation.n_rows if validation else 0)
+        self._leaves = np.empty((outputs if copies > 1 else 1, n_rows), np.int32)  # for each tree of a call
+
+    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> list[Tree]:
+        round_seed, trees = _mix(self._seed, steps[0].round), []
+        sample_seed, n_rows = round_seed >> 32, len(train.y)
+        for first in range(0, len(steps), len(self._leaves)):
+            batch = steps[first : first + len(self._leaves)]
+            gradients, seeds = [step.gradient for step in batch], [_mix(round_seed, step.output) for step in batch]
+            hessians = [step.hessian for step in batch if step.hessian is not None]
+            grown = self._grower.grow(gradients, hessians, seeds, sample_seed, self._leaves)
+            for step, fields, leaves in zip(batch, grown, self._leaves, strict=True):
+                trees.append(self._with_steps(fields, step, train, leaves[:n_rows], sample_seed))
+                values = trees[-1].value[:, 0]
+                _core.add_leaf_values(train.raw[step.output], leaves[:n_rows], values, self._threads)
+                if validation:
+                    _core.add_leaf_values(validation.raw[step.output], leaves[n_rows:], values, self._threads)
+        return trees
+
+    def _with_steps(
+        self, fields: dict[str, Any], step: Step, train: Scores, leaves: np.ndarray, sample_seed: int
+    ) -> Tree:
+        """Make a tree whose leaves hold their shrunken steps, where the core left their sums of derivatives."""
+        settings, (gradient, hessian) = self._settings, fields["value"].T
         if step.loss.newton_leaves:
             values = self._newton_steps(gradient, hessian, step.loss.max_step)
         else:
-            values = self._searched_steps(step, train, fields["cover"], sample_seed)
+            values = self._searched_steps(step, train, leaves, fields["cover"], sample_seed)
         values *= settings.learning_rate
         fields["value"] = values[:, None]
         tree = Tree(**fields)
         if settings.limits.monotone:
             values[:] = enforce_monotone(tree, settings.limits.monotone)
-
-        _core.add_leaf_values(train.raw[step.output], self._leaves, values, self._threads)
-        if validation and self._validation:
-            self._grower.route(self._validation, self._validation_leaves)
-            _core.add_leaf_values(validation.raw[step.output], self._validation_leaves, values, self._threads)
         return tree
 
     def _newton_steps(self, gradient: np.ndarray, hessian: np.ndarray, max_step: float) -> np.ndarray:
@@ -86,9 +100,11 @@ class NewtonLearner:
         steps = gradient / -np.maximum(hessian + l2, 1e-150)
         return steps if max_step == np.inf else np.minimum(np.maximum(steps, -max_step), max_step)
 
-    def _searched_steps(self, step: Step, train: Scores, cover: np.ndarray, sample_seed: int) -> np.ndarray:
+    def _searched_steps(
+        self, step: Step, train: Scores, leaves: np.ndarray, cover: np.ndarray, sample_seed: int
+    ) -> np.ndarray:
         """Return the loss's own best steps on the sampled rows, shrunk as the penalties shrink Newton's."""
-        settings, leaves, spare = self._settings, self._leaves, len(cover)
+        settings, spare = self._settings, len(cover)
         if settings.subsample < 1:
             ids = np.arange(len(leaves), dtype=np.uint32) if self._row_ids is None else self._row_ids
             leaves = np.where(_core.hash_rows(sample_seed, ids) < settings.subsample * 2.0**32, leaves, spare)
@@ -99,16 +115,13 @@ class NewtonLearner:
         return steps * (cover / np.maximum(cover + settings.l2, 1e-150))
 
 
-@dataclass(frozen=True, eq=False)
-class SideBySide:
-    """Shares a round's outputs among learners, with a thread each. No output's step may read another's scores."""
-
-    learners: Sequence[NewtonLearner]
-
-    def fit(self, steps: Sequence[Step], train: Scores, validation: Scores | None) -> list[Tree]:
-        count = len(self.learners)
-        shares = map_in_threads(lambda k: self.learners[k].fit(steps[k::count], train, validation), range(count), count)
-        return [shares[output % count][output // count] for output in range(len(steps))]
+def _share_threads(data: BinnedData, outputs: int, threads: int) -> tuple[int, int]:
+    """Return how many of a round's trees to grow at once, and the threads for each."""
+    bins = len(data.bins.edges)
+    within_a_tree = min(threads, 1 + (data.codes.size + _CELLS_A_BIN * bins) // _CELLS_A_THREAD)
+    at_once = min(threads, outputs) if data.n_rows < ROWS_TO_SHARE_A_TREE and bins <= _MOST_BINS_TO_COPY else 1
+    # Threads that share a tree wait for each other for about a fifth of the time.
+    return (at_once, 1) if outputs / -(-outputs // at_once) > max(1, 0.8 * within_a_tree) else (1, within_a_tree)
 
 
 def _mix(seed: int, item: int) -> int:

@@ -9,18 +9,14 @@ import numpy as np
 
 from aranya.losses import Loss
 from aranya.model.ensemble import Ensemble
-from aranya.model.tree import Tree
 from aranya.threads import map_in_threads
-from aranya.training.boost import Booster, Learner, Metric, Scores, Stopping
-from aranya.training.newton import NewtonLearner, NewtonSettings, SideBySide
+from aranya.training.boost import Booster, Metric, Scores, Stopping
+from aranya.training.newton import ROWS_TO_SHARE_A_TREE, NewtonLearner, NewtonSettings
 from aranya.training.recipe import Shape
 from aranya.training.resume import Round, restore
 from aranya.training.staging import Stage
 
 _SEEDING = ("random_cuts", "max_leaf_nodes")
-_ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster or an output each
-_CELLS_A_THREAD = 200_000  # with less work in a tree, one more thread costs more in waiting than it saves
-_CELLS_A_BIN = 60  # what searching a bin in every node costs, against adding up the cells
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +47,7 @@ class Runner:
     ) -> list[Run]:
         """Boost each shape on its stage for up to so many rounds."""
         rows = jobs[0][0].rows
-        side_by_side = rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE
+        side_by_side = rows.team.size == 1 and len(rows) < ROWS_TO_SHARE_A_TREE
         done, checkpoints = [0.0] * len(jobs), [rows.team.next_checkpoint() for _ in jobs]
         unfinished = set(range(len(jobs)))
 
@@ -108,18 +104,10 @@ class Runner:
         curves = np.array(booster.train_curve), np.array(booster.validation_curve)
         return Run(ensemble, *curves, booster.best_validation_raw)
 
-    def _learner(self, stage: Stage, shape: Shape, threads: int) -> Learner[Tree]:
-        """Use the threads for a tree each if a round has enough trees, and otherwise within a tree if that pays."""
-        rows, data = stage.rows, stage.data
+    def _learner(self, stage: Stage, shape: Shape, threads: int) -> NewtonLearner:
+        rows, settings, outputs = stage.rows, self.settings_of(shape), self.loss.n_outputs
         # Shapes draw apart, so that their errors differ.
         seed = self.seed + (zlib.crc32(repr([str(shape.get(name)) for name in _SEEDING]).encode()) << 32)
-
-        def learner(threads: int) -> NewtonLearner:
-            settings = self.settings_of(shape)
-            return NewtonLearner(data, rows.weight, stage.held_out_data, settings, seed, threads, rows.team, rows.ids)
-
-        within_a_tree = min(threads, 1 + (data.codes.size + _CELLS_A_BIN * len(data.bins.edges)) // _CELLS_A_THREAD)
-        trees_at_once = min(threads, self.loss.n_outputs // 2) if self.loss.newton_leaves else 1
-        if trees_at_once >= max(2, within_a_tree) and rows.team.size == 1 and len(rows) < _ROWS_TO_SHARE_A_TREE:
-            return SideBySide([learner(1) for _ in range(trees_at_once)])
-        return learner(within_a_tree)
+        return NewtonLearner(
+            stage.data, rows.weight, stage.held_out_data, settings, seed, outputs, threads, rows.team, rows.ids
+        )

@@ -1,0 +1,71 @@
+"""Whichever shortcut a node takes, its split is the best that trying every cut finds."""
+
+import numpy as np
+import pytest
+
+from aranya.training.cart import CartGrower, TreePlan, code_table
+from aranya.training.limits import Limits
+
+FEATURES = 10  # enough for small nodes to be screened
+
+
+def table(seed, rows=250):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, FEATURES))
+    X[:, :3] = np.round(X[:, :3] * [1, 2, 6])
+    X[rng.random(rows) < 0.2, 3] = np.nan
+    weights = [np.ones(rows), rng.integers(1, 4, rows).astype(float), rng.lognormal(0, 2, rows)][seed % 3]
+    return X, X[:, 0] + X[:, 4] * X[:, 5] + rng.normal(size=rows), weights
+
+
+def risks(impurity, sums):
+    """Weight times impurity, from rows of class totals or of (Σw, Σwy, Σwy²)."""
+    if impurity == "squared_error":
+        return sums[:, 2] - sums[:, 1] ** 2 / sums[:, 0]
+    shares = sums / sums.sum(axis=1, keepdims=True)
+    return (sums * (1 - shares if impurity == "gini" else -np.log2(np.where(shares > 0, shares, 1)))).sum(axis=1)
+
+
+def best_gain(impurity, X, amounts, min_rows):
+    below = [column <= np.unique(column)[:, None] for column in X.T]
+    lefts = np.vstack([*below, *(own | np.isnan(column) for own, column in zip(below, X.T, strict=True))])
+    lefts = lefts[np.minimum(lefts.sum(axis=1), (~lefts).sum(axis=1)) >= min_rows]
+    children = risks(impurity, lefts @ amounts) + risks(impurity, ~lefts @ amounts)
+    return risks(impurity, amounts.sum(axis=0)[None])[0] - children.min()
+
+
+def rows_by_node(tree, X):
+    passes = tree.apply(X) == np.arange(tree.n_nodes)[:, None]
+    return tree.sum_upwards(passes) > 0
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("impurity", "classes"), [("squared_error", 0), ("gini", 2), ("gini", 5), ("entropy", 2), ("entropy", 5)]
+)
+def test_every_split_is_the_best(seed, impurity, classes):
+    X, y, weights = table(seed)
+    if classes:
+        y = (y.argsort().argsort() * classes // len(y)).astype(float)
+    amounts = weights[:, None] * (y[:, None] == np.arange(classes) if classes else y[:, None] ** np.arange(3))
+    limits = Limits(min_rows=1 + 2 * (seed % 2))
+    plan = TreePlan(limits, impurity, class_counts=(classes,) if classes else ())
+    tree = CartGrower(code_table(X, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed)
+    assert tree.n_leaves > 15
+    for rows, gain in zip(rows_by_node(tree, X)[~tree.is_leaf], tree.gain[~tree.is_leaf], strict=True):
+        assert gain == pytest.approx(best_gain(impurity, X[rows], amounts[rows], limits.min_rows), rel=1e-6, abs=1e-9)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
+    X, y, weights = table(seed, 2000)
+    plan = TreePlan(Limits(min_rows=2, random_cuts=True), n_outputs=outputs)
+    tree = CartGrower(code_table(X, np.zeros(FEATURES, bool), None, 1), plan).grow(y.repeat(outputs), weights, seed)
+    passes, splits = rows_by_node(tree, X), ~tree.is_leaf
+    np.testing.assert_array_equal(passes.sum(axis=1), tree.rows)
+    assert tree.rows.min() >= 2
+    risk = risks("squared_error", passes @ (weights[:, None] * y[:, None] ** np.arange(3)))
+    np.testing.assert_allclose(tree.gain[splits], (risk - risk[tree.left] - risk[tree.right])[splits], 1e-6, 1e-8)

@@ -121,7 +121,7 @@ void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRo
 void HistogramBuilder::mend(const Strip& strip, size_t feature, const NodeRows& node, const RoundedGradients& gradients,
                             Bin* cumulative) {
     const size_t size = bins(feature);
-    if (!gradients.is_narrow || gradients.grid.rows(cumulative[size - 1]) == node.size) return;
+    if (gradients.grid.rows(cumulative[size - 1]) == node.size) return;
     uint32_t words[kScratchStride] = {};
     Bin carried[kScratchStride] = {};
     for (const ShardRows& shard : node.shards) {
@@ -153,8 +153,13 @@ void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, 
     SparseSlab& slab = sparse_slabs_[strip.slab];
     const uint32_t* places = slab.places.data();
     Bin *bins = scratch_[0].wide.data(), total{};
-    for (const uint16_t local : shard.rows) {
-        const size_t row = shard.first_row + local;
+    const size_t* starts = slab.row_starts.data() + shard.first_row;
+    for (size_t i = 0, last = shard.rows.size() - 1; i < shard.rows.size(); ++i) {
+        const uint16_t far = shard.rows[std::min(i + 16, last)], near = shard.rows[std::min(i + 8, last)];
+        __builtin_prefetch(starts + far);
+        __builtin_prefetch(&gradients.wide[shard.first_row + far]);
+        __builtin_prefetch(places + starts[near]);
+        const size_t row = shard.first_row + shard.rows[i];
         const Bin word = gradients.wide[row];
         total += word;
         for (size_t at = slab.row_starts[row], end = slab.row_starts[row + 1]; at < end; ++at) bins[places[at]] += word;

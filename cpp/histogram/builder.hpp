@@ -49,7 +49,7 @@ public:
     void add_to_all(const ShardRows&, const RoundedGradients&, int thread);
     void drain_all(size_t feature, const RoundedGradients&, Bin* cumulative);
 
-    // Call the first after draining a feature, and the second after the last feature.
+    // Call the first after draining a feature of narrow words, and the second after the last feature.
     void mend(const Strip&, size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative);
     void end_node(const NodeRows&);
 

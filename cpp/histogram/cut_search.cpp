@@ -11,6 +11,10 @@ namespace {
 template <class Test>
 size_t count_leading(const Bin* bins, size_t size, Test holds) {
     size_t count = 0;
+    if (size <= 4) {
+        for (size_t bin = 0; bin < size; ++bin) count += holds(bins[bin][1]);
+        return count;
+    }
 #pragma GCC unroll 4
     for (size_t step = 64; step > 0; step /= 4) {
         if (step > size) continue;
@@ -99,6 +103,11 @@ void CutSearch::improve(size_t feature, const Bin* cumulative, Candidate& best) 
     const uint32_t codes = data_.code_counts[feature];
     if (codes == 0) return;
     if (data_.categorical[feature]) return improve_by_categories(feature, cumulative, best);
+    if (data_.sparse()) {  // most features have too few entries in most nodes
+        const uint32_t zero = data_.zero_codes[feature];
+        if (grid_.rows(scan_.total - cumulative[zero] + (zero ? cumulative[zero - 1] : Bin{})) < limits_.min_rows)
+            return;
+    }
     const Bin missing = scan_.total - cumulative[codes - 1];
     const bool has_missing = grid_.rows(missing) > 0;
     for (int missing_left = 0; missing_left <= int{has_missing}; ++missing_left) {

@@ -209,7 +209,7 @@ void HistogramGrower::build(const Job& job, bool search_too) {
             Bin* cumulative = histogram(job.built) + builder_.start(feature);
             by_shard ? builder_.drain_all(feature, gradients_, cumulative)
                      : builder_.drain_strip(strip, feature, gradients_, thread, cumulative);
-            builder_.mend(strip, feature, node, gradients_, cumulative);
+            if (gradients_.is_narrow) builder_.mend(strip, feature, node, gradients_, cumulative);
             if (search_too) search_feature(job, feature, s);
         }
     });

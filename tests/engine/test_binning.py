@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from aranya.data.binning import apply_bins, bin_table, rank_table
+from aranya.data.binning import apply_bins, bin_table
+from aranya.data.ranks import rank_table
 
 NUMERIC = np.zeros(1, bool)
 
@@ -75,4 +76,18 @@ def test_sparse_rows_keep_their_codes_when_taken():
     )
     codes = np.tile(sparse.entries.zero_codes[:, None], len(rows))
     codes[np.arange(5).repeat(np.diff(sparse.entries.column_starts)), sparse.entries.rows] = sparse.codes
+    np.testing.assert_array_equal(codes, dense.codes)
+
+
+@pytest.mark.parametrize(
+    "code", [lambda X, kinds: bin_table(X, kinds, 255, None, 1), lambda X, kinds: rank_table(X, kinds, None, 1)]
+)
+def test_short_and_long_sparse_columns_get_the_dense_codes(code):
+    rng = np.random.default_rng(0)
+    X = rng.choice([*rng.normal(size=900), np.nan, np.inf, -np.inf, 1, 1, 1], (1000, 40))
+    X = np.where(rng.random(X.shape) < rng.choice([0, 0.001, 0.02, 0.25, 0.9], 40), X, 0)
+    dense, sparse = (code(own, np.zeros(40, bool)) for own in (X, scipy.sparse.csr_array(X)))
+    np.testing.assert_array_equal(sparse.bins.edges, dense.bins.edges)
+    codes = np.tile(sparse.entries.zero_codes[:, None], len(X))
+    codes[np.arange(40).repeat(np.diff(sparse.entries.column_starts)), sparse.entries.rows] = sparse.codes
     np.testing.assert_array_equal(codes, dense.codes)

@@ -8,7 +8,7 @@ import scipy.sparse
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
-from aranya.data.binning import MAX_BINS
+from aranya.data.binned import MAX_BINS
 from aranya.data.targets import read_weights
 from aranya.estimators.bagged_base import Bagged, Planting
 from aranya.estimators.base import atomic_fit

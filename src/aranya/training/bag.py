@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from aranya.data.binning import BinnedData
+from aranya.data.binned import BinnedData
 from aranya.data.targets import weights_of_classes
 from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from aranya import _core
-from aranya.data.binning import BinnedData, apply_bins, bin_table, rank_table
+from aranya.data.binned import BinnedData
+from aranya.data.binning import apply_bins, bin_table
+from aranya.data.ranks import rank_table
 from aranya.data.table import Matrix
 from aranya.data.targets import repeat_counts
 from aranya.model.tree import Tree

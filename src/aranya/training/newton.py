@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aranya import _core
-from aranya.data.binning import BinnedData
+from aranya.data.binned import BinnedData
 from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves
 from aranya.model.tree import Tree

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from aranya.data.binning import BinnedData
+from aranya.data.binned import BinnedData
 from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
 from aranya.model.tree import Tree

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse
 
-from aranya.data.binning import BinnedData, Bins, apply_bins, find_bins, sampled_rows
+from aranya.data.binned import BinnedData, Bins
+from aranya.data.binning import apply_bins, bin_table
 from aranya.data.derived import LevelStatistic
 from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
@@ -82,16 +82,7 @@ class Stager:
         return replace(rows, features=np.hstack([rows.features, values]) if self._resumes else None)
 
     def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray) -> BinnedData:
-        sample, repeats = table, rows.repeats
-        if not (chosen := sampled_rows(rows.row_ids, rows.total_rows)).all():
-            sample, repeats = table[chosen], None if repeats is None else repeats[chosen]
-        if rows.team.size > 1:
-            samples, all_repeats = zip(*rows.team.gather((sample, repeats)), strict=True)
-            sample = scipy.sparse.vstack(samples) if scipy.sparse.issparse(table) else np.concatenate(samples)
-            repeats = None if repeats is None else np.concatenate(all_repeats)
-        bins = find_bins(sample, categorical, self._max_bins, repeats, self._threads)
-        del sample
-        return apply_bins(table, bins, self._threads)
+        return bin_table(table, categorical, self._max_bins, rows.repeats, self._threads, rows.ids, rows.team)
 
 
 def _join(first: BinnedData, second: BinnedData) -> BinnedData:

@@ -1,0 +1,107 @@
+"""Codes for exact trees: each value's rank among the distinct ones of its column."""
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.binned import MAX_BINS, BinnedData, Bins, Entries
+from aranya.data.table import Matrix
+from aranya.threads import map_in_threads
+
+_MAX_SINGLETON_LEVELS = 8
+
+
+def rank_table(table: Matrix, categorical: np.ndarray, repeats: np.ndarray | None, threads: int) -> BinnedData:
+    """Give each distinct value a code of its own."""
+    n_rows, n_features = table.shape
+    if scipy.sparse.issparse(table):
+        return _rank_sparse(table.tocsc(), categorical)
+    codes = np.empty((n_features, n_rows), np.uint32)
+
+    def rank_block(features: range) -> list[np.ndarray]:
+        edges = []
+        for feature, column in zip(features, transposed(table[:, features.start : features.stop]), strict=True):
+            distinct = rank(column, codes[feature])
+            if categorical[feature]:
+                kept = kept_levels(np.bincount(codes[feature], repeats, len(distinct) + 1)[:-1], n_rows)
+                codes[feature] = np.append(np.where(kept, kept.cumsum() - 1, kept.sum()), kept.sum())[codes[feature]]
+                distinct = distinct[kept]
+            edges.append(distinct)
+        return edges
+
+    threads = threads if n_rows > 4000 else 1
+    edges = [own for block in map_in_threads(rank_block, column_blocks(n_features, threads), threads) for own in block]
+    bins = Bins.from_edges(edges, categorical, exact=True)
+    return BinnedData(bins, n_rows, codes.astype(np.uint8) if bins.code_counts.max() <= MAX_BINS else codes)
+
+
+def _rank_sparse(table: Matrix, categorical: np.ndarray) -> BinnedData:
+    codes, zero_codes, sizes = (
+        np.empty(table.nnz, np.uint32),
+        np.empty(table.shape[1], np.uint32),
+        np.diff(table.indptr),
+    )
+    is_short = sizes < MAX_BINS
+    distinct, counts, ranks = rank_short_columns(table[:, is_short])
+    codes[is_short.repeat(sizes)], zero_codes[is_short] = np.split(ranks, [sizes[is_short].sum()])
+
+    def rank_column(feature: int) -> np.ndarray:
+        stored, ranks = slice(*table.indptr[feature : feature + 2]), np.empty(sizes[feature] + 1, np.uint32)
+        distinct = rank(np.append(table.data[stored], 0), ranks)
+        codes[stored], zero_codes[feature] = ranks[:-1], ranks[-1]
+        return distinct
+
+    short = iter(np.split(distinct, counts.cumsum()))
+    edges = [next(short) if own else rank_column(feature) for feature, own in enumerate(is_short.tolist())]
+    return BinnedData(Bins.from_edges(edges, categorical, True), table.shape[0], codes, Entries.of(table, zero_codes))
+
+
+def rank_short_columns(table: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rank all of a CSC matrix's columns in one sort, with a zero added to each.
+
+    Returns their distinct values one after another, each column's count of them, and the ranks of the entries and
+    then of the added zeros.
+    """
+    columns = np.append(np.arange(table.shape[1]).repeat(np.diff(table.indptr)), np.arange(table.shape[1]))
+    values = np.append(table.data, np.zeros(table.shape[1]))
+    order = np.lexsort((values, columns))
+    columns, values, ranks = columns[order], values[order], np.empty(len(order), np.uint32)
+    is_gap = np.isnan(values)
+    is_new = ~is_gap
+    is_new[1:] &= (values[1:] != values[:-1]) | (columns[1:] != columns[:-1])
+    counts = np.bincount(columns[is_new], minlength=table.shape[1])
+    ranks[order] = is_new.cumsum() - 1 + is_gap - (counts.cumsum() - counts)[columns]
+    return values[is_new], counts, ranks
+
+
+def rank(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Write each value's rank among the distinct ones, with gaps last, and return those."""
+    gaps = np.isnan(values)
+    # NumPy's vector sort gives up on arrays with NaN.
+    order = np.flatnonzero(~gaps)[values[~gaps].argsort()] if gaps.any() else values.argsort()
+    ordered = values[order]
+    is_new = np.ones(len(ordered), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    ranks[order] = is_new.cumsum(dtype=np.uint32) - 1
+    ranks[gaps] = np.count_nonzero(is_new)
+    return ordered[is_new]
+
+
+def kept_levels(masses: np.ndarray, limit: int) -> np.ndarray:
+    """Mark the levels that get a code. The others go with the gaps: ids would only be memorised."""
+    kept = masses > (1 if np.count_nonzero(masses == 1) > _MAX_SINGLETON_LEVELS else 0)
+    if np.count_nonzero(kept) > limit:
+        kept[np.argsort(-masses, kind="stable")[limit:]] = False
+    return kept
+
+
+def column_blocks(n_features: int, threads: int) -> list[range]:
+    size = max(1, min(16, -(-n_features // (2 * threads))))
+    return [range(start, min(start + size, n_features)) for start in range(0, n_features, size)]
+
+
+def transposed(block: np.ndarray) -> np.ndarray:
+    """Copy a few columns to contiguous rows, in tiles that stay in cache."""
+    columns = np.empty(block.shape[::-1], block.dtype)
+    for start in range(0, len(block), 4096):
+        columns[:, start : start + 4096] = block[start : start + 4096].T
+    return columns

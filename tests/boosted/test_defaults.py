@@ -65,6 +65,22 @@ def many_levels(rows, seed):
     return pd.DataFrame({"user": user, "item": item}).astype("category"), rng
 
 
+def test_one_row_takes_the_short_path_to_the_features_of_the_whole_table(monkeypatch):
+    frame, rng = many_levels(6000, 0)
+    frame["day"] = pd.Timestamp("2024-02-01", tz="Asia/Dhaka") + pd.to_timedelta(rng.random(6000) * 400, "D")
+    y = np.sin(frame.user.astype(int) * (1 + frame.item.astype(int) % 2))
+    frame = frame.mask(rng.random(frame.shape) < 0.1)
+    schema = BoostedTreesRegressor(n_estimators=1, target_statistics=True).fit(frame[:3000], y[:3000]).schema_
+    assert {len(feature.sources) for feature in schema.derived} == {1, 2}
+    inputs = schema.encode_inputs(frame)
+    expected = np.column_stack([inputs, *(feature.compute(inputs) for feature in schema.derived)])
+    np.testing.assert_array_equal(schema.encode(frame), expected)
+    np.testing.assert_array_equal(schema.encode(frame[-20:]), expected[-20:])
+    monkeypatch.setattr("aranya.data.schema.Table", None)
+    rows = [schema.encode(row) for row in frame[-100:].to_dict("records")]
+    np.testing.assert_array_equal(np.concatenate(rows), expected[-100:])
+
+
 def test_target_statistics_learn_levels_and_pairs_past_the_bins():
     frame, rng = many_levels(24_000, 0)
     user, item = frame.user.to_numpy(), frame.item.to_numpy()

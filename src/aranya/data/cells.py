@@ -71,7 +71,8 @@ def read_column(values: Any, name: str) -> Cells:
     if isinstance(dtype, np.dtype) and dtype.kind in "fiubMm":
         return _read_numpy(np.asarray(values))
     if hasattr(dtype, "categories") and hasattr(values, "iloc"):
-        return Labels(values.cat.codes.to_numpy(), [as_level(level) for level in values.cat.categories])
+        codes, levels = _used_levels(values.array.codes, values.array.categories)
+        return Labels(codes, [as_level(level) for level in levels.tolist()])
     if hasattr(dtype, "fill_value"):
         return read_column(values.sparse.to_dense(), name)
     if hasattr(dtype, "freq") and hasattr(values, "iloc"):  # pandas periods, as the instants at which they start
@@ -91,6 +92,14 @@ def read_column(values: Any, name: str) -> Cells:
     return _read_arrow(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, name)
 
 
+def _used_levels(codes: np.ndarray, levels: Any) -> tuple[np.ndarray, Any]:
+    """Drop the unused levels if they are many: a few rows often come with the list of a whole table."""
+    if len(levels) <= 100 + len(codes):
+        return codes, levels
+    used = np.unique(codes[codes >= 0])
+    return np.where(codes < 0, -1, used.searchsorted(codes)), levels.take(used)
+
+
 def _read_numpy(array: np.ndarray) -> Numbers:
     if array.dtype.kind == "M":
         return Numbers(seconds_since_epoch(array), "datetime")
@@ -107,8 +116,8 @@ def _read_arrow(array: Any, name: str) -> Cells:
 
     kind = array.type
     if types.is_dictionary(kind):
-        levels = array.dictionary.to_pylist()
-        codes = array.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+        codes, dictionary = _used_levels(array.indices.cast(pa.int64()).fill_null(-1).to_numpy(), array.dictionary)
+        levels = dictionary.to_pylist()
         if gaps := [code for code, level in enumerate(levels) if level is None or level != level]:
             codes = np.where(np.isin(codes, gaps), -1, codes)
         return Labels(codes, [as_level(level) for level in levels])

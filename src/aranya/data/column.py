@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from aranya.data.cells import Cells, Kind, Labels, Level, Numbers, as_labels, as_level, seconds_of_date
+from aranya.data.cells import Cells, Kind, Labels, Level, Numbers, as_labels, as_level, is_gap, seconds_of_date
 
 _NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_PLAIN_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _BOOLEANS = {"true": True, "false": False}
 _WAYS_OUT = {"datetime": " Convert it to dates, or write them as in 2025-04-03 or 2025-04-03T17:30:00+02:00."}
 
@@ -56,6 +57,18 @@ class Column:
         if (code := self._codes_by_text.get(str(level))) is not None:
             return code
         return self._codes_by_meaning.get(level, np.nan)
+
+    def encode_cell(self, cell: Any) -> Any:
+        """As `encode`, for one plain value. None leaves the cell to that."""
+        if isinstance(cell, _PLAIN_NUMBERS) and not isinstance(cell, np.timedelta64):
+            if self.kind == "category":
+                return self.code_of(as_level(cell)) if cell == cell else np.nan
+            return cell if self.kind != "datetime" or cell != cell else None
+        if isinstance(cell, str):
+            return self.code_of(cell) if self.kind == "category" else None
+        if isinstance(cell, date) and self.kind == "datetime" and cell == cell:
+            return seconds_of_date(cell)
+        return np.nan if not hasattr(cell, "__len__") and is_gap(cell) else None
 
     def encode(self, cells: Cells) -> np.ndarray:
         if self.kind == "category":

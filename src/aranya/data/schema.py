@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.column import Column, infer_column
-from aranya.data.derived import Derived
+from aranya.data.derived import Derived, Deriver
 from aranya.data.table import Matrix, Table
 
 
@@ -64,6 +64,13 @@ class Schema:
     def _is_plain(self) -> bool:
         return all(column.kind in ("number", "boolean") for column in self.columns)
 
+    @cached_property
+    def _deriver(self) -> Deriver:
+        return Deriver(self.derived)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"columns": self.columns, "named": self.named, "derived": self.derived}
+
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
         """Sum amounts per feature, along the last axis, to input columns. Several sources share equally."""
         totals = np.array(amounts[..., : len(self.columns)], np.float64)
@@ -100,24 +107,13 @@ class Schema:
             return inputs
         features = np.empty((len(inputs), self.n_features), order="F")
         features[:, : len(self.columns)] = inputs
-        for index, feature in enumerate(self.derived, len(self.columns)):
-            features[:, index] = feature.compute(features)
+        self._deriver.fill(inputs, features[:, len(self.columns) :])
         return features
 
     def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:
         """The short path for one row of plain values. None leaves the row to the general path."""
-        values: list[Any] = []
-        for column in self.columns:
-            value = row.get(column.name, row)
-            if value is None:
-                values.append(np.nan)
-            elif column.kind == "category" and isinstance(value, str | int):
-                values.append(column.code_of(value))
-            elif column.kind in ("number", "boolean") and isinstance(value, float | int | np.floating):
-                values.append(value)
-            else:
-                return None
-        return np.array([values], np.float64)
+        values = [column.encode_cell(row.get(column.name, row)) for column in self.columns]
+        return None if None in values else np.array([values], np.float64)
 
     def _find_columns(self, table: Table, owner: str) -> list[int]:
         if self.named and table.names is not None:

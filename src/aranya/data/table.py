@@ -55,10 +55,12 @@ class Table:
 
     def _read_frame(self, source: Any) -> None:
         self._name(getattr(source, "column_names", None) if hasattr(source, "num_rows") else source.columns)  # type: ignore[arg-type]
-        frame = nw.from_native(source, eager_only=True)
-        self.shape = frame.shape
-        self._columns = [column.to_native() for column in frame.iter_columns()]
-        if is_pandas_like_dataframe(source) and set(source.dtypes) in ({np.dtype("f4")}, {np.dtype("f8")}):
+        if not is_pandas_like_dataframe(source):
+            frame = nw.from_native(source, eager_only=True)
+            self.shape, self._columns = frame.shape, [column.to_native() for column in frame.iter_columns()]
+            return
+        self.shape, self._columns = source.shape, [column for _, column in source.items()]
+        if set(source.dtypes) in ({np.dtype("f4")}, {np.dtype("f8")}):
             self.matrix = source.to_numpy()  # a view, when pandas holds the columns in one block
 
     def _read_array(self, source: Any) -> None:

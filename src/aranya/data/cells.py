@@ -188,7 +188,9 @@ def _sort_of(cell: Any, name: str, row: int) -> str | None:
 
 def seconds_of_date(instant: date | np.datetime64) -> float:
     """A time without a zone is taken as UTC."""
-    if isinstance(instant, datetime) and instant.tzinfo:
+    if hasattr(instant, "to_datetime64"):  # pandas' timestamps, whose nanoseconds NumPy would drop
+        instant = instant.to_datetime64()
+    elif isinstance(instant, datetime) and instant.tzinfo:
         instant = instant.astimezone(UTC).replace(tzinfo=None)
     return float(seconds_since_epoch(np.array([np.datetime64(instant)]))[0])
 

@@ -120,8 +120,14 @@ void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRo
 // A word that overflowed has lost rows from its count.
 void HistogramBuilder::mend(const Strip& strip, size_t feature, const NodeRows& node, const RoundedGradients& gradients,
                             Bin* cumulative) {
+    if (gradients.grid.rows(cumulative[bins(feature) - 1]) == node.size) return;
+    build_from_column(feature, node, gradients, cumulative);
+    __atomic_fetch_add(&slabs_[strip.slab].mended, node.size, __ATOMIC_RELAXED);
+}
+
+void HistogramBuilder::build_from_column(size_t feature, const NodeRows& node, const RoundedGradients& gradients,
+                                         Bin* cumulative) const {
     const size_t size = bins(feature);
-    if (gradients.grid.rows(cumulative[size - 1]) == node.size) return;
     uint32_t words[kScratchStride] = {};
     Bin carried[kScratchStride] = {};
     for (const ShardRows& shard : node.shards) {
@@ -135,7 +141,6 @@ void HistogramBuilder::mend(const Strip& strip, size_t feature, const NodeRows& 
     }
     kernels().drain_narrow(words, size, gradients.format, gradients.grid.count_bits, false, cumulative);
     kernels().drain_wide(carried, size, true, cumulative);
-    __atomic_fetch_add(&slabs_[strip.slab].mended, node.size, __ATOMIC_RELAXED);
 }
 
 // Mending a cell costs about as much as watching for carries in 16.

@@ -53,6 +53,9 @@ public:
     void mend(const Strip&, size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative);
     void end_node(const NodeRows&);
 
+    // One feature alone, from narrow words.
+    void build_from_column(size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative) const;
+
 private:
     struct Slab {  // up to 32 features, row by row
         size_t first, last, stride;

@@ -22,7 +22,7 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
       builder_(data, settings_.threads),
       sample_(data, settings_.threads),
       draws_(data.features),
-      bests_(builder_.strips().size()) {
+      bests_(std::max<size_t>(builder_.strips().size(), settings_.threads)) {
     if (settings_.subsample < 1) left_out_.emplace(data, settings_.threads);
     if (!team_.alone() && weights) {
         double fractional = !repeat_counts_;
@@ -171,7 +171,9 @@ void HistogramGrower::run(Job job) {
     states_[job.built].histogram = take_histogram();
     const bool search_now = team_.alone() && job.built != 0;  // the root's totals come from its histogram
     if (search_now) begin_search(job);
-    build(job, search_now);
+    const bool few_features =
+        search_now && gradients_.is_narrow && path_is_full(job.built) && 4 * path_.size() <= data_.features;
+    few_features ? build_on_path(job) : build(job, search_now);
     search_now ? end_search(job) : pending_.push_back(job);
 }
 
@@ -182,25 +184,38 @@ void HistogramGrower::part(int32_t parent) {
                  [&](size_t shard, int thread) { sample_.split(shard, parent, node.left, router, thread); });
 }
 
+const NodeRows& HistogramGrower::rows_of(int32_t id) {
+    node_rows_.shards.clear(), node_rows_.size = 0;
+    for (size_t shard = 0; shard < sample_.shards(); ++shard) {
+        node_rows_.shards.push_back({sample_.rows(id, shard), sample_.first_row(shard)});
+        node_rows_.size += std::ssize(node_rows_.shards.back().rows);
+    }
+    return node_rows_;
+}
+
+// No node from here down may split on another feature, so the rest of the histogram is never read.
+void HistogramGrower::build_on_path(const Job& job) {
+    if (job.unparted >= 0) part(job.unparted);
+    const NodeRows& node = rows_of(job.built);
+    parallel_for(path_.size(), settings_.threads, [&](size_t i, int thread) {
+        builder_.build_from_column(path_[i], node, gradients_, histogram(job.built) + builder_.start(path_[i]));
+        search_feature(job, path_[i], thread);
+    });
+}
+
 void HistogramGrower::build(const Job& job, bool search_too) {
-    const auto rows_in = [&](size_t shard) {
-        return ShardRows{sample_.rows(job.built, shard), sample_.first_row(shard)};
-    };
     const bool by_shard = sample_.shards() > 1 && builder_.shares_by_shard(tree_.nodes[job.built].rows);
     if (by_shard) {
         std::optional<Router> router;
         if (job.unparted >= 0) router.emplace(tree_.nodes[job.unparted].split, data_);
         parallel_for(sample_.shards(), settings_.threads, [&](size_t shard, int thread) {
             if (router) sample_.split(shard, job.unparted, tree_.nodes[job.unparted].left, *router, thread);
-            builder_.add_to_all(rows_in(shard), gradients_, thread);
+            builder_.add_to_all({sample_.rows(job.built, shard), sample_.first_row(shard)}, gradients_, thread);
         });
     } else if (job.unparted >= 0) {
         part(job.unparted);
     }
-    NodeRows& node = node_rows_;
-    node.shards.clear(), node.size = 0;
-    for (size_t shard = 0; shard < sample_.shards(); ++shard)
-        node.size += std::ssize(node.shards.emplace_back(rows_in(shard)).rows);
+    const NodeRows& node = rows_of(job.built);
     parallel_for(builder_.strips().size(), settings_.threads, [&](size_t s, int thread) {
         const Strip& strip = builder_.strips()[s];
         for (size_t shard = 0; !by_shard && shard < sample_.shards(); ++shard)
@@ -258,14 +273,14 @@ void HistogramGrower::begin_search(const Job& job) {
 }
 
 // Histograms are kept cumulative: sibling subtraction works on them as it does on plain ones.
-void HistogramGrower::search_feature(const Job& job, size_t feature, size_t strip) {
+void HistogramGrower::search_feature(const Job& job, size_t feature, size_t best) {
     const size_t bins = builder_.bins(feature), start = builder_.start(feature);
     Bin* const cumulative[2] = {histogram(job.built) + start,
                                 job.sibling < 0 ? nullptr : histogram(job.sibling) + start};
     if (cumulative[1]) kernels().subtract(cumulative[1], cumulative[0], bins);
     for (int side = 0; side < 2; ++side) {
         if (searches_[side] && chosen_[side][feature])
-            searches_[side]->improve(feature, cumulative[side], bests_[strip].of[side]);
+            searches_[side]->improve(feature, cumulative[side], bests_[best].of[side]);
     }
 }
 
@@ -275,7 +290,8 @@ void HistogramGrower::end_search(const Job& job) {
         if (id < 0) continue;
         Candidate best;
         for (StripBest& strip : bests_) {
-            if (strip.of[side].split.gain > best.split.gain) best = std::move(strip.of[side]);
+            if (best.loses_to(strip.of[side].split.gain, strip.of[side].split.feature))
+                best = std::move(strip.of[side]);
             strip.of[side] = {};
         }
         if (!best.split.found()) release_histogram(id);
@@ -284,23 +300,28 @@ void HistogramGrower::end_search(const Job& job) {
     }
 }
 
-void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen) {
-    std::vector<int32_t>& path = path_;
-    path.clear();
+// Lists the distinct features above a node in `path_`, and returns whether it may use no others.
+bool HistogramGrower::path_is_full(int32_t node) {
+    path_.clear();
+    if (settings_.features_per_path == SIZE_MAX && settings_.interaction_groups.empty()) return false;
     for (int32_t above = tree_.nodes[node].parent; above >= 0; above = tree_.nodes[above].parent) {
         const int32_t feature = tree_.nodes[above].split.feature;
-        if (std::ranges::find(path, feature) == path.end()) path.push_back(feature);
+        if (std::ranges::find(path_, feature) == path_.end()) path_.push_back(feature);
     }
-    if (path.size() >= settings_.features_per_path) {
+    return path_.size() >= settings_.features_per_path;
+}
+
+void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen) {
+    if (path_is_full(node)) {
         chosen.assign(data_.features, 0);
-        for (const int32_t feature : path) chosen[feature] = 1;
+        for (const int32_t feature : path_) chosen[feature] = 1;
         return;
     }
     const auto& groups = settings_.interaction_groups;
     chosen.assign(data_.features, groups.empty());
     for (const auto& group : groups) {
         const bool holds_path =
-            std::ranges::all_of(path, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
+            std::ranges::all_of(path_, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
         for (size_t i = 0; holds_path && i < group.size(); ++i) chosen[group[i]] = 1;
     }
     int32_t wanted = settings_.limits.features_per_split;

@@ -47,10 +47,13 @@ private:
 
     void run(Job);
     void build(const Job&, bool search_too);
+    void build_on_path(const Job&);
+    const NodeRows& rows_of(int32_t node);
+    bool path_is_full(int32_t node);
     void exchange();
     void exchange_and_search();
     void begin_search(const Job&);
-    void search_feature(const Job&, size_t feature, size_t strip);
+    void search_feature(const Job&, size_t feature, size_t best);
     void end_search(const Job&);
     void choose_features(int32_t node, std::vector<uint8_t>& chosen);
     void part(int32_t parent);

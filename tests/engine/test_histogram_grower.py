@@ -174,6 +174,18 @@ def test_interaction_groups_bound_each_path():
     assert all(any(path <= set(group) for group in groups) for path in paths)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_full_path_needs_only_its_own_histograms(threads):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50_000, 5)).repeat(2, axis=1)  # so that gains tie
+    gradient = np.tanh(X[:, 0] * X[:, 2] + X[:, 4] * X[:, 6] + rng.normal(size=len(X)))
+    settings = NewtonSettings(Limits(max_leaves=30), 1, features_per_path=2)
+    data, entries = (bin_table(own, np.zeros(10, bool), 255, None, 1) for own in (X, scipy.sparse.csr_array(X)))
+    tree, from_all_histograms = (grow(own, gradient, None, settings, threads=threads)[0] for own in (data, entries))
+    np.testing.assert_array_equal(tree.feature, from_all_histograms.feature)
+    np.testing.assert_array_equal(tree.gain, from_all_histograms.gain)
+
+
 def test_features_per_path_bounds_the_order_of_interactions():
     X, gradient, hessian = table(0, 2000)
     data, settings = bin_table(X, CATEGORICAL, 64, None, 1), NewtonSettings(Limits(max_leaves=40), 1)

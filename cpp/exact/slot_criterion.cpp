@@ -1,5 +1,6 @@
 #include "slot_criterion.hpp"
 
+#include <cstring>
 #include <numeric>
 
 namespace aranya {
@@ -146,7 +147,8 @@ void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, uint32_t highe
     for (size_t place = 0; place < size_; ++place) {
         double* own = &tallies[(place & (copies - 1)) * cells + (codes[place] - lowest) * (slots + 2)];
         for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) own[entry.slot] += entry.amount;
-        *reinterpret_cast<Pair*>(own + slots) += Pair{weights_[place], 1};
+        const Pair weight_and_rows = pair_at(own + slots) + Pair{weights_[place], 1};
+        std::memcpy(own + slots, &weight_and_rows, sizeof(Pair));
     }
     for (size_t copy = 1; copy < copies; ++copy) {
         for (size_t cell = 0; cell < cells; ++cell) tallies[cell] += tallies[copy * cells + cell];

@@ -61,7 +61,8 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
-    using Pair = double __attribute__((vector_size(16), aligned(8), may_alias));
+    using Pair = double __attribute__((vector_size(16)));
+    static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     struct Entry {
         size_t slot;
         double amount;
@@ -94,8 +95,7 @@ private:
         const double far_weight = total_weight_ - near_weight;
         Pair squares{};
         for (size_t slot = 0; slot < totals_.size(); slot += 2) {
-            const Pair mine = *reinterpret_cast<const Pair*>(near + slot),
-                       all = *reinterpret_cast<const Pair*>(&totals_[slot]);
+            const Pair mine = pair_at(near + slot), all = pair_at(&totals_[slot]);
             const Pair contrast = mine * far_weight - (all - mine) * near_weight;
             squares += contrast * contrast;
         }

@@ -10,7 +10,7 @@ constexpr size_t kWalkersAtOnce = kVectorBytes / 4;
 // Separate loads, which are quicker than AVX2's gather on most processors.
 template <class Item>
 inline Int32s gather(const Item* table, const uint32_t* at) {
-    Int32s items;
+    Int32s items{};
 #pragma GCC unroll 8
     for (size_t i = 0; i < kWalkersAtOnce; ++i) items[i] = static_cast<int32_t>(table[at[i]]);
     return items;

@@ -1,4 +1,7 @@
+#include <nanobind/stl/vector.h>
+
 #include "../byte_coder.hpp"
+#include "../level_table.hpp"
 #include "../thread_pool.hpp"
 #include "arrays.hpp"
 
@@ -69,6 +72,38 @@ nb::object hash_rows(uint32_t seed, In<uint32_t> ids) {
     return to_numpy<uint32_t>(std::move(hashes));
 }
 
+class LevelLookup {
+public:
+    LevelLookup(size_t columns, size_t features) : columns_(columns), features_(features) {}
+
+    void add_table(nb::handle statistic, In<double> values, std::vector<size_t> features) {
+        const auto sources = nb::cast<std::vector<size_t>>(statistic.attr("sources"));
+        const auto levels = nb::cast<std::vector<uint32_t>>(statistic.attr("level_counts"));
+        const auto keys = nb::cast<In<int64_t>>(statistic.attr("keys"));
+        require(sources.size() == levels.size() && values.size() == (keys.size() + 1) * features.size(),
+                "shapes differ");
+        std::vector<LevelTable::Digit> digits;
+        for (size_t i = 0; i < sources.size(); ++i) {
+            require(sources[i] < columns_, "a column is out of range");
+            digits.push_back({sources[i], levels[i]});
+        }
+        for (const size_t feature : features) require(feature < features_, "a feature is out of range");
+        tables_.emplace_back(std::move(digits), view(keys), view(values), std::move(features));
+    }
+
+    void fill(nb::handle table, Out<double> features) const {
+        const HeldMatrix inputs(table);
+        require(!inputs.sparse() && inputs.columns >= columns_ && features.size() == inputs.rows * features_,
+                "shapes differ");
+        const NoGilIfLong released(inputs.rows * tables_.size());
+        for (const LevelTable& own : tables_) own.fill(inputs, features.data());
+    }
+
+private:
+    size_t columns_, features_;
+    std::vector<LevelTable> tables_;
+};
+
 }  // namespace
 
 void bind_data(nb::module_& module) {
@@ -76,6 +111,10 @@ void bind_data(nb::module_& module) {
     module.def("bin_entries", &bin_entries, "values"_a, "column_starts"_a, "bins"_a, "codes"_a.noconvert(),
                "zero_codes"_a.noconvert(), "threads"_a);
     module.def("hash_rows", &hash_rows, "seed"_a, "ids"_a, "The uniform 32-bit draws that row sampling uses.");
+    nb::class_<LevelLookup>(module, "LevelLookup")
+        .def(nb::init<size_t, size_t>(), "columns"_a, "features"_a)
+        .def("add_table", &LevelLookup::add_table, "statistic"_a, "values"_a, "features"_a)
+        .def("fill", &LevelLookup::fill, "table"_a, "features"_a.noconvert());
 }
 
 }  // namespace aranya

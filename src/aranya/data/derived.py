@@ -1,15 +1,16 @@
 """Features computed from the input columns."""
 
-import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
+from aranya import _core
+
 CALENDAR_PARTS = ("month", "day of month", "day of year", "weekday", "hour of day")
 _DAY = 86_400
-_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -76,44 +77,21 @@ Derived: TypeAlias = CalendarPart | LevelStatistic
 
 
 class Deriver:
-    """Computes many features at once. A few calls look up all the statistics, so a single row is quick too."""
+    """Computes many features at once. Statistics with the same keys share one lookup."""
 
-    def __init__(self, features: Sequence[Derived]) -> None:
+    def __init__(self, features: Sequence[Derived], n_columns: int) -> None:
         self._parts = [(place, own) for place, own in enumerate(features) if isinstance(own, CalendarPart)]
-        self._places = [place for place, own in enumerate(features) if isinstance(own, LevelStatistic)]
-        statistics = [own for own in features if isinstance(own, LevelStatistic)]
-        if not statistics:
-            return
-        # Statistics with the same keys share a table. The tables lie one after another, in ranges of keys of their own.
-        numbers: dict[tuple[tuple[int, ...], bytes], int] = {}
-        self._table_of = np.array([numbers.setdefault((s.sources, s.keys.tobytes()), len(numbers)) for s in statistics])
-        tables = [statistics[first] for first in np.unique(self._table_of, return_index=True)[1]]
-        widest = max(len(table.sources) for table in tables)
-        padded = [(*[(0, 0)] * (widest - len(t.sources)), *zip(t.sources, t.level_counts, strict=True)) for t in tables]
-        self._digits = np.array(padded).transpose(1, 2, 0)  # for each digit, every table's source and level count
-        self._offsets = np.cumsum([0, *(math.prod(count + 1 for count in table.level_counts) for table in tables)])
-        self._keys = np.concatenate([table.keys + start for table, start in zip(tables, self._offsets, strict=False)])
-        first_keys = np.cumsum([0, *(len(table.keys) for table in tables)])
-        first_values = np.cumsum([0, *(len(own.values) for own in statistics)])
-        self._values = np.concatenate([own.values for own in statistics], dtype=np.float64)
-        self._shifts = (first_values[:-1] - first_keys[self._table_of])[:, None]
-        self._defaults = np.array([[own.default] for own in statistics])
+        tables: defaultdict[object, dict[int, LevelStatistic]] = defaultdict(dict)
+        for place, own in enumerate(features):
+            if isinstance(own, LevelStatistic):
+                tables[own.sources, own.keys.tobytes()][place] = own
+        self._levels = _core.LevelLookup(n_columns, len(features))
+        for table in tables.values():
+            values = np.column_stack([np.append(own.values, own.default) for own in table.values()])
+            self._levels.add_table(table[min(table)], values, list(table))
 
     def fill(self, inputs: np.ndarray, features: np.ndarray) -> None:
+        """Write each feature to its column of `features`, which is in Fortran order."""
         for place, part in self._parts:
             features[:, place] = part.compute(inputs)
-        for start in range(0, len(inputs) if self._places else 0, _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
-            features.T[self._places, rows] = self._look_up(inputs[rows].T)
-
-    def _look_up(self, columns: np.ndarray) -> np.ndarray:
-        """As `LevelStatistic.compute`, with a row per statistic."""
-        keys: Any = 0
-        for sources, counts in self._digits:
-            digits = np.fmax(np.fmin(columns[sources], counts[:, None]), 0).astype(np.int64)
-            keys = keys * (counts[:, None] + 1) + digits
-        keys += self._offsets[:-1, None]
-        places = self._keys.searchsorted(keys)
-        is_listed = self._keys.take(places, mode="clip") == keys
-        values = self._values.take(places[self._table_of] + self._shifts, mode="clip")
-        return np.where(is_listed[self._table_of], values, self._defaults)
+        self._levels.fill(inputs, features.T)

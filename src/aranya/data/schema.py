@@ -66,7 +66,7 @@ class Schema:
 
     @cached_property
     def _deriver(self) -> Deriver:
-        return Deriver(self.derived)
+        return Deriver(self.derived, len(self.columns))
 
     def __getstate__(self) -> dict[str, Any]:
         return {"columns": self.columns, "named": self.named, "derived": self.derived}
@@ -107,7 +107,7 @@ class Schema:
             return inputs
         features = np.empty((len(inputs), self.n_features), order="F")
         features[:, : len(self.columns)] = inputs
-        self._deriver.fill(inputs, features[:, len(self.columns) :])
+        self._deriver.fill(features[:, : len(self.columns)], features[:, len(self.columns) :])
         return features
 
     def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:

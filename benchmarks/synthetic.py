@@ -66,3 +66,12 @@ def sparse(rows: int, columns: int, per_row: int) -> Table:
     counts = rng.exponential(size=len(words)).astype(np.float32)
     X = scipy.sparse.csr_matrix((counts, (np.arange(rows).repeat(per_row), words)), (rows, columns))
     return X, X.tanh() @ rng.normal(size=columns) + rng.normal(size=rows)
+
+
+def one_hot(rows: int, columns: int, levels: int) -> Table:
+    """Categories as a sparse matrix of ones, with an effect for each level."""
+    rng = np.random.default_rng(0)
+    places = (levels * rng.random((rows, columns)) ** 3).astype(np.int32) + levels * np.arange(columns)
+    ones = np.ones(places.size, np.float32)
+    X = scipy.sparse.csr_matrix((ones, (np.arange(rows).repeat(columns), places.ravel())), (rows, columns * levels))
+    return X, X @ rng.normal(size=X.shape[1]) + rng.normal(size=rows)

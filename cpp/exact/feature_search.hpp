@@ -28,8 +28,7 @@ public:
     }
     FeatureSearch(FeatureSearch&&) = delete;
 
-    // `by_row` is the dense table row by row, or null to read it by column.
-    void start(const Node& node, Rows rows, double min_weight, const uint32_t* by_row) {
+    void start(const Node& node, Rows rows, double min_weight, RowCells by_row) {
         rows_ = rows, by_row_ = by_row;
         best.start(node, min_weight);
     }
@@ -37,6 +36,9 @@ public:
     // Returns false if the feature is constant in this node.
     bool try_feature(size_t feature) {
         best.feature = feature_ = feature;
+        if (by_row_.values && !data_.categorical[feature]) {
+            if (const auto varies = try_random_cut_on_values()) return *varies;
+        }
         missing_code_ = data_.missing_code(feature);
         if (data_.sparse()) return try_sparse();
         const size_t size = rows_.size();
@@ -57,7 +59,7 @@ public:
     }
 
     // Every row's code of a feature, by its place in the node.
-    uint32_t* codes_of(size_t feature, Rows rows, const uint32_t* by_row) {
+    uint32_t* codes_of(size_t feature, Rows rows, RowCells by_row) {
         feature_ = feature, rows_ = rows, by_row_ = by_row;
         if (!data_.sparse()) return gather_dense();
         std::fill_n(codes_.data(), rows.size(), data_.zero_codes[feature]);
@@ -71,8 +73,8 @@ public:
 private:
     uint32_t* gather_dense() {
         const size_t first = feature_ * data_.rows;
-        if (by_row_) {
-            kernels().gather_words(by_row_ + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
+        if (by_row_.words) {
+            kernels().gather_words(by_row_.words + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
                                    range_);
         } else if (data_.word_codes) {
             kernels().gather_words(data_.word_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
@@ -162,8 +164,34 @@ private:
         uint32_t highest = has_missing ? 0 : range_[1];
         for (size_t i = 0; has_missing && i < size; ++i)
             highest = std::max(highest, codes[i] == missing_code_ ? 0 : codes[i]);
-        const RandomCut cut(data_, feature_, best.seed(), range_[0], highest, has_missing, {codes, size});
-        const auto is_near = [&](size_t place) { return cut.goes_left(codes[place]); };
+        RandomCut cut(best.seed(), feature_);
+        cut.place_among_codes(data_, feature_, range_[0], highest, has_missing);
+        offer_random_cut(cut, [&](size_t place) { return cut.goes_left(codes[place]); });
+    }
+
+    // Looking up codes' values would be most of a small node's time. Returns nothing where only codes will do.
+    std::optional<bool> try_random_cut_on_values() {
+        const double* column = by_row_.values + feature_;
+        double *values = values_.at_least(rows_.size()), low = kInfinity, high = -kInfinity;
+        bool has_missing = false;
+        for (size_t place = 0, stride = data_.features; place < rows_.size(); ++place) {
+            const double value = values[place] = column[rows_[place] * stride];
+            low = std::min(low, value), high = std::max(high, value), has_missing |= std::isnan(value);
+        }
+        if (low > high || (low == high && !has_missing)) return false;
+        RandomCut cut(best.seed(), feature_);
+        if (!cut.place_between(low, high, has_missing)) return std::nullopt;
+        if (cut.missing == Missing::kLeft) {
+            offer_random_cut(cut, [=](size_t place) { return !(values[place] > cut.threshold); });
+        } else {
+            offer_random_cut(cut, [=](size_t place) { return values[place] <= cut.threshold; });
+        }
+        return true;
+    }
+
+    template <class IsNear>
+    void offer_random_cut(const RandomCut& cut, IsNear is_near) {
+        const size_t size = rows_.size();
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
             best.threshold = cut.threshold;
             criterion_.scan_one(size, is_near, limits_.min_rows, best.bar, [&](double gain, auto sides) {
@@ -184,7 +212,8 @@ private:
         const bool has_zeros = size < rows_.size();
         uint32_t lowest = present ? code_of(sorted[0]) : zero, highest = present ? code_of(sorted[present - 1]) : zero;
         if (has_zeros) lowest = std::min(lowest, zero), highest = std::max(highest, zero);
-        const RandomCut cut(data_, feature_, best.seed(), lowest, highest, present < size);
+        RandomCut cut(best.seed(), feature_);
+        cut.place_among_codes(data_, feature_, lowest, highest, present < size);
         const bool mirrored = has_zeros && cut.goes_left(zero);
         size_t near = 0;
         for (const Key key : std::span(sorted, size)) {
@@ -262,11 +291,12 @@ private:
     const GrowthLimits& limits_;
     const Criterion& criterion_;
     const SparseNodeColumns& sparse_;
-    const uint32_t* by_row_ = nullptr;
+    RowCells by_row_;
     Rows rows_;
     size_t feature_ = 0;
     uint32_t missing_code_ = 0, range_[2] = {};
     Buffer<uint32_t> codes_;
+    Buffer<double> values_;
     Buffer<Key> keys_, spare_;
     std::optional<BucketScan> buckets_;
     std::vector<Level> levels_;

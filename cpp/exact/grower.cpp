@@ -88,10 +88,12 @@ public:
 private:
     Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }
     // A small node's rows are so scattered that, by column, each code would cost a cache line.
-    const uint32_t* by_row_for(const Node& node) const {
+    RowCells by_row_for(const Node& node) const {
         const bool pays =
             data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 32 < data_.rows;
-        return pays ? by_row_.words() : nullptr;
+        if (!pays) return {};
+        if (limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
+        return {.words = by_row_.words()};
     }
     size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
 
@@ -130,8 +132,9 @@ private:
             if (searches_[thread].try_feature(feature)) varies.store(true, std::memory_order_relaxed);
         };
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
-            if (!data_.sparse() && !limits_.random_cuts && SmallNodeScreen::suits(rows.size(), features_.size())) {
-                screen_.run(data_, by_row_for(node), rows, features_, criterion_, searches_[0].best,
+            const RowCells cells = by_row_for(node);
+            if (!data_.sparse() && SmallNodeScreen::suits(rows.size(), features_.size(), limits_.random_cuts, cells)) {
+                screen_.run(data_, cells, rows, features_, criterion_, searches_[0].best,
                             [&](size_t feature) { try_on(0, feature); });
                 count_work(rows.size() * features_.size());
                 return varies;
@@ -156,12 +159,23 @@ private:
         Split& split = node.split;
         const size_t size = static_cast<size_t>(node.rows);
         if (data_.sparse()) sparse_.load(rows_of(parent), 1);
-        uint32_t* codes = searches_[0].codes_of(split.feature, rows_of(parent), by_row_for(node));
+        const RowCells cells = by_row_for(node);
+        const bool by_value = cells.values && !split.categories;
+        uint32_t* codes = by_value ? nullptr : searches_[0].codes_of(split.feature, rows_of(parent), cells);
         const uint32_t missing = data_.missing_code(split.feature);
         const bool missing_left = split.missing == Missing::kLeft;
         uint32_t *rows = rows_.data() + starts_[parent], nearest[2];
         size_t lefts;
-        if (split.categories) {
+        if (by_value) {
+            lefts = 0;
+            for (size_t i = 0; i < size; ++i) {
+                const uint32_t row = rows[i];
+                const double value = cells.values[row * data_.features + split.feature];
+                rows[lefts] = spare_[i - lefts] = row;
+                lefts += (value <= split.threshold) | (missing_left & std::isnan(value));
+            }
+            std::copy_n(spare_.data(), size - lefts, rows + lefts);
+        } else if (split.categories) {
             goes_right_.resize(std::max<size_t>(goes_right_.size(), missing + 1));
             for (const uint32_t code : split.categories->left) goes_right_[code] = 0;
             for (const uint32_t code : split.categories->right) goes_right_[code] = 1;

@@ -33,27 +33,49 @@ public:
         return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]};
     }
 
-    // A dense table's word codes. The copy is made on first use, so shallow trees never pay for it.
+    // A dense table's word codes, and the values that they stand for. Each is made on first use, so shallow trees
+    // never pay for it.
     const uint32_t* words() const {
-        std::call_once(transposed_, [this] {
-            words_ = Buffer<uint32_t>(data_.rows * data_.features);
-            for (size_t first = 0; first < data_.rows; first += 128) {
-                for (size_t f = 0; f < data_.features; ++f) {
-                    for (size_t row = first; row < std::min(first + 128, data_.rows); ++row) {
-                        words_[row * data_.features + f] = data_.word_codes[f * data_.rows + row];
-                    }
-                }
-            }
+        return transposed(words_, [](size_t, uint32_t code) { return code; });
+    }
+    const double* values() const {
+        return transposed(values_, [this](size_t feature, uint32_t code) {
+            return code == data_.missing_code(feature) ? NAN : data_.edges_of(feature)[code];
         });
-        return words_.data();
     }
 
 private:
+    template <class Cell>
+    struct Copy {
+        std::once_flag made;
+        Buffer<Cell> cells;
+    };
+
+    template <class Cell, class CellOf>
+    const Cell* transposed(Copy<Cell>& copy, CellOf cell_of) const {
+        std::call_once(copy.made, [&] {
+            copy.cells = Buffer<Cell>(data_.rows * data_.features);
+            for (size_t first = 0; first < data_.rows; first += 128) {
+                for (size_t f = 0; f < data_.features; ++f) {
+                    for (size_t row = first; row < std::min(first + 128, data_.rows); ++row)
+                        copy.cells[row * data_.features + f] = cell_of(f, data_.word_codes[f * data_.rows + row]);
+                }
+            }
+        });
+        return copy.cells.data();
+    }
+
     const Binned& data_;
     std::vector<size_t> starts_;
     std::vector<Entry> entries_;
-    mutable std::once_flag transposed_;
-    mutable Buffer<uint32_t> words_;
+    mutable Copy<uint32_t> words_;
+    mutable Copy<double> values_;
+};
+
+// How to read a node of a dense table: from one of the copies by row, or with neither by column.
+struct RowCells {
+    const uint32_t* words = nullptr;
+    const double* values = nullptr;
 };
 
 // One node's entries of a sparse table, feature by feature, in time that follows the non-zeros. It filters

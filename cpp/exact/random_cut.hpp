@@ -5,42 +5,45 @@
 namespace aranya {
 
 // An extra tree's one threshold on a feature, uniform between the node's lowest and highest values.
-struct RandomCut {
-    double threshold = kInfinity;
-    uint32_t code;  // the last that goes left
-    Missing missing;
+class RandomCut {
+public:
+    RandomCut(uint64_t seed, size_t feature) : draw_(hash64(seed + 1, feature)) {}
 
-    // `codes` has those of all the node's rows, or is empty.
-    RandomCut(const Binned& data, size_t feature, uint64_t seed, uint32_t lowest, uint32_t highest, bool has_missing,
-              std::span<const uint32_t> codes = {})
-        : code(lowest) {
-        const uint64_t draw = hash64(seed + 1, feature);
-        missing = !has_missing ? Missing::kUnseen : lowest < highest && draw % 2 ? Missing::kLeft : Missing::kRight;
-        also_left_ = missing == Missing::kLeft ? data.missing_code(feature) : 0;
-        if (lowest == highest) return;
-        const double *edges = data.edges_of(feature), share = unit_interval(draw);
-        threshold = edges[lowest] * (1 - share) + edges[highest] * share;
-        if (data.exact && threshold >= edges[lowest] && threshold < edges[highest] && std::isfinite(threshold)) {
-            if (!codes.empty() && codes.size() < std::min(128u, (highest - lowest) / 4)) {
-                // A search would wait for one cache miss after another, where these overlap.
-                uint32_t last = lowest;
-                for (const uint32_t own : codes)
-                    last = std::max(last, own * (edges[std::min(own, highest)] <= threshold));
-                code = last;
-                return;
-            }
+    double share() const { return unit_interval(draw_); }
+    bool sends_gaps_left() const { return draw_ % 2; }
+
+    // Returns false if rounding or an infinity has left no threshold between the two.
+    bool place_between(double low, double high, bool has_missing) {
+        threshold = low * (1 - share()) + high * share();
+        missing = !has_missing ? Missing::kUnseen : sends_gaps_left() ? Missing::kLeft : Missing::kRight;
+        return threshold >= low && threshold < high && std::isfinite(threshold);
+    }
+
+    // Always places it, and also sets `code`.
+    void place_among_codes(const Binned& data, size_t feature, uint32_t lowest, uint32_t highest, bool has_missing) {
+        const double* edges = data.edges_of(feature);
+        code = lowest;
+        if (lowest == highest) {
+            missing = Missing::kRight;
+        } else if (place_between(edges[lowest], edges[highest], has_missing) && data.exact) {
             for (uint32_t size = highest - lowest; size > 1; size -= size / 2)
                 code += size / 2 * (edges[code + size / 2] <= threshold);
         } else {
-            code += below(draw, highest - lowest);
+            code += below(draw_, highest - lowest);
             threshold = data.threshold_between(feature, code, code + 1);
         }
+        also_left_ = missing == Missing::kLeft ? data.missing_code(feature) : 0;
     }
 
     bool goes_left(uint32_t other) const { return (other <= code) | (other == also_left_); }
 
+    double threshold = kInfinity;
+    uint32_t code = 0;  // the last that goes left
+    Missing missing = Missing::kUnseen;
+
 private:
-    uint32_t also_left_;
+    uint64_t draw_;
+    uint32_t also_left_ = 0;
 };
 
 }  // namespace aranya

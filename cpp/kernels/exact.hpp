@@ -92,42 +92,5 @@ void sort_small(const uint32_t* codes, size_t size, uint64_t* keys) {
     sort_by_counting<kSmallSort>(codes, size, keys);
 }
 
-// The sums are exact, so a gain here has the same bits as in VarianceCriterion's scan.
-void bound_gains(const ScreenedNode& screened, double* bounds) {
-    const ScreenedNode node = screened;
-    constexpr size_t kVectors = 8 / kLanes;
-    alignas(64) double codes[kMostScreenedRows][8];
-    int32_t unordered[8] = {};
-    for (size_t i = 0; i < node.size; ++i) {
-#pragma GCC unroll 1
-        for (size_t f = 0; f < 8; ++f)
-            codes[i][f] = node.codes[i][f], unordered[f] |= node.codes[i][f] >= node.unordered_from[f];
-    }
-    Doubles best[kVectors];
-    for (Doubles& own : best) own = Doubles{} - 1;
-    for (size_t last = 0; last < node.size; ++last) {
-        Doubles sum[kVectors] = {}, weight[kVectors] = {};
-        for (size_t i = 0; i < node.size; ++i) {
-            const auto row_sum = load<int64_t>(node.rows + i),
-                       row_weight = load<int64_t>(reinterpret_cast<const double*>(node.rows + i) + 1);
-#pragma GCC unroll 4
-            for (size_t v = 0; v < kVectors; ++v) {
-                const Int64s is_near = load(codes[i] + v * kLanes) <= load(codes[last] + v * kLanes);
-                sum[v] += std::bit_cast<Doubles>(is_near & row_sum);
-                weight[v] += std::bit_cast<Doubles>(is_near & row_weight);
-            }
-        }
-#pragma GCC unroll 4
-        for (size_t v = 0; v < kVectors; ++v) {
-            const Doubles far_weight = node.weight - weight[v],
-                          contrast = sum[v] * far_weight - (node.sum - sum[v]) * weight[v];
-            best[v] =
-                larger(contrast * contrast / (weight[v] * far_weight) * node.unit, best[v]);  // NaN if all are near
-        }
-    }
-    for (size_t v = 0; v < kVectors; ++v) store(bounds + v * kLanes, best[v]);
-    for (size_t f = 0; f < 8; ++f) bounds[f] = unordered[f] ? __builtin_inf() : bounds[f];
-}
-
 }  // namespace
 }  // namespace aranya

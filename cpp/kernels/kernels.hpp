@@ -69,13 +69,28 @@ struct RankedQuery {
 
 inline constexpr size_t kLossBlock = 1024, kSweepRows = 256, kSmallSort = 64, kMostScreenedRows = 32;
 
-// A small node's codes on eight features, with the sums that VarianceCriterion has for it.
+// A small node, with the sums that VarianceCriterion has for it.
 struct ScreenedNode {
-    const int32_t (*codes)[8];
-    const int32_t* unordered_from;  // for each feature: the code of a gap, or 0 for categories
     const Moments* rows;
     size_t size;
     double sum, weight, unit;
+};
+
+// Its codes on eight features.
+struct ScreenedCodes {
+    const int32_t (*codes)[8];
+    const int32_t* unordered_from;  // for each feature: the code of a gap, or 0 for categories
+};
+
+// Or an extra tree's cuts on eight features of a table that lies row by row. See RandomCut.
+struct ScreenedCuts {
+    const double* table;
+    const uint32_t* rows;
+    size_t stride;
+    const size_t* features;
+    const double* shares;
+    const int64_t* gaps_left;  // all ones or 0
+    double* scratch;           // eight to a row
 };
 
 // Rows in `slot` whose byte in `lane` is above `cut`, or outside `categories`, move to a new slot.
@@ -185,7 +200,8 @@ struct Kernels {
     // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
     // Writes each feature's best gain: -1 if it is constant, and infinity if some code has no place in an order.
-    void (*bound_gains)(const ScreenedNode&, double* bounds);
+    void (*bound_gains)(ScreenedNode, ScreenedCodes, double* bounds);
+    void (*bound_random_gains)(ScreenedNode, ScreenedCuts, double* bounds);
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
     // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.

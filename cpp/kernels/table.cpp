@@ -6,6 +6,7 @@
 #include "histogram.hpp"
 #include "losses.hpp"
 #include "partition.hpp"
+#include "screen.hpp"
 #include "shap.hpp"
 #include "sweep.hpp"
 
@@ -38,6 +39,7 @@ const Kernels ARANYA_TABLE = {
     .part_by_cut = part_by_cut,
     .sort_small = sort_small,
     .bound_gains = bound_gains,
+    .bound_random_gains = bound_random_gains,
     .sweep = sweep,
     .step_down = step_down,
     .retire = retire,

@@ -12,8 +12,8 @@ size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 HistogramBuilder::HistogramBuilder(const Binned& data, int threads) : data_(data), starts_{0} {
     // Each feature has a bin for gaps, and room for a scan to overrun its last cut.
-    for (size_t f = 0; f < data.features; ++f)
-        starts_.push_back(starts_.back() + divide_up(data.code_counts[f] + 3, 4) * 4);
+    for (const size_t codes : std::span(data.code_counts, data.features))
+        starts_.push_back(starts_.back() + divide_up(codes + (codes > kMostScalarCuts ? 3 : 1), 4) * 4);
     data.sparse() ? lay_out_sparse(threads) : lay_out_dense(threads);
 }
 

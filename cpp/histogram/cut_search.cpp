@@ -57,6 +57,30 @@ double CutSearch::score(Bin sums, double value) const {
            (grid_.hessian(sums) + penalties_.l2) * value * value;
 }
 
+// What the kernel gives for one cut.
+inline double CutSearch::plain_score(Bin left) const {
+    const Bin right = scan_.total - left;
+    const double a = static_cast<double>(left[1] >> scan_.count_bits) + scan_.l2,
+                 b = static_cast<double>(right[1] >> scan_.count_bits) + scan_.l2;
+    const double contrast = static_cast<double>(left[0]) * b - static_cast<double>(right[0]) * a;
+    return contrast * contrast / (a * b);
+}
+
+double CutSearch::score_few_cuts(const Bin* cumulative, size_t cuts, Bin shift, double* scores) const {
+    double top = 0;
+    for (size_t cut = 0; cut < cuts; ++cut) top = std::max(top, scores[cut] = plain_score(cumulative[cut] + shift));
+    return top;
+}
+
+inline double CutSearch::gain_of(double score) const {
+    return score > parent_score_ * (1 + 1e-12) ? 0.5 * (score - parent_score_) : -kInfinity;  // else only rounding
+}
+
+inline bool CutSearch::promises(double plain_score, double gain) const {
+    const double most = (plain_score * score_unit_ + score_base_) * (1 + 1e-9);
+    return 0.5 * (most - parent_score_) >= std::max(gain, 0.0);
+}
+
 CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift,
                                    double to_beat) const {
     CutScan scan = scan_;
@@ -72,14 +96,9 @@ CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t
     if (limits_.random_cuts)
         last = 1 + (first += below(hash64(node_.seed, feature), static_cast<uint32_t>(last - first)));
     double scores[260];
-    const double top = kernels().score_cuts(cumulative + first, last - first, scan, scores + first);
-
-    const auto gain_of = [&](double score) {
-        return score > parent_score_ * (1 + 1e-12) ? 0.5 * (score - parent_score_) : -kInfinity;  // else only rounding
-    };
-    const auto promises = [&](double score, double gain) {
-        return gain_of((score * score_unit_ + score_base_) * (1 + 1e-9)) >= std::max(gain, 0.0);
-    };
+    const double top = cuts > kMostScalarCuts
+                           ? kernels().score_cuts(cumulative + first, last - first, scan, scores + first)
+                           : score_few_cuts(cumulative + first, last - first, shift, scores + first);
     Cut best;
     if (!promises(top, to_beat)) return best;
     if (penalties_.l1 == 0 && limits_.monotone.empty()) {
@@ -103,13 +122,15 @@ void CutSearch::improve(size_t feature, const Bin* cumulative, Candidate& best) 
     const uint32_t codes = data_.code_counts[feature];
     if (codes == 0) return;
     if (data_.categorical[feature]) return improve_by_categories(feature, cumulative, best);
+    const Bin missing = scan_.total - cumulative[codes - 1];
+    const bool has_missing = grid_.rows(missing) > 0;
+    // One-hot columns come by the thousand, and each has a single cut.
+    if (codes == 2 && !has_missing && !promises(plain_score(cumulative[0]), best.split.gain)) return;
     if (data_.sparse()) {  // most features have too few entries in most nodes
         const uint32_t zero = data_.zero_codes[feature];
         if (grid_.rows(scan_.total - cumulative[zero] + (zero ? cumulative[zero - 1] : Bin{})) < limits_.min_rows)
             return;
     }
-    const Bin missing = scan_.total - cumulative[codes - 1];
-    const bool has_missing = grid_.rows(missing) > 0;
     for (int missing_left = 0; missing_left <= int{has_missing}; ++missing_left) {
         const Bin shift = missing_left ? missing : Bin{};
         const Cut cut = best_cut(feature, cumulative, codes, shift, best.split.gain);

@@ -47,6 +47,8 @@ struct WideRounding {
     bool repeat_counts;
 };
 
+inline constexpr size_t kMostScalarCuts = 3;  // more go to score_cuts, which reads up to three bins past the last
+
 struct CutScan {
     Bin total, shift;  // `shift` is added to each left side: the missing rows, when they go left
     int count_bits;

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from aranya.training.cart import CartGrower, TreePlan, code_table
 from aranya.training.limits import Limits
@@ -69,3 +70,25 @@ def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
     assert tree.rows.min() >= 2
     risk = risks("squared_error", passes @ (weights[:, None] * y[:, None] ** np.arange(3)))
     np.testing.assert_allclose(tree.gain[splits], (risk - risk[tree.left] - risk[tree.right])[splits], 1e-6, 1e-8)
+
+
+@pytest.mark.usefixtures("instruction_set")
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("classes", [0, 2, 5])
+def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_codes(classes, seed):
+    X, y, weights = table(seed, rows=3000)
+    rng = np.random.default_rng(seed)
+    X[:, 6] = np.where(rng.random(len(X)) < 0.1, np.inf * np.sign(X[:, 6]), X[:, 6])
+    X[0, 6] = 0  # a sparse column always has a code for zero
+    X[:, 7] = 1 + rng.integers(3, size=len(X)) * 2.0**-52  # no room for a threshold between
+    X[:, 8] = np.where(X[:, 8] > 0, np.nan, 1)
+    y = (y.argsort().argsort() * classes // len(y)).astype(float) if classes else y
+    limits = Limits(min_rows=1 + seed % 2 * 2, features_per_split=[None, 5, 2][seed // 2], random_cuts=True)
+    plan = TreePlan(limits, "gini", class_counts=(classes,)) if classes else TreePlan(limits)
+    dense, sparse = (
+        CartGrower(code_table(form, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed=seed)
+        for form in (X, scipy.sparse.csr_array(X))
+    )
+    assert dense.n_nodes > 500
+    for name in ("feature", "threshold", "missing_left", "value"):
+        np.testing.assert_array_equal(getattr(dense, name), getattr(sparse, name))

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cache
 from typing import TypeVar
 
@@ -43,11 +43,20 @@ def map_in_threads(
     items = list(items)
     if threads == 1 or len(items) <= 1:
         return [job(item) for item in items]
+    waiting, results = enumerate(items), {}
+
+    def work() -> None:
+        for index, item in waiting:
+            results[index] = job(item)
+
+    # A task for each thread, not each item: Ctrl-C within `submit` can break the pool's locks.
     with ThreadPoolExecutor(threads) as pool:
         try:
-            return list(pool.map(job, items))
+            for worker in as_completed([pool.submit(work) for _ in range(min(threads, len(items)))]):
+                worker.result()
         except BaseException:
+            items.clear()
             if cancel:
                 cancel()
-            pool.shutdown(cancel_futures=True)
             raise
+    return [results[index] for index in range(len(items))]

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -13,7 +14,7 @@ from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, s
 
 import aranya
 from aranya import _core
-from aranya.threads import thread_count
+from aranya.threads import map_in_threads, thread_count
 
 ROWS = 12_000  # enough for the work to be shared out
 
@@ -143,3 +144,17 @@ def test_ctrl_c_leaves_the_estimator_as_it_was(kind):
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, handler)
+
+
+def test_a_failed_job_cancels_the_running_ones_and_starts_no_more():
+    cancelled, started = threading.Event(), []
+
+    def job(item):
+        started.append(item)
+        if item == 1:
+            raise MemoryError
+        assert cancelled.wait(60)
+
+    with pytest.raises(MemoryError):
+        map_in_threads(job, range(100), 2, cancelled.set)
+    assert sorted(started) == [0, 1]

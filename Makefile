@@ -56,6 +56,6 @@ sanitize: build/sanitize-address/.installed
 # The thread sanitizer can't follow a fork, and needs addresses that aren't randomised.
 # Polars' allocator crashes it with a background thread, and holds more locks than its deadlock check can track.
 sanitize-threads: build/sanitize-thread/.installed
-	setarch -R env PYTHONPATH=$(abspath $(<D))/site TSAN_OPTIONS=halt_on_error=1:detect_deadlocks=0 \
-	    _RJEM_MALLOC_CONF=background_thread:false \
+	setarch -R env PYTHONPATH=$(abspath $(<D))/site _RJEM_MALLOC_CONF=background_thread:false \
+	    TSAN_OPTIONS=halt_on_error=1:detect_deadlocks=0:suppressions=$(abspath tests/thread-sanitizer.supp) \
 	    $(call preload,libtsan.so) $(SANITIZED_PYTEST) $(or $(TESTS),tests -k "thread and not fork and not loky")

@@ -42,11 +42,11 @@ public:
         missing_code_ = data_.missing_code(feature);
         if (data_.sparse()) return try_sparse();
         const size_t size = rows_.size();
-        const uint32_t* codes = gather_dense();
+        uint32_t* codes = gather_dense();
         if (range_[0] == range_[1]) return false;
         const bool numeric = !data_.categorical[feature];
         Key* keys = keys_.data();
-        if (numeric && limits_.random_cuts) return try_random_cut(codes), true;
+        if (limits_.random_cuts) return numeric ? try_random_cut(codes) : try_random_levels(codes), true;
         if (numeric && scan_without_sorting()) return true;
         if (size <= kSmallSort && missing_code_ < (1u << 25)) {
             kernels().sort_small(codes, size, keys);
@@ -169,6 +169,13 @@ private:
         offer_random_cut(cut, [&](size_t place) { return cut.goes_left(codes[place]); });
     }
 
+    // The levels are only named if the split is made.
+    void try_random_levels(uint32_t* codes) {
+        RandomCut cut(best.seed(), feature_);
+        cut.code = RandomLevels(best.seed(), feature_).draw_cut({codes, rows_.size()});
+        offer_random_cut(cut, [codes, last = cut.code](size_t place) { return codes[place] <= last; });
+    }
+
     // Looking up codes' values would be most of a small node's time. Returns nothing where only codes will do.
     std::optional<bool> try_random_cut_on_values() {
         const double* column = by_row_.values + feature_;
@@ -230,7 +237,7 @@ private:
              [&](size_t, double gain, auto sides) { best.offer(gain, cut.code, cut.missing, mirrored, sides); });
     }
 
-    // Lines the levels up by their mean target, or at random for extra trees, and cuts that order.
+    // Lines the levels up by their mean target, and cuts that order.
     void scan_categories(const Key* keys) {
         levels_.clear();
         for (size_t i = 0; i < rows_.size(); ++i) {
@@ -238,31 +245,27 @@ private:
             ++levels_.back().end;
         }
         Key* ordered = keys == keys_.data() ? spare_.data() : keys_.data();
-        const uint64_t draw = hash64(best.seed() + 1, feature_);
-        for (size_t ordering = 0; ordering < (limits_.random_cuts ? 1 : criterion_.orderings()); ++ordering) {
+        for (size_t ordering = 0; ordering < criterion_.orderings(); ++ordering) {
             for (Level& level : levels_) {
                 double pull = 0, weight = 0;
                 for (size_t i = level.begin; i < level.end; ++i) {
                     pull += criterion_.pull(place_of(keys[i]), ordering);
                     weight += criterion_.weight(place_of(keys[i]));
                 }
-                level.mean = limits_.random_cuts ? unit_interval(hash64(draw, level.code)) : pull / weight;
+                level.mean = pull / weight;
             }
             std::ranges::sort(levels_, {}, [](const Level& level) { return std::pair(level.mean, level.code); });
-            const uint32_t random_cut = below(draw, static_cast<uint32_t>(levels_.size() - 1));
             size_t size = 0;
             for (uint32_t rank = 0; rank < levels_.size(); ++rank) {
-                const uint32_t code = limits_.random_cuts ? rank > random_cut : rank;
                 for (size_t i = levels_[rank].begin; i < levels_[rank].end; ++i)
-                    ordered[size++] = make_key(code, place_of(keys[i]));
+                    ordered[size++] = make_key(rank, place_of(keys[i]));
             }
             bool improved = false;
             scan(ordered, 1, size - 1, [&](size_t i, double gain, auto sides) {
                 const bool repeats_best =
                     best.split.feature == static_cast<int32_t>(feature_) && gain == best.split.gain;
                 if (!repeats_best)
-                    improved |= best.offer(gain, limits_.random_cuts ? random_cut : code_of(ordered[i - 1]),
-                                           Missing::kUnseen, false, sides);
+                    improved |= best.offer(gain, code_of(ordered[i - 1]), Missing::kUnseen, false, sides);
             });
             if (improved) name_categories();
         }

@@ -160,9 +160,13 @@ private:
         const size_t size = static_cast<size_t>(node.rows);
         if (data_.sparse()) sparse_.load(rows_of(parent), 1);
         const RowCells cells = by_row_for(node);
-        const bool by_value = cells.values && !split.categories;
+        const bool by_value = cells.values && !data_.categorical[split.feature];
         uint32_t* codes = by_value ? nullptr : searches_[0].codes_of(split.feature, rows_of(parent), cells);
         const uint32_t missing = data_.missing_code(split.feature);
+        if (limits_.random_cuts && data_.categorical[split.feature]) {
+            seen_.resize(std::max<size_t>(seen_.size(), missing + 1));
+            RandomLevels(node.seed, split.feature).name_sides({codes, size}, missing, seen_, split);
+        }
         const bool missing_left = split.missing == Missing::kLeft;
         uint32_t *rows = rows_.data() + starts_[parent], nearest[2];
         size_t lefts;
@@ -202,7 +206,7 @@ private:
     double min_weight_ = 0;
     size_t pool_size_ = 0, cells_ = 0;
     Buffer<uint32_t> rows_, spare_;
-    std::vector<uint8_t> goes_right_;  // by category code
+    std::vector<uint8_t> goes_right_, seen_;  // by category code
     Rows sample_;
     FeatureDraws draws_;
     Sapling tree_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "../growth.hpp"
 
 namespace aranya {
@@ -44,6 +46,43 @@ public:
 private:
     uint64_t draw_;
     uint32_t also_left_ = 0;
+};
+
+// Its one split of a category column. Each level draws a distinct lot, and the cut is uniform between the node's lowest
+// and highest lots. That is a random order of the levels cut at a random place, with no sort.
+class RandomLevels {
+public:
+    RandomLevels(uint64_t seed, size_t feature) : draw_(hash64(seed + 1, feature)) {}
+
+    uint32_t lot(uint32_t code) const { return hash32(static_cast<uint32_t>(draw_), code); }
+
+    // Turns the codes, which must differ, into their lots, and returns the last lot that goes left.
+    uint32_t draw_cut(std::span<uint32_t> codes) const {
+        uint32_t lowest = UINT32_MAX, highest = 0;
+        for (uint32_t& own : codes) own = lot(own), lowest = std::min(lowest, own), highest = std::max(highest, own);
+        return lowest + below(draw_, highest - lowest);
+    }
+
+    // Lists the levels on each side of the split's cut. `seen` is all zeros before and after.
+    void name_sides(std::span<const uint32_t> codes, uint32_t missing_code, std::span<uint8_t> seen,
+                    Split& split) const {
+        auto& [left, right] = *(split.categories = std::make_shared<CategorySides>());
+        for (const uint32_t code : codes) {
+            if (std::exchange(seen[code], 1)) continue;
+            const bool goes_left = lot(code) <= split.cut;
+            if (code == missing_code) {
+                split.missing = goes_left ? Missing::kLeft : Missing::kRight;
+            } else {
+                (goes_left ? left : right).push_back(code);
+            }
+        }
+        for (const uint32_t code : codes) seen[code] = 0;
+        std::ranges::sort(left);
+        std::ranges::sort(right);
+    }
+
+private:
+    uint64_t draw_;
 };
 
 }  // namespace aranya

@@ -63,8 +63,9 @@ def test_every_split_is_the_best(seed, impurity, classes):
 @pytest.mark.parametrize("outputs", [1, 2])
 def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
     X, y, weights = table(seed, 2000)
+    X[:, 9], categorical = np.abs(X[:, 3] * 9).round(), np.arange(FEATURES) == 9
     plan = TreePlan(Limits(min_rows=2, random_cuts=True), n_outputs=outputs)
-    tree = CartGrower(code_table(X, np.zeros(FEATURES, bool), None, 1), plan).grow(y.repeat(outputs), weights, seed)
+    tree = CartGrower(code_table(X, categorical, None, 1), plan).grow(y.repeat(outputs), weights, seed)
     passes, splits = rows_by_node(tree, X), ~tree.is_leaf
     np.testing.assert_array_equal(passes.sum(axis=1), tree.rows)
     assert tree.rows.min() >= 2
@@ -92,3 +93,13 @@ def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_cod
     assert dense.n_nodes > 500
     for name in ("feature", "threshold", "missing_left", "value"):
         np.testing.assert_array_equal(getattr(dense, name), getattr(sparse, name))
+
+
+def test_a_random_split_of_levels_is_a_random_order_cut_at_a_random_place():
+    X = np.array([[0.0], [1], [2], [np.nan]])
+    grower = CartGrower(code_table(X, np.ones(1, bool), None, 1), TreePlan(Limits(max_depth=1, random_cuts=True)))
+    leaves = np.array([grower.grow(np.arange(4.0), None, seed).apply(X) for seed in range(3000)])
+    partings, counts = np.unique(leaves == leaves[:, :1], axis=0, return_counts=True)
+    assert len(partings) == 7
+    # Two of the three places leave one of four levels alone, and the third makes one of three pairings.
+    np.testing.assert_allclose(counts / 3000, np.where(partings.sum(axis=1) == 2, 1 / 9, 1 / 6), atol=0.025)

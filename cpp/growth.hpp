@@ -31,6 +31,21 @@ struct Split {
     std::shared_ptr<CategorySides> categories;
 
     bool found() const { return feature >= 0; }
+
+    // Makes it a split on categories. list(put) calls put(code, goes_left) once for each of the node's levels.
+    template <class List>
+    void name_levels(uint32_t missing_code, List list) {
+        CategorySides& sides = *(categories = std::make_shared<CategorySides>());
+        list([&](uint32_t code, bool goes_left) {
+            if (code == missing_code) {
+                missing = goes_left ? Missing::kLeft : Missing::kRight;
+            } else {
+                (goes_left ? sides.left : sides.right).push_back(code);
+            }
+        });
+        std::ranges::sort(sides.left);
+        std::ranges::sort(sides.right);
+    }
 };
 
 struct Node {

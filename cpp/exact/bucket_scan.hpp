@@ -18,10 +18,7 @@ public:
              Key* spare) {
         codes_ = codes, size_ = size, lowest_ = lowest, keys_ = keys, spare_ = spare;
         const bool has_missing = highest == missing_code;
-        if (has_missing) {
-            highest = 0;
-            for (size_t i = 0; i < size; ++i) highest = std::max(highest, codes[i] == missing_code ? 0 : codes[i]);
-        }
+        if (has_missing) highest = highest_present({codes, size}, missing_code);
         const uint32_t span = highest - lowest;
         const size_t room = std::min(kMaxBuckets - 1, span < size / 2 ? size : size / 5);
         int shift = std::max(0, static_cast<int>(std::bit_width(span)) - static_cast<int>(std::bit_width(room)));

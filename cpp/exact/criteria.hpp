@@ -25,7 +25,14 @@ inline uint32_t code_of(Key key) { return static_cast<uint32_t>(key >> 32); }
 inline uint32_t place_of(Key key) { return static_cast<uint32_t>(key); }
 inline Key make_key(uint32_t code, size_t place) { return Key{code} << 32 | place; }
 
+inline uint32_t highest_present(std::span<const uint32_t> codes, uint32_t missing_code) {
+    uint32_t highest = 0;
+    for (const uint32_t code : codes) highest = std::max(highest, code == missing_code ? 0 : code);
+    return highest;
+}
+
 using Rows = std::span<const uint32_t>;
+using Pair = double __attribute__((vector_size(16)));
 
 enum class Impurity { kGini, kEntropy, kSquaredError, kAbsoluteError, kPoisson };
 

@@ -159,11 +159,8 @@ private:
     }
 
     void try_random_cut(const uint32_t* codes) {
-        const size_t size = rows_.size();
         const bool has_missing = range_[1] == missing_code_;
-        uint32_t highest = has_missing ? 0 : range_[1];
-        for (size_t i = 0; has_missing && i < size; ++i)
-            highest = std::max(highest, codes[i] == missing_code_ ? 0 : codes[i]);
+        const uint32_t highest = has_missing ? highest_present({codes, rows_.size()}, missing_code_) : range_[1];
         RandomCut cut(best.seed(), feature_);
         cut.place_among_codes(data_, feature_, range_[0], highest, has_missing);
         offer_random_cut(cut, [&](size_t place) { return cut.goes_left(codes[place]); });
@@ -267,21 +264,11 @@ private:
                 if (!repeats_best)
                     improved |= best.offer(gain, code_of(ordered[i - 1]), Missing::kUnseen, false, sides);
             });
-            if (improved) name_categories();
+            if (!improved) continue;
+            best.split.name_levels(missing_code_, [&](auto put) {
+                for (uint32_t rank = 0; rank < levels_.size(); ++rank) put(levels_[rank].code, rank <= best.split.cut);
+            });
         }
-    }
-
-    void name_categories() {
-        auto& sides = *(best.split.categories = std::make_shared<CategorySides>());
-        for (uint32_t rank = 0; rank < levels_.size(); ++rank) {
-            if (levels_[rank].code == missing_code_) {
-                best.split.missing = rank <= best.split.cut ? Missing::kLeft : Missing::kRight;
-            } else {
-                (rank <= best.split.cut ? sides.left : sides.right).push_back(levels_[rank].code);
-            }
-        }
-        std::ranges::sort(sides.left);
-        std::ranges::sort(sides.right);
     }
 
     struct Level {

@@ -114,9 +114,9 @@ private:
         }
 
         const int threads = rows.size() * features_.size() < kCellsWorthThreads ? 1 : request_->threads;
-        for (int thread = 0; thread < threads; ++thread)
-            searches_[thread].start(node, rows, min_weight_, by_row_for(node));
-        bool varies = try_features(node, rows, threads);
+        const RowCells cells = by_row_for(node);
+        for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_, cells);
+        bool varies = try_features(rows, cells, threads);
         while (!varies && wanted < pool_size_ && !draws_.exhausted())
             varies = searches_[0].try_feature(from_pool(draws_.next()));
         for (int thread = 0; thread < threads; ++thread) {
@@ -126,13 +126,12 @@ private:
     }
 
     // Returns whether any of the chosen features varies.
-    bool try_features(const Node& node, Rows rows, int threads) {
+    bool try_features(Rows rows, RowCells cells, int threads) {
         std::atomic<bool> varies = false;
         const auto try_on = [&](int thread, size_t feature) {
             if (searches_[thread].try_feature(feature)) varies.store(true, std::memory_order_relaxed);
         };
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
-            const RowCells cells = by_row_for(node);
             if (!data_.sparse() && SmallNodeScreen::suits(rows.size(), features_.size(), limits_.random_cuts, cells)) {
                 screen_.run(data_, cells, rows, features_, criterion_, searches_[0].best,
                             [&](size_t feature) { try_on(0, feature); });
@@ -156,45 +155,57 @@ private:
 
     void part(int32_t parent) {
         Node& node = tree_.nodes[parent];
-        Split& split = node.split;
-        const size_t size = static_cast<size_t>(node.rows);
-        if (data_.sparse()) sparse_.load(rows_of(parent), 1);
+        const std::span rows(rows_.data() + starts_[parent], static_cast<size_t>(node.rows));
+        if (data_.sparse()) sparse_.load(rows, 1);
         const RowCells cells = by_row_for(node);
-        const bool by_value = cells.values && !data_.categorical[split.feature];
-        uint32_t* codes = by_value ? nullptr : searches_[0].codes_of(split.feature, rows_of(parent), cells);
-        const uint32_t missing = data_.missing_code(split.feature);
-        if (limits_.random_cuts && data_.categorical[split.feature]) {
-            seen_.resize(std::max<size_t>(seen_.size(), missing + 1));
-            RandomLevels(node.seed, split.feature).name_sides({codes, size}, missing, seen_, split);
-        }
-        const bool missing_left = split.missing == Missing::kLeft;
-        uint32_t *rows = rows_.data() + starts_[parent], nearest[2];
-        size_t lefts;
-        if (by_value) {
-            lefts = 0;
-            for (size_t i = 0; i < size; ++i) {
-                const uint32_t row = rows[i];
-                const double value = cells.values[row * data_.features + split.feature];
-                rows[lefts] = spare_[i - lefts] = row;
-                lefts += (value <= split.threshold) | (missing_left & std::isnan(value));
-            }
-            std::copy_n(spare_.data(), size - lefts, rows + lefts);
-        } else if (split.categories) {
-            goes_right_.resize(std::max<size_t>(goes_right_.size(), missing + 1));
-            for (const uint32_t code : split.categories->left) goes_right_[code] = 0;
-            for (const uint32_t code : split.categories->right) goes_right_[code] = 1;
-            goes_right_[missing] = !missing_left;
-            for (size_t i = 0; i < size; ++i) codes[i] = goes_right_[codes[i]];
-            lefts = kernels().part_by_cut(rows, codes, size, 0, 0, spare_.data(), nearest);
-        } else {
-            lefts =
-                kernels().part_by_cut(rows, codes, size, split.cut, missing_left ? missing : 0, spare_.data(), nearest);
-            if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, nearest[0], nearest[1]);
-        }
+        const size_t lefts = data_.categorical[node.split.feature] ? part_by_levels(node, rows, cells)
+                             : cells.values                        ? part_by_values(node.split, rows, cells.values)
+                                                                   : part_by_codes(node.split, rows, cells);
         starts_[node.left] = starts_[parent];
         starts_[node.left + 1] = starts_[parent] + lefts;
         tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
-        tree_.nodes[node.left + 1].rows = static_cast<int64_t>(size - lefts);
+        tree_.nodes[node.left + 1].rows = static_cast<int64_t>(rows.size() - lefts);
+    }
+
+    // Each of these three moves the rows that go left to the front, and returns their number.
+    size_t part_by_codes(Split& split, std::span<uint32_t> rows, RowCells cells) {
+        const uint32_t* codes = searches_[0].codes_of(split.feature, rows, cells);
+        const uint32_t also_left = split.missing == Missing::kLeft ? data_.missing_code(split.feature) : 0;
+        uint32_t nearest[2];
+        const size_t lefts =
+            kernels().part_by_cut(rows.data(), codes, rows.size(), split.cut, also_left, spare_.data(), nearest);
+        if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, nearest[0], nearest[1]);
+        return lefts;
+    }
+
+    size_t part_by_values(const Split& split, std::span<uint32_t> rows, const double* by_row) {
+        const bool missing_left = split.missing == Missing::kLeft;
+        size_t lefts = 0;
+        for (size_t i = 0; i < rows.size(); ++i) {
+            const uint32_t row = rows[i];
+            const double value = by_row[row * data_.features + split.feature];
+            rows[lefts] = spare_[i - lefts] = row;
+            lefts += (value <= split.threshold) | (missing_left & std::isnan(value));
+        }
+        std::copy_n(spare_.data(), rows.size() - lefts, rows.data() + lefts);
+        return lefts;
+    }
+
+    size_t part_by_levels(Node& node, std::span<uint32_t> rows, RowCells cells) {
+        Split& split = node.split;
+        const std::span codes(searches_[0].codes_of(split.feature, rows, cells), rows.size());
+        const uint32_t missing = data_.missing_code(split.feature);
+        if (limits_.random_cuts) {
+            seen_.resize(std::max<size_t>(seen_.size(), missing + 1));
+            RandomLevels(node.seed, split.feature).name_sides(codes, missing, seen_, split);
+        }
+        goes_right_.resize(std::max<size_t>(goes_right_.size(), missing + 1));
+        for (const uint32_t code : split.categories->left) goes_right_[code] = 0;
+        for (const uint32_t code : split.categories->right) goes_right_[code] = 1;
+        goes_right_[missing] = split.missing != Missing::kLeft;
+        for (uint32_t& code : codes) code = goes_right_[code];
+        uint32_t nearest[2];
+        return kernels().part_by_cut(rows.data(), codes.data(), rows.size(), 0, 0, spare_.data(), nearest);
     }
 
     Binned data_;

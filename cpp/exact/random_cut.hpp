@@ -66,19 +66,12 @@ public:
     // Lists the levels on each side of the split's cut. `seen` is all zeros before and after.
     void name_sides(std::span<const uint32_t> codes, uint32_t missing_code, std::span<uint8_t> seen,
                     Split& split) const {
-        auto& [left, right] = *(split.categories = std::make_shared<CategorySides>());
-        for (const uint32_t code : codes) {
-            if (std::exchange(seen[code], 1)) continue;
-            const bool goes_left = lot(code) <= split.cut;
-            if (code == missing_code) {
-                split.missing = goes_left ? Missing::kLeft : Missing::kRight;
-            } else {
-                (goes_left ? left : right).push_back(code);
+        split.name_levels(missing_code, [&](auto put) {
+            for (const uint32_t code : codes) {
+                if (!std::exchange(seen[code], 1)) put(code, lot(code) <= split.cut);
             }
-        }
+        });
         for (const uint32_t code : codes) seen[code] = 0;
-        std::ranges::sort(left);
-        std::ranges::sort(right);
     }
 
 private:

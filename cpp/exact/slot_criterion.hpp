@@ -61,7 +61,6 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
-    using Pair = double __attribute__((vector_size(16)));
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     struct Entry {
         size_t slot;

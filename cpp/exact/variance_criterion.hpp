@@ -116,7 +116,6 @@ public:
     double sum = 0, total_weight = 0, max_deviation = 0, unit = 0, node_unit = 0;
 
 private:
-    using Pair = double __attribute__((vector_size(16)));
     static constexpr size_t kBatch = 64;
 
     // The sums are exact, so four can run at once.

@@ -185,20 +185,11 @@ void CutSearch::improve_by_categories(size_t feature, const Bin* cumulative, Can
     const Cut cut = best_cut(feature, ordered.data(), levels, Bin{}, best.split.gain);
     if (!(cut.gain > cost) || !best.loses_to(cut.gain - cost, feature)) return;
 
-    auto sides = std::make_shared<CategorySides>();
-    Missing side = Missing::kUnseen;
-    for (size_t i = 0; i < levels; ++i) {
-        const auto code = static_cast<uint32_t>(keys[i] & 255);
-        if (code == missing) {
-            side = i <= cut.index ? Missing::kLeft : Missing::kRight;
-        } else {
-            (i <= cut.index ? sides->left : sides->right).push_back(code);
-        }
-    }
-    std::ranges::sort(sides->left);
-    std::ranges::sort(sides->right);
-    best = {{cut.gain - cost, 0, cut.middle, static_cast<int32_t>(feature), 0, side, std::move(sides)},
+    best = {{cut.gain - cost, 0, cut.middle, static_cast<int32_t>(feature), 0, Missing::kUnseen, nullptr},
             ordered[cut.index]};
+    best.split.name_levels(missing, [&](auto put) {
+        for (size_t i = 0; i < levels; ++i) put(static_cast<uint32_t>(keys[i] & 255), i <= cut.index);
+    });
 }
 
 }  // namespace aranya

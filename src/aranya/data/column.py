@@ -13,7 +13,7 @@ from aranya.data.cells import Cells, Kind, Labels, Level, Numbers, as_labels, as
 
 _NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
 _PLAIN_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-_BOOLEANS = {"true": True, "false": False}
+BOOLEANS = {"true": True, "false": False}
 _WAYS_OUT = {"datetime": " Convert it to dates, or write them as in 2025-04-03 or 2025-04-03T17:30:00+02:00."}
 
 
@@ -91,7 +91,7 @@ class Column:
                 if text and self.kind == "datetime":
                     values[code] = seconds_of_date(datetime.fromisoformat(text))
                 elif text:
-                    values[code] = float(_BOOLEANS.get(text.lower(), text))
+                    values[code] = float(BOOLEANS.get(text.lower(), text))
             except ValueError:
                 if not self.blank:
                     row, way_out = np.argmax(labels.codes == code), _WAYS_OUT.get(self.kind, "")
@@ -106,8 +106,8 @@ class Column:
 
 def _spelt_value(text: str) -> Level:
     """Return the boolean or number that text spells, or else the text."""
-    if text.lower() in _BOOLEANS:
-        return _BOOLEANS[text.lower()]
+    if text.lower() in BOOLEANS:
+        return BOOLEANS[text.lower()]
     if re.fullmatch(r"[-+]?\d{1,40}", text):
         return int(text)
     return as_level(float(text)) if _NUMBER.fullmatch(text) else text

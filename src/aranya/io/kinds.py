@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aranya.data.cells import Kind
-from aranya.data.column import Column
+from aranya.data.column import BOOLEANS, Column
 from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
-from aranya.io.levels import BOOLEANS, PLAIN_NUMBER, LevelMatcher, tidy_level
+from aranya.io.levels import PLAIN_NUMBER, LevelMatcher, tidy_level
 from aranya.io.spellings import (
     clock_seconds,
     count_true,

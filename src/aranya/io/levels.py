@@ -7,10 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from aranya.data.cells import Level
-from aranya.data.column import Column
+from aranya.data.column import BOOLEANS, Column
 from aranya.io.spellings import count_true, distinct
 
-BOOLEANS = {"true": True, "false": False}
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})?\.\d+|-?(0|[1-9]\d{0,14})")
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from aranya.caching import cached_property
 from aranya.data.cells import Cells, Kind, Labels, Level, Numbers, as_labels, as_level, is_gap, seconds_of_date
 
 _NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
+from aranya.caching import cached_property
 from aranya.data.column import Column, infer_column
 from aranya.data.derived import Derived, Deriver
 from aranya.data.table import Matrix, Table

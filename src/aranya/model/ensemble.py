@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from aranya import _core
+from aranya.caching import cached_property
 from aranya.data.table import Matrix
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from aranya.caching import cached_property
 from aranya.model.tree import Tree
 
 _OF_SPLITS = {

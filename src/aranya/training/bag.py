@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from aranya.caching import cached_property
 from aranya.data.binned import BinnedData
 from aranya.data.targets import weights_of_classes
 from aranya.model.stack import TreeStack

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 
 from aranya import _core
+from aranya.caching import cached_property
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.data.team import ALONE, Team
@@ -31,12 +32,9 @@ class Rows:
     def row_ids(self) -> np.ndarray:
         return np.arange(len(self), dtype=np.uint32) if self.ids is None else self.ids
 
-    @property
+    @cached_property
     def total_rows(self) -> int:
-        # Python 3.11's cached_property has one lock for all instances, on which workers in one process would deadlock.
-        if "_total_rows" not in vars(self):
-            vars(self)["_total_rows"] = int(self.team.sum(len(self)))
-        return vars(self)["_total_rows"]
+        return int(self.team.sum(len(self)))
 
     def take(self, rows: np.ndarray, *, features: bool = True) -> "Rows":
         """Return some of the rows. Without `features`, the table is left out, which saves copying it."""

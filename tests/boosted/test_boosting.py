@@ -127,7 +127,7 @@ def test_an_offset_carries_the_exposure():
     claims = rng.poisson(exposure * np.where(frame.zone == "a", 0.5, 2))
     model = BoostedTreesRegressor(loss="poisson", random_state=0).fit(frame, claims, offset=np.log(exposure))
     zones = pd.DataFrame({"zone": ["a", "b"]})
-    np.testing.assert_allclose(model.predict(zones), [0.5, 2], rtol=0.05)
+    np.testing.assert_allclose(model.predict(zones, offset=0), [0.5, 2], rtol=0.05)
     np.testing.assert_allclose(model.predict(zones, offset=np.log([2, 10])), [1, 20], rtol=0.05)
 
 

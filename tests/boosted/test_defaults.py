@@ -10,7 +10,8 @@ from aranya import BoostedTreesClassifier, BoostedTreesRegressor
 from aranya.data.column import Column
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart
 from aranya.data.schema import Schema
-from aranya.training.rows import Rows, hold_out
+from aranya.training.holdout import hold_out
+from aranya.training.rows import Rows
 from aranya.training.target_statistics import StatisticsPlan
 
 X, Y = make_friedman1(4000, 8, noise=1.0, random_state=0)
@@ -134,18 +135,19 @@ def test_a_weekly_pattern_carries_into_the_future():
 def test_held_out_sets_keep_groups_whole_and_classes_in_proportion():
     rng = np.random.default_rng(0)
     y, groups = (rng.random(1000) < 0.1).astype(float), rng.integers(0, 40, 1000)
-    masks = hold_out(Rows(None, y, groups=groups), 0.2, 5, 0, classes=True)
+    masks = [split.held_out for split in hold_out(Rows(None, y, groups=groups, units=groups), 0.2, 5, 0, classes=True)]
     assert (np.sum(masks, axis=0) == 1).all()
     assert all(len(set(groups[mask])) == 8 and not set(groups[mask]) & set(groups[~mask]) for mask in masks)
-    (mask,) = hold_out(Rows(None, y), 0.2, 1, 0, classes=True)
+    ((_, mask),) = hold_out(Rows(None, y), 0.2, 1, 0, classes=True)
     assert mask.sum() == 200
     assert abs(y[mask].sum() - 0.2 * y.sum()) <= 1
 
 
 def test_groups_stop_a_model_from_memorising_them():
     rng = np.random.default_rng(0)
-    groups = np.arange(100).repeat(10)
+    groups = rng.permutation(np.arange(100).repeat(10))
     features, y = rng.normal(size=(100, 4))[groups], rng.normal(size=100)[groups]
+    features += 0.01 * rng.normal(size=features.shape)
     fooled, wary = (BoostedTreesRegressor(random_state=0).fit(features, y, groups=own) for own in (None, groups))
     assert fooled.score(features, y) > 0.95
     assert wary.score(features, y) < 0.6

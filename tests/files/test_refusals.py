@@ -157,8 +157,8 @@ def test_a_missing_fitted_attribute(parts, tmp_path):
 
 
 def test_a_newer_format(parts, refused):
-    parts.document["format"] = 2
-    refused(parts, "newer format 2.*Upgrade")
+    parts.document["format"] = 3
+    refused(parts, "newer format 3.*Upgrade")
 
 
 def test_a_pickle_is_never_run(parts, refused, tmp_path):

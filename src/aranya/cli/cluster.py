@@ -1,7 +1,7 @@
 """`aranya train --scheduler`: Parquet files that are read by a Dask cluster, and stay there."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import glob
@@ -14,8 +14,9 @@ from sklearn.base import clone
 
 import aranya.dask
 from aranya.cli import terminal
+from aranya.cli.cluster_lots import drawn_lots, ordered_lots
 from aranya.cli.dataset import Dataset, Roles, naming
-from aranya.cli.fitting import fit_arguments, stops_on_validation
+from aranya.cli.fitting import fit_arguments, held_out_share, stops_on_validation
 from aranya.cli.models import Task, task_of_numbers
 from aranya.cli.scores import mean_over_folds, score
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
@@ -52,18 +53,38 @@ class ClusterTable(TrainingTable):
         self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
     ) -> Scored:
         """Hold out a range of the rows' lots for each fold. A query or a group shares one lot."""
-        lots, most = self._lots(self.frame, seed), _MOST_SCORED_ROWS / self.n_rows
-        edges, results = np.linspace(0, 1, folds + 1) if folds else [0, min(share, most)], []
-        for low, high in pairwise(edges):
-            held_out = self._fetch(self.frame[(lots >= low) & (lots < min(high, low + most))])
-            reference = self._fetch(self.frame[(lots - high) % 1 < min(most, 1 - (high - low))])
+        choice, frame, results = self._choose_division(estimator), self.frame, []
+        method, most = choice["validation"], _MOST_SCORED_ROWS / self.n_rows
+        lots = draws = self._lots(frame, seed)
+        if method in ("latest", "blocks"):
+            lots = ordered_lots(frame, choice["time_column"], seed if method == "blocks" else None)
+        elif method == "random" and "copies" in choice["validation_reason"]:
+            lots = draws = drawn_lots(frame, self.columns.features, seed)
+        share = held_out_share(method, folds, min(share, most) if lots is draws else share)
+        edges = share * np.arange((folds or 1) + 1)
+        for low, high in pairwise(1 - edges[::-1] if method == "latest" else edges):
+            is_fitted = lots < low if method == "latest" else (lots < low) | (lots >= high)
+            is_scored = lots < low + most if lots is draws else draws < most / share
+            held_out = self._fetch(frame[(lots >= low) & (lots < high) & is_scored])
+            reference = self._fetch(frame[is_fitted & ((draws - high) % 1 < most)])
             if not (len(held_out) and len(reference)):
                 if folds:
                     raise ValueError(f"There are too few rows or groups for --cv {folds}.")
                 return Scored({})
             progress(f"Fitting on the cluster, to score on {len(held_out):,} other rows")
-            results.append(score(self._fit(estimator, self.frame[(lots < low) | (lots >= high)]), held_out, reference))
-        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out))
+            results.append(score(self._fit(estimator, frame[is_fitted]), held_out, reference))
+        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out), choice)
+
+    def _choose_division(self, estimator: Any) -> dict[str, Any]:
+        """Ask a booster of one stump how it would part the rows, which it finds out where they are."""
+        if self.columns.roles.group is not None:
+            return {"validation": "groups"}
+        kind = aranya.BoostedTreesClassifier if self.classes else aranya.BoostedTreesRegressor
+        stump = kind(n_estimators=1, max_leaf_nodes=2, early_stopping=True, target_statistics=False, verbose=0)
+        stump.set_params(
+            validation=getattr(estimator, "validation", "auto"), time_column=self.columns.time_for(estimator)
+        )
+        return self._fit(stump, self.frame[[*self.columns.features, self.columns.target]]).choices_
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         frame, target, roles = _read_parquet(path), self.columns.target, self.columns.roles.for_scoring(self.task)
@@ -93,7 +114,7 @@ class ClusterTable(TrainingTable):
 
     def _lots(self, frame: Any, seed: int) -> Any:
         group = self.columns.roles.group
-        return frame.map_partitions(_draw_lots, group if group in frame.columns else None, seed, meta=("lot", "f8"))
+        return drawn_lots(frame, [group] if group is not None and group in frame.columns else [], seed)
 
     def _fetch(self, frame: Any) -> Dataset:
         rows = self._parts(frame.compute())
@@ -112,6 +133,7 @@ def read_on_cluster(
     task: Task | None,
     ignored: Sequence[str],
     categorical: Sequence[str],
+    special: Mapping[str, str],
 ) -> Iterator[ClusterTable]:
     dask, distributed, _ = (require(module, "dask") for module in ("dask", "distributed", "dask.dataframe"))
     if given := [name for name, value in vars(reading).items() if value != getattr(ReadOptions(), name)]:
@@ -122,7 +144,7 @@ def read_on_cluster(
     with dask.config.set({"dataframe.convert-string": False}):
         frame = _read_parquet(path)
         with naming(path):
-            columns = Columns.find(ColumnNames(list(frame.columns)), roles, ignored, categorical)
+            columns = Columns.find(ColumnNames(list(frame.columns)), roles, ignored, categorical, special)
         frame = frame[[*columns.features, *dict.fromkeys(columns.roles.given().values())]]
         frame = frame.astype({name: "category" for name in columns.categorical if name in columns.features})
         with distributed.Client(scheduler) as client:
@@ -179,15 +201,3 @@ def _read_target(frame: Any, n_rows: int, name: str, task: Task | None) -> tuple
         classes = classes.astype(bool if kind == "boolean" else np.int64)
         frame = frame.astype({name: classes.dtype})
     return frame, task, classes.tolist()
-
-
-def _draw_lots(frame: Any, group: str | None, seed: int, partition_info: dict[str, Any] | None = None) -> Any:
-    """Return a number from 0 to 1 for each row, which is the same for all rows of a group."""
-    import pandas as pd
-
-    if group is None:
-        lots = np.random.default_rng([seed, (partition_info or {}).get("number", 0)]).random(len(frame))
-    else:
-        hashes = pd.util.hash_pandas_object(frame[group], index=False).to_numpy()
-        lots = (pd.util.hash_array(hashes + np.uint64(seed)) >> 11) / 2.0**53
-    return pd.Series(lots, frame.index, name="lot")

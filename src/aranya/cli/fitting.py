@@ -2,10 +2,15 @@
 
 from typing import Any
 
-import numpy as np
+from sklearn.base import is_classifier
 
 from aranya.cli.dataset import Dataset
 from aranya.cli.models import takes
+from aranya.data.schema import Schema, column_indices
+from aranya.data.table import Table
+from aranya.data.targets import encode_classes
+from aranya.training.holdout import Split, divide, hold_out
+from aranya.training.rows import Rows
 
 
 def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> dict[str, Any]:
@@ -19,6 +24,14 @@ def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> 
     return arguments
 
 
+def stops_early(estimator: Any) -> bool:
+    """Whether it is a BoostedTrees that holds out rows of its own."""
+    asked = ("validation_fraction", "n_iter_no_change")
+    if not takes(estimator.fit, "X_val"):
+        return False
+    return stops_on_validation(estimator) or any(getattr(estimator, name) != "auto" for name in asked)
+
+
 def stops_on_validation(estimator: Any) -> bool:
     """Whether a validation file would choose the number of rounds. One that the user set is left alone."""
     if not takes(estimator.fit, "X_val") or getattr(estimator, "validation_fraction", "auto") != "auto":
@@ -26,32 +39,25 @@ def stops_on_validation(estimator: Any) -> bool:
     return estimator.early_stopping is True or (estimator.early_stopping, estimator.n_estimators) == ("auto", "auto")
 
 
-def held_out_sets(rows: Dataset, folds: int | None, share: float, seed: int) -> list[np.ndarray]:
-    """Return a mask for each fold, or one of about `share` of the rows, or none if too few can be spared.
-
-    Groups stay whole. Otherwise each set mirrors the spread of the targets.
-    """
-    random = np.random.default_rng(seed)
-    if rows.group is not None:
-        groups, members = np.unique(rows.group, return_inverse=True)
-        units, ranks = len(groups), random.permutation(len(groups))[members]
-    else:
-        units, ranks = len(rows), np.lexsort((random.random(len(rows)), _sortable(rows.y))).argsort()
-    if folds is not None:
-        if units < folds:
-            raise ValueError(f"--cv is {folds}, but there are {units} {'rows' if rows.group is None else 'groups'}.")
-        # Each run of ranks is turned at random, or one fold would always get the lowest of them.
-        places = (ranks + random.integers(folds, size=units // folds + 1)[ranks // folds]) % folds
-        return [places == fold for fold in range(folds)]
-    count = round(share * units)
-    if not 0 < count < units:
-        return []
-    edges = np.linspace(0, units, count + 1).astype(np.intp)
-    return [np.isin(ranks, random.integers(edges[:-1], edges[1:]))]
+def held_out_share(method: str, folds: int | None, share: float) -> float:
+    """Return the share of the rows in each held-out set. Rolling origins cover the later half of the rows."""
+    return share if folds is None else (0.5 if method == "latest" else 1.0) / folds
 
 
-def _sortable(y: np.ndarray) -> np.ndarray:
-    if y.dtype != object:
-        return y
-    places: dict[Any, int] = {}
-    return np.array([places.setdefault(label, len(places)) for label in y.tolist()])
+def held_out_sets(
+    dataset: Dataset, estimator: Any, time: str | None, folds: int | None, share: float, seed: int
+) -> tuple[dict[str, Any], list[Split]]:
+    """Part the rows by the rule that BoostedTrees itself uses. Also return what was chosen, as `choices_` has it."""
+    table = Table(dataset.X)
+    schema, has_classes = Schema.infer(table), is_classifier(estimator)
+    y = encode_classes(dataset.y)[1] if has_classes else dataset.y
+    rows = Rows(schema.encode_inputs(table), y, groups=dataset.group)
+    column = None if time is None else column_indices([time], schema.names, "--time")[0]
+    if column is not None and schema.columns[column].kind not in ("datetime", "number"):
+        raise ValueError(f"--time needs dates or numbers, but {time!r} is a {schema.columns[column].kind} column.")
+    division, rows = divide(rows, schema, getattr(estimator, "validation", "auto"), column)
+    splits = hold_out(rows, held_out_share(division.method, folds, share), folds or 1, seed, has_classes)
+    if folds and len(splits) < folds:
+        units = {"groups": "groups", "latest": "times", "blocks": "runs of rows"}.get(division.method, "rows")
+        raise ValueError(f"--cv is {folds}, but there are too few {units} for that.")
+    return division.record(schema), splits

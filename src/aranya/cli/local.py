@@ -1,7 +1,7 @@
 """A training table from a local file, whose columns' kinds and task are inferred."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,13 +54,14 @@ class LocalTable(TrainingTable):
     def score_on_own_rows(
         self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
     ) -> Scored:
-        sets, results = held_out_sets(self.rows, folds, share, seed), []
-        for number, mask in enumerate(sets, 1):
-            training, held_out = self.rows.take(np.flatnonzero(~mask)), self.rows.take(np.flatnonzero(mask))
+        choice, sets = held_out_sets(self.rows, estimator, self.columns.time_for(estimator), folds, share, seed)
+        results = []
+        for number, split in enumerate(sets, 1):
+            training, held_out = (self.rows.take(np.flatnonzero(mask)) for mask in split)
             fold = f"Fold {number} of {folds}: fitting" if folds else "Fitting"
             progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
             results.append(score(_fit(estimator, training), held_out, training))
-        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out)) if sets else Scored({})
+        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out), choice) if sets else Scored({})
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         roles = self.columns.roles.for_scoring(self.task)
@@ -94,10 +95,16 @@ def _levels(column: Reading) -> list[Any]:
 
 
 def read_local(
-    path: str, options: ReadOptions, roles: Roles, task: Task | None, ignored: Sequence[str], categorical: Sequence[str]
+    path: str,
+    options: ReadOptions,
+    roles: Roles,
+    task: Task | None,
+    ignored: Sequence[str],
+    categorical: Sequence[str],
+    special: Mapping[str, str],
 ) -> LocalTable:
     with opened(path, options, [*roles.given().values(), *ignored, *categorical]) as table:
-        columns, reader = Columns.find(table, roles, ignored, categorical), ColumnReader(table, options, {})
+        columns, reader = Columns.find(table, roles, ignored, categorical, special), ColumnReader(table, options, {})
         batch = table.read({name: name for name in (*columns.features, *columns.roles.given().values())})
         task, y, known = _read_target(reader, batch, columns.target, columns.task_asked(task))
         batch, y = rows_with_targets(table, batch, columns.target, known), y[known]

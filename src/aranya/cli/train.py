@@ -9,6 +9,7 @@ import typer
 from aranya.cli import terminal
 from aranya.cli.cluster import check_can_spread, read_on_cluster
 from aranya.cli.dataset import Roles
+from aranya.cli.fitting import stops_early
 from aranya.cli.local import read_local
 from aranya.cli.model_reader import remember
 from aranya.cli.models import FAMILIES, Task, find_family, make_estimator, parse_settings, takes, task_of_settings
@@ -53,11 +54,25 @@ def train(
         str | None, column_option("Rows to hold out together, such as a customer's. For ranking, the query.")
     ] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores, such as the log of an exposure.")] = None,
+    exposure: Annotated[
+        str | None, column_option("What a count or an amount is in proportion to, such as years insured.")
+    ] = None,
+    time_column: Annotated[
+        str | None,
+        typer.Option(
+            "--time",
+            metavar="COLUMN",
+            help="Each row's date or time. The latest rows are then held out.",
+            rich_help_panel="Columns",
+        ),
+    ] = None,
     holdout: Annotated[
         float | None,
         _scoring_option("SHARE", f"Score on this share of the rows; 0 for none. By default, {_DEFAULT_HOLDOUT}."),
     ] = None,
-    cv: Annotated[int | None, _scoring_option("FOLDS", "Score by cross-validation.", min=2)] = None,
+    cv: Annotated[
+        int | None, _scoring_option("FOLDS", "Score by cross-validation; in time order, by rolling origins.", min=2)
+    ] = None,
     validation: Annotated[
         str | None, _scoring_option("FILE", "Score on this table. Boosted trees also stop early on it.")
     ] = None,
@@ -79,15 +94,23 @@ def train(
     if out is not None:
         check_output(out, [data, validation])
     family, parameters = find_family(model), parse_settings(settings or ())
+    if exposure is not None:
+        if family != "BoostedTrees" or task not in (None, Task.regression):
+            raise ValueError("--exposure needs --model boosted-trees and a target of numbers.")
+        parameters.setdefault("loss", "poisson")
     task = task or task_of_settings(parameters)
     if task is Task.ranking and group is None:
         raise ValueError("Ranking needs each row's query. Pass --group COLUMN.")
     progress = (lambda text: None) if quiet else terminal.progress
 
-    source = (data, reading, Roles(target, weight, group, offset), task, ignore or (), categorical or ())
+    special = {role: name for role, name in (("time", time_column), ("exposure", exposure)) if name is not None}
+    source = (data, reading, Roles(target, weight, group, offset), task, ignore or (), categorical or (), special)
     with nullcontext(read_local(*source)) if scheduler is None else read_on_cluster(scheduler, *source) as table:
         defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
-        estimator = make_estimator(family, table.task, parameters, defaults)
+        special = table.columns.special
+        estimator = make_estimator(family, table.task, parameters, defaults | {"exposure": special.get("exposure")})
+        if "time" in special and stops_early(estimator):
+            estimator.set_params(time_column=special["time"])
         check_offset(estimator, table.columns.roles)
         if weight is not None and not takes(estimator.fit, "sample_weight"):
             raise ValueError(f"{type(estimator).__name__} takes no --weight.")

@@ -1,7 +1,7 @@
 """What `aranya train` needs of a table, whether it is in a local file or on a cluster."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +22,30 @@ class Columns:
     features: list[str]
     categorical: list[str]  # those that the user wants read as categories
     unused: dict[str, str]  # why each of the others is not a feature
+    special: dict[str, str]  # those among the features that are the "time" and the "exposure"
 
     @classmethod
-    def find(cls, table: ColumnNames, roles: Roles, ignored: Sequence[str], categorical: Sequence[str]) -> "Columns":
+    def find(
+        cls,
+        table: ColumnNames,
+        roles: Roles,
+        ignored: Sequence[str],
+        categorical: Sequence[str],
+        special: Mapping[str, str],
+    ) -> "Columns":
         found = {role: table.find([name], f"for --{role}")[name] for role, name in roles.given().items()}
         forced = table.find_listed(categorical, "for --categorical")
         if clashes := [role for role, name in found.items() if name == found["target"] and role != "target"]:
             raise ValueError(f"Column {found['target']!r} can't be both the target and the {clashes[0]}.")
         unused = dict.fromkeys(table.find_listed(ignored, "for --ignore"), "ignored")
         unused |= {name: role for role, name in found.items()}
-        return cls(Roles(**found), [name for name in table.names if name not in unused], forced, unused)
+        special = {role: table.find([name], f"for --{role}")[name] for role, name in special.items()}
+        for role, name in special.items():
+            if name in unused:
+                raise ValueError(
+                    f"Column {name!r} can't be the {role}, since it is not among the features ({unused[name]})."
+                )
+        return cls(Roles(**found), [name for name in table.names if name not in unused], forced, unused, special)
 
     def __post_init__(self) -> None:
         if not self.features:
@@ -40,6 +54,9 @@ class Columns:
     @property
     def target(self) -> str:
         return str(self.roles.target)
+
+    def time_for(self, estimator: Any) -> Any:
+        return self.special.get("time", getattr(estimator, "time_column", None))
 
     def task_asked(self, task: Task | None) -> Task | None:
         return task or (Task.classification if self.target in self.categorical else None)
@@ -54,8 +71,14 @@ class Scored:
     model: Any = None
 
     @classmethod
-    def on_own_rows(cls, scores: Scores, folds: int | None, rows: int) -> "Scored":
-        return cls(scores, f"{folds} cross-validation folds" if folds else f"{rows:,} held-out rows")
+    def on_own_rows(cls, scores: Scores, folds: int | None, rows: int, choice: Mapping[str, Any]) -> "Scored":
+        method = choice["validation"]
+        if method == "latest":
+            text = f"{folds} rolling origins" if folds else f"the latest {rows:,} rows"
+        else:
+            text = f"{folds} cross-validation folds" if folds else f"{rows:,} held-out rows"
+        text += " in whole runs" * (method == "blocks")
+        return cls(scores, text + f" ({choice['validation_reason']})" * (method in ("latest", "blocks")))
 
     @classmethod
     def on_file(cls, scores: Scores, name: str, rows: int, chose_when_to_stop: bool, model: Any) -> "Scored":

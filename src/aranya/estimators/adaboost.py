@@ -30,7 +30,8 @@ from aranya.training.bag import Sampling
 from aranya.training.boost import Stopping
 from aranya.training.cart import CartGrower, code_table, times
 from aranya.training.draws import member_seed
-from aranya.training.rows import Rows, hold_out
+from aranya.training.holdout import divide, hold_out
+from aranya.training.rows import Rows
 
 
 @parameters
@@ -53,7 +54,7 @@ class AdaBoost(MemberEnsemble):
         features = self._learn_schema(X)
         y = self._read_targets(y, features.shape[0], several=False)[:, 0]
         self.seed_ = self._draw_seed()
-        weights, validation = self._hold_out(y, read_weights(sample_weight, len(y)))
+        weights, validation = self._hold_out(features, y, read_weights(sample_weight, len(y)))
         if ours:
             learner = self._tree_learner(template, features, y, weights)
         else:
@@ -100,19 +101,22 @@ class AdaBoost(MemberEnsemble):
     def _votes(self) -> np.ndarray:
         return self.estimator_weights_[: self.n_estimators_]
 
-    def _hold_out(self, y: np.ndarray, given: np.ndarray | None) -> tuple[np.ndarray, adaboost.Validation | None]:
+    def _hold_out(
+        self, features: Matrix, y: np.ndarray, given: np.ndarray | None
+    ) -> tuple[np.ndarray, adaboost.Validation | None]:
         """Return the training weights, which are 0 for any held-out rows."""
         weights = np.ones(len(y)) if given is None else given
         if self.n_iter_no_change is None:
             self._warn_if_unused("without n_iter_no_change", "validation_fraction", "tol")
             return weights, None
         rows = np.flatnonzero(weights)
-        masks = hold_out(Rows(None, y[rows]), self.validation_fraction, 1, self.seed_, is_classifier(self))
-        if not masks:
+        _, marked = divide(Rows(features[rows], y[rows]), self.schema_)
+        splits = hold_out(marked, self.validation_fraction, 1, self.seed_, is_classifier(self))
+        if not splits:
             return weights, None
         training = weights.copy()
-        training[rows[masks[0]]] = 0
-        return training, adaboost.Validation(rows[masks[0]], y, weights, sum(map(len, self._classes)))
+        training[rows[splits[0].held_out]] = 0
+        return training, adaboost.Validation(rows[splits[0].held_out], y, weights, sum(map(len, self._classes)))
 
     def _tree_grower(self, template: Any, features: Matrix, y: np.ndarray, weights: np.ndarray) -> CartGrower:
         plan = plan_tree(template, self.schema_, y[:, None], weights, self._classes, self.n_features_in_)

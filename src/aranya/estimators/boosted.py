@@ -6,17 +6,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 
 from aranya import losses
 from aranya.data.targets import encode_classes, match_classes, read_groups, read_labels, read_values, weights_of_classes
 from aranya.estimators.base import atomic_fit, flat
-from aranya.estimators.boosted_base import SCORER, BoostedTrees
+from aranya.estimators.boosted_base import COLUMN, SCORER, BoostedTrees
 from aranya.estimators.parameters import LOSS, MAPPING, SEQUENCE, Rule, param, parameters, real
 from aranya.losses import Loss
 from aranya.losses.classification import checked_for_classes
 from aranya.losses.ranking import LambdaRank, ndcg_scorer
 from aranya.model.links import LINKS, log
+from aranya.model.terms import Offset
 from aranya.training.intervals import fit_intervals
 from aranya.training.rows import Rows
 
@@ -78,6 +80,10 @@ class BoostedTreesClassifier(ClassifierMixin, _Predictive):
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
         return map(self._labels, self._staged_raw(X, offset))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return the accuracy."""
+        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+
     def _labels(self, raw: np.ndarray) -> np.ndarray:
         return self.classes_.take(raw[:, 0] > 0 if len(self.classes_) == 2 else raw.argmax(axis=1))
 
@@ -114,6 +120,7 @@ class BoostedTreesRegressor(RegressorMixin, _Predictive):
         "squared_error", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", LOSS
     )
     quantile: Any = param(None, _LEVEL, _LEVELS, None)
+    exposure: Any = param(None, COLUMN, None)
     tweedie_power: float | None = param(None, real(1, 2, "[]"), None)
     scoring: Any = param("loss", "loss", SCORER)
 
@@ -138,6 +145,21 @@ class BoostedTreesRegressor(RegressorMixin, _Predictive):
         centres = self.ensemble_.predict(features, threads, self._offset_to_predict(offset, features))[:, 0]
         return self.intervals_.around(centres, features[:, : self.n_features_in_], coverage, threads)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return the R² of the predictions."""
+        return r2_score(y, self.predict(X, offset), sample_weight=sample_weight)
+
+    def _named_offsets(self, loss: Loss) -> list[Offset]:
+        if self.exposure is None:
+            return super()._named_offsets(loss)
+        if self._make_loss().link != "exp":
+            raise ValueError(
+                "exposure needs a log link: loss='poisson', 'gamma' or 'tweedie'. "
+                "To add a column to the prediction as it is, use offset_column."
+            )
+        (column,) = self._number_columns(self.exposure, "exposure")
+        return [Offset(column, self.schema_.names[column], True), *super()._named_offsets(loss)]
+
     def _values(self, raw: np.ndarray) -> np.ndarray:
         values = LINKS[self.ensemble_.link](raw)
         return values if self.quantile is not None and np.ndim(self.quantile) else flat(values)
@@ -147,7 +169,16 @@ class BoostedTreesRegressor(RegressorMixin, _Predictive):
             self.intervals_ = None
             if fitted.unseen is not None and fitted.unseen_raw is not None and len(fitted.unseen_raw) == 1:
                 centres = LINKS[fitted.ensemble.link](fitted.unseen_raw.T)[:, 0]
-                self.intervals_ = fit_intervals(fitted.unseen, centres, rows, self.schema_, self.seed_, self._threads())
+                self.intervals_ = fit_intervals(
+                    fitted.unseen,
+                    centres,
+                    rows,
+                    self.schema_,
+                    fitted.time,
+                    fitted.ensemble.link == "exp",
+                    self.seed_,
+                    self._threads(),
+                )
         return fitted
 
     def _make_loss(self) -> Loss:
@@ -205,9 +236,9 @@ class BoostedTreesRanker(BoostedTrees):
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
         return map(flat, self._staged_raw(X, offset))
 
-    def score(self, X: Any, y: Any, groups: Any = None) -> float:
+    def score(self, X: Any, y: Any, groups: Any = None, offset: Any = None) -> float:
         """Return the mean NDCG@10 over the queries that have a relevant row."""
-        scores = self.predict(X)
+        scores = self.predict(X, offset)
         _require_groups(groups, "groups")
         return ndcg_scorer(read_values(y, len(scores)), read_groups(groups, len(scores)))(scores)
 

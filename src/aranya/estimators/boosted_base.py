@@ -1,6 +1,7 @@
 """The parameters and the fit that the three BoostedTrees estimators share."""
 
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -9,9 +10,10 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer_names
 
-from aranya.data.schema import column_indices
+from aranya.data.schema import Schema, column_indices
 from aranya.data.table import Matrix
 from aranya.data.targets import read_groups, read_values, read_weights, repeat_counts
+from aranya.data.team import Team
 from aranya.estimators.base import Estimator
 from aranya.estimators.parameters import (
     BOOLEAN,
@@ -30,17 +32,23 @@ from aranya.estimators.parameters import (
 from aranya.estimators.progress import ProgressBar
 from aranya.estimators.scoring import loss_metric, scorer_metric
 from aranya.explain.importance import importances
-from aranya.losses import Loss
+from aranya.explain.models import needs_offset
+from aranya.losses import Loss, SquaredError
+from aranya.model.terms import Offset, Term, column_of
 from aranya.training.boost import Metric, Scores
+from aranya.training.holdout import METHODS
 from aranya.training.problem import Problem
 from aranya.training.recipe import Request
 from aranya.training.rows import Rows
+from aranya.training.trend import MeanOnLogLink
 from aranya.training.tuning import Fitted, fit_boosted_trees
 
 SCORER = Rule(
     "a scikit-learn scorer or its name",
     lambda value: callable(value) or (isinstance(value, str) and value in get_scorer_names()),
 )
+COLUMN = Rule("a column's name or index", lambda value: isinstance(value, str) or whole(0).accepts(value))
+_OF_STOPPING = ("validation_fraction", "n_iter_no_change", "validation", "time_column")
 _SHAPE = (
     "learning_rate",
     "max_leaf_nodes",
@@ -73,9 +81,12 @@ class BoostedTrees(Estimator):
     target_statistics: bool | str = param("auto", BOOLEAN, "auto")
     early_stopping: bool | str = param("auto", BOOLEAN, "auto")
     validation_fraction: float | str = param("auto", real(0, 1, "()"), "auto")
+    validation: str = param("auto", *METHODS)
+    time_column: Any = param(None, COLUMN, None)
     n_iter_no_change: int | str = param("auto", whole(1), "auto")
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
+    offset_column: Any = param(None, COLUMN, SEQUENCE, None)
     warm_start: bool = param(False, BOOLEAN)
     n_jobs: int | None = param(None, N_JOBS, None)
     random_state: Any = param(None, *SEEDS)
@@ -106,7 +117,37 @@ class BoostedTrees(Estimator):
         return self.ensemble_.staged_raw(features, self._threads(features), self._offset_to_predict(offset, features))
 
     def _offset_to_predict(self, offset: Any, features: Matrix) -> np.ndarray | None:
-        return None if offset is None else _read_offset(offset, features.shape[0], self.ensemble_.n_outputs, "offset")
+        if offset is not None:
+            return _read_offset(offset, features.shape[0], self.ensemble_.n_outputs, "offset")
+        if needs_offset(self):
+            raise ValueError(
+                "This model was fitted with offset=, so it needs one to predict or score. Pass offset=, or offset=0 "
+                "for the rate. Or fit with exposure= or offset_column=, which name a column of X and need no argument."
+            )
+        return None
+
+    def _named_offsets(self, loss: Loss) -> list[Offset]:
+        """Resolve `offset_column`: one column, or one for each raw score."""
+        if self.offset_column is None:
+            return []
+        columns = self._number_columns(self.offset_column, "offset_column")
+        if len(columns) != loss.n_outputs and (len(columns) != 1 or loss.link == "softmax"):
+            raise ValueError(
+                f"offset_column names {len(columns)} of the columns, but the model has {loss.n_outputs} raw scores for "
+                "a row. Give a list with a column for each."
+            )
+        outputs = range(len(columns)) if columns[1:] else [None]
+        return [Offset(own, self.schema_.names[own], False, at) for own, at in zip(columns, outputs, strict=True)]
+
+    def _number_columns(self, given: Any, parameter: str, kinds: tuple[str, ...] = ("number",)) -> list[int]:
+        columns = column_indices([given] if COLUMN.accepts(given) else given, self.schema_.names, parameter)
+        for column in (self.schema_.columns[index] for index in columns):
+            if column.kind not in kinds:
+                raise ValueError(
+                    f"{parameter} names {column.name!r}, which is a {column.kind} column. "
+                    f"Convert it to a {' or '.join(kinds)} column."
+                )
+        return columns
 
     def _read_targets(self, y: Any, rows: int, name: str) -> np.ndarray:
         """Return `y` or `y_val` as floats."""
@@ -154,6 +195,7 @@ class BoostedTrees(Estimator):
         if has_validation_rows(validation, offset):
             inputs = self.schema_.encode_inputs(validation[0], type(self).__name__)
             held_out = self._read_rows(inputs, *validation[1:], "_val")
+            _warn_if_far_apart(rows.features, inputs, self.schema_)
         return self._fit_rows(rows, held_out)
 
     def _fit_rows(self, rows: Rows, held_out: Rows | None) -> Fitted | None:
@@ -163,27 +205,36 @@ class BoostedTrees(Estimator):
             if part is not None:
                 loss.check(part.y)
         previous = getattr(self, "ensemble_", None)
+        if previous and loss == SquaredError() and vars(self)["choices_"].get("trend") == "multiplicative":
+            loss = MeanOnLogLink()
         if previous is None:
+            self.needs_offset_ = rows.offset is not None
             self.seed_ = self._draw_seed()
             self.train_loss_ = self.validation_loss_ = np.empty(0)
         elif (previous.n_outputs, previous.link) != (loss.n_outputs, loss.link):
             raise ValueError("warm_start can't continue a model with a loss of another kind.")
+        elif getattr(self, "needs_offset_", rows.offset is not None) != (rows.offset is not None):
+            raise ValueError("With warm_start, give offset= in every fit or in none.")
         elif request.n_estimators == previous.n_rounds:
             return None
         elif request.n_estimators and request.n_estimators < previous.n_rounds:
             raise ValueError(f"With warm_start, n_estimators must be at least the {previous.n_rounds} already fitted.")
 
+        terms = self._terms(loss, rows)
         problem = Problem(
-            rows,
-            held_out,
+            rows.with_terms(terms, loss.n_outputs),
+            None if held_out is None else held_out.with_terms(terms, loss.n_outputs),
             self.schema_,
             loss,
             len(getattr(self, "classes_", ())),
-            self._metric_maker(loss, rows),
+            partial(self._metric, rows.team),
             self.max_bins,
             self._monotone(loss),
             self._interaction_groups(),
+            terms,
+            frozenset(term.column for term in terms if isinstance(term, Offset)),
         )
+        previous = previous and replace(previous, terms=())
         with ProgressBar(self.verbose) as progress:
             fitted = fit_boosted_trees(problem, request, self.seed_, self._threads(), progress, previous)
         self.schema_, self.ensemble_, self.choices_ = fitted.schema, fitted.ensemble, fitted.choices
@@ -192,11 +243,25 @@ class BoostedTrees(Estimator):
         self.validation_loss_ = np.append(self.validation_loss_[:kept], fitted.validation_curve)
         return fitted
 
+    def _terms(self, loss: Loss, rows: Rows) -> tuple[Term, ...]:
+        """Return what is added to the raw scores before any tree. A model that is continued keeps its own."""
+        whole, given = rows.as_one_leaf(), self._named_offsets(loss)
+        if hasattr(self, "ensemble_"):
+            if given != [replace(own, mean=0.0) for own in self.ensemble_.terms if isinstance(own, Offset)]:
+                raise ValueError("warm_start can't change exposure or offset_column.")
+            return self.ensemble_.terms
+        return tuple(replace(own, mean=float(whole.mean(own.compute(rows.features))[0])) for own in given)
+
     def _request(self, has_validation: bool) -> Request:
         given = {name: value for name, value in vars(self).items() if not (isinstance(value, str) and value == "auto")}
         if given.get("scoring", "loss") == "loss":
             given.pop("scoring", None)
-        stopping = [name for name in ("validation_fraction", "n_iter_no_change") if name in given]
+        time = given.pop("time_column")
+        if time is not None:
+            given["time_column"] = self._number_columns(time, "time_column", ("datetime", "number"))[0]
+            if self.validation not in ("auto", "latest"):
+                raise ValueError(f"time_column has no effect with validation={self.validation!r}. Leave out one.")
+        stopping = [name for name in _OF_STOPPING if name in given]
         if has_validation and "validation_fraction" in given:
             raise ValueError("validation_fraction has no effect when X_val is given. Leave out one of them.")
         if not given.get("early_stopping", True) and (stopping or ("scoring" in given and not has_validation)):
@@ -206,18 +271,20 @@ class BoostedTrees(Estimator):
         return Request(
             shape={name: given[name] for name in _SHAPE if name in given},
             n_estimators=given.get("n_estimators"),
-            early_stopping=given.get("early_stopping", True if "scoring" in given else None),
+            early_stopping=given.get("early_stopping", True if stopping or "scoring" in given else None),
             validation_fraction=given.get("validation_fraction"),
             patience=given.get("n_iter_no_change"),
             target_statistics=given.get("target_statistics"),
+            validation=self.validation,
+            time=given.get("time_column"),
             resumable=self.warm_start,
         )
 
-    def _metric_maker(self, loss: Loss, rows: Rows) -> Callable[[Scores], Metric]:
+    def _metric(self, team: Team, loss: Loss, rows: Scores) -> Metric:
         scoring = getattr(self, "scoring", "loss")
         if scoring == "loss":
-            return partial(loss_metric, loss, team=rows.team)
-        return partial(scorer_metric, scoring, loss.link, getattr(self, "classes_", None), team=rows.team)
+            return loss_metric(loss, rows, team=team)
+        return scorer_metric(scoring, loss.link, getattr(self, "classes_", None), rows, team=team)
 
     def _monotone(self, loss: Loss) -> tuple[int, ...]:
         directions = monotone_directions(self.monotonic_cst, self.schema_)
@@ -250,8 +317,30 @@ def has_validation_rows(validation: Sequence[Any], offset: Any) -> bool:
     return True
 
 
+def _warn_if_far_apart(training: Matrix, validation: Matrix, schema: Schema) -> None:
+    """A pipeline transforms X, but hands X_val on as it came. Later rows may differ in a few columns, not in most."""
+    columns = [index for index, column in enumerate(schema.columns[:200]) if column.kind == "number"]
+    far, varying = [], 0
+    for index in columns if validation.shape[0] >= 10 else ():
+        known, given = (column_of(table[:: table.shape[0] // 5000 + 1], index) for table in (training, validation))
+        known, given = known[np.isfinite(known)], given[np.isfinite(given)]
+        if len(known) and len(given) and known.min() < known.max():
+            varying += 1
+            is_outside = np.mean((given < known.min()) | (given > known.max())) > 0.5
+            low, high = np.quantile(known, [0.25, 0.75])
+            if (is_outside or 0 < 10 * np.ptp(given) < high - low) and (np.diff(known) < 0).any():
+                far.append(schema.columns[index].name)
+    if len(far) > varying / 4:
+        warnings.warn(
+            f"X_val lies far from the training rows in {len(far)} of {varying} columns of numbers, such as {far[0]!r}, "
+            "so the fit may stop too soon. If X went through a pipeline's earlier steps, X_val must go through them "
+            "too: see the pipeline's transform_input.",
+            stacklevel=5,
+        )
+
+
 def _read_offset(offset: Any, rows: int, outputs: int, name: str) -> np.ndarray:
-    values = read_values(offset, rows, name, several=True)
+    values = read_values(np.full(rows, offset) if np.isscalar(offset) else offset, rows, name, several=True)
     if values.shape[1] not in (1, outputs):
         raise ValueError(f"{name} has {values.shape[1]} columns, but the model has {outputs} raw scores for a row.")
     return values

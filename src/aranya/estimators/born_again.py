@@ -2,6 +2,7 @@
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -21,10 +22,13 @@ from aranya.estimators.forest import RandomForestClassifier, RandomForestRegress
 from aranya.estimators.parameters import N_JOBS, SEEDS, SEQUENCE, Rule, param, parameters, real, whole
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from aranya.estimators.tree_view import TreeView, mean_gain_shares
+from aranya.explain.models import at_unit_exposure
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 from aranya.training.distill import distill
+from aranya.training.holdout import divide, hold_out
 from aranya.training.limits import Limits
+from aranya.training.rows import Rows
 from aranya.training.smear import manufacture
 
 _TEACHER = Rule("a model with predict", lambda value: hasattr(value, "predict") and not isinstance(value, type))
@@ -55,34 +59,41 @@ class BornAgainTree(Classic):
     @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Imitate the teacher on rows like those of `X`. `y` is read only if the teacher has yet to be fitted."""
-        random, threads = np.random.RandomState(self._draw_seed()), self._threads()
+        random = np.random.RandomState(self._draw_seed())
         if not _is_fitted(self.estimator):
             self.estimator_ = self._fit_teacher(X, y, random.randint(2**31 - 1))
         inputs = self._read_inputs(X)
         schema, decode, n_rows = self.schema_, Decoder(X, self.schema_, inputs).decode, inputs.shape[0]
-        aside, taught = np.split(random.permutation(n_rows), [int(self.validation_fraction * n_rows)])
-        real_rows, categorical = inputs[taught[:_MAX_REAL_ROWS]], schema.categorical
+        division, rows = divide(Rows(inputs, np.zeros(n_rows)), schema)
+        fraction, seed = self.validation_fraction, random.randint(2**31 - 1)
+        splits = hold_out(rows, fraction, 1, seed, classes=False) if fraction else []
+        aside = np.flatnonzero(splits[0].held_out) if splits else np.arange(0)
 
+        self._learn(inputs[random.permutation(np.setdiff1d(np.arange(n_rows), aside))[:_MAX_REAL_ROWS]], decode, random)
+        self.n_validation_rows_ = len(aside)
+        self.fidelity_ = self.fidelity(decode(inputs[aside])) if len(aside) > 1 else np.nan
+        if splits and division.method != "random":  # or the tree would know nothing of a period, or of some subjects
+            self._learn(inputs[random.permutation(n_rows)[:_MAX_REAL_ROWS]], decode, random)
+        return self
+
+    def _learn(self, real_rows: Matrix, decode: Callable[[Matrix], Any], random: np.random.RandomState) -> None:
+        schema, categorical, threads = self.schema_, self.schema_.categorical, self._threads()
         targets = self._ask_teacher(decode(real_rows))
         count, chance = self._rows_to_make(real_rows), self.swap_probability
-        made = manufacture(real_rows, categorical[: inputs.shape[1]], targets, count, chance, random, threads)
+        made = manufacture(real_rows, categorical[: real_rows.shape[1]], targets, count, chance, random, threads)
         targets = self._ask_teacher(decode(made))
         limits = Limits(self.max_leaf_nodes, self.max_depth, self.min_samples_leaf)
         made, real_rows = schema.derive(made), schema.derive(real_rows)
         tree = distill(made, targets, real_rows, categorical, is_classifier(self), limits, threads)
-
         self.ensemble_ = Ensemble.average(TreeStack.of([tree]), schema.n_features)
-        self.n_outputs_ = 1 if is_classifier(self) else targets.shape[1]
-        self.n_samples_, self.n_validation_rows_ = count, len(aside)
-        self.fidelity_ = self.fidelity(decode(inputs[aside])) if len(aside) > 1 else np.nan
-        return self
+        self.n_outputs_, self.n_samples_ = 1 if is_classifier(self) else targets.shape[1], count
 
     def fidelity(self, X: Any) -> float:
         """Return the share of rows that get the teacher's class, or for numbers the R² against its predictions."""
         own = self.predict(X)
         if not _is_fitted(self._teacher):
             raise ValueError("This tree was saved without its teacher. Give it back with set_params(estimator=...).")
-        theirs = np.asarray(self._teacher.predict(X)).reshape(own.shape)
+        theirs = np.asarray(self._teacher.predict(X, **at_unit_exposure(self._teacher))).reshape(own.shape)
         return float(np.mean(own == theirs) if is_classifier(self) else r2_score(theirs, own))
 
     @property
@@ -172,7 +183,7 @@ class BornAgainTreeClassifier(ClassicClassifier, BornAgainTree):
     criterion = "gini"
 
     def _ask_teacher(self, table: Any) -> np.ndarray:
-        teacher, labels = self._teacher, np.asarray(self._teacher.predict(table))
+        teacher, labels = self._teacher, np.asarray(self._teacher.predict(table, **at_unit_exposure(self._teacher)))
         if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1).any()):
             raise ValueError(
                 "The teacher must predict one class for each row. For numbers, use BornAgainTreeRegressor."
@@ -184,7 +195,8 @@ class BornAgainTreeClassifier(ClassicClassifier, BornAgainTree):
             self.classes_ = encode_classes(np.concatenate([getattr(self, "classes_", labels), labels]))[0]
         codes = match_classes(labels, self.classes_, "The teacher's prediction").astype(np.intp)
         if hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_"):
-            shares = read_values(teacher.predict_proba(table), len(codes), "the teacher's probabilities", several=True)
+            shares = teacher.predict_proba(table, **at_unit_exposure(teacher))
+            shares = read_values(shares, len(codes), "the teacher's probabilities", several=True)
             # With a threshold of its own, a teacher's most likely class is not the one to imitate.
             if (shares[np.arange(len(codes)), codes] >= shares.max(axis=1) - 1e-6).all():
                 return shares / shares.sum(axis=1, keepdims=True)
@@ -200,7 +212,7 @@ class BornAgainTreeRegressor(ClassicRegressor, BornAgainTree):
     def _ask_teacher(self, table: Any) -> np.ndarray:
         if isinstance(self._teacher, BaseEstimator) and is_classifier(self._teacher):
             raise ValueError("The teacher is a classifier. Use BornAgainTreeClassifier.")
-        values = np.asarray(self._teacher.predict(table))
+        values = np.asarray(self._teacher.predict(table, **at_unit_exposure(self._teacher)))
         return read_values(values, len(values), "the teacher's prediction", several=True)
 
 

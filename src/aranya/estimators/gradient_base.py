@@ -21,8 +21,9 @@ from aranya.model.ensemble import Ensemble
 from aranya.training import friedman
 from aranya.training.boost import Learner, Scores
 from aranya.training.cart import CartGrower, code_table
+from aranya.training.holdout import hold_out
 from aranya.training.limits import count_features
-from aranya.training.rows import Rows, hold_out
+from aranya.training.rows import Rows
 
 _SHAPE = [field.name for field in fields(TreeShape) if field.name not in ("random_state", "categorical_features")]
 
@@ -95,8 +96,8 @@ class GradientBoosting(GradientModel, TreeShape):
         if self.n_iter_no_change is None:
             self._warn_if_unused("without n_iter_no_change", "validation_fraction", "tol")
             return [rows]
-        masks = hold_out(replace(rows, ids=None), self.validation_fraction, 1, self.seed_, is_classifier(self))
-        return [rows.take(np.flatnonzero(mask)) for mask in (~masks[0], masks[0])] if masks else [rows]
+        splits = hold_out(replace(rows, ids=None), self.validation_fraction, 1, self.seed_, is_classifier(self))
+        return [rows.take(np.flatnonzero(mask)) for mask in splits[0]] if splits else [rows]
 
     def _start(self, loss: Loss, rows: Rows, table: Any, ours: bool) -> None:
         """Set up a model of no rounds."""

@@ -15,11 +15,13 @@ from aranya.data.schema import Schema
 from aranya.estimators.base import Estimator, is_fitted_name
 from aranya.estimators.members import MemberEnsemble
 from aranya.estimators.parameters import check_parameters
+from aranya.explain.models import predict_a_blank_row
 from aranya.io.archive import read_archive, write_archive
 from aranya.io.validation import check_features, check_finite, check_trees, is_index, require
 from aranya.io.values import MODEL_RECORDS, Decoder, Encoder, ForeignValueError, Record, Registry
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
+from aranya.model.terms import Offset, Term, Trend
 from aranya.training.intervals import Intervals
 
 
@@ -45,7 +47,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             model = Decoder(_registry(), arrays).decode(document.get("model"))
             require(isinstance(model, Estimator) and "schema_" in vars(model), "it holds no fitted model")
             with np.errstate(all="ignore"):  # shows now, not in production, if some fitted attribute is missing
-                model.predict(np.full((1, model.n_features_in_), np.nan))
+                predict_a_blank_row(model)
         except MemoryError:
             raise
         except Exception as error:  # zipfile, json, NumPy and the constructors each have errors of their own
@@ -59,6 +61,8 @@ def _registry() -> Registry:
     estimators = [cls for cls in _own_subclasses(Estimator) if hasattr(cls, "fit") and hasattr(cls, "predict")]
     records = [
         *MODEL_RECORDS,
+        Record(Offset, _check_term),
+        Record(Trend, _check_term),
         Record(Intervals, _check_intervals),
         *(Record(cls, _check_loss) for cls in built_in_losses),
         *(Record(cls, _check_estimator, _estimator_fields, partial(_build_estimator, cls)) for cls in estimators),
@@ -95,10 +99,12 @@ def _check_estimator(model: Estimator) -> None:
     level_counts = [len(column.levels) for column in schema.columns]
     for name in state.keys() & {"ensemble_", "stages_"}:
         check_features(state[name], np.array(level_counts + [0] * len(schema.derived)))
+        _check_terms(state[name], len(schema.columns))
     if isinstance(model, MemberEnsemble):
         _check_members(model, state)
     if state.get("intervals_") is not None:
         check_features(state["intervals_"].spread, np.array([*level_counts, 0]))
+        _check_terms(state["intervals_"].spread, len(schema.columns) + 1)
     if is_classifier(model):
         _check_classes(model.classes_, state.get("ensemble_"))
         targets = len(model.classes_) if isinstance(model.classes_, list) else 1
@@ -134,6 +140,18 @@ def _check_intervals(intervals: Intervals) -> None:
     are_sorted = len(ratios) > 0 and (np.diff(ratios) >= 0).all() and (np.diff(shares) >= 0).all()
     is_whole = isinstance(intervals.spread, Ensemble) and intervals.floor in (0, -np.inf)
     require(are_sorted and is_whole, "the prediction intervals are malformed")
+
+
+def _check_term(term: Term) -> None:
+    numbers = [term.mean] if isinstance(term, Offset) else dataclasses.astuple(term)
+    are_finite = all(isinstance(number, Real) and np.isfinite(float(number)) for number in numbers)
+    require(are_finite and (isinstance(term, Offset) or term.reach > 0), "an offset or a trend is malformed")
+
+
+def _check_terms(ensemble: Ensemble, n_columns: int) -> None:
+    for term in ensemble.terms:
+        is_term = isinstance(term, Offset | Trend) and is_index(term.column, n_columns)
+        require(is_term and is_index(term.output or 0, ensemble.n_outputs), "an offset or a trend is out of range")
 
 
 def _check_loss(loss: Any) -> None:

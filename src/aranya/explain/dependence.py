@@ -15,6 +15,7 @@ from aranya.data.schema import Schema, column_indices
 from aranya.data.targets import read_weights
 from aranya.explain.models import (
     Probe,
+    at_unit_exposure,
     class_lists,
     column_of,
     output_names,
@@ -135,8 +136,8 @@ def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
     if response == "raw":
         return scoring_ensemble(model, "response='raw'").raw(model.schema_.derive(inputs), threads_of(model))
     if not classes:
-        return model.predict(probe.table(inputs))
-    shares = model.predict_proba(probe.table(inputs))
+        return model.predict(probe.table(inputs), **at_unit_exposure(model))
+    shares = model.predict_proba(probe.table(inputs), **at_unit_exposure(model))
     return np.hstack(shares) if len(classes) > 1 else shares[:, 1:] if len(classes[0]) == 2 else shares
 
 

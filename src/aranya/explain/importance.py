@@ -60,5 +60,11 @@ def importances(model: Any, kind: str = "gain") -> Importances:
         if kind == "splits":
             values = schema.by_column(np.bincount(ensemble.trees.feature, minlength=schema.n_features))
         else:
-            values = schema.by_column(ensemble.trees.gain_shares(schema.n_features, np.abs(ensemble.weights)))
+            weights = np.abs(ensemble.weights).repeat(ensemble.trees.sizes // 2)
+            values = schema.by_column(
+                np.bincount(ensemble.trees.feature, ensemble.trees.gain * weights, schema.n_features)
+            )
+            for term in ensemble.terms:
+                values[term.column] += term.gain
+            values /= values.sum() or 1.0
     return Importances(schema.names, values[:, None], _MEASURES[kind])

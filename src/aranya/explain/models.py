@@ -14,6 +14,8 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.explain.wording import format_list
 from aranya.model.ensemble import Ensemble
+from aranya.model.terms import Offset, Term
+from aranya.model.terms import column_of as column_of
 from aranya.threads import thread_count
 
 
@@ -52,6 +54,26 @@ def scoring_ensemble(model: Any, purpose: str) -> Ensemble:
 
 def encode_inputs(model: Any, X: Any) -> Matrix:
     return schema_of(model).encode_inputs(X, type(model).__name__)
+
+
+def needs_offset(model: Any) -> bool:
+    """Whether it was fitted with `offset=`, and so predicts only with one."""
+    return getattr(model, "needs_offset_", False)
+
+
+def at_unit_exposure(model: Any) -> dict[str, int]:
+    """Return the arguments that make any model predict from its columns alone."""
+    return {"offset": 0} if needs_offset(model) else {}
+
+
+def terms_of(model: Any) -> tuple[Term, ...]:
+    return model.ensemble_.terms if hasattr(model, "ensemble_") else ()
+
+
+def predict_a_blank_row(model: Any) -> np.ndarray:
+    row = np.full((1, model.n_features_in_), np.nan)
+    row[:, [term.column for term in terms_of(model) if isinstance(term, Offset)]] = 1
+    return model.predict(row, **at_unit_exposure(model))
 
 
 def threads_of(model: Any, n_jobs: int | None = None) -> int:
@@ -125,11 +147,6 @@ def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> n
     if limit is not None and limit < 1:
         raise ValueError(f"max_rows must be at least 1, or None for all rows. Got {limit!r} instead.")
     return np.arange(count) if limit is None or count <= limit else np.sort(random.choice(count, limit, replace=False))
-
-
-def column_of(inputs: Matrix, column: int) -> np.ndarray:
-    values = inputs[:, [column]]
-    return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0].astype(np.float64)
 
 
 def with_column(inputs: Matrix, column: int, values: np.ndarray) -> Matrix:

@@ -9,10 +9,17 @@ from aranya.data.derived import CalendarPart
 from aranya.data.schema import Schema
 from aranya.explain.if_then import rules
 from aranya.explain.importance import importances
-from aranya.explain.models import class_lists, schema_of
+from aranya.explain.models import class_lists, needs_offset, schema_of, terms_of
 from aranya.explain.wording import format_count, format_list, format_score, format_table, printable, shortened
+from aranya.model.terms import Trend
 
 _MAX_COLUMNS, _MAX_RULES = 40, 32
+_HELD_OUT = {
+    "random": "random rows",
+    "blocks": "whole runs of rows",
+    "latest": "the latest rows",
+    "groups": "whole groups",
+}
 _KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time in UTC"}
 
 
@@ -44,9 +51,22 @@ def facts(model: Any) -> dict[str, str]:
         found["Size"] = f"{format_count(count, 'tree')}{rounds}, with {each}"
     else:
         found["Not a sum of trees"] = model._why_not_a_sum()
-    members = getattr(model, "choices_", {}).get("members", [])
+    choices = getattr(model, "choices_", {})
+    members = choices.get("members", [])
     if len(members) > 1:
         found["Size"] += f", blended from {len(members)} boosters"
+    if choices.get("validation") in _HELD_OUT:
+        found["Validation set"] = f"{_HELD_OUT[choices['validation']]}, since {printable(choices['validation_reason'])}"
+    for term in terms_of(model):
+        name = printable(model.schema_.columns[term.column].name)
+        if isinstance(term, Trend):
+            way = f"{'rising' if term.slope >= 0 else 'falling'} with {name}"
+            found["Trend"] = f"{choices.get('trend') or 'additive'}, {way}, and damped after the last training row"
+        else:
+            label = term.role.capitalize()
+            found[label] = f"{found[label]}, {name}" if label in found else name
+    if needs_offset(model):
+        found["Offset"] = "given beside the table, and needed to predict"
     if len(losses := getattr(model, "validation_loss_", np.empty(0))):
         found["Best validation loss"] = f"{format_score(losses.min())}, at round {losses.argmin() + 1:,}"
         found["Best validation loss"] += ", for booster 1 alone" * (len(members) > 1)

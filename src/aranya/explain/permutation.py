@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def permutation_importance(
     oob: bool = False,
     sample_weight: Any = None,
     groups: Any = None,
+    offset: Any = None,
     max_rows: int | None = None,
     random_state: Any = None,
 ) -> Importances:
@@ -47,12 +49,15 @@ def permutation_importance(
     y = y[:, 0] if y.shape[1] == 1 else y
     extras = {"sample_weight": read_weights(sample_weight, n_rows)}
     extras["groups"] = None if groups is None else read_groups(groups, n_rows)
+    offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
+    offset = None if offset is None else read_values(offset, n_rows, "offset", several=True)
 
     def falls_on(own: Any, rows: np.ndarray, repeats: int) -> np.ndarray:
         rows = rows[some_rows(len(rows), max_rows, random)]
         truth, given = y[rows], {name: values[rows] for name, values in extras.items() if values is not None}
+        scored = own if offset is None else _with_offset(own, offset[rows])
         return score_falls(
-            own, lambda inputs: scorer(own, probe.table(inputs), truth, **given), probe.inputs[rows], repeats, random
+            own, lambda inputs: scorer(scored, probe.table(inputs), truth, **given), probe.inputs[rows], repeats, random
         )
 
     if oob:
@@ -65,6 +70,17 @@ def permutation_importance(
     return Importances(model.schema_.names, falls, f"Fall in {name} when shuffled" + " (out of bag)" * oob)
 
 
+def _with_offset(model: Any, offset: np.ndarray) -> Any:
+    """Return a copy that predicts with this offset, since scorers have no way to pass one."""
+    if not hasattr(model, "offset_column"):
+        raise ValueError(f"A {type(model).__name__} takes no offset.")
+    bound = copy.copy(model)
+    for name in filter(partial(hasattr, model), ("predict", "predict_proba", "decision_function")):
+        method = getattr(model, name)
+        setattr(bound, name, wraps(method)(lambda X, _=None, method=method: method(X, offset)))
+    return bound
+
+
 def score_falls(
     model: Any,
     score: Callable[[Matrix], float],
@@ -73,10 +89,11 @@ def score_falls(
     random: np.random.RandomState,
     columns: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return a row per column and an entry per shuffle. Only `columns` that some split reads are shuffled."""
+    """Return a row per column and an entry per shuffle. Only `columns` that a split or a trend reads are shuffled."""
     inputs, columns = inputs.astype(np.float64), np.arange(inputs.shape[1]) if columns is None else columns
     if hasattr(model, "ensemble_"):
         splits = np.bincount(model.ensemble_.trees.feature, minlength=model.schema_.n_features)
+        splits[[term.column for term in model.ensemble_.terms if term.gain]] += 1
         columns = columns[model.schema_.by_column(splits)[columns] > 0]
     falls, best = np.zeros((inputs.shape[1], repeats)), score(inputs)
     for column in columns:

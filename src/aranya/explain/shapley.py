@@ -78,6 +78,10 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
     for sources, player in list(numbers.items())[n_columns:]:
         values[:, sources] += values[:, [player]] / len(sources)
     values, base = np.ascontiguousarray(values[:, :n_columns]), np.tile(_mean_raw_scores(ensemble), (n_rows, 1))
+    for term in ensemble.terms:
+        outputs = slice(None) if term.output is None else slice(term.output, term.output + 1)
+        values[:, term.column, outputs] += term.compute(inputs)[:, None] - term.mean
+        base[:, outputs] += term.mean
     if ensemble.n_outputs == 1:
         values, base = values[..., 0], base[:, 0]
     names = output_names(model, ensemble.n_outputs)

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from aranya.estimators.base import Estimator
-from aranya.export.graph import Graph
+from aranya.explain.models import needs_offset, predict_a_blank_row
+from aranya.export.graph import Graph, free_name
 from aranya.export.inputs import input_names
 from aranya.export.trees import raw_scores
 from aranya.model.ensemble import Ensemble
@@ -17,20 +18,26 @@ def to_onnx(model: Estimator) -> Any:
     """Return an `onnx.ModelProto` that predicts as `model` does, from raw columns.
 
     A model fitted on an array takes one float64 matrix, `X`. One fitted on a frame takes an input of shape (N, 1)
-    for each column. A classifier gives `label` and `probabilities`, and any other model gives `prediction`.
+    for each column. A classifier gives `label` and `probabilities`, and any other model gives `prediction`. One
+    fitted with `offset=` also takes `offset`, with a column for each raw score.
     """
     if not isinstance(model, Estimator):
         raise TypeError(f"to_onnx takes one of Aranya's estimators, not a {type(model).__name__}.")
     model._check_fitted()
     if not hasattr(model, "ensemble_"):
         raise ValueError(f"This {type(model).__name__} can't be exported to ONNX: {model._why_not_a_sum()}")
-    graph = Graph(reserved=input_names(model.schema_))
-    scores = _link(graph, raw_scores(graph, model.ensemble_, model.schema_), model.ensemble_)
+    names = input_names(model.schema_)
+    offset = free_name("offset", set(names))
+    graph = Graph(reserved=[*names, offset])
+    raw = raw_scores(graph, model.ensemble_, model.schema_)
+    if needs_offset(model):
+        raw = graph.op("Add", raw, graph.input(offset, np.float64, model.ensemble_.n_outputs))
+    scores = _link(graph, raw, model.ensemble_)
     metadata = {"estimator": type(model).__name__}
     if is_classifier(model):
         metadata["classes"] = json.dumps(_add_class_outputs(graph, scores, model.classes_))
     else:
-        row_shape = model.predict(np.full((1, model.n_features_in_), np.nan)).shape[1:]
+        row_shape = predict_a_blank_row(model).shape[1:]
         graph.output("prediction", scores if row_shape else graph.op("Squeeze", scores, [1]), np.float64, row_shape)
     return graph.model(metadata)
 

@@ -8,6 +8,7 @@ import numpy as np
 from aranya.data.schema import Schema
 from aranya.export.graph import Graph
 from aranya.export.inputs import Features
+from aranya.export.terms import term_scores
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 
@@ -31,6 +32,8 @@ def raw_scores(graph: Graph, ensemble: Ensemble, schema: Schema) -> str:
     trees = replace(trees, feature=columns, threshold=threshold)
 
     raw: str | np.ndarray = ensemble.baseline.astype(np.float64)
+    for term in ensemble.terms:
+        raw = graph.op("Add", raw, term_scores(graph, term, features.table([term.column]), ensemble.n_outputs))
     if trees.width == 1:
         values = trees.value[:, 0] * ensemble.weights.repeat(leaf_counts)
         sums = _tree_ensemble(graph, table, trees, values, ensemble.outputs.repeat(leaf_counts), ensemble.n_outputs)
@@ -97,6 +100,13 @@ def _tree_ensemble(
     numbers = np.where(is_split, is_split.cumsum(), (~is_split).cumsum()) - 1
     roots = sizes.cumsum() - sizes
     left, right = (roots.repeat(sizes // 2) + side for side in (trees.left[is_split], trees.right))
+    # onnxruntime 1.21 to 1.23 take a root for a leaf if its two children have the same number, though one is a leaf
+    # and one a split. Such a leaf gets a second number, past those of all splits.
+    at_roots = np.array([left, right])[:, numbers[roots]]
+    clashes = at_roots[:, numbers[at_roots[0]] == numbers[at_roots[1]]].ravel()
+    clashes = clashes[~is_split[clashes]]
+    values, targets = (np.append(own, own[numbers[clashes]]) for own in (values, targets))
+    numbers[clashes] = np.arange(len(values) - len(clashes), len(values))
     counts = trees.category_counts
     members = np.insert(trees.categories + float(_FIRST_CODE), counts[counts > 0].cumsum(dtype=np.int64), np.nan)
     sets: dict[str, Any] = {"membership_values": members} if len(members) else {}

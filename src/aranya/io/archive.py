@@ -14,7 +14,7 @@ import numpy as np
 from aranya.io.atomic import atomic_output
 from aranya.io.validation import require
 
-FORMAT = 1
+FORMAT = 2
 DOCUMENT = "model.json"
 ARRAY_KINDS = "biufUSMm"  # never objects, which NumPy would pickle
 
@@ -79,9 +79,11 @@ def _read_document(archive: zipfile.ZipFile) -> dict[str, Any]:
     require(size <= MAX_DOCUMENT_BYTES, f"its {DOCUMENT} is over the limit of {MAX_DOCUMENT_BYTES:,} bytes")
     with archive.open(DOCUMENT) as member:
         document = json.loads(member.read(size))
-    version = document.get("format") if isinstance(document, dict) else None
+    version: Any = document.get("format") if isinstance(document, dict) else None
     require(type(version) is int and version >= 1, "it is not an Aranya model file")
-    require(version == FORMAT, f"it has the newer format {version}, and this version reads {FORMAT}. Upgrade Aranya")
+    require(
+        version <= FORMAT, f"it has the newer format {version}, and this version reads up to {FORMAT}. Upgrade Aranya"
+    )
     return document
 
 

@@ -11,6 +11,7 @@ from aranya.caching import cached_property
 from aranya.data.table import Matrix
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
+from aranya.model.terms import Term, add_terms
 from aranya.model.tree import Tree
 
 _PER_TREE = ("weights", "outputs", "rounds")
@@ -18,7 +19,7 @@ _PER_TREE = ("weights", "outputs", "rounds")
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """Predicts `link((baseline + Σ weight · leaf) / divisor)`.
+    """Predicts `link((baseline + terms + Σ weight · leaf) / divisor)`.
 
     A tree adds its leaf's values to the outputs from `outputs[tree]` on. Forests divide once at the end, so
     that 37 votes of 100 give exactly 0.37.
@@ -32,6 +33,7 @@ class Ensemble:
     n_features: int
     link: str = "identity"
     divisor: float = 1.0
+    terms: tuple[Term, ...] = ()
 
     @classmethod
     def average(cls, trees: TreeStack, n_features: int) -> "Ensemble":
@@ -115,7 +117,7 @@ class Ensemble:
     def _start(self, features: Matrix, offset: np.ndarray | None) -> np.ndarray:
         raw = np.empty((features.shape[0], len(self.baseline)))
         raw[:] = self.baseline if offset is None else self.baseline + offset.reshape(len(raw), -1)
-        return raw
+        return add_terms(self.terms, features, raw)
 
     @cached_property
     def _predictor(self) -> _core.Predictor:

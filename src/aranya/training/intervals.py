@@ -6,18 +6,22 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
+from aranya.data.binning import bin_table
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.losses import Gamma
 from aranya.model.ensemble import Ensemble
+from aranya.model.terms import Offset, Term, Trend, column_of
+from aranya.training.holdout import Split, time_slices
 from aranya.training.limits import Limits
 from aranya.training.newton import NewtonSettings
 from aranya.training.rows import Rows
 from aranya.training.runner import Runner
-from aranya.training.staging import Stager
+from aranya.training.staging import Stage, blanked
+from aranya.training.trend import fit_trend
 
 MIN_ROWS, MAX_ROWS = 10, 20_000
-_ROUNDS = 40
+_ROUNDS, _PERIODS = 40, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,14 @@ class Intervals:
 
 
 def fit_intervals(
-    unseen: Rows, centres: np.ndarray, training: Rows, schema: Schema, seed: int, threads: int
+    unseen: Rows,
+    centres: np.ndarray,
+    training: Rows,
+    schema: Schema,
+    time: int | None,
+    multiplies: bool,
+    seed: int,
+    threads: int,
 ) -> Intervals | None:
     """Fit the spread on each half of the held-out rows, and take the other half's ratios."""
     team = unseen.team
@@ -53,27 +64,53 @@ def fit_intervals(
     errors = np.abs(unseen.y - centres)
     typical = float(unseen.as_one_leaf().mean(errors)[0]) or 1.0
     # The gamma loss needs positive targets, and the margin keeps the spread from collapsing where errors are 0.
-    features = _with_column(unseen.features, centres)
+    features = _with_column(blanked(unseen.features, frozenset([] if time is None else [time])), centres)
     rows = replace(unseen, features=features, y=errors + 0.02 * typical, offset=None, groups=None)
+    terms: tuple[Term, ...] = ()
+    if time is not None and multiplies:  # a trend takes predictions past any that the spread's trees have seen
+        terms = (Offset(len(schema.columns), "prediction", is_exposure=True),)
+        rows = replace(rows, y=errors + 0.02 * typical * centres / unseen.as_one_leaf().mean(centres)).with_terms(
+            terms, 1
+        )
 
     categorical = np.append(schema.categorical[: len(schema.columns)], False)
-    stager = Stager(rows, categorical, None, 63, threads, resumes=False)
-    first_half = team.ranks(rows.row_ids) % 2 == 0
+    data, first_half = bin_table(features, categorical, 63, rows.repeats, threads, rows.ids, team), _half(rows)
     limits = Limits(max_leaves=6, min_rows=max(20, rows.total_rows // 100))
     settings = NewtonSettings(limits, 0.1, l2=10.0, category_cost=1.0)
-    runner = Runner(Gamma(), lambda _: settings, lambda _: lambda _: 0.0, seed, threads, lambda *_: None)
-    runs = runner.run_all("", [(stager.without(half), {}, _ROUNDS) for half in (first_half, ~first_half)])
+    runner = Runner(Gamma(), lambda _: settings, lambda *_: lambda _: 0.0, seed, threads, lambda *_: None)
+    stages = [Stage.split(rows, data, Split(~half, half), False) for half in (first_half, ~first_half)]
+    runs = runner.run_all("", [(stage, {}, _ROUNDS) for stage in stages])
 
     ratios = np.empty(len(rows))
     for half, run in zip((first_half, ~first_half), runs, strict=True):
         assert run.validation_raw is not None
         ratios[half] = errors[half] / _core.exp(run.validation_raw[0])
+    if time is not None:
+        terms += (_widening(replace(unseen, y=ratios + 0.02, offset=None), training, time),)
     weights = np.ones(len(rows)) if rows.weight is None else rows.weight
     ratios, weights = np.concatenate(team.gather(np.array([ratios, weights])), axis=1)
     order = ratios.argsort(kind="stable")
     shares = weights[order].cumsum() / (weights.sum() + weights.mean())
-    spread = Ensemble.blend([run.ensemble for run in runs], [0.5, 0.5])
+    spread = replace(Ensemble.blend([run.ensemble for run in runs], [0.5, 0.5]), terms=terms)
     return Intervals(spread, ratios[order], shares, -np.inf if negative else 0.0)
+
+
+def _widening(ratios: Rows, training: Rows, time: int) -> Trend:
+    """If errors grew with the distance from the fitted rows, let them grow so again past the last training row.
+
+    The ratios' quantile is already that of the middle distance, so half of the slope makes up the rest.
+    """
+    growth = fit_trend(ratios, time, Gamma(), direction=1)
+    end = max(training.team.gather(np.fmax.reduce(column_of(training.features, time), initial=growth.first)))
+    return Trend(time, end, end + growth.last - growth.first, end, growth.slope / 2, growth.reach)
+
+
+def _half(rows: Rows) -> np.ndarray:
+    """Mark every other period, unit or row, so that the spread can't learn what a day's or a subject's rows share."""
+    keys = rows.units if rows.times is None else time_slices(rows, np.arange(1, _PERIODS) / _PERIODS)
+    if keys is not None and len(every := np.unique(np.concatenate(rows.team.gather(np.unique(keys))))) > 1:
+        return every.searchsorted(keys) % 2 == 0
+    return rows.team.ranks(rows.row_ids) % 2 == 0
 
 
 def _with_column(table: Matrix, column: np.ndarray) -> Matrix:

@@ -9,12 +9,13 @@ from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
 from aranya.losses import Loss
 from aranya.losses.ranking import LambdaRank
+from aranya.model.terms import Term
 from aranya.training.boost import Metric, Scores
 from aranya.training.limits import Limits, count_features
 from aranya.training.newton import NewtonSettings
 from aranya.training.recipe import MANY_LEVELS, Plan, Shape, TableSize
 from aranya.training.rows import Rows
-from aranya.training.target_statistics import StatisticsPlan, choose_statistics
+from aranya.training.target_statistics import StatisticsPlan, choose_statistics, columns_past_the_bins
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,14 @@ class Problem:
     schema: Schema
     loss: Loss
     n_classes: int  # 0 unless the targets are classes
-    metric_of: Callable[[Scores], Metric]
+    metric_of: Callable[[Loss, Scores], Metric]
     max_bins: int = 255
     monotone: tuple[int, ...] = ()  # by input column, like the next
     interaction_groups: tuple[tuple[int, ...], ...] = ()
+    terms: tuple[Term, ...] = ()  # given ones, which the rows' offsets include
+    hidden: frozenset[int] = frozenset()  # the columns that trees may not split on
+    trend: int | None = None  # the column to fit a trend in
+    dropped_parts: tuple[str, ...] = ()  # of the calendar
 
     def size(self) -> TableSize:
         rows = self.rows
@@ -45,36 +50,36 @@ class Problem:
             ranks=isinstance(self.loss, LambdaRank),
         )
 
+    def statistics(self, plan: Plan, seed: int, resumes: bool) -> StatisticsPlan:
+        """Choose the target statistics, or take those of the model that is being continued."""
+        chosen = StatisticsPlan.empty(self.rows, self.schema, self.n_classes, self.loss.link == "exp", seed)
+        if resumes:
+            statistics = [feature for feature in self.schema.derived if isinstance(feature, LevelStatistic)]
+            return replace(chosen, sources=tuple(dict.fromkeys(feature.sources for feature in statistics)))
+        if plan.target_statistics:
+            sources = list(choose_statistics(chosen, self.rows, MANY_LEVELS, plan.max_statistic_pairs).sources)
+        else:
+            sources = [] if plan.target_statistics is False else columns_past_the_bins(chosen, self.rows)
+        groups = self.interaction_groups
+        allowed = [own for own in sources if not groups or any(set(own) <= set(group) for group in groups)]
+        return replace(chosen, sources=tuple(allowed))
 
-def derive_features(problem: Problem, plan: Plan, seed: int, resumes: bool) -> tuple[Schema, StatisticsPlan]:
-    """Return the schema with its calendar parts, and the target statistics that will follow them."""
-    rows, schema, log_link = problem.rows, problem.schema, problem.loss.link == "exp"
-    statistics = StatisticsPlan.empty(rows, schema, problem.n_classes, log_link, seed)
-    if resumes:
-        sources = dict.fromkeys(feature.sources for feature in schema.derived if isinstance(feature, LevelStatistic))
-        parts = tuple(feature for feature in schema.derived if not isinstance(feature, LevelStatistic))
-        return replace(schema, derived=parts), replace(statistics, sources=tuple(sources))
-    # A date's month doesn't rise with the date, so a constrained date gets no parts.
-    free = np.array(problem.monotone or [0] * len(schema.columns)) == 0
-    if plan.target_statistics:
-        statistics = choose_statistics(statistics, rows, MANY_LEVELS, plan.max_statistic_pairs)
-        groups = problem.interaction_groups
-        allowed = [own for own in statistics.sources if not groups or any(set(own) <= set(g) for g in groups)]
-        statistics = replace(statistics, sources=tuple(allowed))
-    return schema.with_derived(_calendar_parts(rows, schema, free)), statistics
-
-
-def _calendar_parts(rows: Rows, schema: Schema, free: np.ndarray) -> list[CalendarPart]:
-    """Return the parts that vary, of the date columns that are `free` of constraints."""
-    parts = []
-    for index in (index for index, column in enumerate(schema.columns) if column.kind == "datetime" and free[index]):
-        for part in (CalendarPart(index, name) for name in CALENDAR_PARTS):
-            values = part.compute(rows.features)
-            extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
-            rows.team.max_in_place(extremes)
-            if extremes[0] > -extremes[1]:
-                parts.append(part)
-    return parts
+    def with_calendar(self, resumes: bool) -> Schema:
+        """Return the schema with the calendar parts that vary, and no target statistics."""
+        schema, rows, parts = self.schema, self.rows, []
+        if resumes:
+            return replace(schema, derived=tuple(own for own in schema.derived if isinstance(own, CalendarPart)))
+        names = [name for name in CALENDAR_PARTS if name not in self.dropped_parts]
+        for index, column in enumerate(schema.columns):
+            # A date's month doesn't rise with the date, so a constrained date gets no parts.
+            if column.kind == "datetime" and not (self.monotone and self.monotone[index]):
+                for part in (CalendarPart(index, name) for name in names):
+                    values = part.compute(rows.features)
+                    extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
+                    rows.team.max_in_place(extremes)
+                    if extremes[0] > -extremes[1]:
+                        parts.append(part)
+        return schema.with_derived(parts)
 
 
 def settings_maker(problem: Problem, sources: Sequence[tuple[int, ...]]) -> Callable[[Shape], NewtonSettings]:

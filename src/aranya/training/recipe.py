@@ -19,6 +19,7 @@ Shape: TypeAlias = Mapping[str, Any]  # by the estimator's parameter names, with
 TINY_TABLE = 50  # under this many rows, held-out scores are mostly noise
 LARGE_TABLE = 100_000
 _LIGHT_WORK, _HEAVY_WORK = 3e6, 15e6
+PROBE_ROUNDS, PROBE_STOPPING = 200, Stopping(15, relative_tolerance=2e-3)
 MANY_LEVELS = 32  # from here, a category also gets target statistics
 
 
@@ -30,6 +31,7 @@ def _shape(*values: float, random_cuts: bool = False, features_per_path: int | N
 
 
 _PLAIN = _shape(0.1, 31, 20, 1.0, 1.0, 1.0)
+_PROBE = _shape(0.2, 24, 5, 1.0, 0.8, 0.8)
 _SHARP = _shape(0.07, 16, 2, 0.0, 1.0, 0.6)  # finds exact thresholds
 _SMOOTH = _shape(0.08, 31, 1, 5.0, 0.8, 1.0, random_cuts=True)  # random cuts average into smooth effects
 _DEEP = _shape(0.07, 96, 2, 1.0, 0.8, 0.6, random_cuts=True)  # for local structure
@@ -47,6 +49,8 @@ class Request:
     validation_fraction: float | None = None
     patience: int | None = None
     target_statistics: bool | None = None
+    validation: str = "auto"
+    time: int | None = None  # the column that tells the time
     resumable: bool = False  # later fits may add rounds, so one plain sequence of trees is needed
 
 
@@ -59,6 +63,7 @@ class TableSize:
     has_validation: bool = False
     has_classes: bool = False
     ranks: bool = False
+    division: str = "random"  # how rows are held out
 
     @property
     def work(self) -> int:
@@ -72,13 +77,15 @@ class Plan:
 
     shapes: tuple[Shape, ...]
     max_rounds: tuple[int, ...]  # for each shape
-    target_statistics: bool
+    target_statistics: bool | None  # None for only where trees would lose levels that matter
     max_statistic_pairs: int
     stopping: Stopping | None = None
     validation_fraction: float = 0.0
     folds: int = 1
     trial_haste: float = 1.0  # the trials' learning rate over the final one
     round_growth: float = 1.0  # the final number of rounds over the trials' best
+    probe: Shape | None = None  # a quick shape, to choose a trend by
+    balances: bool = False  # whether the level is set last, so that predictions add up to the targets
 
 
 def make_plan(request: Request, size: TableSize) -> Plan:
@@ -86,7 +93,7 @@ def make_plan(request: Request, size: TableSize) -> Plan:
     if stops is None:
         asked = size.has_validation or request.validation_fraction is not None or request.patience is not None
         stops = asked or (open_ended and size.rows >= TINY_TABLE)
-    statistics = stops if request.target_statistics is None else request.target_statistics
+    statistics = (stops or None) if request.target_statistics is None else request.target_statistics
     pairs = 21 if size.rows < LARGE_TABLE else 4
 
     tunes = stops and open_ended and not request.resumable
@@ -98,6 +105,8 @@ def make_plan(request: Request, size: TableSize) -> Plan:
     # Past some 30,000 rows, a larger validation set tells little more.
     fraction = request.validation_fraction or min(0.25 if size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
     folds = _folds(size) if tunes and not request.validation_fraction else 1
+    if size.division in ("latest", "blocks") and not request.validation_fraction:
+        fraction = max(fraction, 0.1)  # however many its rows, a short stretch is a few days or subjects
     # On a large table, a trial at a high rate tells how many rounds a lower rate will need.
     hurries = tunes and size.rows >= LARGE_TABLE and not size.has_validation and "learning_rate" not in request.shape
     haste = 2.0 if hurries else 1.0
@@ -115,6 +124,8 @@ def make_plan(request: Request, size: TableSize) -> Plan:
         trial_haste=haste,
         # More rows bear more rounds, and half the rate bears over twice as many.
         round_growth=(2.3 if hurries else 1.0) * (1 + 0.75 * fraction) if open_ended else 1.0,
+        probe={**_PROBE, **request.shape} if tunes else None,
+        balances=tunes,
     )
 
 
@@ -126,6 +137,10 @@ def _most_rounds(shape: Shape, haste: float, size: TableSize) -> int:
 
 def _folds(size: TableSize) -> int:
     """Hold out several sets in turn where one is too few rows to judge by, or to calibrate intervals on."""
+    if size.division == "latest":  # an earlier set judges a fit on fewer rows
+        return 2 if size.rows < 2000 else 1
+    if size.division == "blocks" and size.rows < 8000:
+        return 3
     if size.rows < 300:
         return 3
     return 1 if size.has_classes or not 2500 <= size.rows < 8000 else 3 if size.rows < 5000 else 2

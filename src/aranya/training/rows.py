@@ -1,15 +1,15 @@
-"""The rows of a boosting problem, and how some are held out."""
+"""The rows of a boosting problem."""
 
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from aranya import _core
 from aranya.caching import cached_property
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.data.team import ALONE, Team
 from aranya.losses import Leaves, Loss
+from aranya.model.terms import Term, add_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +24,8 @@ class Rows:
     groups: np.ndarray | None = None
     ids: np.ndarray | None = None  # places in the whole table, which key the random draws; None for 0, 1, ...
     team: Team = ALONE
+    units: np.ndarray | None = None  # rows with the same one are held out together
+    times: np.ndarray | None = None  # if the latest rows are held out; larger is later
 
     def __len__(self) -> int:
         return len(self.y)
@@ -49,6 +51,12 @@ class Rows:
     def derived_by(self, schema: Schema) -> "Rows":
         return replace(self, features=schema.derive(self.features))
 
+    def with_offset(self, more: np.ndarray) -> "Rows":
+        return replace(self, offset=more if self.offset is None else self.offset + more)
+
+    def with_terms(self, terms: tuple[Term, ...], outputs: int) -> "Rows":
+        return self.with_offset(add_terms(terms, self.features, np.zeros((len(self), outputs)))) if terms else self
+
     def as_one_leaf(self) -> Leaves:
         return Leaves.single(len(self), self.weight, self.team)
 
@@ -63,31 +71,3 @@ class Rows:
         raw = np.empty((len(baseline), len(self)))
         raw[:] = baseline[:, None] if self.offset is None else baseline[:, None] + self.offset.T
         return raw
-
-
-_MAX_STRATIFIED_ROWS = 200_000
-
-
-def hold_out(rows: Rows, fraction: float, folds: int, seed: int, classes: bool) -> list[np.ndarray]:
-    """Return masks of disjoint sets of about `fraction` of the rows, or none if the rows can't be parted.
-
-    Groups stay whole. Otherwise each set mirrors the spread of `y`, and a class's only row is never held out.
-    """
-    keys = rows.row_ids if rows.groups is None else rows.groups.astype(np.uint32)
-    draws = _core.hash_rows(seed % 2**32, keys)
-    if rows.groups is None and rows.total_rows > _MAX_STRATIFIED_ROWS:
-        places = draws / 2.0**32
-    else:
-        if rows.groups is not None:
-            ranks = np.unique(np.concatenate(rows.team.gather(np.unique(draws)))).searchsorted(draws)
-        else:
-            ranks = rows.team.ranks(draws, rows.y)
-        # Every (1 / fraction)th of the ranks falls in the same set. Each run of them is turned at random.
-        turns = _core.hash_rows((seed + 1) % 2**32, (ranks * fraction + 1e-9).astype(np.uint32)) / 2.0**32
-        places = (ranks * fraction + turns) % 1
-    if classes and rows.groups is None:
-        labels = rows.y.astype(np.intp)
-        n_classes = max(rows.team.gather(labels.max(initial=0))) + 1
-        places[rows.team.sum(np.bincount(labels, minlength=n_classes))[labels] == 1] = 1
-    masks = [(fold * fraction <= places) & (places < (fold + 1) * fraction) for fold in range(folds)]
-    return [mask for mask in masks if 0 < rows.team.sum(np.count_nonzero(mask)) < rows.total_rows]

@@ -35,7 +35,7 @@ class Runner:
 
     loss: Loss
     settings_of: Callable[[Shape], NewtonSettings]
-    metric_of: Callable[[Scores], Metric]
+    metric_of: Callable[[Loss, Scores], Metric]
     seed: int
     threads: int
     progress: Callable[[str, float], None]
@@ -83,7 +83,10 @@ class Runner:
         loss = self.loss.for_queries(rows.y, rows.groups)
         baseline = previous.baseline if previous else rows.best_constant(loss)
         train, validation = stage.scores(baseline, previous, threads)
-        metric, first_round = self.metric_of(validation) if validation else None, previous.n_rounds if previous else 0
+        metric, first_round = (
+            self.metric_of(self.loss, validation) if validation else None,
+            previous.n_rounds if previous else 0,
+        )
         booster = Booster(
             loss, self._learner(stage, shape, threads), train, validation, metric, first_round, threads, rows.team
         )

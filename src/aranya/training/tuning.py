@@ -8,12 +8,17 @@ import numpy as np
 
 from aranya.data.schema import Schema
 from aranya.model.ensemble import Ensemble
+from aranya.model.terms import Trend
+from aranya.training.balance import balanced
 from aranya.training.boost import Scores
-from aranya.training.problem import Problem, derive_features, settings_maker
+from aranya.training.holdout import Division, Split, divide, hold_out
+from aranya.training.outlook import choose_outlook
+from aranya.training.problem import Problem
 from aranya.training.recipe import Plan, Request, Shape, blend_shares, make_plan
-from aranya.training.rows import Rows, hold_out
+from aranya.training.rows import Rows
 from aranya.training.runner import Run, Runner
 from aranya.training.staging import Stage, Stager
+from aranya.training.target_statistics import StatisticsPlan
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +30,7 @@ class Fitted:
     choices: dict[str, Any]
     unseen: Rows | None  # rows with scores from a model that had not seen them; features are the inputs
     unseen_raw: np.ndarray | None
+    time: int | None  # the column by which the latest rows were held out
 
 
 def fit_boosted_trees(
@@ -35,61 +41,85 @@ def fit_boosted_trees(
     progress: Callable[[str, float], None],
     previous: Ensemble | None = None,
 ) -> Fitted:
-    plan, masks = _plan(problem, request, seed)
-    schema, statistics = derive_features(problem, plan, seed, previous is not None)
-    rows, held_out = problem.rows, None if problem.held_out is None else problem.held_out.derived_by(schema)
-    stager = Stager(
-        rows.derived_by(schema), schema.categorical, statistics, problem.max_bins, threads, resumes=previous is not None
-    )
-    settings_of = settings_maker(problem, schema.feature_sources + statistics.feature_sources)
-    runner = Runner(problem.loss, settings_of, problem.metric_of, seed, threads, progress, previous)
-    first_round = previous.n_rounds if previous else 0
+    problem, plan, division, splits, statistics = _plan(problem, request, seed, previous is not None)
 
-    stages = [stager.without(mask) for mask in masks] or [stager.whole(held_out)]
-    label = "Finding the best round" if masks else "Boosting"
+    def prepare(problem: Problem) -> tuple[Stager, Runner]:
+        stager = Stager(problem, statistics, threads, resumes=previous is not None)
+        return stager, Runner(problem.loss, stager.settings_of, problem.metric_of, seed, threads, progress, previous)
+
+    if plan.probe and division and division.time is not None:
+        problem = choose_outlook(problem, division.time, plan.probe, splits, prepare)
+    (stager, runner), first_round = prepare(problem), previous.n_rounds if previous else 0
+    stages = stager.stages(splits)
+    label = "Finding the best round" if splits else "Boosting"
     trials = _try_shapes(runner, label, plan, stages, first_round if request.n_estimators else 0)
-    if masks:
+    if splits:
         del stages
-        stages = [stager.whole()]
+        stages = stager.stages([])
         best = [np.mean([run.ensemble.n_rounds - first_round for run in trial.runs]) for trial in trials]
         jobs = [(stages[0], trial.shape, round(n * plan.round_growth)) for trial, n in zip(trials, best, strict=True)]
         finals = runner.run_all("Boosting on all rows", jobs)
     else:
         finals = [trial.runs[0] for trial in trials]
 
-    schema = problem.schema if previous else schema.with_derived(stages[0].statistics)
+    schema = problem.schema if previous else stager.schema.with_derived(stages[0].statistics)
     ensemble = Ensemble.blend([run.ensemble for run in finals], [trial.share for trial in trials])
+    ensemble = replace(ensemble, terms=stages[0].trend)
     curves = trials[0].runs[0].train_curve, trials[0].runs[0].validation_curve
-    rounds = [run.ensemble.n_rounds for run in finals]
-    unseen = rows.take(np.concatenate([np.flatnonzero(mask) for mask in masks])) if masks else problem.held_out
+    rounds, unseen = [run.ensemble.n_rounds for run in finals], problem.held_out
+    if splits:
+        unseen = problem.rows.take(np.concatenate([np.flatnonzero(split.held_out) for split in splits]))
     unseen_raw = None if unseen is None else np.sum([trial.share * trial.held_out_raw for trial in trials], axis=0)
-    if len(trials) > 1 and not masks:
+    if len(trials) > 1 and not splits:
         whole = ensemble.n_rounds
         ensemble, curve, unseen_raw = _stop_blend(ensemble, schema, problem, threads)
         curves, rounds = (curves[0], curve), [-(-own * ensemble.n_rounds // whole) for own in rounds]
+    if plan.balances:
+        ensemble = balanced(ensemble, schema, problem.rows, problem.loss, threads)
     choices = {
         "members": [
             {**trial.shape, "n_estimators": own, "share": trial.share}
             for trial, own in zip(trials, rounds, strict=True)
         ],
         "early_stopping": plan.stopping is not None,
-        "validation_fraction": plan.validation_fraction if masks else None,
-        "refitted_on_all_rows": bool(masks),
+        **_held_out_record(division if splits else None, problem),
+        "validation_fraction": plan.validation_fraction if splits else None,
+        "refitted_on_all_rows": bool(splits),
+        "trend": _trend_record(previous or ensemble, schema),
         "derived_features": schema.feature_names[len(schema.columns) :] if schema.derived else [],
     }
     ensemble = Ensemble.concatenate([previous, ensemble]) if previous else ensemble
-    return Fitted(schema, ensemble, *curves, choices, unseen, unseen_raw)
+    ensemble = replace(ensemble, terms=(*problem.terms, *ensemble.terms))
+    return Fitted(schema, ensemble, *curves, choices, unseen, unseen_raw, division.time if division else None)
 
 
-def _plan(problem: Problem, request: Request, seed: int) -> tuple[Plan, list[np.ndarray]]:
-    """Return the plan, and masks of the rows to hold out for it."""
-    rows, size = problem.rows, problem.size()
+def _plan(
+    problem: Problem, request: Request, seed: int, resumes: bool
+) -> tuple[Problem, Plan, Division | None, list[Split], StatisticsPlan]:
+    """Return the problem with its rows marked for parting, and what follows from that."""
+    size, division, splits = problem.size(), None, []
     plan = make_plan(request, size)
-    if plan.stopping is None or size.has_validation:
-        return plan, []
-    if masks := hold_out(rows, plan.validation_fraction, plan.folds, seed, problem.n_classes > 0):
-        return plan, masks
-    return make_plan(replace(request, early_stopping=False), size), []
+    statistics = None if plan.stopping or plan.target_statistics else problem.statistics(plan, seed, resumes)
+    if statistics is None or statistics.sources:
+        division, rows = divide(problem.rows, problem.schema, request.validation, request.time, problem.hidden)
+        problem, size = replace(problem, rows=rows), replace(size, division=division.method)
+        plan = make_plan(request, size)
+    if plan.stopping and not size.has_validation:
+        splits = hold_out(problem.rows, plan.validation_fraction, plan.folds, seed, problem.n_classes > 0)
+        plan = plan if splits else make_plan(replace(request, early_stopping=False), size)
+    return problem, plan, division, splits, statistics or problem.statistics(plan, seed, resumes)
+
+
+def _held_out_record(division: Division | None, problem: Problem) -> dict[str, Any]:
+    if division:
+        return division.record(problem.schema)
+    method, reason = (None, "no rows were held out") if problem.held_out is None else ("given", "X_val was given")
+    return {"validation": method, "time_column": None, "validation_reason": reason}
+
+
+def _trend_record(ensemble: Ensemble, schema: Schema) -> str | None:
+    columns = [schema.columns[term.column].name for term in ensemble.terms if isinstance(term, Trend)]
+    return ("multiplicative" if ensemble.link == "exp" else "additive") if columns else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +157,7 @@ def _stop_blend(
     rows = problem.held_out
     assert rows is not None
     scores = Scores(rows.y, rows.weight, rows.start_scores(ensemble.baseline), rows.groups)
-    metric, features, curve = problem.metric_of(scores), schema.derive(rows.features), []
+    metric, features, curve = problem.metric_of(problem.loss, scores), schema.derive(rows.features), []
     for raw in ensemble.staged_raw(features, threads, rows.offset):
         scores.raw[:] = raw.T
         curve.append(metric(scores))

@@ -47,11 +47,7 @@ def learn(cells, categorical=False):
         (pl.Series([dt.time(1), None]), "number", [3600, NAN]),
         (objects(True, pd.NA, False, NAN), "boolean", [1, NAN, 0, NAN]),
         (objects(dt.date(1970, 1, 2), dt.datetime(1970, 1, 2, 1), None), "datetime", [DAY, DAY + 3600, NAN]),
-        (
-            objects(dt.datetime(1970, 1, 1, tzinfo=zone(1)), np.datetime64(1, "D"), pd.NaT),
-            "datetime",
-            [-3600, DAY, NAN],
-        ),
+        (objects(dt.datetime(1970, 1, 1), np.datetime64(1, "D"), pd.NaT), "datetime", [0, DAY, NAN]),
         (objects(*(dt.datetime(1970, 1, 1, tzinfo=zone(hours)) for hours in (1, -2))), "datetime", [-3600, 7200]),
         (np.array(["1970-02", "NaT"], "M8[M]"), "datetime", [31 * DAY, NAN]),
         (pd.Series(pd.PeriodIndex(["1970-02", None], freq="M")), "datetime", [31 * DAY, NAN]),
@@ -80,6 +76,12 @@ def test_kind_and_values(cells, kind, expected):
         (["007", "12"], [7, 12.0, 8], [0, 1, NAN]),
         (["007", "12"], ["7", "007"], [NAN, 0]),
         (["007", "07", "08", "8"], [7, 8], [NAN, 3]),
+        (np.float32([0.1, 1 / 3]), [1 / 3, 0.1, 0.2], [1, 0, NAN]),
+        ([0.1, 1 / 3], np.float32([1 / 3, 0.1, 0.2]), [1, 0, NAN]),
+        (["0.1", "0.3"], np.float32([0.3]), [1]),
+        ([2**24, 2**24 + 2], [2**24 + 1], [NAN]),
+        (["Köln", "Lyon", "New York"], ["LYON", " lyon ", "KO\u0308LN", "new  york", "Lyons"], [1, 1, 0, 2, NAN]),
+        (["AB", "ab"], ["Ab", " ab", "AB"], [NAN, 1, 0]),
         ([False, True], ["TRUE", "false"], [1, 0]),
         (["False", "True"], [True, False], [1, 0]),
         (pd.Series(pd.to_datetime(["2025-01-02", "2025-01-01"]), dtype="category"), [dt.date(2025, 1, 2)], [1]),
@@ -93,10 +95,10 @@ def test_levels_match_across_types(fitted, given, codes):
 
 
 def test_dates_may_come_as_iso_text():
-    schema, given = learn([dt.date(2025, 1, 1)]), ["1970-01-02", "19700102", "1970-01-01T01:00+01:00", "", None]
+    schema, given = learn([dt.date(2025, 1, 1)]), ["1970-01-02", "19700102", "1970-01-01T00:00", "", None]
     np.testing.assert_array_equal(schema.encode({"c": given})[:, 0], [DAY, DAY, 0, NAN, NAN])
     for text in ("03/04/2025", "now"):
-        with pytest.raises(ValueError, match=f"'c' was a datetime column in fit, but row 1 has '{text}'"):
+        with pytest.raises(ValueError, match=f"'c' (.*'{text}' in row 1|.*row 1 has '{text}')"):
             schema.encode({"c": ["2025-01-01", text]})
 
 
@@ -104,8 +106,10 @@ def test_dates_may_come_as_iso_text():
     ("cells", "cause"),
     [
         (objects(1, 2, "n/a"), "holds numbers, but row 2 has 'n/a'"),
-        ([*map(str, range(30)), "oops"], "looks like numbers, but row 30 has 'oops'"),
-        ([f"{number}.5" for number in range(30)], "decimal numbers as text"),
+        ([*map(str, range(30)), "oops"], "should hold numbers, but row 30 has 'oops'"),
+        (objects(dt.datetime(2024, 1, 1), 45292), "holds dates, but row 1 has 45292"),
+        (objects(dt.timedelta(1), None, 5), "holds durations, but row 2 has 5"),
+        (objects(dt.datetime(2024, 1, 1, tzinfo=zone(1)), dt.datetime(2024, 1, 1)), "a zone and times with none"),
         (objects(dt.date(2025, 1, 1), dt.date(2025, 1, 2), 3), "holds dates, but row 2 has 3"),
         (objects([1], [2]), r"holds \[1\] in row 0"),
         (objects(1, object()), "in row 1"),

@@ -70,11 +70,12 @@ def containers(frame):
         "Arrow-backed": frame.convert_dtypes(dtype_backend="pyarrow"),
         "categories": frame.astype({"colour": pd.CategoricalDtype(colours, ordered=True), "shop": "category"}),
         "another index": frame.set_axis(frame.index[::-1]),
-        "another zone": frame.assign(day=frame["day"].dt.tz_localize("UTC").dt.tz_convert("Asia/Kolkata")),
+        "text": frame.astype({"day": "str", "size": "str"}),
         "another unit": frame.astype({"day": "datetime64[ns]", "count": np.uint8}),
         "polars": pl.from_arrow(table),
         "polars enums": pl.from_arrow(table).cast({"colour": pl.Enum(colours), "shop": pl.Categorical, "day": pl.Date}),
         "Arrow": table,
+        "Arrow batch": table.to_batches()[0],
         "Arrow dictionaries": pa.concat_tables(halves),
         "dict": table.to_pydict(),
         "list of dicts": table.to_pylist(),
@@ -102,13 +103,14 @@ def test_one_row_at_a_time(kind):
 
 
 @each(ALL)
+@pytest.mark.filterwarnings("ignore:.*never saw")
 def test_categories_are_matched_by_value_and_unseen_ones_go_with_the_gaps(kind):
     X = mixed_frame()[0].astype({"colour": "category"})
     model = fit_mixed(kind, X)
     assert_same(
         model, model, X, X.assign(colour=X["colour"].cat.set_categories(["red", "pink", "grey", "green", "blue"]))
     )
-    assert_same(model, model, X.assign(colour=None, shop=None), X.assign(colour="pink", shop=17))
+    assert_same(model, model, X.assign(colour=None, shop=None), X.assign(colour="pink", shop="a new one"))
 
 
 @each(SUPERVISED)
@@ -149,7 +151,7 @@ def test_dates_are_instants(kind):
     model = fit(kind, X, target(kind, seconds >= 100))
     assert agreement(model, X, seconds >= 100) > 0.95
     local = X["at"].dt.tz_convert("Europe/Berlin")  # where the clocks jump in the middle of these
-    for same in (local, local.astype(str), X["at"].dt.tz_localize(None)):
+    for same in (local, local.astype(str)):
         assert_same(model, model, X, same.to_frame())
     with pytest.raises(ValueError, match="'at' was a datetime column"):
         model.predict(pd.DataFrame({"at": seconds}))

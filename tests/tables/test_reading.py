@@ -138,7 +138,7 @@ FORMS = {
     "month names": text(day="{:%d %b %Y}".format),
     "long month names": text(day="{:%B %d, %Y}".format),
     "short month names": text(day="{:%d-%b-%y}".format),
-    "times with offsets": text(day="{}T02:00:00+02:00".format),
+    "weekdays": text(day="{:%a, %d %b %Y}".format),
     "12-hour times": text(day="{:%m/%d/%Y} 12:00 AM".format),
     "serial dates": text(day=lambda d: (d - date(1899, 12, 30)).days),
     **{encoding: text().encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")},
@@ -243,6 +243,35 @@ def test_a_wide_table(read):
 )
 def test_the_kind_follows_the_cells(read, cells, expected):
     assert read(column(*cells))["x"] == expected
+
+
+def test_two_digit_years_are_past_with_a_note_and_stay_so_later(read):
+    found = read(column("15/03/55", "01/12/30", "31/01/05"))["x"]
+    assert [day.year for day in found] == [1955, 1930, 2005]
+    assert "two-digit years" in read.remarks[-1]
+    later = read(column("15/03/30"), schema=[Column("x", "datetime", zone="")], learned={"x": {"last_year": "2026"}})
+    assert later["x"] == [datetime(1930, 3, 15)]
+    assert read(column("15/03/55"), schema=[Column("x", "datetime")])["x"][0].year == 2055  # as format 1 was fitted
+    soon = date.today().year + 3
+    assert read(column(f"15 Mar {soon % 100}"))["x"][0].year == soon
+
+
+@pytest.mark.parametrize(("name", "top"), [("sales_to_date", 40_000), ("SalesToDate", 40_000), ("due_date", 70_000)])
+def test_amounts_are_not_serial_dates(read, name, top):
+    assert read(f"{name},y\n20000,a\n{top},b\n")[name] == [20_000, top]
+
+
+def test_a_typed_number_is_never_a_serial_date(read):
+    assert read(parquet({"order_date": [45292]})) == {"order_date": [45292]}
+    assert read(parquet({"x": [45292]}), schema=[Column("x", "datetime")]) == {"x": [45292]}  # which the model refuses
+
+
+def test_a_level_matches_but_for_case_and_codes_for_it_are_refused(read):
+    schema = [Column("x", "category", ("Lyon", "Na"))]
+    assert read(column("LYON", "NA", "7"), schema=schema)["x"] == ["Lyon", None, "7"]
+    for content in (column("0", "1"), parquet({"x": [0, 1]})):
+        with pytest.raises(ValueError, match=r"'x' held text such as 'Lyon'.*not codes"):
+            read(content, schema=schema)
 
 
 def test_an_ambiguous_date_names_the_option(read):

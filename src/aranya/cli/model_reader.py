@@ -21,6 +21,8 @@ def remember(model: Any, roles: Roles, spellings: Spellings, reading: ReadOption
     """Keep in the model what is needed to read later files as its training file was read."""
     vars(model).update({f"{role}_name_": name for role, name in roles.given().items()})
     model.spellings_, model.missing_markers_ = spellings, list(reading.missing)
+    columns = (replace(column, spelling=spellings.get(column.name)) for column in model.schema_.columns)
+    model.schema_ = replace(model.schema_, columns=tuple(columns))  # for the same text in a frame
 
 
 class ModelReader:
@@ -28,7 +30,8 @@ class ModelReader:
         """`others` are the file's columns that the caller wants beside the features."""
         self._schema: Schema = model.schema_
         reading = replace(reading, missing=(*reading.missing, *getattr(model, "missing_markers_", ())))
-        self.reader = ColumnReader(table, reading, getattr(model, "spellings_", {}))
+        learned = {column.name: column.spelling for column in self._schema.columns if column.spelling}
+        self.reader = ColumnReader(table, reading, learned | getattr(model, "spellings_", {}))
         self.columns = {name: name for name in others} | self._find_features(table, others)
 
     def _find_features(self, table: TableFile, others: Sequence[str]) -> dict[str, str]:
@@ -44,7 +47,15 @@ class ModelReader:
         return dict(zip(names, rest, strict=True))
 
     def features(self, batch: Batch) -> pa.Table:
-        return pa.table({column.name: self.reader.typed(batch, column) for column in self._schema.columns})
+        return pa.table({column.name: self._known(batch, column) for column in self._schema.columns})
+
+    def _known(self, batch: Batch, column: Column) -> Any:
+        """Make gaps of unseen categories, which get one note for the file in place of a warning for each batch."""
+        cells = self.reader.typed(batch, column)
+        if column.kind != "category":
+            return cells
+        levels = [None if column.matcher.code_of(text) is None else text for text in cells.dictionary.to_pylist()]
+        return pa.array(levels, pa.string()).dictionary_encode().take(cells.indices)
 
 
 def read_for_model(

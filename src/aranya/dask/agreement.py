@@ -1,6 +1,5 @@
 """What the workers must agree on, from summaries of their partitions: columns, classes, weights and groups."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.cells import Labels, Level
-from aranya.data.column import Column, category_column, refuse_numbers_as_text
+from aranya.data.cells import Labels, Level, as_labels
+from aranya.data.column import Column, column_of_levels
 from aranya.data.schema import Schema, column_indices
 from aranya.data.table import Table
 from aranya.data.targets import encode_classes, read_groups
@@ -26,52 +25,51 @@ def gather_in_order(team: Team, by_partition: Mapping[int, Item]) -> dict[int, I
 
 @dataclass(frozen=True)
 class Outline:
-    """One partition's schema, and how often each level occurs in its columns of plain text."""
+    """One partition's schema, how often each level occurs in its categories, and which of those are plain text."""
 
     schema: Schema
-    text_counts: dict[int, dict[Level, int]]
+    counts: dict[int, Counter[Level]]
+    texts: set[int]
 
     @classmethod
     def of(cls, table: Table, categorical: Any) -> "Outline":
         names = [table.name(index) for index in range(table.shape[1])]
-        forced, text_counts = column_indices(categorical, names, "categorical_features"), {}
+        forced, texts = column_indices(categorical, names, "categorical_features"), set()
         for index in set(range(len(names))).difference(forced) if table.matrix is None else ():
             if isinstance(cells := table.cells(index), Labels) and not cells.declared:
-                counts = np.bincount(cells.codes[cells.codes >= 0], minlength=len(cells.levels))
-                text_counts[index] = dict(zip(cells.levels, counts.tolist(), strict=True))
-        # Only the whole column can tell whether its text is numbers gone wrong.
-        return cls(Schema.infer(table, [*forced, *text_counts]), text_counts)
+                texts.add(index)
+        # Only the whole column can tell whether its text is numbers or dates.
+        schema, counts = Schema.infer(table, [*forced, *texts]), {}
+        for index in np.flatnonzero(schema.categorical).tolist():
+            labels = as_labels(table.cells(index))
+            counts[index] = Counter(dict(zip(labels.levels, labels.counts().tolist(), strict=True)))
+        return cls(schema, counts, texts)
 
 
 def agree_on_schema(team: Team, own: Mapping[int, Outline]) -> Schema:
     outlines = gather_in_order(team, own)
-    schemas = [outline.schema for outline in outlines.values()]
-    for number, schema in zip(outlines, schemas, strict=True):
-        if (schema.names, schema.named) != (schemas[0].names, schemas[0].named):
+    first = next(iter(outlines.values())).schema
+    for number, outline in outlines.items():
+        if (outline.schema.names, outline.schema.named) != (first.names, first.named):
             raise ValueError(f"Partition {number} of X has other columns than the first, or has them in another order.")
-    for index in sorted({index for outline in outlines.values() for index in outline.text_counts}):
-        counts: Counter[Level] = Counter()
-        for outline in outlines.values():
-            counts.update(outline.text_counts.get(index, {}))
-        _check_text(schemas[0].names[index], counts)
-    columns = zip(*(schema.columns for schema in schemas), strict=True)
-    return Schema(tuple(map(_merged_column, columns)), schemas[0].named)
+    columns = (_merged_column(list(outlines.values()), index) for index in range(len(first.columns)))
+    return Schema(tuple(columns), first.named)
 
 
-def _check_text(name: str, counts: Mapping[Level, int]) -> None:
-    levels = Labels(np.arange(len(counts)), list(counts), declared=False)
-    try:
-        refuse_numbers_as_text(name, levels, np.array(list(counts.values())))
-    except ValueError as error:  # it counted levels for rows
-        raise ValueError(re.sub(r"but row \d+ has", "but a row has", str(error), count=1)) from None
-
-
-def _merged_column(columns: Sequence[Column]) -> Column:
+def _merged_column(outlines: Sequence[Outline], index: int) -> Column:
     """A partition in which the column has only gaps says nothing of its kind."""
+    columns = [outline.schema.columns[index] for outline in outlines]
     filled = [column for column in columns if (column.levels if column.kind == "category" else not column.blank)]
     name, kinds = columns[0].name, {column.kind for column in filled}
     if kinds == {"category"}:
-        return category_column(name, {level for column in filled for level in column.levels})
+        counts: Counter[Level] = Counter()
+        for outline in outlines:
+            counts.update(outline.counts.get(index, {}))
+        declared = not any(index in outline.texts for outline in outlines)
+        return column_of_levels(name, list(counts), np.array(list(counts.values())), declared, lambda code: "a row")
+    if kinds == {"datetime"} and len(zones := {column.zone for column in filled}) > 1:
+        found = " and ".join(sorted(zone or "none" for zone in zones))
+        raise ValueError(f"Column {name!r} has the time zones {found} in different partitions. Convert it to one.")
     if len(kinds) <= 1:
         return (filled or columns)[0]
     if kinds == {"number", "boolean"}:

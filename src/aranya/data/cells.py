@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from enum import Enum
+from itertools import compress
 from numbers import Integral, Number
 from typing import Any, ClassVar, Literal, TypeAlias
 from uuid import UUID
@@ -11,6 +12,8 @@ from uuid import UUID
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.stable.v2.dependencies import is_into_series
+
+from aranya.data.zones import zone_of_offsets
 
 Kind: TypeAlias = Literal["number", "boolean", "datetime", "category"]
 Level: TypeAlias = str | int | float | bool
@@ -31,6 +34,7 @@ class Numbers:
     values: np.ndarray
     kind: Kind = "number"
     exact: np.ndarray | None = None  # integers too long for floats to tell apart, in case they are categories
+    zone: str | None = ""  # of dates; None if only some have one
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,15 @@ class Labels:
 
     codes: np.ndarray
     levels: list[Level]
-    declared: bool = True  # false for plain text, which may be numbers gone wrong
+    declared: bool = True  # false for plain text, which may spell numbers or dates
     kind: ClassVar[Kind] = "category"
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes.astype(np.intp) + 1, minlength=len(self.levels) + 1)[1:]
+
+    def place(self, code: int) -> str:
+        """Say where a level first is."""
+        return f"row {np.argmax(self.codes == code)}"
 
 
 Cells: TypeAlias = Numbers | Labels
@@ -87,8 +98,11 @@ def read_column(values: Any, name: str) -> Cells:
             array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
         return _read_objects(list(values), name)
-    if pa.types.is_date(array.type) and (dtype == np.dtype(object) or isinstance(values, list | tuple)):
-        return _read_objects(list(values), name)  # Arrow goes by the first cell, and drops the others' times
+    if pa.types.is_temporal(array.type) and (dtype == np.dtype(object) or isinstance(values, list | tuple)):
+        # Arrow goes by the first cell: it drops the others' times and zones, and takes numbers for microseconds.
+        filled = compress(values, array.is_valid().to_pylist())
+        if len({(type(cell), id(getattr(cell, "tzinfo", None))) for cell in filled}) > 1:
+            return _read_objects(list(values), name)
     return _read_arrow(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, name)
 
 
@@ -127,7 +141,9 @@ def _read_arrow(array: Any, name: str) -> Cells:
         except pa.ArrowInvalid:
             raise ValueError(f"Column {name!r} holds bytes that are not UTF-8 text. Decode them first.") from None
         return Labels(encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist(), declared=False)
-    if types.is_timestamp(kind) or types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
+    if types.is_timestamp(kind):
+        return replace(_read_numpy(array.to_numpy(zero_copy_only=False)), zone=kind.tz or "")
+    if types.is_date(kind) or types.is_duration(kind) or types.is_floating(kind):
         return _read_numpy(array.to_numpy(zero_copy_only=False))
     if types.is_time(kind):
         return Numbers(array.cast(pa.time64("ns")).cast(pa.int64()).to_numpy(zero_copy_only=False) / 1e9)
@@ -157,16 +173,30 @@ def _read_objects(cells: list[Any], name: str) -> Cells:
         places: dict[Level, int] = {}
         pairs = zip(cells, sorts, strict=True)
         codes = [places.setdefault(as_level(cell), len(places)) if sort else -1 for cell, sort in pairs]
-        return Labels(np.array(codes), list(places))
+        is_plain = all(isinstance(cell, str) for cell in compress(cells, sorts))
+        return Labels(np.array(codes), list(places), declared=not is_plain)
     convert: Any = {"numbers": float, "dates": seconds_of_date, "durations": _seconds_of_duration}[usual]
     try:
         values = np.array([convert(cell) if sort else np.nan for cell, sort in zip(cells, sorts, strict=True)])
     except OverflowError:
         raise ValueError(f"Column {name!r} holds a number that is too large for a float.") from None
+    if usual == "dates":
+        return Numbers(values, "datetime", zone=_zone_of(list(compress(cells, sorts)), values[~np.isnan(values)]))
     are_long = any(
         isinstance(cell, Integral) and abs(value) >= 2**53 for cell, value in zip(cells, values, strict=True)
     )
-    return Numbers(values, "datetime" if usual == "dates" else "number", np.array(cells, object) if are_long else None)
+    return Numbers(values, exact=np.array(cells, object) if are_long else None)
+
+
+def _zone_of(times: list[Any], seconds: np.ndarray) -> str | None:
+    import pyarrow as pa
+
+    by_zone = {id(getattr(time, "tzinfo", None)): time for time in times}
+    if id(None) in by_zone:
+        return "" if len(by_zone) == 1 else None
+    if len(names := {pa.scalar(time).type.tz for time in by_zone.values()}) == 1:
+        return names.pop()
+    return zone_of_offsets(seconds, np.array([time.utcoffset().total_seconds() for time in times]))
 
 
 def is_gap(cell: Any) -> bool:

@@ -1,20 +1,40 @@
 """One input column: its kind, how that is inferred, and how its cells become numbers."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from datetime import date, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from aranya.caching import cached_property
-from aranya.data.cells import Cells, Kind, Labels, Level, Numbers, as_labels, as_level, is_gap, seconds_of_date
+from aranya.data.cells import (
+    Cells,
+    Kind,
+    Labels,
+    Level,
+    Numbers,
+    as_labels,
+    as_level,
+    is_gap,
+    read_column,
+    seconds_of_date,
+)
+from aranya.data.levels import PLAIN_NUMBER, LevelMatcher
 
-_NUMBER = re.compile(r"\s*[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+if TYPE_CHECKING:
+    from aranya.data.text import TextColumn
+
 _PLAIN_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-BOOLEANS = {"true": True, "false": False}
-_WAYS_OUT = {"datetime": " Convert it to dates, or write them as in 2025-04-03 or 2025-04-03T17:30:00+02:00."}
+# How any number, date or truth value starts. Ordinary words are spared the full rule.
+_VALUE = re.compile(
+    r"\W*(\d|[a-z]{1,2}[^\w\s-]|q\d\W|(true|false|inf|infinity)\s*$"
+    r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)\D*\d)",
+    re.IGNORECASE,
+)
+_SIZEABLE_BATCH = 50
 
 
 @dataclass(frozen=True)
@@ -25,38 +45,27 @@ class Column:
     kind: Kind = "number"
     levels: tuple[Level, ...] = ()
     blank: bool = field(default=False, compare=False)  # it held only gaps in fit, so its kind is a guess
+    zone: str | None = None  # of dates: "" if they had none, and None if that is unknown, so that any will do
+    spelling: Mapping[str, str] | None = field(default=None, compare=False)  # of values that were read from text
+    recurs: bool = field(default=False, compare=False)  # few rows had a level of their own, so new ones should be rare
 
     @cached_property
-    def codes(self) -> dict[Level, int]:
-        return {level: code for code, level in enumerate(self.levels)}
-
-    @cached_property
-    def _codes_by_text(self) -> dict[str, int]:
-        return {str(level): code for code, level in enumerate(self.levels)}
-
-    @cached_property
-    def _codes_by_meaning(self) -> dict[Level, float]:
-        """The codes of the text levels by the values that they spell. One that several spell has none."""
-        codes: dict[Level, float] = {}
-        for code, level in enumerate(self.levels):
-            if isinstance(level, str):
-                value = _spelt_value(level)
-                codes[value] = np.nan if value in codes else code
-        return codes
-
-    @cached_property
-    def _is_all_text(self) -> bool:
-        return all(isinstance(level, str) for level in self.levels)
+    def matcher(self) -> LevelMatcher:
+        return LevelMatcher(self.levels)
 
     def code_of(self, level: Level) -> float:
-        """Match by value, and failing that across types: a file may give 7 for the model's "007", or "7" for its 7."""
-        if (code := self.codes.get(level)) is not None:
+        if (code := self.matcher.code_of(level)) is not None:
             return code
-        if isinstance(level, str):
-            return np.nan if self._is_all_text else self.codes.get(_spelt_value(level), np.nan)
-        if (code := self._codes_by_text.get(str(level))) is not None:
-            return code
-        return self._codes_by_meaning.get(level, np.nan)
+        if not isinstance(level, str):
+            self.check_takes_number(level)
+        return np.nan
+
+    def check_takes_number(self, number: Level) -> None:
+        if self.levels and not self.matcher.has_numbers:
+            raise ValueError(
+                f"Column {self.name!r} held text such as {self.levels[0]!r} in fit, but now has {number!r}. "
+                "Give the text itself, not codes for it."
+            )
 
     def encode_cell(self, cell: Any) -> Any:
         """As `encode`, for one plain value. None leaves the cell to that."""
@@ -65,83 +74,116 @@ class Column:
                 return self.code_of(as_level(cell)) if cell == cell else np.nan
             return cell if self.kind != "datetime" or cell != cell else None
         if isinstance(cell, str):
-            return self.code_of(cell) if self.kind == "category" else None
+            return self.code_of(cell) if self.kind == "category" else self._encode_text(cell)
         if isinstance(cell, date) and self.kind == "datetime" and cell == cell:
-            return seconds_of_date(cell)
+            return seconds_of_date(cell) if self._takes_zone(getattr(cell, "tzinfo", None) is not None) else None
         return np.nan if not hasattr(cell, "__len__") and is_gap(cell) else None
+
+    def _encode_text(self, text: str) -> float | None:
+        """The commonest spellings, without the cost of reading a column."""
+        if self.kind == "datetime":
+            try:
+                return self.encode_cell(datetime.fromisoformat(text))
+            except ValueError:
+                return None
+        spelling = self.spelling or {}
+        unit = spelling.get("unit", "")
+        digits = text.removeprefix(unit) if text.startswith(unit) else text.removesuffix(unit).rstrip()
+        return float(digits) if spelling.get("decimal") != "," and PLAIN_NUMBER.fullmatch(digits) else None
 
     def encode(self, cells: Cells) -> np.ndarray:
         if self.kind == "category":
-            labels = as_labels(cells)
-            codes = [*map(self.code_of, labels.levels), np.nan]
-            return np.array(codes, np.float32 if len(self.levels) < 2**24 else np.float64)[labels.codes]
+            return self._encode_levels(as_labels(cells))
         if isinstance(cells, Labels):
-            return self._parse(cells)
+            cells = self._parse(cells)
         is_other_kind = (cells.kind == "datetime") != (self.kind == "datetime")
-        if is_other_kind and not self.blank and not np.isnan(cells.values).all():
+        is_other_zone = self.zone is not None and (cells.zone is None or not self._takes_zone(bool(cells.zone)))
+        if not (is_other_kind or is_other_zone) or self.blank or np.isnan(cells.values).all():
+            return cells.values
+        if is_other_kind:
             raise ValueError(f"Column {self.name!r} was a {self.kind} column in fit, but is now a {cells.kind} one.")
-        return cells.values
+        if self.zone:
+            raise ValueError(
+                f"Column {self.name!r} had the time zone {self.zone} in fit, but now has times with none. "
+                "Give them their zone or their offset from UTC."
+            )
+        raise ValueError(
+            f"Column {self.name!r} had no time zone in fit, but now has times with one. "
+            "Convert them to the zone that the training rows were in, and then drop the zone."
+        )
 
-    def _parse(self, labels: Labels) -> np.ndarray:
-        """Read text or categories as this column's numbers or dates. Empty text is a gap."""
-        values = np.full(len(labels.levels) + 1, np.nan)
-        for code in np.unique(labels.codes[labels.codes >= 0]):
-            text = str(labels.levels[code]).strip()
-            try:
-                if text and self.kind == "datetime":
-                    values[code] = seconds_of_date(datetime.fromisoformat(text))
-                elif text:
-                    values[code] = float(BOOLEANS.get(text.lower(), text))
-            except ValueError:
-                if not self.blank:
-                    row, way_out = np.argmax(labels.codes == code), _WAYS_OUT.get(self.kind, "")
-                    raise ValueError(
-                        f"Column {self.name!r} was a {self.kind} column in fit, but row {row} has {text!r}.{way_out}"
-                    ) from None
-        return values[labels.codes]
+    def _takes_zone(self, has_zone: bool) -> bool:
+        return self.zone is None or bool(self.zone) == has_zone
+
+    def _encode_levels(self, labels: Labels) -> np.ndarray:
+        codes = [*map(self.matcher.codes.get, labels.levels), np.nan]
+        if None in codes:
+            counts = labels.counts()
+            for place, level in enumerate(labels.levels):
+                if codes[place] is None:
+                    codes[place] = self.code_of(level) if counts[place] else np.nan
+            if self.recurs and counts.sum() >= _SIZEABLE_BATCH:
+                self._warn_if_most_are_new(labels.levels, counts, np.isnan(np.array(codes[:-1], float)))
+        return np.array(codes, np.float32 if len(self.levels) < 2**24 else np.float64)[labels.codes]
+
+    def _warn_if_most_are_new(self, levels: Sequence[Level], counts: np.ndarray, is_new: np.ndarray) -> None:
+        if (rows := counts[is_new].sum()) > counts.sum() / 2:
+            warnings.warn(
+                f"Column {self.name!r} has categories that the model never saw, such as "
+                f"{levels[(counts * is_new).argmax()]!r}, in {rows:,} of {counts.sum():,} rows. They count as gaps. "
+                "Check that the column is written as it was in fit.",
+                stacklevel=2,
+            )
+
+    def _parse(self, labels: Labels) -> Numbers:
+        """Read text or categories as this column's numbers or dates, in the spelling of the fit."""
+        text = _text_column(self.name, labels.levels, labels.counts(), labels.place, dict(self.spelling or {}))
+        try:
+            cells = read_column(text.read(self.kind, self.zone), self.name)
+        except ValueError:
+            if not self.blank:
+                raise
+            return Numbers(np.full(len(labels.codes), np.nan))
+        assert isinstance(cells, Numbers)
+        return Numbers(np.append(cells.values, np.nan)[labels.codes], cells.kind, zone=cells.zone)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "kind": self.kind, "levels": self.levels, "blank": self.blank}
-
-
-def _spelt_value(text: str) -> Level:
-    """Return the boolean or number that text spells, or else the text."""
-    if text.lower() in BOOLEANS:
-        return BOOLEANS[text.lower()]
-    if re.fullmatch(r"[-+]?\d{1,40}", text):
-        return int(text)
-    return as_level(float(text)) if _NUMBER.fullmatch(text) else text
+        return {own.name: getattr(self, own.name) for own in fields(self)}
 
 
 def infer_column(name: str, cells: Cells, categorical: bool) -> Column:
-    if isinstance(cells, Numbers) and not categorical:
-        return Column(name, cells.kind, blank=bool(np.isnan(cells.values[0]) and np.isnan(cells.values).all()))
-    labels = as_labels(cells)
-    counts = np.bincount(labels.codes.astype(np.intp) + 1, minlength=len(labels.levels) + 1)[1:]
-    if not (labels.declared or categorical):
-        refuse_numbers_as_text(name, labels, counts)
+    if isinstance(cells, Labels) or categorical:
+        labels = as_labels(cells)
+        return column_of_levels(name, labels.levels, labels.counts(), labels.declared or categorical, labels.place)
+    if cells.zone is None:
+        raise ValueError(f"Column {name!r} has times with a zone and times with none. Give every time a zone, or none.")
+    blank = bool(np.isnan(cells.values[0]) and np.isnan(cells.values).all())
+    return Column(name, cells.kind, blank=blank, zone=cells.zone if cells.kind == "datetime" and not blank else None)
+
+
+def column_of_levels(
+    name: str, levels: Sequence[Level], counts: np.ndarray, declared: bool, place: Callable[[int], str]
+) -> Column:
+    """Infer a column from its distinct values and their counts. Plain text may turn out to be numbers or dates."""
+    if not declared and any(_VALUE.match(str(level)) for level in levels[:: len(levels) // 100 + 1]):
+        text = _text_column(name, levels, counts, place, {})
+        if (reading := text.infer()).kind != "category":
+            zone = (reading.values.type.tz or "") if reading.kind == "datetime" else None
+            return Column(name, reading.kind, zone=zone, spelling=text.spelling)
     # Sorted and only those seen, so that the container and its own list of categories make no difference.
-    seen = {level for level, count in zip(labels.levels, counts.tolist(), strict=True) if count}
-    return category_column(name, seen)
+    seen = {level for level, count in zip(levels, counts.tolist(), strict=True) if count}
+    recurs = bool(np.count_nonzero(counts == 1) < counts.sum() / 10)
+    return Column(
+        name, "category", tuple(sorted(seen, key=lambda level: (isinstance(level, str), level))), recurs=recurs
+    )
 
 
-def category_column(name: str, levels: Iterable[Level]) -> Column:
-    return Column(name, "category", tuple(sorted(levels, key=lambda level: (isinstance(level, str), level))))
+def _text_column(
+    name: str, levels: Sequence[Level], counts: np.ndarray, place: Callable[[int], str], spelling: dict[str, str]
+) -> "TextColumn":
+    import pyarrow as pa
 
+    from aranya.data.text import TextColumn  # only now, as Arrow is slow to import
 
-def refuse_numbers_as_text(name: str, labels: Labels, counts: np.ndarray) -> None:
-    """Many numbers with a few cells of text, or with decimals, are measurements that were read as text."""
-    words = []
-    for code, level in enumerate(labels.levels):
-        if not _NUMBER.fullmatch(str(level)):
-            words.append(code)
-            if len(words) > 5:
-                return
-    if len(labels.levels) - len(words) < 20 or counts[words].sum() > 0.1 * counts.sum():
-        return
-    way_out = "Convert it to numbers, or to a categorical type if the values are labels."
-    if words:
-        row, cell = np.argmax(labels.codes == words[0]), labels.levels[words[0]]
-        raise ValueError(f"Column {name!r} looks like numbers, but row {row} has {cell!r}. {way_out}")
-    if any("." in str(level) for level in labels.levels):
-        raise ValueError(f"Column {name!r} holds decimal numbers as text. {way_out}")
+    cells = pa.array([str(level).encode(errors="replace") for level in levels], pa.string(), mask=counts == 0)
+    return TextColumn(name, cells, place, spelling, counts)

@@ -1,5 +1,6 @@
 """From encoded inputs back to the kind of table that the user gave, for estimators that read their own way."""
 
+from datetime import UTC
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -44,11 +45,17 @@ class Decoder:
         places = np.minimum(distinct.searchsorted(values), len(distinct) - 1)
         if np.array_equal(distinct[places], values, equal_nan=True):
             return self._cells[index][rows[places]]
-        cells = decode_column(self._schema.columns[index], values)
+        column = self._schema.columns[index]
+        if column.spelling is not None and isinstance(self._cells[index][int(rows[0])], str):
+            before = np.maximum(places - 1, 0)  # only the user's own text is sure to be read, so take the nearest
+            is_nearer = ~np.isnan(values) & ~(distinct[places] - values <= values - distinct[before])
+            return self._cells[index][rows[np.where(is_nearer, before, places)]]
+        cells = decode_column(column, values)
         if self._frame is None:
-            return cells
+            return np.array([time and time.replace(tzinfo=UTC) for time in cells.tolist()]) if column.zone else cells
         listed = cells.tolist() if cells.dtype == object else cells
-        return nw.new_series(self._cells[index].name, listed, backend=self._frame.implementation)
+        series = nw.new_series(self._cells[index].name, listed, backend=self._frame.implementation)
+        return series.dt.replace_time_zone("UTC").dt.convert_time_zone(column.zone) if column.zone else series
 
 
 def decode_column(column: Column, values: np.ndarray) -> np.ndarray:

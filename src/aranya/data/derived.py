@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from aranya import _core
+from aranya.data.zones import local_seconds
 
 CALENDAR_PARTS = ("month", "day of month", "day of year", "weekday", "hour of day")
 _DAY = 86_400
@@ -15,10 +16,11 @@ _DAY = 86_400
 
 @dataclass(frozen=True)
 class CalendarPart:
-    """A part of a date column, in UTC. Monday is weekday 0, and the hour has a fraction."""
+    """A part of a date column, on the clocks of `zone`. Monday is weekday 0, and the hour has a fraction."""
 
     source: int
     part: str
+    zone: str = ""
 
     @property
     def sources(self) -> tuple[int, ...]:
@@ -28,7 +30,7 @@ class CalendarPart:
         return f"{self.part} of {names[self.source]}"
 
     def compute(self, inputs: np.ndarray) -> np.ndarray:
-        seconds = inputs[:, self.source].astype(np.float64)
+        seconds = local_seconds(inputs[:, self.source].astype(np.float64), self.zone)
         known = np.abs(seconds) < 2.0**53
         days, seconds = np.divmod(np.where(known, seconds, 0), _DAY)
         dates = days.astype("datetime64[D]")

@@ -2,13 +2,19 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import Enum
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
-from narwhals.stable.v2.dependencies import is_into_dataframe, is_pandas_like_dataframe
+from narwhals.stable.v2.dependencies import (
+    is_into_dataframe,
+    is_pandas_like_dataframe,
+    is_polars_dataframe,
+    is_pyarrow_table,
+)
 from sklearn.utils import check_array
 
 from aranya.data.cells import Cells, as_floats, read_column, unmasked
@@ -24,6 +30,7 @@ class Table:
         self.matrix: Matrix | None = None
         self._columns: Sequence[Any] = ()
         self._cells: dict[int, Cells] = {}
+        source = _as_known_table(source)
         if scipy.sparse.issparse(source):
             self.matrix = _canonical_csr(source)
             self.shape = self.matrix.shape
@@ -54,7 +61,7 @@ class Table:
             raise ValueError(f"X has more than one column named {repeated[0]!r}. Rename or drop the extra ones.")
 
     def _read_frame(self, source: Any) -> None:
-        self._name(getattr(source, "column_names", None) if hasattr(source, "num_rows") else source.columns)  # type: ignore[arg-type]
+        self._name(source.column_names if is_pyarrow_table(source) else source.columns)
         if not is_pandas_like_dataframe(source):
             frame = nw.from_native(source, eager_only=True)
             self.shape, self._columns = frame.shape, [column.to_native() for column in frame.iter_columns()]
@@ -66,6 +73,11 @@ class Table:
     def _read_array(self, source: Any) -> None:
         if hasattr(source, "collect"):
             raise TypeError(f"X is a {type(source).__name__}, which holds no rows yet. Pass X.collect().")
+        if any(hasattr(source, names) for names in ("columns", "column_names", "colnames")):
+            raise TypeError(
+                f"X is a {type(source).__name__}, whose columns can't be read by name. "
+                "Convert it to a pandas, polars or Arrow table."
+            )
         source = unmasked(source)
         if isinstance(source, list | tuple) and np.asarray(source).dtype.kind in "US":
             source = np.asarray(source, dtype=object)  # keeps the numbers beside the text as numbers
@@ -76,12 +88,30 @@ class Table:
 
 
 def framed(source: Any) -> Any:
-    """Return a dict, a list of dicts or a structured array as an Arrow table, and any other table as it is."""
+    """Return whatever has column names as a data frame, and any other table as it is."""
+    source = _as_known_table(source)
     if (columns := _columns_by_name(source)) is None:
         return source
     import pyarrow as pa
 
     return pa.table({str(name): pa.array(values, from_pandas=True) for name, values in columns.items()})
+
+
+def _as_known_table(source: Any) -> Any:
+    """Convert the tables whose names NumPy would drop."""
+    if isinstance(source, np.ndarray | dict | list) or is_pandas_like_dataframe(source) or hasattr(source, "collect"):
+        return source
+    if hasattr(source, "compute") and hasattr(source, "columns"):  # Dask's frames
+        return source.compute()
+    if hasattr(source, "coords") and len(source.dims) == 2 and source.dims[1] in source.coords:  # xarray's arrays
+        return source.to_pandas()
+    is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
+    if is_arrow and not (is_pyarrow_table(source) or is_polars_dataframe(source)):
+        import pyarrow as pa
+
+        with suppress(pa.ArrowInvalid, TypeError):  # a lone column
+            return pa.table(source)
+    return source
 
 
 def _columns_by_name(source: Any) -> dict[Any, Any] | None:
@@ -90,10 +120,20 @@ def _columns_by_name(source: Any) -> dict[Any, Any] | None:
         return {name: _as_column(values) for name, values in source.items()}
     if isinstance(source, np.ndarray) and source.dtype.names:
         return {name: source[name] for name in source.dtype.names}
-    if isinstance(source, list) and source and all(isinstance(row, Mapping) for row in source):
-        names = dict.fromkeys(name for row in source for name in row)
-        return {name: [row.get(name) for row in source] for name in names}
+    if isinstance(source, list | tuple) and source and all(_named_cells(row) is not None for row in source):
+        rows = [_named_cells(row) or {} for row in source]
+        return {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
     return None
+
+
+def _named_cells(row: Any) -> Mapping[Any, Any] | None:
+    """A row's cells by name: of a dict, a named tuple, a NumPy record or a pandas series."""
+    if isinstance(row, Mapping):
+        return row
+    if hasattr(row, "iloc"):
+        return dict(row.items()) if row.index.inferred_type == "string" else None
+    names = row.dtype.names if isinstance(row, np.void) else getattr(row, "_fields", None)
+    return dict(zip(names, row, strict=True)) if names else None
 
 
 def _as_column(values: Any) -> Any:

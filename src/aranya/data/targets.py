@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+from narwhals.stable.v2.dependencies import is_pyarrow_chunked_array, is_pyarrow_table
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -20,7 +21,7 @@ def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
     if scipy.sparse.issparse(values):
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array.")
-    array = np.asarray(unmasked(values))
+    array = np.asarray(unmasked(_without_dictionaries(values)))
     # NumPy would turn a list's NaN into the label "nan", and its 1 into "1".
     is_mixed = array.dtype.kind == "U" and isinstance(values, list | tuple)
     if is_mixed and set(map(type, np.asarray(values, object).flat)) - {str, np.str_}:
@@ -34,6 +35,15 @@ def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
     if array.ndim > 2 or array.size == 0:
         raise ValueError(f"{name} has shape {array.shape}, which is not one value or one row of values per row.")
     return array
+
+
+def _without_dictionaries(values: Any) -> Any:
+    """Arrow hands NumPy a gap in a chunked dictionary as one of its levels."""
+    if is_pyarrow_table(values):
+        return np.column_stack([_without_dictionaries(column) for column in values.columns])
+    if is_pyarrow_chunked_array(values) and hasattr(values.type, "index_type"):
+        return values.cast(values.type.value_type)
+    return values
 
 
 def _finite_floats(array: np.ndarray, name: str) -> np.ndarray:

@@ -24,6 +24,7 @@ class Condition:
     is_date: bool = False
     levels: Sequence[Any] = field(default=(), repr=False)  # all of the column's categories, in order
     says_missing: bool = field(default=True, repr=False)
+    zone: str | None = field(default=None, repr=False)  # in which dates are shown
 
     def __and__(self, other: "Condition") -> "Condition":
         """Combine two conditions on one column."""
@@ -60,7 +61,7 @@ class Condition:
                 digits += 1
 
         def shown(bound: float) -> str:
-            return format_date(bound) if self.is_date else format_number(bound, digits)
+            return format_date(bound, self.zone) if self.is_date else format_number(bound, digits)
 
         if high is None:
             return f"{self.column} is not {MISSING}" if low is None else f"{self.column} > {shown(low)}"
@@ -102,9 +103,9 @@ def left_and_right(
         goes_left = np.arange(first, first + len(names)) <= threshold
         apart = [name for name, left in zip(names, goes_left, strict=True) if left != missing_left]
         return _sides_of_set(name, names, apart, missing_left)
-    return (
-        Condition(name, high=threshold, missing=missing_left, is_date=kind == "datetime"),
-        Condition(name, low=threshold, missing=not missing_left, is_date=kind == "datetime"),
+    either = Condition(name, is_date=kind == "datetime", zone=None if derived else schema.columns[feature].zone)
+    return replace(either, high=threshold, missing=missing_left), replace(
+        either, low=threshold, missing=not missing_left
     )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.decoding import as_dates
+from aranya.data.zones import local_seconds
 
 MISSING = "missing"
 CALENDAR_NAMES = {  # the first value of a calendar part, and the names from there on
@@ -34,9 +35,10 @@ def format_score(value: float) -> str:
     return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_amount(value)
 
 
-def format_date(seconds: float) -> str:
-    """Leave out the time of day if it is midnight, and seconds if there are none."""
-    return str(np.datetime_as_string(as_dates(seconds), unit="auto")).replace("T", " ", int(abs(seconds) < 9e12))
+def format_date(seconds: float, zone: str | None = None) -> str:
+    """As the zone's clocks show it. Leave out the time of day if it is midnight, and seconds if there are none."""
+    time = as_dates(local_seconds(np.array(seconds), zone or ""))
+    return str(np.datetime_as_string(time, unit="auto")).replace("T", " ", int(abs(seconds) < 9e12))
 
 
 def format_cell(column: Column, value: float, digits: int = 7) -> str:
@@ -46,7 +48,7 @@ def format_cell(column: Column, value: float, digits: int = 7) -> str:
         return str(column.levels[int(value)])
     if column.kind == "boolean" and value in (0, 1):
         return str(bool(value))
-    return format_date(value) if column.kind == "datetime" else format_number(value, digits)
+    return format_date(value, column.zone) if column.kind == "datetime" else format_number(value, digits)
 
 
 def format_list(items: Sequence[Any], limit: int | None) -> str:

@@ -1,15 +1,32 @@
 """The calendar in ONNX arithmetic. Whole numbers are exact in float64, and NaN passes through as a gap."""
 
+from typing import Any
+
 import numpy as np
 
+from aranya.data.zones import clock_changes
 from aranya.export.graph import Graph
 
 _DAY = 86_400.0
 _CYCLE_DAYS = 146_097.0  # the Gregorian calendar repeats every 400 years
 
 
+def local_seconds(graph: Graph, seconds: str, zone: str) -> str:
+    """As `zones.local_seconds`, by a binary search of the zone's changes."""
+    if not zone:
+        return seconds
+    op, (starts, offsets) = graph.op, clock_changes(zone)
+    steps = (len(starts) - 1).bit_length()
+    starts = np.pad(starts, (0, 2**steps - len(starts)), constant_values=np.nan)  # which no instant has passed
+    place: Any = np.zeros(1, np.int64)
+    for step in reversed(range(steps)):
+        has_passed = op("GreaterOrEqual", seconds, op("Gather", starts, op("Add", place, 2**step)))
+        place = op("Add", place, op("Mul", graph.cast(has_passed, np.int64), 2**step))
+    return op("Add", seconds, op("Gather", offsets, place))
+
+
 def calendar_part(graph: Graph, seconds: str, part: str) -> str:
-    """As `CalendarPart.compute`."""
+    """As `CalendarPart.compute`, from local seconds."""
     op = graph.op
     seconds = op("Where", op("Less", op("Abs", seconds), 2.0**53), seconds, np.nan)
     days, seconds_of_day = _divmod(graph, seconds, _DAY)

@@ -11,7 +11,7 @@ from aranya.data.column import Column
 from aranya.data.derived import CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
 from aranya.estimators.base import Estimator
-from aranya.export.calendar import calendar_part
+from aranya.export.calendar import calendar_part, local_seconds
 from aranya.export.graph import Graph, free_name
 
 MATRIX = "X"
@@ -57,7 +57,7 @@ def _decoded(column: Column, values: np.ndarray) -> np.ndarray:
     gap: Any = np.nan
     if keys.dtype != np.float64:
         gap, step = ("", " ") if keys.dtype == object else (-1, -1)
-        while gap in column.codes:
+        while gap in column.matcher.codes:
             gap += step
     return np.append(keys, np.array([gap], keys.dtype))[np.fmin(values, len(keys)).astype(np.intp)]
 
@@ -75,6 +75,7 @@ class Features:
             for name, column in zip(self._names, schema.columns, strict=True):
                 graph.input(name, _input_type(column), 1)
         self._digit, self._key = cache(self._make_digit), cache(self._make_key)
+        self._local = cache(lambda index, zone: local_seconds(graph, self._input(index), zone))
 
     def table(self, features: Sequence[int]) -> str:
         """Return these features side by side."""
@@ -97,17 +98,23 @@ class Features:
 
     def _derived(self, feature: CalendarPart | LevelStatistic) -> str:
         if isinstance(feature, CalendarPart):
-            return calendar_part(self._graph, self._input(feature.source), feature.part)
+            return calendar_part(self._graph, self._local(feature.source, feature.zone), feature.part)
         keys, values = feature.keys.astype(np.int64), feature.values.astype(np.float64)
         return self._graph.look_up(self._key(feature.sources), keys, values, feature.default)
 
     def _make_digit(self, index: int) -> str:
         """A level's index, with gaps and unseen levels after the last."""
-        keys = _keys(self._schema.columns[index])
+        graph, column, value = self._graph, self._schema.columns[index], self._input(index)
+        keys, gap = _keys(column), len(column.levels)
         if len(keys) == 0:
             keys = np.array([np.nan])  # a column of gaps alone: every row gets 0 either way
-        gap = len(self._schema.columns[index].levels)
-        return self._graph.look_up(self._input(index), keys, np.arange(len(keys), dtype=np.int64), gap)
+        digit = graph.look_up(value, keys, np.arange(len(keys), dtype=np.int64), gap)
+        rounded = {key: code for key, code in column.matcher.by_float32.items() if code is not None}
+        if keys.dtype != np.float64 or not rounded:
+            return digit
+        value = graph.cast(graph.cast(value, np.float32), np.float64)
+        nearest = graph.look_up(value, np.array(list(rounded)), np.array(list(rounded.values()), np.int64), gap)
+        return graph.op("Where", graph.op("Equal", digit, gap), nearest, digit)
 
     def _make_key(self, sources: tuple[int, ...]) -> str:
         """As `combine_levels`."""

@@ -1,55 +1,28 @@
 """Decides which kind each column of a file is, or reads it as the kind that a model knows."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, cast
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+from typing import Any, ClassVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aranya.data.cells import Kind
-from aranya.data.column import BOOLEANS, Column
-from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
-from aranya.io.levels import PLAIN_NUMBER, LevelMatcher, tidy_level
-from aranya.io.spellings import (
-    clock_seconds,
-    count_true,
-    distinct,
-    look_like_dates,
-    need_date_order,
-    only,
-    parse_dates,
-    parse_numbers,
-    plain_numbers,
-    serial_dates,
-)
+from aranya.data.cells import Kind, Level, as_labels, read_column
+from aranya.data.column import Column
+from aranya.data.dates import serial_dates
+from aranya.data.levels import PLAIN_NUMBER, tidy_level
+from aranya.data.spellings import distinct, only, plain_numbers
+from aranya.data.text import MISSING_TEXT, TextColumn, evident_decimal, with_marks, without_gaps
+from aranya.data.text import Reading as Reading
+from aranya.io.layout import ReadOptions
 from aranya.io.tables import Batch, TableFile
 
-MISSING_TEXT = ("", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
-# These may be a category's name, but never a number or a date.
-MISSING_VALUE = ["na", "n/a", "n.a.", "nan", "nat", "null", "none", "-", "--", "–", "—", ".", "#n/a", "#div/0!"]
-MISSING_VALUE += ["#value!", "#ref!", "#num!", "#name?", "#null!"]
-_BOOLEAN_SPELLINGS = {**BOOLEANS, "t": True, "f": False, "yes": True, "no": False}
-_BOOLEAN_SPELLINGS |= {"1": True, "0": False, "1.0": True, "0.0": False}
-_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-_PLURALS = {"number": "numbers", "datetime": "dates", "boolean": "true or false"}
-_MEND = "Mend that cell, or pass it to --missing if it marks a gap"
-_SAMPLE = 2000
-_DATE_NAME = re.compile(r"(^|[\W_])(date|DATE)|Date")
+Spellings = dict[str, dict[str, str]]  # each column's `TextColumn.spelling`
 
-Spellings = dict[str, dict[str, str]]  # for each column, its "decimal", "unit" and "date_order", where it has them
-
-
-@dataclass(frozen=True)
-class Reading:
-    """A column as it was read, and what a user should know about that."""
-
-    kind: Kind
-    values: Any
-    remark: str = ""
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class ColumnReader:
@@ -59,18 +32,21 @@ class ColumnReader:
     """
 
     def __init__(self, table: TableFile, options: ReadOptions, learned: Mapping[str, Mapping[str, str]]) -> None:
-        self._table, self._options, self._learned = table, options, learned
-        self._matchers: dict[str, LevelMatcher] = {}
+        self.table, self.options, self.learned = table, options, learned
         self._missing_text = {"", *options.missing, *(() if options.na_is_text else MISSING_TEXT)}
         self._missing_numbers = [float(marker) for marker in options.missing if PLAIN_NUMBER.fullmatch(marker)]
+        self._unseen: dict[str, tuple[Level, int]] = {}  # an example, and the number of rows
+        self._had_text: set[str] = set()
         self.spellings: Spellings = {}
 
     def infer(self, batch: Batch, name: str) -> Reading:
         """Read a column as the kind that its cells suggest."""
         reading = self._infer_from_cells(batch, name)
-        if reading.kind == "number" and not self._table.source.is_typed and _DATE_NAME.search(name):
+        is_plain = reading.kind == "number" and not reading.remark
+        if is_plain and not self.table.source.is_typed and _is_named_as_date(name):
             dates = serial_dates(reading.values)
-            if dates.null_count == reading.values.null_count < len(dates):
+            is_whole = dates.null_count == reading.values.null_count < len(dates)
+            if is_whole and pc.max(dates).as_py().year <= date.today().year + 10:
                 return Reading("datetime", dates, "a spreadsheet's serial numbers")
         return reading
 
@@ -83,43 +59,24 @@ class ColumnReader:
         if not _is_text(cells.type):
             is_date = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
             return Reading("datetime" if is_date else "boolean" if cells.type == pa.bool_() else "number", cells)
-        text = self._values_text(cells)
-        filled = text.drop_null()
-        if _all(filled, lambda cells: pc.is_in(pc.ascii_lower(cells), pa.array(BOOLEANS))) and len(filled):
-            return Reading("boolean", self._booleans(batch, name, text))
-        if len(filled) and _all(filled, pc.ascii_is_decimal):
-            if self._table.source.is_typed:
-                return Reading("category", self.categories(batch, name), "digits stored as text")
-            if pc.any(pc.match_substring_regex(filled, r"^0\d|^\d{16}")).as_py():
-                return Reading("category", self.categories(batch, name), "codes, with leading zeros or many digits")
-        if len(filled) and (seconds := clock_seconds(text)) is not None:
-            return Reading("number", seconds, "times, in seconds")
-        sample = filled.take(np.arange(0, len(filled), len(filled) // _SAMPLE + 1))
-        if count_true(look_like_dates(sample)) > len(sample) / 2:
-            return self._unless_mixed(batch, name, text, "datetime", self._dates(batch, name, text))
-        if plain_numbers(sample) is not None or max(_parsed(sample, "."), _parsed(sample, ",")) > len(sample) / 2:
-            return self._unless_mixed(batch, name, text, "number", self._numbers(batch, name, text, is_new=True))
-        return Reading("category", self.categories(batch, name))
+        reading = _FileText(self, batch, name, cells).infer()
+        is_category = reading.kind == "category"
+        return replace(
+            reading, values=self.categories(batch, name) if is_category else self._without_markers(reading.values)
+        )
 
     def typed(self, batch: Batch, column: Column) -> Any:
         """Read a column as a model's schema has it. A category that the model never saw keeps its own text."""
-        cells, name = batch.columns[column.name], column.name
+        cells = batch.columns[column.name]
+        cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
         if column.kind == "category":
             return self._levels(cells, column)
-        cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
-        if not _is_text(cells.type):
-            if column.kind != "datetime" or pa.types.is_temporal(cells.type):
-                return self._without_markers(cells)
-            cells = cells.cast(pa.string())
-        text = self._values_text(cells)
-        if column.kind == "boolean":
-            return self._booleans(batch, name, text)
-        values = self._dates(batch, name, text) if column.kind == "datetime" else self._numbers(batch, name, text)
-        if values.null_count > text.null_count:
-            unit = self._learned.get(name, {}).get("unit")
-            trained = f" In training, its unit was {unit!r}." if unit else ""
-            raise ValueError(f"{_first_stray(batch, name, text, values, column.kind)}{trained} {_MEND}.")
-        return self._without_markers(values)
+        is_serial = (
+            column.kind == "datetime" and not self.table.source.is_typed and not pa.types.is_temporal(cells.type)
+        )
+        if _is_text(cells.type) or is_serial:
+            cells = _FileText(self, batch, column.name, cells).read(column.kind, column.zone)
+        return self._without_markers(cells)
 
     def categories(self, batch: Batch, name: str) -> pa.DictionaryArray:
         """Read any column as categories."""
@@ -127,20 +84,12 @@ class ColumnReader:
         levels = [None if level in self._missing_text else level for level in map(tidy_level, values.to_pylist())]
         return pa.array(levels, pa.string()).dictionary_encode().take(codes)
 
-    def describe_spelling(self, name: str) -> str:
-        spelling = self.spellings.get(name, {})
-        parts = ["decimal comma"] if spelling.get("decimal") == "," else []
-        parts += [f"in {spelling['unit']}"] if spelling.get("unit") else []
-        return ", ".join(parts + ([_ORDERS[spelling["date_order"]]] if "date_order" in spelling else []))
-
     def remark_on_unseen(self) -> None:
         """Say which columns had categories that the model never saw."""
-        for name, matcher in self._matchers.items():
-            if matcher.unseen_rows:
-                self._table.remark(
-                    f"column {name!r} has categories that the model never saw, such as {matcher.unseen_example!r}, "
-                    f"in {matcher.unseen_rows:,} of its rows"
-                )
+        for name, (example, rows) in self._unseen.items():
+            self.table.remark(
+                f"column {name!r} has categories that the model never saw, such as {example!r}, in {rows:,} of its rows"
+            )
 
     def _without_markers(self, cells: Any) -> Any:
         """Make gaps of the numbers, such as -999, that the user said were."""
@@ -148,111 +97,82 @@ class ColumnReader:
             return cells
         return only(cells, pc.invert(pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._missing_numbers))))
 
-    def _values_text(self, cells: Any) -> Any:
-        """Trim the text of numbers or dates, and make its gaps null."""
-        text = pc.utf8_trim_whitespace(_as_text(cells))
-        markers = [marker.lower() for marker in (*MISSING_TEXT, *MISSING_VALUE, *self._options.missing)]
-        gaps = pc.is_in(pc.ascii_lower(text), pa.array(markers))
-        return only(text, pc.invert(gaps)) if pc.any(gaps).as_py() else text
+    def _levels(self, cells: Any, column: Column) -> pa.DictionaryArray:
+        """Give each cell as the text of the level that it means."""
+        is_number = self.table.source.is_typed and (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type))
+        labels = as_labels(read_column(cells if is_number else _as_text(cells), column.name))
+        found: list[str | None] = []
+        unseen: Counter[Level] = Counter()
+        for value, rows in zip(labels.levels, labels.counts().tolist(), strict=True):
+            text, code = str(value), column.matcher.codes.get(value)
+            is_gap = code is None and (text := tidy_level(text)) in self._missing_text
+            if code is None:
+                code = column.matcher.code_of_tidied(text) if is_gap else column.matcher.code_of(value)
+            if code is None and not is_gap:
+                unseen[text] += rows
+            found.append(str(column.levels[code]) if code is not None else None if is_gap else text)
+        if any(text is not None and not PLAIN_NUMBER.fullmatch(text) for text in found):
+            self._had_text.add(column.name)
+        if unseen:
+            example, rows = self._unseen.get(column.name, (next(iter(unseen)), 0))
+            self._unseen[column.name] = example, rows + unseen.total()
+            if column.name not in self._had_text:  # a file's numbers are text too, so it takes a column of them
+                column.check_takes_number(example)
+        return pa.array(found, pa.string()).dictionary_encode().take(pa.array(labels.codes, mask=labels.codes < 0))
 
-    def _unless_mixed(self, batch: Batch, name: str, text: Any, kind: Kind, values: Any) -> Reading:
-        """A few cells that don't fit are mistakes. Many, as in 1, 2, 3+, are the names of categories."""
-        strays, filled = values.null_count - text.null_count, len(text) - text.null_count
-        if not strays:
-            return Reading(kind, self._without_markers(values), self.describe_spelling(name))
-        found = _first_stray(batch, name, text, values, kind)
-        if strays <= max(1, filled / 100) or (strays <= max(3, filled / 10) and len(pc.unique(values)) > 10):
-            raise ValueError(f"{found} {_MEND}. If the cells are labels, pass --categorical {name!r}.")
-        self.spellings.pop(name, None)
-        self._table.remark(f"{found} With {strays} such cells, it was read as categories (see --missing)")
-        return Reading("category", self.categories(batch, name), f"{_PLURALS[kind]} mixed with text")
 
-    def _booleans(self, batch: Batch, name: str, text: Any) -> Any:
-        places = pc.index_in(pc.ascii_lower(text), pa.array(_BOOLEAN_SPELLINGS))
-        values = pa.array(_BOOLEAN_SPELLINGS.values()).take(places)
-        if values.null_count > text.null_count:
-            raise ValueError(f"{_first_stray(batch, name, text, values, 'boolean')} {_MEND}.")
-        return values
+class _FileText(TextColumn):
+    """One batch of a file's column of text."""
 
-    def _numbers(self, batch: Batch, name: str, text: Any, *, is_new: bool = False) -> Any:
-        spelling = self.spellings.setdefault(name, {})
-        if "decimal" not in spelling and (mark := self._options.decimal or self._find_decimal(batch, name, text)):
-            spelling["decimal"] = mark
-        decimal = cast(DecimalMark, spelling.get("decimal", "."))
-        if decimal == "." and (plain := plain_numbers(text)) is not None:
-            return plain
-        if (seconds := clock_seconds(text)) is not None:
-            return seconds
-        values, units = parse_numbers(text, decimal)
-        if not (unit := spelling.get("unit") or self._learned.get(name, {}).get("unit")):
-            # A unit that most cells have is the column's. A rarer one, as in "3 million", is not to be dropped.
-            counts = {item["values"]: item["counts"] for item in pc.value_counts(units.drop_null()).to_pylist()}
-            usual = max(counts, key=counts.__getitem__, default="")
-            if usual and (is_new or unicodedata.category(usual[-1]) == "Sc"):
-                unit = spelling["unit"] = usual
-                if not is_new:
-                    self._table.remark(f"dropped the {usual!r} in column {name!r}, which had no unit in training")
-        return only(values, pc.is_in(units, pa.array(["", unit or ""])))
+    advice: ClassVar[Mapping[str, str]] = {
+        "stray": "Mend that cell, or pass it to --missing if it marks a gap",
+        "labels": "If the cells are labels, pass --categorical {name!r}",
+        "mixed": "see --missing",
+        "order": "Pass --date-order {orders}",
+    }
 
-    def _find_decimal(self, batch: Batch, name: str, text: Any) -> str | None:
-        """Go by the column, the file's other columns, the training file and the delimiter, in that order."""
-        marked = _with_marks(text)
-        if not len(marked):
-            return None
-        if mark := _evident_decimal(marked):
-            return mark
-        if not _parsed(marked, "."):
-            return None
+    def __init__(self, reader: ColumnReader, batch: Batch, name: str, cells: Any) -> None:
+        self._reader, self._batch, options = reader, batch, reader.options
+        self.is_typed, self.missing = reader.table.source.is_typed, options.missing
+        self.given_decimal, self.given_order = options.decimal, options.date_order
+        super().__init__(name, _as_text(cells), batch.place, reader.spellings.setdefault(name, {}))
+        self.learned = reader.learned.get(name, {})
+
+    def read(self, kind: Kind, zone: str | None = "") -> Any:
+        may_be_serial = kind == "datetime" and not self.is_typed and self.text.null_count < len(self.text)
+        if may_be_serial and (numbers := plain_numbers(self.text)) is not None and pc.max(numbers).as_py() < 1e7:
+            return self.checked(kind, serial_dates(numbers))  # larger ones are like 20240131
+        return super().read(kind, zone)
+
+    def remark(self, text: str, *, is_minor: bool = False) -> None:
+        self._reader.table.remark(text)
+
+    def open_decimal(self, cell: str) -> str:
+        """Go by the file's other columns, the delimiter and the training file, in that order."""
+        settled = {spelling["decimal"] for spelling in self._reader.spellings.values() if "decimal" in spelling}
         others = (
-            _with_marks(self._values_text(cells)) for cells in batch.columns.values() if cells.type == pa.string()
+            with_marks(without_gaps(pc.utf8_trim_whitespace(cells), self.missing))
+            for cells in self._batch.columns.values()
+            if cells.type == pa.string()
         )
-        settled = {spelling["decimal"] for spelling in self.spellings.values() if "decimal" in spelling}
-        if len(evident := settled or {_evident_decimal(cells) for cells in others} - {None}) == 1:
+        if len(evident := settled or {mark for cells in others if (mark := evident_decimal(cells))}) == 1:
             return evident.pop()
-        cell = only(marked, parse_numbers(marked, ".")[0].is_valid()).drop_null()[0].as_py()
-        if mark := self._table.source.usual_decimal or self._learned.get(name, {}).get("decimal"):
+        if mark := self._reader.table.source.usual_decimal or self.learned.get("decimal"):
             if "," in cell or mark == ",":
-                self._table.remark(f"took {mark!r} for the decimal mark in {cell!r} of column {name!r} (see --decimal)")
+                self.remark(f"took {mark!r} for the decimal mark in {cell!r} of column {self.name!r} (see --decimal)")
             return mark
         raise ValueError(
-            f"Column {name!r} has {cell!r} in {batch.place(pc.index(text, cell).as_py())}, where the mark may stand "
+            f"Column {self.name!r} has {cell!r} in {self.where(cell)}, where the mark may stand "
             "for decimals or for thousands. Pass --decimal . or --decimal , to say which is the decimal mark."
         )
 
-    def _dates(self, batch: Batch, name: str, text: Any) -> pa.Array:
-        spelling = self.spellings.setdefault(name, {})
-        if text.null_count < len(text) and (numbers := plain_numbers(text)) is not None:
-            return serial_dates(numbers)
-        if "date_order" not in spelling and len(cells := pc.unique(text.filter(need_date_order(text)))):
-            spelling["date_order"] = self._options.date_order or self._find_date_order(batch, name, text, cells)
-        order = cast(DateOrder | None, spelling.get("date_order"))
-        return parse_dates(text, order, is_given=self._options.date_order is not None)
 
-    def _find_date_order(self, batch: Batch, name: str, text: Any, cells: pa.Array) -> str:
-        readings = {order: parse_dates(cells, cast(DateOrder, order)) for order in _ORDERS}
-        fewest_failures = min(dates.null_count for dates in readings.values())
-        orders = [order for order, dates in readings.items() if dates.null_count == fewest_failures]
-        differing = [pc.index(pc.not_equal(readings[order], readings[orders[0]]), True).as_py() for order in orders]
-        if max(differing) < 0:
-            return orders[0]
-        cell = cells[max(differing)].as_py()
-        if (order := self._learned.get(name, {}).get("date_order", "")) in orders:
-            self._table.remark(f"read {cell!r} in column {name!r} {_ORDERS[order]}, as in training (see --date-order)")
-            return order
-        raise ValueError(
-            f"Column {name!r} has dates such as {cell!r} in {batch.place(pc.index(text, cell).as_py())}, which may be "
-            f"{' or '.join(_ORDERS[order] for order in orders)}. Pass --date-order {' or '.join(orders)}."
-        )
-
-    def _levels(self, cells: Any, column: Column) -> pa.DictionaryArray:
-        if column.name not in self._matchers:
-            self._matchers[column.name] = LevelMatcher(column, self._missing_text)
-        return self._matchers[column.name].read(_as_text(cells))
-
-
-def _first_stray(batch: Batch, name: str, text: Any, values: Any, kind: Kind) -> str:
-    row = pc.index(pc.and_(text.is_valid(), values.is_null()), True).as_py()
-    return f"Column {name!r} should hold {_PLURALS[kind]}, but {batch.place(row)} has {text[row].as_py()[:60]!r}."
+def _is_named_as_date(name: str) -> bool:
+    """As are "order_date" and "DateOfBirth", but not "sales_to_date" or "sales_at_date"."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    if not (dates := [place for place, word in enumerate(words) if word in ("date", "datetime")]):
+        return False
+    return not {"to", "at", "by", "on", "of", "per", "since", "until", "before", "after"} & set(words[1 : dates[0]])
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -261,25 +181,3 @@ def _is_text(kind: pa.DataType) -> bool:
 
 def _as_text(cells: Any) -> Any:
     return cells.cast(pa.string())
-
-
-def _all(cells: Any, test: Callable[[Any], Any]) -> bool:
-    return all(count_true(test(part)) == len(part) for part in (cells[:64], cells))
-
-
-def _parsed(text: Any, decimal: DecimalMark) -> int:
-    return len(text) - parse_numbers(text, decimal)[0].null_count
-
-
-def _with_marks(text: Any) -> pa.Array:
-    """Some of the distinct cells that have a point or a comma."""
-    marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
-    return pc.unique(marked[:_SAMPLE])
-
-
-def _evident_decimal(marked: pa.Array) -> str | None:
-    """The decimal mark that makes numbers of most of the cells, and of more than the other mark does."""
-    with_point, with_comma = _parsed(marked, "."), _parsed(marked, ",")
-    if with_point == with_comma or max(with_point, with_comma) <= len(marked) / 2:
-        return None
-    return "." if with_point > with_comma else ","

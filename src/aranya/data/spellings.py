@@ -1,0 +1,98 @@
+"""Turns text into numbers, in a given spelling. A cell that doesn't fit becomes null."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_GROUPING = {".": "[, '’]", ",": "[. '’]"}
+_PARTS = (
+    r"^(?P<open>\(?)(?P<sign>[-+]?)(?P<before>(?:[A-Z]{0,2}\p{Sc})?) ?(?P<inner_sign>-?)"
+    r"(?P<digits>(?:[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
+    r"(?P<minus>-?)(?P<after> ?[%\p{Sc}]|(?: ?°| )\pL[\pL/23]{0,7}|)(?P<close>\)?)$"
+)
+_CLOCK = (
+    r"(?i)^(?P<first>\d{1,3}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?"
+    r"(?: ?(?P<half>[ap])\.?m\.?)?$"
+)
+
+
+def distinct(cells: Any) -> tuple[pa.Array, pa.Array]:
+    """Return the distinct values, and each cell's index among them."""
+    encoded = pc.dictionary_encode(cells)
+    encoded = encoded.combine_chunks() if isinstance(encoded, pa.ChunkedArray) else encoded
+    return encoded.dictionary, encoded.indices
+
+
+def only(cells: Any, keep: Any) -> Any:
+    return pc.if_else(keep, cells, pa.scalar(None, cells.type))
+
+
+def count_true(flags: Any) -> int:
+    return pc.sum(flags, min_count=0).as_py()
+
+
+def plain_numbers(text: Any) -> Any:
+    """Return the numbers if every cell is one as a program writes it, and otherwise None."""
+    try:
+        text[:64].cast(pa.float64())  # a cast goes on to the end even when it has failed
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def parse_numbers(text: Any, decimal: str) -> tuple[pa.Array, pa.Array]:
+    """Return the values, and the currency or unit beside each. 5% is 0.05, with no unit."""
+    values, codes = distinct(text)
+    parts = pc.extract_regex(pc.replace_substring(pc.utf8_normalize(values, "NFKC"), "−", "-"), _PARTS)
+    opened, sign, before, inner_sign, digits, minus, after, closed = parts.flatten()
+    point, group = re.escape(decimal), _GROUPING[decimal]
+    whole = rf"\d*|[1-9]\d{{0,2}}({group}\d{{3}})+" + (r"|[1-9]\d?(,\d\d)+,\d{3}" if decimal == "." else "")
+    fits = pc.match_substring_regex(digits, rf"(?i)^(({whole})({point}\d*)?(e[-+]?\d+)?|inf(inity)?)$")
+    signs = pc.binary_join_element_wise(opened, sign, inner_sign, minus, closed, "")
+    fits = pc.and_(fits, pc.is_in(signs, pa.array(["", "+", "-", "()"])))
+    digits = pc.replace_substring(pc.replace_substring_regex(only(digits, fits), group, ""), ",", ".")
+    numbers = digits.cast(pa.float64())
+    numbers = pc.if_else(pc.is_in(signs, pa.array(["-", "()"])), pc.negate(numbers), numbers)
+    units = pc.utf8_trim_whitespace(pc.binary_join_element_wise(before, after, ""))
+    is_percent = pc.equal(units, "%")
+    numbers = pc.if_else(is_percent, pc.divide(numbers, 100.0), numbers)
+    return numbers.take(codes), only(pc.if_else(is_percent, "", units), fits).take(codes)
+
+
+def look_like_clocks(text: Any) -> Any:
+    return pc.match_substring_regex(text, _CLOCK)
+
+
+def count_minutes(text: Any, *, beside_hours: bool) -> bool:
+    """Whether cells such as 59:30 are minutes and seconds, as some can't be a time of day.
+
+    With `beside_hours`, only if others are like 1:01:10.
+    """
+    parts = pc.extract_regex(text, _CLOCK).drop_null()
+    first, _, third, fraction, _ = parts.flatten()
+    is_short = pc.equal(third, "")
+    is_no_time = pc.or_(pc.greater(as_number(first), 24), pc.not_equal(fraction, ""))
+    return count_true(pc.and_(is_short, is_no_time)) > 0 and not (beside_hours and count_true(is_short) == len(parts))
+
+
+def clock_seconds(text: Any, *, in_minutes: bool) -> Any:
+    """Read 1:02:03.5 or 2:30 PM as seconds. `in_minutes` makes 14:30 minutes and seconds."""
+    first, second, third, fraction, half = pc.extract_regex(text, _CLOCK).flatten()
+    seconds = pc.add(pc.multiply(day_hours(first, half), 60), as_number(second))
+    is_long = pc.or_(pc.not_equal(third, ""), pc.not_equal(half, "")) if in_minutes else pa.scalar(True)
+    seconds = pc.if_else(is_long, pc.add(pc.multiply(seconds, 60), as_number(third)), seconds)
+    return pc.add(seconds, as_number(fraction))
+
+
+def day_hours(hours: Any, half: Any) -> Any:
+    """`half` is the a of AM, the p of PM, or empty."""
+    hours, half = as_number(hours), pc.ascii_lower(half)
+    hours = pc.if_else(pc.and_(pc.equal(hours, 12), pc.not_equal(half, "")), 0.0, hours)
+    return pc.if_else(pc.and_(pc.equal(half, "p"), pc.less(hours, 12)), pc.add(hours, 12), hours)
+
+
+def as_number(digits: Any) -> Any:
+    """An empty field is 0."""
+    return pc.utf8_lpad(digits, 1, "0").cast(pa.float64())

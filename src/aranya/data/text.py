@@ -1,0 +1,301 @@
+"""The one rule for what a column of text is: booleans, numbers, dates, categories, or a mistake."""
+
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aranya.data.cells import Kind
+from aranya.data.dates import Stamps, as_date, day_fields, last_short_year, needs_order, plain_dates
+from aranya.data.levels import BOOLEANS
+from aranya.data.spellings import (
+    clock_seconds,
+    count_minutes,
+    count_true,
+    distinct,
+    look_like_clocks,
+    only,
+    parse_numbers,
+    plain_numbers,
+)
+from aranya.data.zones import zone_of_offsets
+
+MISSING_TEXT = ("", "NA", "N/A", "n/a", "?", "NaN", "nan", "NULL", "null", "#N/A", "<NA>", "\\N")
+# These may be a category's name, but never a number or a date.
+_MISSING_VALUE = ["na", "n/a", "n.a.", "nan", "nat", "null", "none", "-", "--", "–", "—", ".", "#n/a", "#div/0!"]
+_MISSING_VALUE += ["#value!", "#ref!", "#num!", "#name?", "#null!"]
+_BOOLEAN_SPELLINGS = {**BOOLEANS, "t": True, "f": False, "yes": True, "no": False}
+_BOOLEAN_SPELLINGS |= {"1": True, "0": False, "1.0": True, "0.0": False}
+_ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_PLURALS = {"number": "numbers", "datetime": "dates", "boolean": "true or false"}
+_CODE = r"^[A-Z][A-Z./ -]*\d[\dA-Z./ -]*$|^\d+[A-Z][\dA-Z]*$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_SAMPLE = 2000
+_MANY = 20  # distinct values, past which a column loses much by being read as categories
+_FORMAT_1_LAST_YEAR = 2068
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A column as it was read, and what a user should know about that."""
+
+    kind: Kind
+    values: Any = None
+    remark: str = ""
+
+
+class TextColumn:
+    """Reads Arrow text from a table in memory. A subclass adds what a file and its options can tell.
+
+    `spelling` has what is settled, and gains what these cells settle: "decimal", "unit", "clock", "date_order" and
+    "last_year". `place` says where a cell is, and `counts` how many rows each stands for, if not one.
+    """
+
+    is_typed = True  # whether the table could have held numbers, so that digits are text by choice
+    missing: Sequence[str] = ()  # more cells that mark a gap
+    given_decimal: str | None = None
+    given_order: str | None = None
+    advice: ClassVar[Mapping[str, str]] = {
+        "stray": "Mend that cell, or make it a gap",
+        "labels": "If the cells are labels, give the column a categorical type",
+        "mixed": "convert it, or give it a categorical type",
+        "order": "Convert the column to dates, or write them as in 2025-04-03",
+    }
+
+    def __init__(
+        self, name: str, cells: Any, place: Callable[[int], str], spelling: dict[str, str], counts: Any = None
+    ) -> None:
+        self.name, self.place, self.spelling = name, place, spelling
+        self.learned: Mapping[str, str] = {}  # the training rows' spelling, where it only settles what is left open
+        self._cells, self._counts = pc.utf8_trim_whitespace(cells), counts
+        self.text = without_gaps(self._cells, self.missing)
+
+    def remark(self, text: str, *, is_minor: bool = False) -> None:
+        if not is_minor:
+            warnings.warn(f"{text[0].upper()}{text[1:]}.", stacklevel=2)
+
+    def open_decimal(self, cell: str) -> str:
+        """Return the decimal mark, where all that have one are like `cell`: 1.234 or 1,234."""
+        return "."
+
+    def infer(self) -> Reading:
+        """Read the cells as the kind that they suggest. Categories come with no values."""
+        filled = self.text.drop_null()
+        if not len(filled):
+            return Reading("category") if self.is_typed else Reading("number", plain_numbers(self.text))
+        if _all(filled, lambda cells: pc.is_in(pc.ascii_lower(cells), pa.array(BOOLEANS))):
+            return Reading("boolean", self._booleans())
+        if _all(filled, pc.ascii_is_decimal):
+            # A marker such as "?" is reason enough for numbers to have been left as text.
+            if self.is_typed and count_true(pc.not_equal(self._cells, "")) == len(filled):
+                return Reading("category", remark="digits stored as text")
+            if pc.any(pc.match_substring_regex(filled, r"^0\d|^\d{16}")).as_py():
+                return Reading("category", remark="codes, with leading zeros or many digits")
+        if plain_numbers(filled) is not None:
+            return self._unless_mixed("number", self._numbers(is_new=True))
+        sample, rows = self._sample()
+
+        def are_most(fits: Any) -> bool:
+            fits = np.asarray(fits, bool)
+            return rows[fits].sum() > rows.sum() / 2 or fits.sum() > max(_MANY, len(fits) / 2)
+
+        if are_most(Stamps(sample).look_like_dates()):
+            return self._unless_mixed("datetime", self._dates(is_new=True))
+        if are_most(look_like_clocks(sample)):
+            return self._unless_mixed("number", self._clocks(is_new=True))
+        if any(are_most(parse_numbers(sample, mark)[0].is_valid()) for mark in ".,"):
+            return self._unless_mixed("number", self._numbers(is_new=True))
+        return Reading("category")
+
+    def read(self, kind: Kind, zone: str | None = "") -> Any:
+        """Read the cells as a model's column. Dates with a `zone` of None are read as format 1 had it."""
+        if kind == "datetime":
+            if zone is None:
+                self.spelling.setdefault("last_year", str(_FORMAT_1_LAST_YEAR))
+            values = self._dates(may_mix=zone is None)
+        elif kind == "boolean":
+            values = self._booleans()
+            if values.null_count > self.text.null_count and self.is_typed and (numbers := plain_numbers(self.text)):
+                return numbers
+        else:
+            values = self._numbers()
+            if values.null_count > self.text.null_count:
+                truths = pc.index_in(pc.ascii_lower(self.text), pa.array(["false", "true"])).cast(pa.float64())
+                values = pc.coalesce(values, self._clocks(), truths if self.is_typed else values)
+        return self.checked(kind, values)
+
+    def checked(self, kind: Kind, values: Any) -> Any:
+        if values.null_count > self.text.null_count:
+            unit = self.learned.get("unit") or self.spelling.get("unit")
+            trained = f" In training, its unit was {unit!r}." if unit else ""
+            raise ValueError(f"{self._first_stray(kind, values)}{trained} {self.advice['stray']}.")
+        return values
+
+    def where(self, cell: str) -> str:
+        return self.place(pc.index(self.text, cell).as_py())
+
+    def _rows(self, flags: Any) -> int:
+        return count_true(flags) if self._counts is None else int(self._counts[np.asarray(flags)].sum())
+
+    def _sample(self) -> tuple[pa.Array, np.ndarray]:
+        """Return the distinct cells among some evenly spread rows, and how many of those rows each has."""
+        ends = np.cumsum(np.asarray(self.text.is_valid()) * (1 if self._counts is None else self._counts))
+        cells, codes = distinct(
+            self.text.take(ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _SAMPLE + 1), "right"))
+        )
+        return cells, np.bincount(codes)
+
+    def _unless_mixed(self, kind: Kind, values: Any) -> Reading:
+        """Cells that don't fit are mistakes, unless they are names like the others: 1, 2, 3+, or 401, V57, E909."""
+        if values.null_count == self.text.null_count:
+            return Reading(kind, values, self._describe_spelling())
+        is_stray = pc.and_(self.text.is_valid(), values.is_null())
+        strays, filled = self._rows(is_stray), self._rows(self.text.is_valid())
+        words, fitting = pc.unique(self.text.filter(is_stray)), pc.unique(self.text.filter(values.is_valid()))
+        are_few = strays <= max(1, filled / 100) or (strays <= max(3, filled / 10) and len(fitting) >= 10)
+        are_codes = count_true(pc.match_substring_regex(words, _CODE)) > max(5, len(words) / 2)
+        are_codes |= self.is_typed and len(fitting) < _MANY and _all(fitting, pc.ascii_is_decimal)
+        found = self._first_stray(kind, values)
+        if (are_few or len(fitting) >= max(_MANY, 2 * len(words))) and not are_codes:
+            raise ValueError(f"{found} {self.advice['stray']}. {self.advice['labels'].format(name=self.name)}.")
+        self.spelling.clear()
+        self.remark(
+            f"{found} With {strays} such cells, it was read as categories ({self.advice['mixed']})",
+            is_minor=are_codes or len(fitting) + len(words) < _MANY,
+        )
+        return Reading("category", remark=f"{_PLURALS[kind]} mixed with text")
+
+    def _first_stray(self, kind: Kind, values: Any) -> str:
+        row = pc.index(pc.and_(self.text.is_valid(), values.is_null()), True).as_py()
+        cell = self.text[row].as_py()[:60]
+        return f"Column {self.name!r} should hold {_PLURALS[kind]}, but {self.place(row)} has {cell!r}."
+
+    def _describe_spelling(self) -> str:
+        spelling = self.spelling
+        parts = ["decimal comma"] if spelling.get("decimal") == "," else []
+        parts += [f"in {spelling['unit']}"] if "unit" in spelling else []
+        if "clock" in spelling:
+            parts += ["minutes and seconds, in seconds" if spelling["clock"] == "minutes" else "times, in seconds"]
+        return ", ".join(parts + ([_ORDERS[spelling["date_order"]]] if "date_order" in spelling else []))
+
+    def _booleans(self) -> Any:
+        places = pc.index_in(pc.ascii_lower(self.text), pa.array(_BOOLEAN_SPELLINGS))
+        return pa.array(_BOOLEAN_SPELLINGS.values()).take(places)
+
+    def _clocks(self, *, is_new: bool = False) -> Any:
+        cells, codes = distinct(self.text)
+        if not (clock := self.spelling.get("clock") or self.learned.get("clock")):
+            clock = self.spelling["clock"] = "minutes" if count_minutes(cells, beside_hours=not is_new) else "hours"
+        return clock_seconds(cells, in_minutes=clock == "minutes").take(codes)
+
+    def _numbers(self, *, is_new: bool = False) -> Any:
+        if self.given_decimal:
+            self.spelling["decimal"] = self.given_decimal
+        elif "decimal" not in self.spelling and len(marked := with_marks(self.text)):
+            if mark := evident_decimal(marked):
+                self.spelling["decimal"] = mark
+            elif len(numbers := marked.filter(parse_numbers(marked, ".")[0].is_valid())):
+                self.spelling["decimal"] = self.open_decimal(numbers[0].as_py())
+        decimal = self.spelling.get("decimal", ".")
+        if decimal == "." and (plain := plain_numbers(self.text)) is not None:
+            return plain
+        cells, codes = distinct(self.text)
+        values, units = parse_numbers(cells, decimal)
+        unit = self.spelling.get("unit") or self.learned.get("unit") or self._find_unit(values, units, is_new)
+        return only(values, pc.is_in(units, pa.array(["", unit]))).take(codes)
+
+    def _find_unit(self, values: Any, units: Any, is_new: bool) -> str:
+        """A currency is the column's, and so is a unit that most amounts have. "3 million" is not to be read as 3."""
+        found = pc.value_counts(units.filter(pc.or_(pc.not_equal(values, 0), pc.not_equal(units, ""))))
+        counts = Counter(dict(zip(*(part.to_pylist() for part in found.flatten()), strict=True)))
+        for rank, (unit, _) in enumerate(counts.most_common()):
+            if unit and ((is_new and not rank) or unicodedata.category(unit[-1]) == "Sc"):
+                if not is_new:
+                    self.remark(f"dropped the {unit!r} in column {self.name!r}, which had no unit in training")
+                return self.spelling.setdefault("unit", unit)
+        return ""
+
+    def _dates(self, *, is_new: bool = False, may_mix: bool = False) -> Any:
+        if (plain := plain_dates(self.text)) is not None:
+            return plain
+        cells, codes = distinct(self.text)
+        stamps = Stamps(cells)
+        if "date_order" not in self.spelling and (unordered := list(filter(needs_order, stamps.days))):
+            self.spelling["date_order"] = self.given_order or self._find_order(stamps, unordered)
+        order = self.spelling.get("date_order")
+        fields = [day_fields(day, order, is_given=bool(self.given_order) or not is_new) for day in stamps.days]
+        last_year = self._last_year({int(own[0]) for own in fields if own and len(own[0]) <= 2 and as_date(own, 2000)})
+        dates, offsets = stamps.read([as_date(own, last_year) for own in fields])
+        known = np.asarray(dates.is_valid())
+        zoned = known & ~np.isnan(offsets)
+        if not zoned.any():
+            return dates.take(codes)
+        if (known != zoned).any() and not may_mix:
+            first, second = (cells[flags.argmax()].as_py() for flags in (zoned, known != zoned))
+            raise ValueError(
+                f"Column {self.name!r} has a time zone in {self.where(first)} ({first!r}), but none in "
+                f"{self.where(second)} ({second!r}). Give every time a zone, or none."
+            )
+        seconds = dates.filter(zoned).cast(pa.int64()).to_numpy() // 10**6
+        zone = zone_of_offsets(seconds, offsets[zoned]) if is_new else "UTC"
+        return dates.cast(pa.timestamp("us", zone)).take(codes)
+
+    def _last_year(self, years: set[int]) -> int:
+        if last := self.spelling.get("last_year") or self.learned.get("last_year"):
+            return int(last)
+        last_year = last_short_year(years)
+        if years:
+            self.spelling["last_year"] = str(last_year)
+            self.remark(f"took the two-digit years in column {self.name!r} for {last_year - 99} to {last_year}")
+        return last_year
+
+    def _find_order(self, stamps: Stamps, days: list[str]) -> str:
+        readings = {order: [as_date(day_fields(day, order), 2000) for day in days] for order in _ORDERS}
+        fewest_failures = min(dates.count(None) for dates in readings.values())
+        orders = [order for order, dates in readings.items() if dates.count(None) == fewest_failures]
+        by_day = zip(days, *map(readings.__getitem__, orders), strict=True)
+        differing = next((day for day, *dates in by_day if len(set(dates) - {None}) > 1), None)
+        if differing is None or fewest_failures > len(days) / 2:
+            return orders[0]
+        cell = stamps.first_with(differing)
+        if (order := self.learned.get("date_order", "")) in orders:
+            self.remark(f"read {cell!r} in column {self.name!r} {_ORDERS[order]}, as in training (see --date-order)")
+            return order
+        way_out = self.advice["order"].format(orders=" or ".join(orders))
+        raise ValueError(
+            f"Column {self.name!r} has dates such as {cell!r} in {self.where(cell)}, which may be "
+            f"{' or '.join(map(_ORDERS.__getitem__, orders))}. {way_out}."
+        )
+
+
+def without_gaps(text: Any, missing: Sequence[str]) -> Any:
+    """Make null the gaps in the trimmed text of numbers or dates."""
+    markers = [marker.lower() for marker in (*MISSING_TEXT, *_MISSING_VALUE, *missing)]
+    gaps = pc.is_in(pc.ascii_lower(text), pa.array(markers, pa.string()))
+    return only(text, pc.invert(gaps)) if pc.any(gaps).as_py() else text
+
+
+def with_marks(text: Any) -> pa.Array:
+    """Some of the distinct cells that have a point or a comma."""
+    marked = text.filter(pc.or_(pc.match_substring(text, "."), pc.match_substring(text, ",")))
+    return pc.unique(marked[:_SAMPLE])
+
+
+def evident_decimal(marked: pa.Array) -> str | None:
+    """The decimal mark that makes numbers of most of the cells, and of more than the other mark does."""
+    if plain_numbers(marked) is not None:  # the usual case, which needs none of the slow patterns
+        return None if _all(marked, lambda cells: pc.match_substring_regex(cells, _THOUSANDS)) else "."
+    with_point, with_comma = (count_true(parse_numbers(marked, mark)[0].is_valid()) for mark in ".,")
+    if with_point == with_comma or max(with_point, with_comma) <= len(marked) / 2:
+        return None
+    return "." if with_point > with_comma else ","
+
+
+def _all(cells: Any, test: Callable[[Any], Any]) -> bool:
+    return all(count_true(test(part)) == len(part) for part in (cells[:64], cells))

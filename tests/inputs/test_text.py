@@ -94,8 +94,9 @@ def test_decimals_among_stray_words_are_refused(repeats, held, tmp_path):
 
 
 @each_holder
-def test_codes_of_which_some_are_numbers_are_categories(held, tmp_path):
-    cells = DECIMALS * 10 + [f"V{number}" for number in range(8)]
+@pytest.mark.parametrize("code", ["V{}", "1.4.{}"])
+def test_codes_of_which_some_are_numbers_are_categories(code, held, tmp_path):
+    cells = DECIMALS * 10 + [code.format(number) for number in range(8)]
     assert len(Schema.infer(held(cells, tmp_path)).columns[0].levels) == 48
 
 

@@ -22,7 +22,7 @@ from aranya.data.cells import (
     read_column,
     seconds_of_date,
 )
-from aranya.data.levels import PLAIN_NUMBER, LevelMatcher
+from aranya.data.levels import LevelMatcher
 
 if TYPE_CHECKING:
     from aranya.data.text import TextColumn
@@ -34,6 +34,7 @@ _VALUE = re.compile(
     r"|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun)\D*\d)",
     re.IGNORECASE,
 )
+_USUAL_NUMBER = re.compile(r"-?(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 _SIZEABLE_BATCH = 50
 
 
@@ -89,7 +90,8 @@ class Column:
         spelling = self.spelling or {}
         unit = spelling.get("unit", "")
         digits = text.removeprefix(unit) if text.startswith(unit) else text.removesuffix(unit).rstrip()
-        return float(digits) if spelling.get("decimal") != "," and PLAIN_NUMBER.fullmatch(digits) else None
+        is_usual = spelling.get("decimal") != "," and _USUAL_NUMBER.fullmatch(digits)
+        return float(digits.replace(",", "")) if is_usual else None
 
     def encode(self, cells: Cells) -> np.ndarray:
         if self.kind == "category":

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _GROUPING = {".": "[, '’]", ",": "[. '’]"}
+_LETTERS = r"A-Za-z\x{c0}-\x{1fff}\x{3040}-\x{d7ff}"  # near enough to \pL, which takes milliseconds to compile
 _PARTS = (
     r"^(?P<open>\(?)(?P<sign>[-+]?)(?P<before>(?:[A-Z]{0,2}\p{Sc})?) ?(?P<inner_sign>-?)"
     r"(?P<digits>(?:[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?)(?:[eE][-+]?\d+)?|(?i:inf(?:inity)?))"
-    r"(?P<minus>-?)(?P<after> ?[%\p{Sc}]|(?: ?°| )\pL[\pL/23]{0,7}|)(?P<close>\)?)$"
+    rf"(?P<minus>-?)(?P<after> ?[%\p{{Sc}}]|(?: ?°| )[{_LETTERS}][{_LETTERS}/23]{{0,7}}|)(?P<close>\)?)$"
 )
 _CLOCK = (
     r"(?i)^(?P<first>\d{1,3}):(?P<second>[0-5]\d)(?::(?P<third>[0-5]\d))?(?P<fraction>\.\d+)?"

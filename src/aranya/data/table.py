@@ -103,7 +103,7 @@ def _as_known_table(source: Any) -> Any:
         return source
     if hasattr(source, "compute") and hasattr(source, "columns"):  # Dask's frames
         return source.compute()
-    if len(dims := getattr(source, "dims", ())) == 2 and dims[1] in getattr(source, "coords", ()):  # xarray's
+    if len(dims := getattr(source, "dims", [])) == 2 and dims[1] in getattr(source, "coords", ()):  # xarray's
         return source.to_pandas()
     is_arrow = hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__")
     if is_arrow and not (is_pyarrow_table(source) or is_polars_dataframe(source)):

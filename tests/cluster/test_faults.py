@@ -114,7 +114,7 @@ def test_refusals(client, model, changes, message):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (_with((_Y * 1000).astype(int).astype(str), 250, "none"), "looks like numbers, but a row has 'none'"),
+        (_with((_Y * 1000).astype(int).astype(str), 250, "oops"), "should hold numbers, but a row has 'oops'"),
         (_with(_Y, slice(200, None), "x"), "holds categories and numbers in different partitions"),
     ],
     ids=["stray text", "two kinds"],

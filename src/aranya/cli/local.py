@@ -77,7 +77,10 @@ class LocalTable(TrainingTable):
     def _outline(self, estimator: Any) -> Any:
         """Return as much of the model as it takes to read another file as the model will."""
         outline = clone(estimator)
-        columns = (Column(name, column.kind, tuple(_levels(column))) for name, column in self.readings.items())
+        columns = (
+            Column(name, column.kind, tuple(_levels(column)), zone=getattr(column.values.type, "tz", None) or "")
+            for name, column in self.readings.items()
+        )
         outline.schema_, outline.classes_ = Schema(tuple(columns), True), np.array(self.classes, self.rows.y.dtype)
         remember(outline, self.columns.roles, self.spellings, self.options)
         return outline

@@ -13,7 +13,7 @@ from aranya.explain.models import class_lists, schema_of
 from aranya.explain.wording import format_count, format_list, format_score, format_table, printable, shortened
 
 _MAX_COLUMNS, _MAX_RULES = 40, 32
-_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time in UTC"}
+_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time"}
 
 
 def summary(model: Any) -> str:
@@ -71,6 +71,7 @@ def reading(schema: Schema, index: int) -> str:
         _KINDS.get(column.kind)
         or f"{count}: {format_list([shortened(str(level), 30) for level in column.levels[:5]], None)}"
     )
+    text += f" in {column.zone}" * bool(column.zone)
     text += ", …" * (len(column.levels) > 5)
     derived = [feature for feature in schema.derived if index in feature.sources]
     if parts := [feature.part for feature in derived if isinstance(feature, CalendarPart)]:

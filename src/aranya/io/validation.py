@@ -1,6 +1,7 @@
 """All that the compiled core and the encoders take on trust. Each check raises ValueError with the cause."""
 
 import math
+import re
 from numbers import Integral, Real
 from typing import Any, get_args
 
@@ -133,10 +134,26 @@ def check_column(column: Column) -> None:
     require(type(levels) is tuple and (column.kind == "category" or not levels), "a column's levels are malformed")
     are_plain = all(isinstance(level, str | int | float) and level == level for level in levels)
     require(are_plain and len(set(levels)) == len(levels), "a column's levels are not distinct plain values")
+    require(isinstance(column.zone, str | None), "a column's time zone is malformed")
+    require(column.spelling is None or _is_spelling(column.spelling), "a column's spelling is malformed")
+
+
+def _is_spelling(spelling: Any) -> bool:
+    forms = {
+        "decimal": "[.,]",
+        "unit": ".+",
+        "clock": "hours|minutes",
+        "date_order": "dmy|mdy|ymd",
+        "last_year": r"\d+",
+    }
+    return isinstance(spelling, dict) and all(
+        key in forms and isinstance(value, str) and re.fullmatch(forms[key], value) for key, value in spelling.items()
+    )
 
 
 def check_calendar_part(feature: CalendarPart) -> None:
     require(isinstance(feature.part, str) and feature.part in CALENDAR_PARTS, "a calendar part is unknown")
+    require(isinstance(feature.zone, str), "a calendar part's time zone is malformed")
 
 
 def check_level_statistic(feature: LevelStatistic) -> None:

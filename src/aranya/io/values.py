@@ -41,7 +41,8 @@ class Record:
 
 def _column_fields(column: Column) -> dict[str, Any]:
     """Only the name for a column of numbers, of which a sparse table may have a million."""
-    return {"name": column.name} if column.kind == "number" and not column.blank else _dataclass_fields(column)
+    is_plain = column.kind == "number" and not (column.blank or column.spelling)
+    return {"name": column.name} if is_plain else _dataclass_fields(column)
 
 
 MODEL_RECORDS = (

@@ -68,7 +68,7 @@ def _calendar_parts(rows: Rows, schema: Schema, free: np.ndarray) -> list[Calend
     """Return the parts that vary, of the date columns that are `free` of constraints."""
     parts = []
     for index in (index for index, column in enumerate(schema.columns) if column.kind == "datetime" and free[index]):
-        for part in (CalendarPart(index, name) for name in CALENDAR_PARTS):
+        for part in (CalendarPart(index, name, schema.columns[index].zone or "") for name in CALENDAR_PARTS):
             values = part.compute(rows.features)
             extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
             rows.team.max_in_place(extremes)

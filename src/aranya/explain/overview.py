@@ -20,7 +20,7 @@ _HELD_OUT = {
     "latest": "the latest rows",
     "groups": "whole groups",
 }
-_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time in UTC"}
+_KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and time"}
 
 
 def summary(model: Any) -> str:
@@ -91,6 +91,7 @@ def reading(schema: Schema, index: int) -> str:
         _KINDS.get(column.kind)
         or f"{count}: {format_list([shortened(str(level), 30) for level in column.levels[:5]], None)}"
     )
+    text += f" in {column.zone}" * bool(column.zone)
     text += ", …" * (len(column.levels) > 5)
     derived = [feature for feature in schema.derived if index in feature.sources]
     if parts := [feature.part for feature in derived if isinstance(feature, CalendarPart)]:

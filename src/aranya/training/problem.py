@@ -73,7 +73,7 @@ class Problem:
         for index, column in enumerate(schema.columns):
             # A date's month doesn't rise with the date, so a constrained date gets no parts.
             if column.kind == "datetime" and not (self.monotone and self.monotone[index]):
-                for part in (CalendarPart(index, name) for name in names):
+                for part in (CalendarPart(index, name, column.zone or "") for name in names):
                     values = part.compute(rows.features)
                     extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
                     rows.team.max_in_place(extremes)

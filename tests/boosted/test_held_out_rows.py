@@ -131,7 +131,7 @@ def test_daily_shocks_are_not_memorised():
     model = BoostedTreesRegressor(random_state=0).fit(frame[:6000], y[:6000])
     assert (model.choices_["validation"], model.choices_["time_column"]) == ("latest", "date")
     assert model.choices_["trend"] is None
-    assert coverage(model, frame[6000:], y[6000:]) == pytest.approx(0.9, abs=0.07)  # only 120 days calibrate them
+    assert coverage(model, frame[6000:], y[6000:]) == pytest.approx(0.9, abs=0.05)
     best = root_mean_squared_error(y[6000:], frame.x[6000:])
     assert root_mean_squared_error(y[6000:], model.predict(frame[6000:])) < 1.04 * best
     assert "the latest rows, since the rows are in order of 'date'" in aranya.explain.summary(model)

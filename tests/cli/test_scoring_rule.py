@@ -14,7 +14,7 @@ def folder(tmp_path_factory):
     rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("days")
     day, x, years = np.arange(1000).repeat(6), rng.normal(size=6000), rng.uniform(0.1, 2, 6000)
     table = pd.DataFrame({"date": np.datetime64("2020-01-01") + day.astype("m8[D]"), "x": x})
-    table["y"] = x + rng.normal(size=1000)[day]
+    table["y"] = x + rng.choice([-1, 1], 1000)[day]
     table[:4800].to_csv(folder / "past.csv", index=False)
     table[:4800].sample(frac=1, random_state=0).to_csv(folder / "shuffled.csv", index=False)
     table[4800:].to_csv(folder / "next.csv", index=False)
@@ -38,7 +38,7 @@ def test_the_next_rows_bear_out_the_score(folder, tmp_path, file, options, words
     trained = run("train", folder / file, "-t", "y", *options, "--out", tmp_path / "m", "--json").json
     later = run("evaluate", tmp_path / "m", folder / "next.csv", "--json").json
     assert words in trained["scored_on"]
-    assert trained["scores"]["r2"]["model"] == pytest.approx(later["scores"]["r2"]["model"], abs=0.1)
+    assert trained["scores"]["r2"]["model"] == pytest.approx(later["scores"]["r2"]["model"], abs=0.06)
     if "--model" not in options:
         assert "the latest rows" in run("inspect", tmp_path / "m").out
         assert run("inspect", tmp_path / "m", "--json").json["choices"]["time_column"] == "date"

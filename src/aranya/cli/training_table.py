@@ -78,7 +78,7 @@ class Scored:
         else:
             text = f"{folds} cross-validation folds" if folds else f"{rows:,} held-out rows"
         text += " in whole runs" * (method == "blocks")
-        return cls(scores, text + f" ({choice['validation_reason']})" * (method in ("latest", "blocks")))
+        return cls(scores, f"{text} ({choice['validation_reason']})" if method in ("latest", "blocks") else text)
 
     @classmethod
     def on_file(cls, scores: Scores, name: str, rows: int, chose_when_to_stop: bool, model: Any) -> "Scored":

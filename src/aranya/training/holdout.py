@@ -25,6 +25,7 @@ class Division:
     reason: str
     time: int | None = None  # the column that tells the time
     has_copies: bool = False
+    row_numbers: frozenset[int] = frozenset()  # columns that only count the rows off
 
     def record(self, schema: Schema) -> dict[str, Any]:
         """As `choices_` has it."""
@@ -68,7 +69,7 @@ def divide(
         rows = replace(rows, times=places * (-1.0 if clock and clock.falls else 1.0))
     else:
         rows = replace(rows, times=np.nan_to_num(column_of(rows.features, time), nan=np.finfo(float).min))
-    return Division(method, reason, time, firsts is not None), rows
+    return Division(method, reason, time, firsts is not None, stretches.idle_counters()), rows
 
 
 def hold_out(rows: Rows, fraction: float, folds: int, seed: int, classes: bool) -> list[Split]:

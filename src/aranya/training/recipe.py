@@ -16,7 +16,7 @@ from aranya.training.boost import Stopping
 
 Shape: TypeAlias = Mapping[str, Any]  # by the estimator's parameter names, with "random_cuts" and "features_per_path"
 
-TINY_TABLE = 50  # under this many rows, held-out scores are mostly noise
+FEWEST_TO_HOLD_OUT, TINY_TABLE = 10, 50
 LARGE_TABLE = 100_000
 _LIGHT_WORK, _HEAVY_WORK = 3e6, 15e6
 PROBE_ROUNDS, PROBE_STOPPING = 200, Stopping(15, relative_tolerance=2e-3)
@@ -92,7 +92,7 @@ def make_plan(request: Request, size: TableSize) -> Plan:
     open_ended, stops = request.n_estimators is None, request.early_stopping
     if stops is None:
         asked = size.has_validation or request.validation_fraction is not None or request.patience is not None
-        stops = asked or (open_ended and size.rows >= TINY_TABLE)
+        stops = asked or (open_ended and size.rows >= FEWEST_TO_HOLD_OUT)
     statistics = (stops or None) if request.target_statistics is None else request.target_statistics
     pairs = 21 if size.rows < LARGE_TABLE else 4
 
@@ -131,6 +131,8 @@ def make_plan(request: Request, size: TableSize) -> Plan:
 
 def _most_rounds(shape: Shape, haste: float, size: TableSize) -> int:
     """Bound the time spent on targets with so little noise that the held-out score never stops falling."""
+    if size.rows < TINY_TABLE and size.has_classes:  # a few rows part cleanly by luck, which is no ground for certainty
+        return 2 * size.rows
     effort = 100 if size.work < _HEAVY_WORK else 800 / np.sqrt(shape["max_leaf_nodes"] or 255)
     return int(np.clip(effort / (haste * shape["learning_rate"]), 200, 10_000))
 
@@ -138,9 +140,11 @@ def _most_rounds(shape: Shape, haste: float, size: TableSize) -> int:
 def _folds(size: TableSize) -> int:
     """Hold out several sets in turn where one is too few rows to judge by, or to calibrate intervals on."""
     if size.division == "latest":  # an earlier set judges a fit on fewer rows
-        return 2 if size.rows < 2000 else 1
+        return 2 if size.rows < 8000 else 1
     if size.division == "blocks" and size.rows < 8000:
         return 3
+    if size.rows < TINY_TABLE:
+        return 4
     if size.rows < 300:
         return 3
     return 1 if size.has_classes or not 2500 <= size.rows < 8000 else 3 if size.rows < 5000 else 2
@@ -168,6 +172,7 @@ def _candidates(size: TableSize) -> list[Shape]:
             **shape,
             "learning_rate": round(shape["learning_rate"] * speed, 3),
             "max_leaf_nodes": min(255, int(shape["max_leaf_nodes"] * growth)),
+            "l2_regularization": max(shape["l2_regularization"], float(size.has_classes and size.rows < TINY_TABLE)),
             "min_samples_leaf": max(fewest_rows, int(shape["min_samples_leaf"] * growth)),
         }
         for shape in shapes

@@ -15,7 +15,7 @@ from aranya.training.rows import Rows
 
 _STRETCHES, _SAMPLE_ROWS, _SAMPLE_COLUMNS = 100, 100_000, 64
 _FAR = 20  # rows that are this share of the table apart are strangers
-_FEWEST_ROWS, _MOST_CLASSES = 30, 20
+_FEWEST_ROWS, _FEWEST_RUNS, _MOST_CLASSES = 30, 15, 20
 _TIME_WORDS = {"t", "ts", "dt", "ds", "time", "timestamp", "datetime", "date", "epoch", "period", "step", "year", "yr"}
 _CYCLES = {"quarter": 4, "month": 12, "week": 53, "day": 366, "hour": 24, "minute": 60}  # and their largest values
 
@@ -90,7 +90,24 @@ class Stretches:
                 likeness, certainty = _likeness(self._ranks[index], self._strangers, is_category)
                 if likeness > 0.15 and certainty > 5:
                     found[index] = likeness
-        return found
+        # A table that is sorted by a few coarse columns has nothing in them to know a run by.
+        kinds = np.unique(sum(self._ranks[index] * np.sqrt(index + np.pi) for index in found))
+        return found if len(kinds) >= _FEWEST_RUNS else {}
+
+    def idle_counters(self) -> frozenset[int]:
+        """Return the columns that number the rows, if the target has nothing to do with their order.
+
+        New rows all lie past the last number, where any split on it would fit a few rows' noise.
+        """
+        steps = {index: np.diff(values) for index, values in self.values.items()}
+        counters = {index for index, own in steps.items() if ((own >= 1) & (own % 1 == 0)).all()}
+        if len(self.y) < _FEWEST_ROWS or not 0 < len(counters) < len(steps):
+            return frozenset()
+        ranks = _ranked(self.y)
+        scores = (ranks - ranks.mean()) / (ranks.std() or 1.0)
+        drift = sum(part.sum() ** 2 / len(part) for part in np.array_split(scores, _FAR))  # chi-squared
+        is_idle = drift < 2.2 * _FAR and scores[1:] @ scores[:-1] < 3 * np.sqrt(len(scores))
+        return frozenset(index for index in counters if is_idle and self.schema.columns[index].kind == "number")
 
     def block_starts(self) -> np.ndarray:
         """Return the ids that part the table into up to a hundred blocks, each cut moved to where a run ends."""

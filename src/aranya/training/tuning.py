@@ -104,6 +104,8 @@ def _plan(
         division, rows = divide(problem.rows, problem.schema, request.validation, request.time, problem.hidden)
         problem, size = replace(problem, rows=rows), replace(size, division=division.method)
         plan = make_plan(request, size)
+        if plan.probe and division.time is None:
+            problem = replace(problem, hidden=problem.hidden | division.row_numbers)
     if plan.stopping and not size.has_validation:
         splits = hold_out(problem.rows, plan.validation_fraction, plan.folds, seed, problem.n_classes > 0)
         plan = plan if splits else make_plan(replace(request, early_stopping=False), size)

@@ -1,6 +1,7 @@
 # Everything goes into .venv and build/. All that it needs is Python 3.11 or later, make and a C++20 compiler.
 PYTHON ?= python3
 VENV ?= .venv
+OLDEST := build/oldest
 BIN := $(VENV)/bin
 export PATH := $(abspath $(BIN)):$(PATH)
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src cpp -name __pycache__ -prune -o -print)
@@ -8,13 +9,17 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find src cpp -name __pycache__ 
 # With the build tools in .venv, their paths stay put, and only the C++ files that changed are compiled again.
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 
-.PHONY: demo test lint sanitize sanitize-threads
+.PHONY: demo test test-oldest lint sanitize sanitize-threads
 
 demo: $(VENV)/.user
 	$(BIN)/aranya train examples/penguins.csv --target species --out penguins.aranya
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 $(TESTS)
+
+# The same tests in a venv of their own, with each package that pyproject.toml names at its lower bound.
+test-oldest: $(OLDEST)/.installed
+	$(OLDEST)/bin/pytest -n 2 $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -34,6 +39,19 @@ $(VENV)/.user: $(VENV)/.tools $(SOURCES)
 $(VENV)/.dev: $(VENV)/.tools $(SOURCES)
 	$(INSTALL) -C cmake.define.ARANYA_WERROR=ON '.[dev]'
 	touch $@ $(VENV)/.user
+
+$(OLDEST)/.packages: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/pip install --quiet uv
+	$(OLDEST)/bin/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct --only-binary :all: \
+	    -r pyproject.toml --extra test
+	touch $@
+
+$(OLDEST)/.installed: $(OLDEST)/.packages $(VENV)/.tools $(SOURCES)
+	rm -f $(OLDEST)/*.whl
+	$(BIN)/pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(OLDEST) .
+	$(OLDEST)/bin/pip install --quiet --no-deps --force-reinstall $(OLDEST)/*.whl
+	touch $@
 
 # The sanitizers need Linux and GCC. Each gets its own copy of the package, under build/.
 SANITIZERS_address := address,undefined,float-cast-overflow

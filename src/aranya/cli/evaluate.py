@@ -8,7 +8,7 @@ from aranya.cli import terminal
 from aranya.cli.dataset import Roles, display_name
 from aranya.cli.model_reader import read_for_model
 from aranya.cli.models import Task, task_of
-from aranya.cli.options import Data, Json, ModelFile, column_option
+from aranya.cli.options import Data, Json, ModelFile, as_in_training, column_option
 from aranya.cli.predict import check_offset
 from aranya.cli.scores import score, show_scores
 from aranya.io.layout import ReadOptions
@@ -35,7 +35,7 @@ def evaluate(
         raise ValueError("Scoring a ranker needs each row's query. Pass --group COLUMN.")
     roles = roles.for_scoring(task, is_group_given=group is not None)
     check_offset(model, roles)
-    rows = read_for_model(data, reading, model, roles, optional=() if weight else ("weight",))
+    rows = read_for_model(data, as_in_training(reading, model), model, roles, optional=() if weight else ("weight",))
     scores = score(model, rows, rows)
     if as_json:
         terminal.show_json({"task": task, "rows": len(rows), "weighted": rows.weight is not None, "scores": scores})

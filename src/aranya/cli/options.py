@@ -3,7 +3,9 @@
 import functools
 import inspect
 import io
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated, Any, cast
 
@@ -15,7 +17,7 @@ FLAG = " "  # as a metavar, keeps a type from showing beside an option that take
 
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet or Excel file, or - for standard input."),
+    typer.Argument(metavar="DATA", help="A CSV, TSV, Parquet, Excel, LibSVM or ARFF file, or - for standard input."),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `aranya train` or `model.save`.")]
 Json = Annotated[bool, typer.Option("--json", metavar=FLAG, help="Print JSON, for scripts.")]
@@ -73,12 +75,18 @@ def _read_options(
         encoding,
         sheet,
         header_row,
-        short_rows,
-        tuple(marker.strip() for marker in missing or ()),
-        na_is_text,
-        cast(DecimalMark | None, decimal),
-        cast(DateOrder | None, date_order and date_order.value),
+        short_rows=short_rows,
+        missing=tuple(marker.strip() for marker in missing or ()),
+        na_is_text=na_is_text,
+        decimal=cast(DecimalMark | None, decimal),
+        date_order=cast(DateOrder | None, date_order and date_order.value),
     )
+
+
+def as_in_training(reading: ReadOptions, model: Any) -> ReadOptions:
+    """Expect no header if the model's training file had none, which shows in the names of its columns and target."""
+    names = [getattr(model, "target_name_", ""), *model.schema_.names]
+    return replace(reading, may_lack_header=all(re.fullmatch(r"x\d+", name) for name in names))
 
 
 def reads_a_table(command: Callable[..., None]) -> Callable[..., None]:

@@ -14,7 +14,7 @@ from aranya.cli import terminal
 from aranya.cli.dataset import Dataset, Roles, opened, read_side_columns
 from aranya.cli.model_reader import ModelReader, find_roles
 from aranya.cli.models import Task, takes, task_of
-from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, column_option
+from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import check_table_output, write_table
 from aranya.explain.models import quantile_levels
 from aranya.io.layout import ReadOptions
@@ -95,9 +95,9 @@ def check_offset(model: Any, roles: Roles) -> None:
 def _read_batches(
     path: str, reading: ReadOptions, model: Any, roles: Roles, ids: Sequence[str]
 ) -> Iterator[tuple[Dataset, dict[str, pa.Array]]]:
-    with opened(path, reading, [*model.schema_.names, *ids]) as table:
+    with opened(path, as_in_training(reading, model), [*model.schema_.names, *ids]) as table:
         roles, id_names = find_roles(table, roles), table.find_listed(ids, "for --id")
-        source = ModelReader(table, reading, model, [*id_names, *roles.given().values()])
+        source = ModelReader(table, reading, model, [*id_names, *roles.given().values(), *table.source.not_features])
         for batch in table.batches(source.columns):
             rows = Dataset(source.features(batch), None, **read_side_columns(source.reader, batch, roles))
             yield rows, {name: _plain(batch.columns[name]) for name in id_names}
@@ -106,7 +106,7 @@ def _read_batches(
 
 def _plain(cells: pa.Array) -> pa.Array:
     cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view(), pa.binary()) else cells
+    return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view()) else cells
 
 
 def _predict_columns(model: Any, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:

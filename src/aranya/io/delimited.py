@@ -1,155 +1,177 @@
-"""Reads CSV and TSV as text. charset-normalizer names the encoding, and DuckDB finds the dialect and parses."""
+"""Reads CSV and its like as text, a block of lines at a time.
 
+Arrow parses a block of plain, whole rows. The csv module, which is slower, takes the blocks that need judgement.
+"""
+
+import csv
 import io
 import re
-import shutil
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from itertools import chain
 from typing import IO, Any
 
-import charset_normalizer
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
 
-from aranya.io.layout import DecimalMark, ReadOptions, batch_rows, find_header
+from aranya.io.dialect import LONGEST_CELL, fits, read_top
+from aranya.io.layout import NUMERAL, ReadOptions, Source, batch_rows
 from aranya.io.names import default_names
 
-_SAMPLE = 2**18
-# Among all the code pages, a few accents in a table of numbers are too little to go by.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# A line, which goes on past a line break in a quoted cell.
-_RECORD = re.compile(r'(?:(?<![^\n,;\t|])"(?:[^"]|"")*+"(?![^\n,;\t|])|[^\n])*+(?:\n|$)')
-_SPARE_FIELDS = 2  # read past the header's end, so that a separator at the end of each row does no harm
+_LONGEST_BLOCK = 2**23  # characters
+_SWALLOWED_SEPARATORS = 10  # fewer could well be an address
+_NUMBER_OR_GAP = re.compile(r"(?i)\d|^\W*(n/?a|nan|null)?\W*$")
 
 
-def connect(columns: int = 1) -> Any:
+def connect() -> Any:
     """Return a DuckDB session that fetches nothing, and doesn't depend on the local time zone."""
     database = duckdb.connect(
-        config={
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "memory_limit": f"{160 + columns // 2}MB",  # or it would keep all of a file that it has read
-            "temp_directory": "",
-        }
+        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
     )
     database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return database
 
 
-def detect_encoding(file: IO[bytes]) -> str:
-    sample = file.read(_SAMPLE) + file.readline()
-    if file.read(1):
-        sample += b"\0" * (-len(sample) % 4)  # the cut may have fallen inside a wide line end
-    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise ValueError("It is not a table in UTF-8, UTF-16 or cp1252. If it is text, give its --encoding.")
-    return match.encoding
+class Delimited(Source):
+    row_label, is_typed = "data row", False
 
-
-class Delimited:
-    """DuckDB only ever sees a UTF-8 copy in `scratch`, so no name of the user's is taken for a URL or a glob."""
-
-    row_label, first_row, is_typed = "data row", 1, False
-
-    def __init__(
-        self, file: IO[bytes], encoding: str, scratch: Path, options: ReadOptions, wanted: Sequence[str]
-    ) -> None:
-        self._path, self._options = scratch / "table", options
-        self.remarks = [] if encoding == "utf_8" or options.encoding else [f"decoded as {encoding} (see --encoding)"]
+    def __init__(self, start: str, rest: IO[str], options: ReadOptions, wanted: Sequence[str]) -> None:
+        """`start` is the file's first lines, which have been read from `rest`."""
+        more = rest.readline()
         try:
-            sample, self._has_header = self._copy_from_header(io.TextIOWrapper(file, encoding), wanted)
-        except UnicodeError as error:
-            raise ValueError(f"It is not all in {encoding} ({error}). Give its --encoding, such as cp1252.") from None
-        try:
-            self._dialect = self._sniff("".join(sample), len(sample[0]), scratch / "sample")
-            separators = sample[0].count(self._dialect["sep"])
-            self._width = separators + 1 + _SPARE_FIELDS if separators else 1
-            first = self._relation().limit(1).fetchall()
-        except duckdb.Error as error:
-            raise self._explain(error) from None
-        fields = [field.strip() for row in first for field in row if field is not None]
-        self.header = fields if self._has_header else default_names(len(fields))
-        self.usual_decimal: DecimalMark | None = "." if self._dialect["sep"] != ";" else None
-
-    def _copy_from_header(self, text: IO[str], wanted: Sequence[str]) -> tuple[list[str], bool]:
-        """Leave out what is above the header, which would mislead the search for the dialect."""
-        lines = _RECORD.findall((text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff"))
-        if not any(line.strip() for line in lines):
-            raise ValueError("It is empty.")
-        separators = re.escape(self._options.delimiter) if self._options.delimiter else "[,;\t|]"
-        rows = [[cell.strip(" \"'\n") for cell in re.split(separators, line)] for line in lines[:1000]]
-        header = find_header(rows, wanted, self._options.header_row)
-        self._lines_above = header or 0
-        if header and self._options.header_row is None:
-            self.remarks.append(f"the header is on line {header + 1} (see --header-row)")
-        sample = lines[header:]
-        with self._path.open("w", encoding="utf-8") as copy:
-            copy.writelines(sample)
-            shutil.copyfileobj(text, copy, 2**20)
-        return sample, header is not None
-
-    def _sniff(self, sample: str, most_columns: int, path: Path) -> dict[str, str]:
-        path.write_text(sample, "utf-8")
-        # Apostrophes count as quotes only if the header has them, or two far apart could swallow the rows between.
-        usual_quote = "'" if sample.startswith("'") else '"'
-        quote = usual_quote if self._options.quote is None and '"' not in sample else self._options.quote
-        given = {"sep": self._options.delimiter, "quote": quote}
-        given = {name: value for name, value in given.items() if value is not None}
-        query = (
-            "SELECT Delimiter, Quote, Escape FROM sniff_csv($path, header = false, all_varchar = true, skip = 0, "
-            f"comment = '', ignore_errors = true{''.join(f', {name} = ${name}' for name in given)})"
-        )
-        found = connect(most_columns).execute(query, {"path": str(path), **given}).fetchall()[0]
-        sep, quote, escape = (value.replace("(empty)", "") for value in found)
-        if "quote" in given or (quote and quote != usual_quote):
-            quote, escape = given.get("quote", '"'), escape if escape == "\\" else ""
-        elif not quote:
+            top = read_top(start, bool(more), options, wanted)
+        except csv.Error:
+            raise _too_long("At its top") from None
+        self._dialect, self._options, self._line = top.dialect, options, top.lines_to_data
+        self._start, self._rest = "".join(io.StringIO(start).readlines()[self._line :]) + more, rest
+        self.header = default_names(top.width) if top.header is None else top.header[: top.width] or [""]
+        self._keeps_blanks = sum(map(bool, self.header)) == 1
+        self._has_extra_field = all(len(row) == top.width + 1 for row in top.rows)
+        self.usual_decimal = "." if self._dialect.delimiter != ";" else None
+        self.remarks = []
+        if top.lines_above and options.header_row is None:
+            self.remarks.append(f"the header is on line {top.lines_above + 1} (see --header-row)")
+        if not self._dialect.quote and options.quote is None:
             self.remarks.append("its quotes don't pair up around cells, so they were read as text (see --quote)")
-        return {"sep": sep, "quotechar": quote, "escapechar": escape or quote}
 
-    def _relation(self) -> Any:
-        return connect(self._width).read_csv(
-            str(self._path),
-            **self._dialect,
-            auto_detect=False,
-            header=False,
-            columns=dict.fromkeys(default_names(self._width), "VARCHAR"),
-            null_padding=True,
-            # The copy has no \r, so only a field that isn't there is null. A lone column's blank line must be too.
-            na_values="\r" if self._width > 1 else "",
-            parallel=False,
+    def batches(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        done, text = 0, self._start
+        size = min(_LONGEST_BLOCK, 8 * len(self.header) * batch_rows(len(places)))
+        while text := text + self._rest.read(size) + self._rest.readline():
+            if (cells := self._plain_block(text, places)) is not None:
+                rows, count = np.arange(len(cells)), len(cells)
+                self._line += count
+            else:
+                cells, rows, count = self._any_block(text, places, done)
+            yield cells, rows + done + 1
+            done, text = done + count, ""
+
+    def _plain_block(self, text: str, places: Sequence[int]) -> pa.RecordBatch | None:
+        """Return None unless each line is one row with the header's fields, and none is blank."""
+        dialect, names = self._dialect, default_names(len(self.header))
+        if dialect.escape or dialect.is_padded or len(dialect.delimiter.encode()) > 1 or text[0] == "\ufeff":
+            return None
+        block = pa.array([text.removesuffix("\n")])
+        delimiter, quote = re.escape(dialect.delimiter), re.escape(dialect.quote)
+        if pc.match_substring_regex(block, rf"(?m)^[\s\pZ{delimiter}{quote}]*$")[0].as_py():
+            return None
+        if dialect.quote and dialect.quote in text:
+            field = rf"({quote}([^{quote}\n]|{quote}{quote})*{quote}|[^{quote}{delimiter}\n]*)"
+            if not pc.match_substring_regex(block, rf"^{field}([{delimiter}\n]{field})*$")[0].as_py():
+                return None
+        chosen, content = [names[place] for place in places], text.encode()
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+                pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=dialect.quote or False),
+                pyarrow.csv.ConvertOptions(include_columns=chosen, column_types=dict.fromkeys(chosen, pa.string())),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return table.combine_chunks().to_batches()[0]
+
+    def _any_block(self, text: str, places: Sequence[int], done: int) -> tuple[pa.RecordBatch, np.ndarray, int]:
+        """Return the cells, the places of their rows in the block, and its number of rows with the blank ones."""
+        records, width, kept = self._records(text), len(self.header), {}
+        for number, row in enumerate(records):
+            if "".join(row).strip():
+                if len(row) != width and not fits(row, width) and not (len(row) < width and self._options.short_rows):
+                    raise self._misfit(row, done + number + 1)
+            elif not self._keeps_blanks:
+                continue
+            row = row if len(row) >= width else row + [""] * (width - len(row))
+            kept[number] = [row[place] for place in places]
+        flat, step = pa.array(list(chain.from_iterable(kept.values())), pa.string()), len(places)
+        columns = [flat.take(np.arange(column, len(flat), step)) for column in range(step)]
+        return pa.record_batch(columns, default_names(step)), np.array(list(kept), np.int64), len(records)
+
+    def _records(self, text: str) -> list[list[str]]:
+        """Split a block into rows. The last may take more lines of the file, if a quoted cell goes on."""
+        lines, records, first = [], [], 0
+        block = io.StringIO(text).readlines()
+
+        def taken() -> Iterator[str]:
+            for line in chain(block, iter(self._rest.readline, "")):
+                lines.append(line)
+                yield line
+
+        try:
+            for row in self._dialect.rows(taken()):
+                if len(lines) > first + 1 and self._options.quote is None:
+                    self._check_swallowed(row, lines[first:], self._line + first + 1)
+                records.append(row)
+                if (first := len(lines)) >= len(block):
+                    break
+        except csv.Error:
+            raise _too_long(f"On line {self._line + first + 1}") from None
+        if (stray := self._dialect.stray_quote(text := "".join(lines))) is not None:
+            raise _unclosed(self._line + text.count("\n", 0, stray) + 1, "doesn't close at its end")
+        self._line += len(lines)
+        return records
+
+    def _check_swallowed(self, row: list[str], lines: list[str], number: int) -> None:
+        """Refuse a row of several lines if those look like rows themselves, with numbers where it has them."""
+        width = len(self.header)
+        numeric = [place for place, cell in enumerate(row[:width]) if NUMERAL.fullmatch(cell.strip())]
+        split = (line.split(None if self._dialect.is_aligned else self._dialect.delimiter) for line in lines[1:])
+        shaped = sum(
+            fits(cells, width) and all(_NUMBER_OR_GAP.search(cells[place]) for place in numeric) for cells in split
+        )
+        if shaped * max(width - 1, 1) >= _SWALLOWED_SEPARATORS and shaped > 0.8 * (len(lines) - 1):
+            quote = self._dialect.quote
+            raise _unclosed(
+                number,
+                f"swallows the lines up to {number + len(lines) - 1}, which look like rows",
+                f" If they are one cell, pass --quote {quote!r}.",
+            )
+
+    def _misfit(self, row: list[str], number: int) -> ValueError:
+        """A field too many or too few puts the rest of the row under the wrong names."""
+        way_out = "Mend the row, or quote the cells that hold the delimiter."
+        if self._dialect.is_aligned:
+            way_out = (
+                "Its columns are aligned with spaces, so each gap needs an NA, and text with a space needs quotes."
+            )
+        elif len(row) < len(self.header):
+            way_out = "Mend the row, or pass --short-rows."
+        elif self._has_extra_field:
+            way_out = (
+                "So do the other rows. If they start with row names, as R's do, start the header with a delimiter."
+            )
+        return ValueError(
+            f"Data row {number}, which starts with {row[0][:40]!r}, doesn't have the header's "
+            f"{len(self.header)} fields, but {len(row)}. {way_out}"
         )
 
-    def batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        done = -int(self._has_header)
-        try:
-            for batch in self._relation().to_arrow_reader(batch_rows(self._width)):
-                rows = batch.slice(1) if done < 0 else batch
-                self._check_field_counts(rows, max(done, 0))
-                done += len(batch)
-                yield rows.select(range(len(self.header)))
-        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's errors on as OSError
-            raise self._explain(error) from None
 
-    def _check_field_counts(self, batch: pa.RecordBatch, done: int) -> None:
-        """A field too many or too few puts the rest of the row under the wrong names."""
-        named = max((place + 1 for place, name in enumerate(self.header) if name), default=1)
-        suspects = [pc.not_equal(pc.utf8_trim_whitespace(column), "") for column in batch.columns[named:]]
-        if not self._options.short_rows:
-            suspects.append(batch.column(named - 1).is_null())
-        for row in sorted({row for suspect in suspects for row in pc.indices_nonzero(suspect).to_pylist()}):
-            fields = [column[row].as_py() for column in batch.columns if column[row].is_valid]
-            if any(field.strip() for field in fields):
-                way_out = "pass --short-rows" if len(fields) < named else "quote the cells that hold the delimiter"
-                raise ValueError(
-                    f"Data row {done + row + 1}, which starts with {fields[0][:40]!r}, doesn't have the header's "
-                    f"{named} fields, but {len(fields)}. Mend the row, or {way_out}."
-                )
+def _unclosed(line: int, effect: str, more: str = "") -> ValueError:
+    return ValueError(
+        f"Line {line} has a quote that opens a cell and {effect}. Mend it, or pass --quote '' if quotes are text.{more}"
+    )
 
-    def _explain(self, error: Exception) -> ValueError:
-        way_out = "Check its quotes and separators, or give --delimiter and --quote."
-        if line := re.search(r"Error on Line: (\d+)", str(error)):
-            return ValueError(f"Line {int(line[1]) + self._lines_above} doesn't fit the header's columns. {way_out}")
-        cause = str(error).splitlines()[0].replace(str(self._path.parent) + "/", "").rstrip(".")
-        return ValueError(f"It can't be read as CSV ({cause}). {way_out}")
+
+def _too_long(where: str) -> ValueError:
+    return ValueError(f"{where}, a cell runs past {LONGEST_CELL:,} characters. Shorten it, or close its quote.")

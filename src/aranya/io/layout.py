@@ -2,10 +2,13 @@
 
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from itertools import filterfalse
+from typing import Literal, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from aranya.io.names import name_key
@@ -15,7 +18,8 @@ DateOrder: TypeAlias = Literal["dmy", "mdy", "ymd"]
 
 HEADER_SEARCH_ROWS = 50
 _BATCH_CELLS = 1_000_000
-_NUMERAL = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
+_GAPS = ("?", "NA", "NaN", "nan")
+NUMERAL = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,7 @@ class ReadOptions:
     encoding: str | None = None
     sheet: str | None = None
     header_row: int | None = None  # counted from 1; 0 if there is no header
+    may_lack_header: bool = False  # whether a file that has none of the wanted names has no header
     short_rows: bool = False  # whether a row may lack its last fields
     missing: tuple[str, ...] = ()  # more cells that mark a gap
     na_is_text: bool = False  # whether NA and its like are categories
@@ -34,18 +39,24 @@ class ReadOptions:
     date_order: DateOrder | None = None
 
 
-class Source(Protocol):
+class Source(ABC):
     """A file's cells below the header: text as it stands, or values where the format has types."""
 
     header: list[str]  # "" for a column with no name
-    row_label: str
-    first_row: int  # the number that messages give to the first row
-    usual_decimal: DecimalMark | None  # what settles 1,234 or 1.234 when nothing else does
-    is_typed: bool  # whether the writer chose each column's type, so that there is nothing to tidy
-    remarks: list[str]
+    row_label = "row"
+    first_row = 1  # the number that messages give to the first row
+    usual_decimal: DecimalMark | None = "."  # what settles 1,234 or 1.234 when nothing else does
+    is_typed = True  # whether the writer chose each column's type, so that there is nothing to tidy
+    remarks: Sequence[str] = ()
+    not_features: Sequence[str] = ()  # the columns that the format itself sets apart
+    unreadable: Mapping[int, tuple[int, str]] = {}  # by column, the first row that can't be used, and why
 
-    def batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        """Yield the columns at `places` if the file is typed, and otherwise all of them."""
+    @abstractmethod
+    def batches(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        """Yield the columns at `places`, and the rows' numbers.
+
+        Blank rows are passed over, but for a table of one column, where they are gaps.
+        """
 
 
 def batch_rows(width: int) -> int:
@@ -53,15 +64,18 @@ def batch_rows(width: int) -> int:
 
 
 def count_wanted(cells: Sequence[str], wanted: Iterable[str]) -> int:
-    return len(set(map(name_key, cells)) & set(map(name_key, wanted)))
+    keys = set(map(name_key, wanted))
+    # Spares the rows of a wide table, which are mostly numbers, a key for each cell.
+    cells = cells if any(map(NUMERAL.fullmatch, keys)) else list(filterfalse(NUMERAL.fullmatch, cells))
+    return len(keys.intersection(map(name_key, cells)))
 
 
-def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], given: int | None) -> int | None:
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], options: ReadOptions) -> int | None:
     """Return the header's index among a file's first rows, or None if the table starts with numbers.
 
     Of the rows that have most of the wanted names, it is the first that is too full to be a title.
     """
-    if given is not None:
+    if (given := options.header_row) is not None:
         if given > len(rows):
             raise ValueError(f"--header-row is {given}, past the rows at the top of the file.")
         return given - 1 if given else None
@@ -72,4 +86,5 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], given: int
     counts = [count_wanted(cells, wanted) for cells in filled]
     best = max(range(len(filled)), key=lambda index: (counts[index], sizes[index] > usual / 2))
     is_numbered = len(filled[best]) > 2 and filled[best] == [str(place) for place in range(len(filled[best]))]
-    return best if counts[best] or is_numbered or not all(map(_NUMERAL.fullmatch, filled[best])) else None
+    is_data = options.may_lack_header or all(NUMERAL.fullmatch(cell) or cell in _GAPS for cell in filled[best])
+    return best if counts[best] or is_numbered or not is_data else None

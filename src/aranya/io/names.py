@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from functools import lru_cache
 
 
 class ColumnNames:
@@ -36,6 +37,7 @@ class ColumnNames:
         return list(self.find(wanted, purpose).values())
 
 
+@lru_cache(2**17)  # the search for the header asks again for each row
 def name_key(name: str) -> str:
     """What is left of a column's name without its letter case and the way that its words are joined."""
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -9,25 +9,32 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aranya.io.delimited import Delimited, detect_encoding
-from aranya.io.layout import DecimalMark, ReadOptions, Source, batch_rows
+from aranya.io.delimited import Delimited
+from aranya.io.layout import ReadOptions, Source
+from aranya.io.learning_formats import ARFF_START, LIBSVM_START, Arff, LibSvm
 from aranya.io.names import ColumnNames
+from aranya.io.parquet import Parquet
 from aranya.io.sheets import Sheet
 
 STANDARD_INPUT = "-"
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowException)
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
+_LABEL_COLUMNS = 100  # so many are searched for the word "Total", wanted or not
+_SAMPLE = 2**18
+# Among all the code pages, a few accents in a table of numbers are too little to go by.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -60,12 +67,17 @@ class TableFile(ColumnNames):
 
     def batches(self, columns: Mapping[str, str]) -> Iterator[Batch]:
         """Yield the columns that are `columns`' values, under its keys. There is at least one row."""
+        counts, place_of = Counter(self.names), {name: place for place, name in enumerate(self.source.header)}
         for name in columns.values():
-            if self.names.count(name) > 1:
+            if counts[name] > 1:
                 raise ValueError(f"It has more than one column named {name!r}. Rename or remove the extra ones.")
-        places = [self.source.header.index(name) for name in columns.values()]
+        places = [place_of[name] for name in columns.values()]
+        faults = [self.source.unreadable[place] for place in places if place in self.source.unreadable]
         is_empty = True
-        for cells, rows in self._numbered(places) if self.source.is_typed else self._tidy(places):
+        for cells, rows in self.source.batches(places) if self.source.is_typed else self._tidy(places):
+            for row, cause in faults:
+                if row in rows:
+                    raise ValueError(cause)
             if len(rows):
                 is_empty = False
                 yield Batch(dict(zip(columns, cells.columns, strict=True)), rows, self.source.row_label)
@@ -77,37 +89,29 @@ class TableFile(ColumnNames):
         whole = {name: pa.chunked_array([part.columns[name] for part in parts]) for name in columns}
         return replace(parts[0], columns=whole, rows=np.concatenate([part.rows for part in parts]))
 
-    def _numbered(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        start = self.source.first_row
-        for cells in self.source.batches(places):
-            yield cells, np.arange(start, start + len(cells))
-            start += len(cells)
-
     def _tidy(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
-        """Leave out blank rows, and a last row of totals."""
+        """Leave out a last row of totals, and tell of the blank rows and the columns with no name."""
         unnamed = {place for place, name in enumerate(self.source.header) if not name}
-        last, blanks, inner_blanks = None, 0, 0
-        for cells, rows in self._numbered(places):
+        read = sorted({*places, *unnamed, *range(len(self.source.header))[:_LABEL_COLUMNS]})
+        index = {place: position for position, place in enumerate(read)}
+        chosen, last, count = [index[place] for place in places], None, 0
+        for cells, rows in self.source.batches(read):
             for place in sorted(unnamed):
-                if _is_filled(cells.column(place)).any():
+                if _is_filled(cells.column(index[place])).any():
                     self.remark(f"left out column {place + 1}, which has no name")
                     unnamed.remove(place)
-            # In a table of one column, a blank is a row with a gap.
-            kept = _filled_rows(cells) if self.names[1:] else np.ones(len(rows), bool)
-            if kept.any():
-                inner_blanks = blanks + int(np.count_nonzero(~kept[: np.flatnonzero(kept)[-1]]))
+            if len(rows):
                 if last:
-                    yield last[0].select(places), last[1]
-                last = (cells, rows) if kept.all() else (cells.filter(kept), rows[kept])
-            blanks += int(np.count_nonzero(~kept))
-        if inner_blanks:
-            self.remark(f"left out the blank rows ({inner_blanks:,})")
+                    yield last[0].select(chosen), last[1]
+                last, count = (cells, rows), count + len(rows)
         if last:
             cells, rows = last
-            if _ends_in_totals(cells):
+            if blanks := rows[-1] - self.source.first_row + 1 - count:
+                self.remark(f"left out the blank rows ({blanks:,})")
+            if count > 2 and _ends_in_totals(cells):
                 self.remark(f"left out the totals in {self.source.row_label} {rows[-1]}")
                 cells, rows = cells.slice(0, len(rows) - 1), rows[:-1]
-            yield cells.select(places), rows
+            yield cells.select(chosen), rows
 
 
 def _is_filled(cells: pa.Array) -> np.ndarray:
@@ -115,37 +119,13 @@ def _is_filled(cells: pa.Array) -> np.ndarray:
     return filled.fill_null(False).to_numpy(zero_copy_only=False)
 
 
-def _filled_rows(batch: pa.RecordBatch) -> np.ndarray:
-    return reduce(
-        lambda rows, cells: rows if rows.all() else rows | _is_filled(cells), batch.columns, np.zeros(1, bool)
-    )
-
-
 def _ends_in_totals(batch: pa.RecordBatch) -> bool:
     """Whether the last row's only word is "Total", in a column that has it nowhere else."""
     texts = [cells for cells in batch.columns if cells.type == pa.string()]
     words = [cells for cells in texts if pc.match_substring_regex(cells[-1], r"\pL{2}").as_py()]
-    if len(words) != 1 or len(batch) < 3:
+    if len(words) != 1:
         return False
     return pc.indices_nonzero(pc.match_substring_regex(words[0], _TOTAL)).to_pylist() == [len(batch) - 1]
-
-
-class _Parquet:
-    row_label, first_row, is_typed = "row", 1, True
-    usual_decimal: DecimalMark | None = "."
-
-    def __init__(self, file: IO[bytes]) -> None:
-        import pyarrow.parquet
-
-        self._file = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**16)
-        # pandas saves its row labels as a column.
-        self.header = ["" if name.startswith("__index_level_") else name for name in self._file.schema_arrow.names]
-        self.remarks: list[str] = []
-
-    def batches(self, places: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        names = [self.header[place] for place in places]
-        for batch in self._file.iter_batches(batch_rows(len(names)), columns=list(dict.fromkeys(names))):
-            yield batch.select(names)
 
 
 @contextmanager
@@ -154,19 +134,23 @@ def open_table(
 ) -> Iterator[TableFile]:
     """Open a local file, or standard input for "-". `wanted` names help to find the sheet and the header."""
     with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aranya-")))
         file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
         if path == STANDARD_INPUT or not file.seekable():
-            with (scratch / "input").open("wb") as copy:
+            path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aranya-")), "input"))
+            with open(path, "wb") as copy:
                 shutil.copyfileobj(file, copy)
-            path = str(scratch / "input")
         try:
-            yield TableFile(_open_source(path, stack, scratch, options, wanted), remark)
+            yield TableFile(_open_source(path, stack, options, wanted), remark)
         except _DAMAGE as error:
             raise ValueError(f"It is damaged or cut short ({error}).") from error
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"It is not a table in {options.encoding or 'UTF-8, UTF-16 or cp1252'} throughout ({error.reason}). "
+                "If it is text, give its --encoding."
+            ) from None
 
 
-def _open_source(path: str, stack: ExitStack, scratch: Path, options: ReadOptions, wanted: Sequence[str]) -> Source:
+def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequence[str]) -> Source:
     """Tell the format by the first bytes, which standard input has too."""
 
     def raw() -> IO[bytes]:
@@ -185,9 +169,26 @@ def _open_source(path: str, stack: ExitStack, scratch: Path, options: ReadOption
 
     start, members = raw().read(10), []
     if start.startswith(b"PAR1\x15"):
-        return _Parquet(raw())
+        return Parquet(raw())
     if start.startswith(b"PK\x03\x04"):
         members = [name for name in zipfile.ZipFile(raw()).namelist() if name[-1] != "/" and "__MACOSX" not in name]
     if len(members) > 1 or start.startswith(b"\xd0\xcf\x11\xe0"):
         return Sheet(raw(), options, wanted)
-    return Delimited(unpacked(), options.encoding or detect_encoding(unpacked()), scratch, options, wanted)
+    guess = chardet.detect(
+        unpacked().read(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
+    )
+    encoding = options.encoding or guess["encoding"] or "utf-8"
+    text = io.TextIOWrapper(unpacked(), encoding)
+    top = (text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff")
+    source: Source
+    if not top.strip():
+        raise ValueError("It is empty.")
+    if ARFF_START.match(top):
+        source = Arff(top + text.read())
+    elif LIBSVM_START.match(top) and options.delimiter is None:
+        source = LibSvm(top + text.read(), wanted)
+    else:
+        source = Delimited(top, text, options, wanted)
+    if not options.encoding and not encoding.startswith("utf-8"):
+        source.remarks = [f"decoded as {encoding} (see --encoding)", *source.remarks]
+    return source

@@ -40,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. ARANYA_TRACEBACK=1 lets errors through."""
     if arguments is None:
         arguments = sys.argv[1:]
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # as Ctrl-C, which removes the temporary files
+        for stop in {"SIGTERM", "SIGHUP"}.intersection(dir(signal)):
+            if signal.getsignal(signal.Signals[stop]) != signal.SIG_IGN:  # as under nohup
+                signal.signal(signal.Signals[stop], signal.default_int_handler)  # Ctrl-C removes the temporary files
     arguments = list(arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -10,9 +10,9 @@ from aranya.cli import terminal
 from aranya.cli.dataset import Roles
 from aranya.cli.model_reader import read_for_model
 from aranya.cli.models import Task, task_of
-from aranya.cli.options import Data, Json, ModelFile, Quiet, column_option
+from aranya.cli.options import Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
-from aranya.io.atomic import atomic_output
+from aranya.io.atomic import atomic_output, descriptor_of
 from aranya.io.layout import ReadOptions
 
 
@@ -34,6 +34,7 @@ def explain(
     model = aranya.load(model_file)
     given = Roles(target, group=group).given()
     roles = replace(Roles.of(model), **given).for_scoring(task_of(model), is_group_given=group is not None)
+    reading = as_in_training(reading, model)
     rows = read_for_model(data, reading, model, roles, optional={"target", "weight", "group"}.difference(given))
     if rows.group is None and task_of(model) is Task.ranking:
         rows = replace(rows, y=None)
@@ -88,6 +89,8 @@ def export(
 
 
 def _announce(out: str, as_json: bool) -> None:
+    if descriptor_of(out) == 1:  # the words would become part of the file
+        return
     if as_json:
         terminal.show_json({"out": out})
     else:

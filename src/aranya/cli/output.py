@@ -1,10 +1,10 @@
 """Writes tables, atomically and never over an input."""
 
-import csv
 import io
 import json
 import math
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from aranya.cli import terminal
-from aranya.io.atomic import atomic_output
+from aranya.io.atomic import atomic_output, check_writable
 from aranya.io.tables import STANDARD_INPUT
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods")
@@ -26,7 +26,9 @@ MODEL_SUFFIX = ".aranya"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _FORMATS = {".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".json": "json"}
 _NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".xz", ".zip", MODEL_SUFFIX)
-_FORMULA = r"^\s*[-=+@].|^[\t\r]"
+_FORMULA = r"(?s)^\s*[-=+@].|^[\t\r]"
+_INNER_FORMULA = r"([;\t])( *[-=+@])"  # a spreadsheet that splits at these heeds no quotes before them
+_NEEDS_QUOTES = '[",;\t\r\n]'
 _NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?%?\s*$"
 
 
@@ -43,6 +45,10 @@ def check_output(path: str, inputs: Iterable[str | None], refused_suffixes: Sequ
                 raise ValueError(f"--out {path!r} is one of the inputs, and would replace it. Give another name.")
     if (suffix := Path(path).suffix.lower()) in refused_suffixes:
         raise ValueError(f"--out {path!r} ends in {suffix}, which is not what this command writes. See --help.")
+    try:
+        check_writable(path)
+    except OSError as error:
+        raise ValueError(f"--out {path!r} can't be written ({error.strerror}). Give another folder or name.") from None
 
 
 def check_table_output(path: str | None, inputs: Iterable[str]) -> None:
@@ -97,18 +103,20 @@ def _delimited(batch: pa.Table, delimiter: str, *, with_header: bool, verbatim: 
         """Put an apostrophe before what a spreadsheet would take for a formula."""
         if verbatim or cells.type != pa.string():
             return cells
+        cells = pc.replace_substring_regex(cells, _INNER_FORMULA, r"\1'\2")
         is_formula = pc.and_not(pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER))
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
 
-    header, sink = io.StringIO(), io.BytesIO()
+    sink = io.BytesIO()
     if with_header:
         names = as_text(pa.array(batch.column_names)).to_pylist()
-        csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(names)
-    # Arrow quotes all text or none. Semicolons and tabs count, since spreadsheets may split at them.
+        names = ['"' + name.replace('"', '""') + '"' if re.search(_NEEDS_QUOTES, name) else name for name in names]
+        sink.write(f"{delimiter.join(names)}\n".encode())
+    # Arrow quotes all text or none.
     texts = [cells for cells in batch.columns if cells.type == pa.string()]
-    needs_quotes = any(pc.any(pc.match_substring_regex(cells, '[",;\t\r\n]')).as_py() for cells in texts)
+    needs_quotes = any(pc.any(pc.match_substring_regex(cells, _NEEDS_QUOTES)).as_py() for cells in texts)
     settings = pyarrow.csv.WriteOptions(
         include_header=False, delimiter=delimiter, quoting_style="needed" if needs_quotes else "none"
     )
     pyarrow.csv.write_csv(pa.table(list(map(as_text, batch.columns)), batch.column_names), sink, settings)
-    return header.getvalue().encode() + sink.getvalue()
+    return sink.getvalue()

@@ -1,6 +1,7 @@
 import base64
 import html
 import re
+from importlib import import_module
 from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
@@ -91,7 +92,7 @@ def test_a_ranker_is_scored_within_queries():
     ],
 )
 def test_unusual_models_on_a_sparse_table(model, outputs, wanted):
-    X = scipy.sparse.random_array((60, 1), density=0.6, format="csr", rng=0)
+    X = scipy.sparse.random_array((60, 1), density=0.6, format="csr", random_state=0)
     y = (X.toarray() > [0.2, 0.6][:outputs]).astype(int).squeeze()
     assert wanted in aranya.report(model.fit(X, y), X, y).html
 
@@ -101,3 +102,24 @@ def test_without_true_values_there_are_no_scores():
     model = aranya.AdaBoostClassifier(n_estimators=5).fit(X, targets["tier"])
     found = headings(aranya.report(model, X[:1]).html)
     assert "Scores" not in found and "One row in full" in found
+
+
+def picture_texts(page):
+    sources = re.findall(r'base64,([^"]*)"', page)
+    return " ".join("".join(ElementTree.fromstring(base64.b64decode(source)).itertext()) for source in sources)
+
+
+def test_characters_that_xml_forbids_leave_the_pictures_whole():
+    X, targets = shop_table(100)
+    X = X[["age", "city"]].assign(city=X.city.astype(str) + "\ufffe").rename(columns={"age": "age\uffff"})
+    y = np.where(targets["buys"] == "yes", "yes\uffff", "no\x00!")
+    texts = picture_texts(aranya.report(aranya.DecisionTreeClassifier(max_depth=3).fit(X, y), X, y).html)
+    assert r"age\uffff" in texts and r"yes\uffff" in texts
+
+
+def test_of_many_classes_the_main_ones_are_shown(monkeypatch):
+    monkeypatch.setattr(import_module("aranya.report.sections"), "_SCORED_PROBABILITIES", 120 * 300)
+    X, y = np.arange(600.0)[:, None], np.arange(600) // 5
+    page = aranya.report(aranya.DecisionTreeClassifier().fit(X, y), X, y).html
+    assert "a sample of 300 rows" in page and table_row(page, "ROC AUC")[:2] == ["1.000", "0.500"]
+    assert "108 more" in picture_texts(page) and "100 commonest" in picture_texts(page)

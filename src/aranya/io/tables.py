@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import shutil
 import sys
 import tempfile
@@ -122,7 +123,7 @@ def _is_filled(cells: pa.Array) -> np.ndarray:
 def _ends_in_totals(batch: pa.RecordBatch) -> bool:
     """Whether the last row's only word is "Total", in a column that has it nowhere else."""
     texts = [cells for cells in batch.columns if cells.type == pa.string()]
-    words = [cells for cells in texts if pc.match_substring_regex(cells[-1], r"\pL{2}").as_py()]
+    words = [cells for cells in texts if re.search(r"[^\W\d_]{2}", cells[-1].as_py() or "")]
     if len(words) != 1:
         return False
     return pc.indices_nonzero(pc.match_substring_regex(words[0], _TOTAL)).to_pylist() == [len(batch) - 1]

@@ -1,5 +1,6 @@
 """How predictions compare with the truth. These take arrays, so they work for any model."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from aranya.plot.canvas import (
     prepared,
 )
 
-_MAX_CURVES, _MAX_CLASSES, _MAX_DOTS, _BINS = 8, 30, 3000, 10
+_MAX_CURVES, _MAX_CLASSES, _MAX_JUDGED, _MAX_DOTS, _BINS = 8, 30, 100, 3000, 10
 
 
 @drawing
@@ -53,9 +54,13 @@ def confusion(y: Any, predicted: Any, *, sample_weight: Any = None, ax: Axes | N
 
 @drawing
 def roc(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw the ROC curve of the second of two classes, or of each class against the rest: the 8 worst at most."""
-    ax, curves = prepared(ax, 4.8, 4.0), []
-    for index in [1] if len(classes) == 2 else range(len(classes)):
+    """Draw the ROC curve of the second of two classes, or of each class against the rest: the 8 worst at most.
+
+    Of over 100 classes, only the 100 commonest are judged.
+    """
+    ax, curves, counts = prepared(ax, 4.8, 4.0), [], Counter(np.ravel(y).tolist())
+    commonest = sorted(range(len(classes)), key=lambda index: -counts[classes[index]])[:_MAX_JUDGED]
+    for index in [1] if len(classes) == 2 else commonest:
         is_own = np.asarray(y) == classes[index]
         if 0 < np.average(is_own, weights=sample_weight) < 1:
             false, true, _ = metrics.roc_curve(is_own, np.asarray(probabilities)[:, index], sample_weight=sample_weight)
@@ -65,6 +70,8 @@ def roc(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, 
         ax.plot(false, true, color=colour, label=f" {label(classes[index], 20)}: area {area:.3f}")
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label=" chance")
     title = f"The {len(shown)} hardest classes" if len(shown) < len(curves) else None
+    if len(classes) > _MAX_JUDGED:
+        title = f"The hardest of the {_MAX_JUDGED} commonest classes"
     ax.legend(fontsize="small", loc="lower right", title=title, title_fontsize="small")
     ax.set(xlabel="Share of other rows wrongly flagged", ylabel="Share of the class's rows found")
     return ax

@@ -24,14 +24,15 @@ from aranya.plot.canvas import (
     prepared,
 )
 
-_MAX_DOTS = 2000
+_MAX_DOTS, _MAX_STACKED = 2000, 12
 
 
 @drawing
 def shap_summary(values: ShapValues, *, output: Any = None, max_columns: int = 15, ax: Axes | None = None) -> Axes:
     """Draw a dot for each row and column, at its SHAP value and coloured by its cell. Categories and gaps are grey.
 
-    With over two classes and no `output`, draw each column's mean absolute value as bars stacked by class.
+    With over two classes and no `output`, draw each column's mean absolute value as bars stacked by class. Past 12
+    classes, those that the columns move least are pooled.
     """
     if output is None and values.values.ndim == 3 and not _is_binary(values):
         return _stacked_bars(values, max_columns, ax)
@@ -104,9 +105,15 @@ def _stacked_bars(values: ShapValues, max_columns: int, ax: Axes | None) -> Axes
     sizes = np.abs(values.values).mean(axis=0)
     shown = np.argsort(-sizes.sum(axis=1), kind="stable")[:max_columns]
     ax, sizes = prepared(ax, 7.2, max(3.2, 1.0 + 0.3 * len(shown)), grid="x"), sizes[shown].T
-    parts = zip(sizes, sizes.cumsum(axis=0) - sizes, class_colours(len(sizes)), strict=True)
+    main, rest = np.split(np.argsort(-sizes.sum(axis=1), kind="stable"), [_MAX_STACKED])
+    main.sort()
+    names, colours = [values.output_names[index] for index in main], [*class_colours(len(main)), GREY]
+    if len(rest):
+        names.append(f"{len(rest):,} more")
+        sizes = np.vstack([sizes[main], sizes[rest].sum(axis=0)])
+    parts = zip(sizes, sizes.cumsum(axis=0) - sizes, colours, strict=False)
     bars = [ax.barh(range(len(shown)), own, 0.7, starts, color=colour) for own, starts, colour in parts]
-    legend(ax, bars, values.output_names, outside=True)
+    legend(ax, bars, names, outside=True)
     _finish_rows(
         ax, [values.feature_names[index] for index in shown], f"Mean size of the effect on each {values.scale}"
     )

@@ -27,7 +27,8 @@ _SAMPLE_ROWS, _SAMPLE_CELLS = 20_000, 10_000_000
 _LISTED_COLUMNS, _RANKED_COLUMNS, _DRAWN_COLUMNS, _DRAWN_CLASSES = 100, 15, 6, 8
 _SHUFFLED_ROWS, _SHUFFLED_COLUMNS, _EFFECT_ROWS = 2000, 30, 300
 _SHAP_WORK = 2e8  # rows times nodes
-_LEAVES = 12
+_SCORED_PROBABILITIES = 10_000_000  # rows times classes
+_LEAVES, _IMITATED_CLASSES, _IMITATED_COLUMNS = 12, 100, 2000
 
 
 def report(
@@ -57,7 +58,7 @@ def report(
     importance, order = _importance_section(model, X, truth, decode, inputs, random)
     sections = [
         Section("The model", [Table((), list(facts(model).items()))]),
-        None if truth is None else score_section(model, X, truth),
+        None if truth is None else _score_section(model, X, truth, decode, inputs, random),
         _learning_section(model),
         importance,
         _effects_section(model, sample_table, inputs[sample], order, random),
@@ -67,6 +68,17 @@ def report(
     lead = f"{type(model).__name__}, examined on {format_count(n_rows, 'row')}."
     lead += " No true values were given, so there are no scores." * (truth is None)
     return Report.of(title or "Model report", lead, [own for own in sections if own])
+
+
+def _score_section(
+    model: Any, X: Any, truth: Truth, decode: Any, inputs: Matrix, random: np.random.RandomState
+) -> Section:
+    classes, rows = sum(map(len, class_lists(model))), np.flatnonzero(truth.weights)
+    if len(rows) * classes <= _SCORED_PROBABILITIES:
+        return score_section(model, X, truth)
+    rows = rows[some_rows(len(rows), _SCORED_PROBABILITIES // classes, random)]
+    section = score_section(model, decode(inputs[rows]), truth.take(rows))
+    return replace(section, parts=[f"These are for a sample of {len(rows):,} rows.", *section.parts])
 
 
 def _learning_section(model: Any) -> Section | None:
@@ -204,6 +216,8 @@ def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.Ra
         tree, title, text = model, "The tree", "The model is this tree. Its shares of rows are those in training."
     elif len(class_lists(model)) > 1 or inputs.shape[0] < 20:
         return None
+    elif sum(map(len, class_lists(model))) > _IMITATED_CLASSES or inputs.size > _IMITATED_COLUMNS * inputs.shape[0]:
+        return None  # slow to teach, and a few leaves would say little. A sparse table's size counts its non-zeros
     else:
         kind = BornAgainTreeClassifier if is_classifier(model) else BornAgainTreeRegressor
         leaves = int(np.clip(sum(map(len, class_lists(model))) + 4, _LEAVES, 32))

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from itertools import cycle, pairwise
 from pathlib import Path
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -17,6 +18,7 @@ from aranya.dask.team import ClusterTeam, _desks
 from aranya.losses import Leaves, Loss, SquaredError
 
 PLAIN = {"n_estimators": 8, "early_stopping": False, "subsample": 1.0, "max_features": 1.0, "random_state": 0}
+PATIENCE = 180  # seconds. On a busy machine, a worker can take a minute to start
 
 
 @contextmanager
@@ -26,9 +28,22 @@ def local_client(workers, **settings):
         "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         "threads_per_worker": 1,
         "protocol": "tcp://",
+        "death_timeout": PATIENCE,
     } | settings
-    with LocalCluster(n_workers=workers, **settings) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        # By default, a killed worker's replacement is closed for good unless it has started within 15 seconds.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": PATIENCE}),
+        LocalCluster(n_workers=workers, **settings) as cluster,
+        Client(cluster, set_as_default=False, timeout=PATIENCE) as client,
+    ):
         yield client
+
+
+def wait_until(is_done):
+    deadline = time.monotonic() + PATIENCE
+    while not is_done():
+        assert time.monotonic() < deadline, f"still waiting after {PATIENCE} seconds"
+        time.sleep(0.05)
 
 
 def spread(client, values, edges, workers=3):
@@ -93,10 +108,13 @@ class LogCosh(Loss):
 
 
 class Fatal(SquaredError):
-    """Notes each worker's passes over its training rows in a file. In pass `fatal`, `victim` ends itself or raises."""
+    """Notes each worker's passes over its training rows in a file. In pass `fatal`, `victim` ends itself or raises.
 
-    def __init__(self, log, fatal, victim, kills=True):
-        vars(self).update(log=Path(log), fatal=fatal, victim=victim, kills=kills)
+    With a `cue`, it first waits for that file.
+    """
+
+    def __init__(self, log, fatal, victim, kills=True, cue=None):
+        vars(self).update(log=Path(log), fatal=fatal, victim=victim, kills=kills, cue=cue)
 
     def passes(self, worker):
         return self.log.read_text().split().count(worker)
@@ -109,6 +127,6 @@ class Fatal(SquaredError):
         if worker == self.victim and self.passes(worker) == self.fatal:
             if not self.kills:
                 raise ArithmeticError("the loss failed")
-            time.sleep(3)  # lets the client fetch the rounds so far
+            wait_until(lambda: self.cue is None or self.cue.exists())
             os.kill(os.getpid(), signal.SIGKILL)
         return super().derivatives(y, raw, weight, gradient, hessian, threads)

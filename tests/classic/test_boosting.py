@@ -34,7 +34,8 @@ def test_adaboost_r2_predicts_the_weighted_median(leaf):
     model = aranya.AdaBoostRegressor(base, n_estimators=9, **SEEDED).fit(X, y)
     members, votes = np.array([member.predict(X) for member in model]), model.estimator_weights_
     for end, staged in enumerate(model.staged_predict(X), 1):
-        assert_array_equal(staged, np.quantile(members[:end], 0.5, axis=0, weights=votes[:end], method="inverted_cdf"))
+        weight_up_to = votes[:end] @ (members[:end, None] >= members[:end])
+        assert_array_equal(staged, np.where(weight_up_to >= votes[:end].sum() / 2, members[:end], np.inf).min(axis=0))
     assert_array_equal(model.predict(X), staged)
     assert leaf == 1 or model[0].tree_.n_node_samples[0] == len(y)
 

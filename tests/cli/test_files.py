@@ -11,9 +11,10 @@ import time
 import uuid
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from command_runner import QUICK, refusal, run
 from sklearn.datasets import dump_svmlight_file
@@ -50,9 +51,11 @@ def test_libsvm_from_training_to_prediction():
 
 def test_ids_are_written_as_text():
     key = uuid.UUID(int=2**100)
-    duckdb.sql(f"SELECT 0.5::DOUBLE AS x, UUID '{key}' AS a, '=1+1'::BLOB AS b").write_parquet("t.parquet")
+    kind, text = (pa.uuid(), str(key)) if hasattr(pa, "uuid") else (pa.binary(16), f"0x{key.hex}")  # before Arrow 18
+    table = {"x": [0.5], "a": pa.array([key.bytes], kind), "b": pa.array([b"=1+1"], pa.large_binary())}
+    pq.write_table(pa.table(table), "t.parquet")
     result = run("predict", "m.aranya", "t.parquet", "--id", "a,b")
-    assert (result.column("a"), result.column("b")) == ([str(key)], ["'=1+1"])
+    assert (result.column("a"), result.column("b")) == ([text], ["'=1+1"])
     pd.DataFrame({"x": [0.5], "id": [12345678901]}).to_excel("t.xlsx", index=False)
     assert run("predict", "m.aranya", "t.xlsx", "--id", "id").column("id") == ["12345678901"]
 

@@ -1,37 +1,51 @@
 """Lost workers, errors on one worker, and bad input."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.pool import ThreadPool
 
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import PLAIN, Fatal, local_client, mixed, numbers, open_desks, spread
+from clusters import PATIENCE, PLAIN, Fatal, local_client, mixed, numbers, open_desks, spread, wait_until
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
 import aranya
 from aranya import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
 from aranya.dask import ClusterError
+from aranya.dask.boosting import _Fit
 
 
 @pytest.fixture(scope="module")
-def mortal():
-    """A cluster whose workers may be killed. Each is then replaced."""
+def replacing():
     with local_client(2) as client:
         yield client
 
 
+@pytest.fixture
+def mortal(replacing):
+    """A cluster whose workers may be killed. Each is replaced before the next test, and before the cluster closes."""
+    yield replacing
+    replacing.wait_for_workers(2, PATIENCE)
+
+
 # The trial takes the first 13 of a worker's passes over the loss, and the fit on all rows the next.
 @pytest.mark.parametrize("fatal", [7, 19])
-def test_a_killed_worker_leaves_the_model_the_same(mortal, tmp_path, caplog, fatal):
+def test_a_killed_worker_leaves_the_model_the_same(mortal, tmp_path, caplog, monkeypatch, fatal):
+    catch_up, cue = _Fit._catch_up, tmp_path / "cue"
+
+    def catch_up_and_cue(fit, *arguments):
+        """The victim lives until the client has some rounds to resume from, however long that takes."""
+        catch_up(fit, *arguments)
+        if fit.rounds >= 4:
+            cue.touch()
+
+    monkeypatch.setattr(_Fit, "_catch_up", catch_up_and_cue)
     X, y = mixed()
-    mortal.wait_for_workers(2)
     frame, (victim, survivor) = dd.from_pandas(X.assign(y=y), 8), sorted(mortal.nthreads())
     model = BoostedTreesRegressor(n_estimators=12, early_stopping=True, subsample=0.7, random_state=0)
-    fitted = clone(model).set_params(loss=Fatal(tmp_path / "log", fatal, victim))
+    fitted = clone(model).set_params(loss=Fatal(tmp_path / "log", fatal, victim, cue=cue))
     aranya.dask.fit(fitted, frame.drop(columns="y"), frame.y, client=mortal)
     model.fit(X, y)
 
@@ -46,7 +60,6 @@ def test_a_killed_worker_leaves_the_model_the_same(mortal, tmp_path, caplog, fat
 
 def test_partitions_that_cant_be_rebuilt(mortal, tmp_path):
     X, y = numbers()
-    mortal.wait_for_workers(2)
     model = BoostedTreesRegressor(**PLAIN, loss=Fatal(tmp_path / "log", 2, max(mortal.nthreads())))
     with pytest.raises(ClusterError, match="can't rebuild them"):
         aranya.dask.fit(model, spread(mortal, X, [700]), spread(mortal, y, [700]), client=mortal)
@@ -64,17 +77,15 @@ def test_an_error_on_one_worker_reaches_the_caller_and_frees_the_rest(client, tm
     model = BoostedTreesRegressor(**PLAIN, loss=Fatal(tmp_path / "log", 3, max(client.nthreads()), kills=False))
     with pytest.raises(ArithmeticError, match="the loss failed"):
         aranya.dask.fit(model, spread(client, X, [500, 900]), y, client=client)
-    deadline = time.monotonic() + 60
-    while any(client.run(open_desks).values()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until(lambda: not any(client.run(open_desks).values()))
 
 
 def test_two_fits_share_one_thread_workers(client):
     X, y = numbers()
     table, model = spread(client, X, [500, 900]), BoostedTreesRegressor(**PLAIN)
-    with ThreadPoolExecutor(2) as pool:
-        up, down = pool.map(lambda sign: aranya.dask.fit(clone(model), table, sign * y, client=client), (1, -1))
+    with ThreadPool(2) as pool:  # whose threads, unlike an executor's, aren't waited for if the fits hang
+        fits = pool.map_async(lambda sign: aranya.dask.fit(clone(model), table, sign * y, client=client), (1, -1), 1)
+        up, down = fits.get(PATIENCE)
     assert_allclose(up.predict(X), model.fit(X, y).predict(X), atol=1e-9)
     assert_allclose(down.predict(X), model.fit(X, -y).predict(X), atol=1e-9)
 

@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from clusters import PLAIN, exchange, leaf_quantiles, local_client, numbers, spread
+from clusters import PATIENCE, PLAIN, exchange, leaf_quantiles, local_client, numbers, spread
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -22,7 +22,7 @@ def on_team(client, size, function, *arguments):
     workers, attempt = sorted(client.nthreads())[:size], f"{function.__name__}-{size}"
     for task, details in ((open_desk, (size,)), (function, (workers, *arguments))):
         tasks = [client.submit(task, attempt, n, *details, workers=[own], pure=False) for n, own in enumerate(workers)]
-        results = client.gather(tasks)
+        results = [task.result(PATIENCE) for task in tasks]
     return results
 
 

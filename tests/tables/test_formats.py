@@ -153,12 +153,10 @@ class TestParquet:
             "coded": ["é", "0xff", None, "a", "a"],
         }
 
-    def test_uuids_are_spelled_out(self, read, tmp_path):
-        import duckdb
-
+    @pytest.mark.skipif(not hasattr(pa, "uuid"), reason="Arrow has a UUID type from version 18")
+    def test_uuids_are_spelled_out(self, read):
         key = uuid.UUID(int=2**100 + 7)
-        duckdb.sql(f"SELECT UUID '{key}' AS id").write_parquet(str(tmp_path / "ids"))
-        assert read((tmp_path / "ids").read_bytes(), raw=True) == {"id": [str(key)]}
+        assert read(parquet({"id": pa.array([key.bytes], pa.uuid())}), raw=True) == {"id": [str(key)]}
 
 
 def workbook(rows, merged=(), edit=(b"", b""), epoch=None, **cells):

@@ -81,6 +81,11 @@ class TestDelimited:
 
     def test_spaces_within_one_column_part_nothing(self, read):
         assert read("home town\nNew York\nLe Mans\n", "home town") == {"home town": ["New York", "Le Mans"]}
+        assert read("x\na;b\nc\n", "x") == {"x": ["a;b", "c"]}
+
+    def test_with_no_header_the_delimiter_is_the_one_that_yields_numbers(self, read):
+        assert read("1,5;2,5\n3,5;4,5\n", header_row=0) == {"x0": [1.5, 3.5], "x1": [2.5, 4.5]}
+        assert read("a;b,1\nc;d,3\n", header_row=0) == {"x0": ["a;b", "c;d"], "x1": [1, 3]}
 
     def test_a_delimiter_of_two_characters(self, read):
         assert read('x::y\n"a::b"::1\nc:d::2\n', delimiter="::") == {"x": ["a::b", "c:d"], "y": [1, 2]}

@@ -44,6 +44,8 @@ class Delimited(Source):
             top = read_top(start, bool(more), options, wanted)
         except csv.Error:
             raise _too_long("At its top") from None
+        if not top.width:
+            raise ValueError("It is empty.")
         self._dialect, self._options, self._line = top.dialect, options, top.lines_to_data
         self._start, self._rest = "".join(io.StringIO(start).readlines()[self._line :]) + more, rest
         self.header = default_names(top.width) if top.header is None else top.header[: top.width] or [""]

@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from aranya.io.layout import HEADER_SEARCH_ROWS, ReadOptions, count_wanted, find_header
+from aranya.io.layout import HEADER_SEARCH_ROWS, NUMERAL, ReadOptions, count_wanted, find_header
+from aranya.io.names import default_names
 
 LONGEST_CELL = 2**26
-_DELIMITERS = "\t;,|"  # of two that fit as well, the first: commas and bars are also found within cells
+_DELIMITERS = "\t;,|"
 _STAND_IN = "\x1f"
 
 
@@ -70,14 +71,15 @@ class Top:
     def width(self) -> int:
         """The number of fields up to the last name."""
         if self.header is None:
-            first = self.rows[0] if self.rows else [""]
-            return len(first) - (len(first) > 1 and not any(row[-1].strip() for row in self.rows))
+            return len(self.rows[0]) if self.rows else 0
         return max((place + 1 for place, name in enumerate(self.header) if name), default=1)
 
-    def merit(self, wanted: Sequence[str]) -> tuple[int, bool, float, bool]:
-        width = self.width
+    def merit(self, wanted: Sequence[str]) -> tuple[float, ...]:
+        """The wanted names count most, then rows that fit several columns, and last the cells that are numbers."""
+        width, first = self.width, self.rows[0] if self.rows else [""]
         share = sum(fits(row, width) for row in self.rows) / len(self.rows) if self.rows else 1
-        return count_wanted(self.header or (), wanted), width > 1 and share > 0.5, share * (width > 1), width > 1
+        numbers = sum(bool(NUMERAL.fullmatch(cell.strip())) for cell in first) / len(first)
+        return count_wanted(self.header or default_names(width), wanted), share * (width > 1), width > 1, share, numbers
 
 
 def fits(row: list[str], width: int) -> bool:
@@ -86,9 +88,9 @@ def fits(row: list[str], width: int) -> bool:
 
 
 def read_top(text: str, is_cut: bool, options: ReadOptions, wanted: Sequence[str]) -> Top:
-    """Choose the delimiter that yields most of the wanted names, and then the most regular rows."""
+    """Try each delimiter on the text, which `is_cut` if the file goes on, and keep the best."""
     lines = io.StringIO(text).readlines()
-    delimiters = [options.delimiter] if options.delimiter else [own for own in _DELIMITERS if own in text] or [","]
+    delimiters = [options.delimiter] if options.delimiter else [own for own in _DELIMITERS if own in text or own == ","]
     dialects = [Dialect(own) for own in delimiters]
     dialects += [Dialect(" ", is_padded=True)] * (options.delimiter in (None, " ") and " " in text)
     tops = [_read_top(lines, is_cut, dialect, options, wanted) for dialect in dialects]
@@ -136,8 +138,10 @@ def _with_quoting(dialect: Dialect, text: str, is_cut: bool, options: ReadOption
     for choice in (doubled, replace(doubled, escape="\\"), replace(doubled, is_padded=dialect.is_padded)):
         if choice.stray_quote(text, is_cut=is_cut) is None:
             return choice
-    has_quoted_cell = re.search(rf"(?m)(^|{delimiter}) *{mark}[^{mark}\n]*{mark} *($|{delimiter})", text)
-    return doubled if has_quoted_cell or options.quote else replace(dialect, quote="")
+    # Where cells were plainly quoted, a stray quote is a fault to report. Otherwise quotes are just text.
+    cells = re.findall(rf"(?m)(?:^|{delimiter}) *{mark}([^{mark}\n]*){mark} *(?=$|{delimiter})", text)
+    are_quoted = 2 * len(cells) >= text.count("\n") or any(dialect.delimiter in cell for cell in cells)
+    return doubled if are_quoted or options.quote else replace(dialect, quote="")
 
 
 def _has_row_names(dialect: Dialect, header: str, line: str, width: int, rows: list[list[str]]) -> bool:

@@ -19,6 +19,11 @@ NAMES = [
     for task in ("Classifier", "Regressor")
 ]
 seeds = pytest.mark.parametrize("seed", range(3))
+as_of_1_9 = pytest.mark.skipif(
+    tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 9),
+    reason="Aranya follows scikit-learn 1.9, and older versions differ in this",
+)
+ABSOLUTE_ERROR = pytest.param("absolute_error", marks=as_of_1_9)
 
 
 def peer(name):
@@ -51,6 +56,7 @@ def assert_same_tree(ours, theirs, X):
     assert_allclose(ours.predict(X), theirs.predict(X))
 
 
+@as_of_1_9
 @pytest.mark.parametrize("name", NAMES)
 def test_parameters_and_defaults(name):
     ours, theirs = (inspect.signature(kind).parameters for kind in (getattr(aranya, name), peer(name)))
@@ -61,6 +67,7 @@ def test_parameters_and_defaults(name):
     assert positional[0] == positional[1]
 
 
+@as_of_1_9
 @pytest.mark.parametrize("name", NAMES)
 def test_public_attributes(name):
     X, y, _ = problem(0, classes=3 * name.endswith("Classifier"), rows=60)
@@ -102,7 +109,7 @@ def test_classification_trees(seed, limits, criterion, classes, outputs):
 @seeds
 @pytest.mark.parametrize("limits", LIMITS, ids=str)
 @pytest.mark.parametrize("outputs", [1, 2])
-@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error", "poisson"])
+@pytest.mark.parametrize("criterion", ["squared_error", ABSOLUTE_ERROR, "poisson"])
 def test_regression_trees(seed, limits, outputs, criterion):
     X, y, weights = problem(seed, outputs=outputs)
     assert_same_tree(*both("DecisionTreeRegressor", X, y, weights, criterion=criterion, **limits), X)
@@ -123,6 +130,7 @@ def test_monotone_constraints(seed, name, classes):
     assert_same_tree(*both(name, X, y, weights, monotonic_cst=[1, 0, 0, -1, 0], min_samples_leaf=12), X)
 
 
+@as_of_1_9
 @seeds
 def test_gaps_and_sparse_tables(seed):
     X, y, weights = problem(seed)
@@ -133,7 +141,7 @@ def test_gaps_and_sparse_tables(seed):
 
 
 @seeds
-@pytest.mark.parametrize("criterion", ["squared_error", "absolute_error"])
+@pytest.mark.parametrize("criterion", ["squared_error", ABSOLUTE_ERROR])
 def test_pruning_paths(seed, criterion):
     X, y, weights = problem(seed, rows=120)
     params = {"criterion": criterion, "min_samples_leaf": 1 if criterion == "squared_error" else 8}
@@ -148,6 +156,7 @@ def test_pruning_paths(seed, criterion):
         assert_allclose(pruned[0].predict(X), pruned[1].predict(X))
 
 
+@as_of_1_9
 @seeds
 def test_a_forest_with_no_sampling(seed):
     X, y, weights = problem(seed, 3)

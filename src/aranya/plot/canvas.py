@@ -109,5 +109,7 @@ def legend(
     ax: Axes, handles: Sequence[Any], names: Sequence[Any], outside: bool = False, title: str | None = None
 ) -> None:
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False} if outside else {}
-    texts = [label(name, 24 if outside else 60) for name in names]
-    ax.legend(handles, texts, fontsize="small", ncols=1 + len(names) // 14, title=title, **place)
+    # The names go in afterwards, since matplotlib before 3.10 drops those that start with an underscore.
+    box = ax.legend(handles, [""] * len(names), fontsize="small", ncols=1 + len(names) // 14, title=title, **place)
+    for text, name in zip(box.get_texts(), names, strict=False):
+        text.set_text(label(name, 24 if outside else 60))

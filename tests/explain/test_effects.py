@@ -38,6 +38,7 @@ def test_derived_features_count_for_their_column(shop):
     assert importances(model).to_dict()["day"] > 0.05  # it acts through its weekday alone
 
 
+@pytest.mark.skipif(sklearn.__version__.startswith("1.6."), reason="scikit-learn has custom_values from 1.7")
 @pytest.mark.parametrize("classes", [2, 3])
 @pytest.mark.parametrize("features", [[1], [0, 2]])
 def test_partial_dependence_is_scikit_learns(classes, features):
@@ -107,7 +108,7 @@ def test_out_of_bag_importance_sees_through_the_noise_that_training_rows_credit(
 
 
 def test_sparse_tables_give_what_dense_ones_do():
-    X = scipy.sparse.random_array((200, 6), density=0.4, format="csr", rng=0)
+    X = scipy.sparse.random_array((200, 6), density=0.4, format="csr", random_state=0)
     y = X @ np.arange(6)
     model = aranya.RandomForestRegressor(5, random_state=0).fit(X, y)
     sparse, dense = (permutation_importance(model, own, y, random_state=0) for own in (X, X.toarray()))
@@ -127,7 +128,7 @@ def test_a_ranker_is_scored_by_query():
 def test_models_that_are_no_sum_of_trees_have_effects_too(container):
     X, targets = shop_table(200)
     X, y = X.drop(columns="income").fillna("none"), targets["spend"]
-    columns = make_column_transformer((OneHotEncoder(), ["city"]), ("passthrough", ["age"]))
+    columns = make_column_transformer((OneHotEncoder(sparse_output=False), ["city"]), ("passthrough", ["age"]))
     for model in (
         aranya.BaggingRegressor(make_pipeline(columns, Ridge()), 3),
         aranya.AdaBoostRegressor(n_estimators=5),

@@ -181,7 +181,7 @@ def test_bits_depend_on_neither_threads_nor_instruction_set_nor_other_rows():
 
 
 def test_sparse_rows_give_what_dense_ones_do():
-    X = scipy.sparse.random_array((300, 20), density=0.2, format="csr", rng=0)
+    X = scipy.sparse.random_array((300, 20), density=0.2, format="csr", random_state=0)
     model = aranya.RandomForestRegressor(5, random_state=0).fit(X, X @ np.arange(20))
     assert np.array_equal(shap_values(model, X).values, shap_values(model, X.toarray()).values)
 

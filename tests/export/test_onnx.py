@@ -39,7 +39,8 @@ def run(proto, inputs):
 def assert_matches(model, X, inputs=None):
     outputs = list(run(to_onnx(model), onnx_inputs(model, X) if inputs is None else inputs).values())
     expected = scores(model, X)
-    np.testing.assert_allclose(outputs[-1], expected, rtol=1e-10, atol=1e-12, strict=True)
+    assert (outputs[-1].shape, outputs[-1].dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(outputs[-1], expected, rtol=1e-10, atol=1e-12)
     if is_classifier(model):
         ranked = np.sort(expected, axis=1)
         clear = ranked[:, -1] - ranked[:, :-1].max(axis=1, initial=0) > 1e-9

@@ -332,7 +332,7 @@ class TestPastTheFirstBatch:
             (b'"1,250",b\n"1,5",b\n', "data row 70002 has '1,5'"),
             (b"2\n", "row 70001.*2 fields, but 1"),
             (b"2,b,c\n", "row 70001.*2 fields, but 3"),
-            (b"2,b,c,d,e,f\n", "Line 70002"),
+            (b"2,b,c,d,e,f\n", "row 70001.*2 fields, but 6"),
             (b'2,"b\n3,c\n', "70001|70002"),
             (b"2,\xe9\n", "--encoding"),
         ],

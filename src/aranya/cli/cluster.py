@@ -40,10 +40,12 @@ class ClusterTable(TrainingTable):
     def describe_features(self) -> list[dict[str, Any]]:
         features = self.columns.features
         gaps, example = self.frame[features].isna().sum().compute(), self.frame.head(100, npartitions=-1)
-        return [
-            {"name": name, "kind": read_column(example[name], name).kind, "gaps": int(gaps[name]), "remark": ""}
-            for name in features
-        ]
+
+        def kind(name: str) -> str:
+            cells = example[name] if example[name].count() else self.frame[name].dropna().head(100, npartitions=-1)
+            return read_column(cells, name).kind
+
+        return [{"name": name, "kind": kind(name), "gaps": int(gaps[name]), "remark": ""} for name in features]
 
     def fit(self, estimator: Any) -> Any:
         return self._fit(estimator, self.frame)

@@ -123,7 +123,7 @@ def _of_classes(
 
     def area(given: np.ndarray) -> float:
         judged = present[1:] if count == 2 else present
-        return np.mean([metrics.roc_auc_score(y == own, given[:, own], sample_weight=weights) for own in judged])
+        return float(np.mean([_area(y == own, given[:, own], weights) for own in judged]))
 
     scores: dict[str, Callable[[np.ndarray], float]] = {
         "log_loss": log_loss,
@@ -134,6 +134,13 @@ def _of_classes(
         scores["roc_auc"] = area
     constant = np.broadcast_to(shares / (shares.sum() or 1), (len(y), count))
     return [Measure(key, score, constant) for key, score in scores.items()]
+
+
+def _area(is_own: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    """ROC AUC, without scikit-learn's checks, which take seconds over 1,000 classes."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    own, others = np.bincount(ranks, weights * is_own), np.bincount(ranks, weights * ~is_own)
+    return own @ (others.cumsum() - others / 2) / (own.sum() * others.sum())
 
 
 def _of_numbers(y: np.ndarray, weights: np.ndarray, mean: float, median: float) -> list[Measure]:
@@ -165,4 +172,6 @@ def _of_ranking(y: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> list[
 
 
 def _quantiles(y: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    return np.quantile(y, levels, weights=weights, method="inverted_cdf")
+    order = np.flatnonzero(weights)[y[weights > 0].argsort()]  # np.quantile takes weights only from NumPy 2
+    totals = weights[order].cumsum()
+    return y[order[(totals / totals[-1]).searchsorted(levels)]]

@@ -5,6 +5,10 @@ python benchmarks/accuracy.py FOLDER [--peers catboost,lightgbm,xgboost] [--only
 FOLDER holds Parquet files and a manifest.json that lists them, each with "name", "file", "target",
 "categorical" (a list of columns) and "task": "binary", "multiclass", "regression", or "ranking" with a "group"
 column. A quarter of the rows, or of the queries, are tested on. The loss is log loss, RMSE or 1 - NDCG@10.
+
+Two more keys keep a table in its stored order. With "time", a column that it is sorted by, the last fifth of the rows
+are tested on, and in a second split the fifth before. With "group" and another task, a quarter of the groups are, and
+no library is given that column.
 """
 
 import argparse
@@ -31,14 +35,24 @@ KINDS = {"binary": "Classifier", "multiclass": "Classifier", "regression": "Regr
 
 
 def read(folder: Path, entry: dict[str, Any]) -> tuple[pd.DataFrame, np.ndarray, np.ndarray | None]:
-    """Return the table with plain names and numbered levels, which every library accepts."""
+    """Return the table with numbered levels, which every library accepts."""
     frame = pd.read_parquet(folder / entry["file"])
-    queries = pd.factorize(frame.pop(entry["group"]))[0] if entry["task"] == "ranking" else None
+    queries = pd.factorize(frame.pop(entry["group"]))[0] if "group" in entry else None
     y = frame.pop(entry["target"])
     for name in entry["categorical"]:
         frame[name] = pd.Categorical(pd.factorize(frame[name])[0] + 1)
-    frame.columns = [f"column_{index}" for index in range(frame.shape[1])]
     return frame, pd.factorize(y)[0] if KINDS[entry["task"]] == "Classifier" else y.to_numpy(), queries
+
+
+def for_a_peer(X: pd.DataFrame) -> pd.DataFrame:
+    """Give it plain names, and each date as a number with its calendar parts."""
+    columns = []
+    for _, column in X.items():
+        if column.dtype.kind == "M":
+            columns += [getattr(column.dt, part) for part in ("month", "day", "day_of_year", "day_of_week", "hour")]
+            column = column.astype("int64")
+        columns.append(column)
+    return pd.concat(columns, axis=1, ignore_index=True).add_prefix("column_")
 
 
 def mean_ndcg(relevance: np.ndarray, scores: np.ndarray, queries: np.ndarray) -> float:
@@ -46,25 +60,31 @@ def mean_ndcg(relevance: np.ndarray, scores: np.ndarray, queries: np.ndarray) ->
     return np.mean([ndcg_score([2.0 ** relevance[own] - 1], [scores[own]], k=10) for own in judged if own.sum() > 1])
 
 
-def try_once(library: str, task: str, table: tuple[Any, ...], seed: int) -> tuple[float, float, float]:
+def try_once(library: str, entry: dict[str, Any], table: tuple[Any, ...], seed: int) -> tuple[float, float, float]:
     """Return the test loss, the fit's seconds, and the share of test rows in our regressor's 90% intervals."""
-    X, y, queries = table
+    (X, y, queries), task = table, entry["task"]
+    X = X if library == "aranya" else for_a_peer(X)
     prefix, settings = LIBRARIES[library]
     model = getattr(importlib.import_module(library), prefix + KINDS[task])(**settings)
     extras: dict[str, Any] = {"cat_features": list(X.select_dtypes("category"))} if library == "catboost" else {}
-    if queries is None:
+    if "time" in entry:
+        times = table[0][entry["time"]].to_numpy()
+        cuts = np.append(times.searchsorted(times[np.arange(1, 5) * len(y) // 5]), len(y))
+        train, test = np.arange(cuts[3 - seed]), np.arange(cuts[3 - seed], cuts[4 - seed])
+    elif queries is None:
         strata = None if task == "regression" else y
         train, test = train_test_split(np.arange(len(y)), test_size=0.25, random_state=seed, stratify=strata)
     else:
         tested = np.isin(queries, train_test_split(np.unique(queries), test_size=0.25, random_state=seed)[1])
         train, test = np.flatnonzero(~tested)[queries[~tested].argsort(kind="stable")], np.flatnonzero(tested)
         name = {"aranya": "groups", "catboost": "group_id", "lightgbm": "group", "xgboost": "qid"}[library]
-        extras[name] = np.unique(queries[train], return_counts=True)[1] if library == "lightgbm" else queries[train]
+        sizes = np.unique(queries[train], return_counts=True)[1]
+        extras |= {name: sizes if library == "lightgbm" else queries[train]} if task == "ranking" else {}
 
     start = time.perf_counter()
     model.fit(X.iloc[train], y[train], **extras)
     seconds, X, y, covered = time.perf_counter() - start, X.iloc[test], y[test], np.nan
-    if queries is not None:
+    if task == "ranking":
         return 1 - mean_ndcg(y, model.predict(X), queries[test]), seconds, covered
     if task != "regression":
         shares = np.maximum(model.predict_proba(X).astype(np.float64), 1e-6)
@@ -92,7 +112,7 @@ def main() -> None:
             continue
         table = read(options.folder, entry)
         ours, *theirs = (
-            np.mean([try_once(library, entry["task"], table, seed) for seed in range(options.splits)], axis=0)
+            np.mean([try_once(library, entry, table, seed) for seed in range(options.splits)], axis=0)
             for library in ("aranya", *peers)
         )
         ratios.append([ours[:2] / other[:2] for other in theirs])

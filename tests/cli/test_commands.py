@@ -47,7 +47,8 @@ def claims():
 def same_predictions(path, estimator, X, y, **arguments):
     saved = aranya.load(path)
     expected = estimator(**saved.get_params(deep=False)).fit(X, y, **arguments)
-    return saved.schema_.names == list(X) and np.allclose(saved.predict(X), expected.predict(X), rtol=1e-9)
+    own, other = (model.predict(X, arguments.get("offset")) for model in (saved, expected))
+    return saved.schema_.names == list(X) and np.allclose(own, other, rtol=1e-9)
 
 
 class TestTrain:
@@ -115,14 +116,17 @@ class TestTrain:
     def test_the_score_is_of_rows_that_the_model_did_not_see(self):
         random = np.random.default_rng(0)
         groups = pd.DataFrame({"g": range(200), "x": random.random(200), "y": random.integers(2, size=200)})
-        pd.concat([groups] * 5).to_csv("t.csv", index=False)
+        rows = pd.concat([groups] * 5).sample(frac=1, random_state=0)
+        rows.assign(x=rows.x + 1e-9 * random.random(1000)).to_csv("t.csv", index=False)
         command = ("train", "t.csv", "-t", "y", "--model", "tree", "--cv", 4, "--json")
         assert run(*command, "--ignore", "g").json["scores"]["accuracy"]["model"] > 0.95
         assert run(*command, "--group", "g").json["scores"]["accuracy"]["model"] < 0.65
 
     def test_folds_part_the_rows_and_mirror_the_classes(self):
         y = np.array(["a"] * 80 + ["b"] * 20, dtype=object)
-        folds = held_out_sets(Dataset(y, y), 5, 0, seed=1)
+        X = np.random.default_rng(0).random((100, 1))
+        _, splits = held_out_sets(Dataset(X, y), aranya.DecisionTreeClassifier(), None, 5, 0, seed=1)
+        folds = [split.held_out for split in splits]
         assert (np.sum(folds, axis=0) == 1).all()
         assert [(fold.sum(), (y[fold] == "b").sum()) for fold in folds] == [(20, 4)] * 5
 

@@ -1,7 +1,11 @@
 """`aranya train --scheduler`."""
 
+from datetime import datetime
+
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from clusters import mixed
 from command_runner import QUICK, refusal, run
@@ -70,3 +74,12 @@ def test_a_validation_folder_chooses_when_to_stop(client, folder, tmp_path, monk
 )
 def test_refusals(client, folder, data, options, message):
     assert message in refusal("train", folder / data, "--scheduler", client.scheduler.address, *options)
+
+
+def test_spark_s_far_dates_are_kept(client, tmp_path):
+    dates = [datetime(9999, 12, 31), None, datetime(2020, 1, 1), datetime(1900, 1, 1)] * 10
+    table = pa.table({"until": pa.array(dates, pa.timestamp("us")), "y": [1.5, 0.0, 0.0, 0.0] * 10})
+    pq.write_table(table, tmp_path / "part.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+    options = ["-t", "y", "--model", "forest", "--holdout", "0", "--out", tmp_path / "model", "--json"]
+    assert run("train", tmp_path / "part.parquet", "--scheduler", client.scheduler.address, *options).json["rows"] == 40
+    assert aranya.load(tmp_path / "model").predict({"until": datetime(9000, 1, 1)}) > 1.4

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from glob import glob
 from itertools import pairwise
 from typing import Any
@@ -157,6 +158,8 @@ def read_on_cluster(
 
 def _read_parquet(path: str) -> Any:
     """The workers open the files by the same path, whatever their own working folder."""
+    from pyarrow.dataset import ParquetFileFormat
+
     location: str | list[str] = path
     if "://" not in path:
         location = os.path.abspath(path)
@@ -165,7 +168,13 @@ def _read_parquet(path: str) -> Any:
     if not location:
         raise ValueError(f"{path}: There are no Parquet files.")
     try:
-        frame = require("dask.dataframe", "dask").read_parquet(location, index=False)
+        read = partial(require("dask.dataframe", "dask").read_parquet, location, index=False)
+        frame = read()
+        # In nanoseconds, the INT96 times of Spark and Hive would wrap around outside the years 1677 to 2262. Dask
+        # heeds another unit only when it filters, so it gets a filter that every row passes.
+        for name in [name for name, dtype in frame.dtypes.items() if dtype == np.dtype("M8[ns]")][:1]:
+            in_microseconds = {"format": ParquetFileFormat(coerce_int96_timestamp_unit="us")}
+            frame = read(dataset=in_microseconds, filters=[[(name, "is", None)], [(name, "is not", None)]])
         names = [name for name in frame.columns if not name.startswith(_SAVED_INDEX)]
     except (OSError, ValueError) as error:
         raise ValueError(f"{path}: --scheduler needs a folder or glob of Parquet files ({error}).") from error

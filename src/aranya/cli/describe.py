@@ -12,6 +12,7 @@ from aranya.cli.model_reader import read_for_model
 from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
+from aranya.cli.predict import check_offset
 from aranya.io.atomic import atomic_output, descriptor_of
 from aranya.io.layout import ReadOptions
 
@@ -23,6 +24,7 @@ def explain(
     out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The HTML file to write.")],
     target: Annotated[str | None, column_option("The true values. By default, as in training if present.")] = None,
     group: Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")] = None,
+    offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -32,9 +34,10 @@ def explain(
     """
     check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
     model = aranya.load(model_file)
-    given = Roles(target, group=group).given()
+    given = Roles(target, group=group, offset=offset).given()
     roles = replace(Roles.of(model), **given).for_scoring(task_of(model), is_group_given=group is not None)
     reading = as_in_training(reading, model)
+    check_offset(model, roles)
     rows = read_for_model(data, reading, model, roles, optional={"target", "weight", "group"}.difference(given))
     if rows.group is None and task_of(model) is Task.ranking:
         rows = replace(rows, y=None)
@@ -72,6 +75,8 @@ def _describe(model: Any) -> dict[str, Any]:
         found["classes"] = model.classes_
     if hasattr(model, "ensemble_"):
         found |= {"trees": len(model.ensemble_.trees), "rounds": model.ensemble_.n_rounds}
+    if hasattr(model, "choices_"):
+        found["choices"] = model.choices_
     return found | {"columns": columns}
 
 

@@ -58,6 +58,6 @@ def held_out_sets(
     division, rows = divide(rows, schema, getattr(estimator, "validation", "auto"), column)
     splits = hold_out(rows, held_out_share(division.method, folds, share), folds or 1, seed, has_classes)
     if folds and len(splits) < folds:
-        units = {"groups": "groups", "latest": "times", "blocks": "runs of rows"}.get(division.method, "rows")
+        units = {"groups": "groups", "latest": "periods", "blocks": "runs of rows"}.get(division.method, "rows")
         raise ValueError(f"--cv is {folds}, but only {len(splits)} {units} can be held out in turn.")
     return division.record(schema), splits

@@ -16,7 +16,7 @@ from aranya.cli.model_reader import ModelReader, find_roles
 from aranya.cli.models import Task, takes, task_of
 from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import check_table_output, write_table
-from aranya.explain.models import quantile_levels
+from aranya.explain.models import needs_offset, quantile_levels
 from aranya.io.layout import ReadOptions
 
 _SECONDS_BETWEEN_COUNTS = 5
@@ -88,6 +88,8 @@ def predict(
 
 
 def check_offset(model: Any, roles: Roles) -> None:
+    if roles.offset is None and needs_offset(model):
+        raise ValueError("This model was fitted with an offset, and needs one to predict. Pass --offset COLUMN.")
     if roles.offset is not None and not takes(model.predict, "offset"):
         raise ValueError(f"{type(model).__name__} takes no --offset. Only boosted-trees does.")
 

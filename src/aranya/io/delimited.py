@@ -8,9 +8,8 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import IO, Any
+from typing import IO
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,15 +22,6 @@ from aranya.io.names import default_names
 _LONGEST_BLOCK = 2**23  # characters
 _SWALLOWED_SEPARATORS = 10  # fewer could well be an address
 _NUMBER_OR_GAP = re.compile(r"(?i)\d|^\W*(n/?a|nan|null)?\W*$")
-
-
-def connect() -> Any:
-    """Return a DuckDB session that fetches nothing, and doesn't depend on the local time zone."""
-    database = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
-    )
-    database.sql("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    return database
 
 
 class Delimited(Source):

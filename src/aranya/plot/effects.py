@@ -9,7 +9,7 @@ from aranya import explain
 from aranya.data.column import Column
 from aranya.data.schema import column_indices
 from aranya.data.targets import match_classes, read_labels, read_values, read_weights
-from aranya.explain.models import Probe, class_lists, column_of, output_index, with_column
+from aranya.explain.models import Probe, at_unit_exposure, class_lists, column_of, output_index, with_column
 from aranya.explain.wording import MISSING
 from aranya.plot.canvas import (
     BLUE,
@@ -119,7 +119,7 @@ def decision_regions(
         plane = np.tile(typical, (len(rows) * resolution, 1))
         for index, values in zip(chosen, np.meshgrid(axes[0], rows), strict=True):
             plane = with_column(plane, index, values.ravel())
-        predictions.append(probe.model.predict(probe.table(plane)))
+        predictions.append(probe.model.predict(probe.table(plane), **at_unit_exposure(model)))
     predicted = np.concatenate(predictions)
     if predicted.size != resolution**2:
         raise ValueError("decision_regions needs a model with one prediction for each row.")

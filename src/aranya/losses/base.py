@@ -2,13 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from aranya.losses.leaves import Leaves, ratio
 
 __all__ = ["Leaves", "Loss"]
+
+# The members in which a built-in loss writes out what follows from these others.
+_SHORTCUTS = {
+    "derivatives": ("value", "gradient", "hessian"),
+    **dict.fromkeys(("baseline", "steps", "newton_leaves", "has_kink"), ("gradient", "hessian")),
+}
 
 
 class Loss(ABC):
@@ -20,6 +26,19 @@ class Loss(ABC):
 
     link: ClassVar[str] = "identity"  # a name in aranya.model.links.LINKS
     max_step: ClassVar[float] = np.inf  # a bound on Newton steps, before the learning rate
+    has_kink: ClassVar[bool] = False  # whether the gradient jumps where `raw` is `y`, and is flat on both sides
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Undo the built-in shortcuts that would bypass what the subclass overrides."""
+        super().__init_subclass__(**options)
+
+        def owner(name: str) -> int:
+            return next(place for place, parent in enumerate(cls.__mro__) if name in vars(parent))
+
+        for shortcut, sources in _SHORTCUTS.items():
+            is_built_in = cls.__mro__[owner(shortcut)].__module__.startswith("aranya.")
+            if is_built_in and min(map(owner, sources)) < owner(shortcut):
+                setattr(cls, shortcut, vars(Loss)[shortcut])
 
     @property
     def n_outputs(self) -> int:

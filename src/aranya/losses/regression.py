@@ -42,6 +42,7 @@ class Quantile(Loss):
 
     levels: tuple[float, ...] = (0.5,)
     link = "sorted"
+    has_kink = True
 
     @property
     def n_outputs(self) -> int:
@@ -64,6 +65,8 @@ class Quantile(Loss):
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
     """The absolute error, which estimates the median."""
+
+    has_kink = True
 
     def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return np.abs(raw - y)

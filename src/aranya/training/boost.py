@@ -70,6 +70,7 @@ class Booster(Generic[Member]):
     first_round: int = 0
     threads: int = 1
     team: Team = ALONE
+    rounds_kinks: bool = True
     members: list[Member] = field(default_factory=list)
     train_curve: list[float] = field(default_factory=list)
     validation_curve: list[float] = field(default_factory=list)
@@ -120,4 +121,17 @@ class Booster(Generic[Member]):
         total = self.loss.derivatives(
             train.y, raw, train.weight, self._gradient.reshape(raw.shape), hessian, self.threads
         )
+        if self.loss.has_kink and self.rounds_kinks:
+            for gradient, scores in zip(self._gradient, train.raw, strict=True):
+                gradient *= self._pulls(np.abs(train.y - scores))
         return (total if self.team.size == 1 else float(self.team.sum(total))) / self._total_weight
+
+    def _pulls(self, errors: np.ndarray) -> np.ndarray:
+        """Return the share of its gradient that each row keeps, which is a half at the median error and 0 at none.
+
+        Tied targets sit on the kink, or near it without ever crossing. At full strength they would pull just like rows
+        that are far off, and no tree could tell the two apart. Leaves still take the loss's own steps.
+        """
+        is_off, weight = errors > 0, self.train.weight
+        rows = Leaves.single(int(is_off.sum()), None if weight is None else weight[is_off], self.team)
+        return errors / (errors + (rows.quantile(errors[is_off], 0.5)[0] or 1.0))

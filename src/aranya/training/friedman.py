@@ -8,7 +8,7 @@ import numpy as np
 
 from aranya import _core
 from aranya.data.table import Matrix
-from aranya.data.targets import LARGEST_TARGET
+from aranya.data.targets import LARGEST_TARGET, repeat_counts
 from aranya.losses import AbsoluteError, Huber, Leaves, LogLoss, Loss, Quantile, SoftmaxLoss, SquaredError
 from aranya.losses.leaves import ratio
 from aranya.model.links import log
@@ -30,15 +30,16 @@ _LINKS_TO_PROBABILITIES = ("logistic", "double_logistic", "softmax")
 class TwoSidedAbsoluteError(AbsoluteError):
     """The absolute error with scikit-learn's gradient, where a row that is fitted exactly counts as too low."""
 
+    baseline, steps, has_kink = AbsoluteError.baseline, AbsoluteError.steps, True
+
     def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
-        too_high = raw > y
-        # With no row too high, as when most targets are 0, that would give all the same gradient for ever.
-        return 2.0 * too_high - 1 if too_high.any() else super().gradient(y, raw)
+        return 2.0 * (raw > y) - 1
 
 
 def best_constant(loss: Loss, rows: Rows) -> np.ndarray:
     """Return the scores to start from. As in scikit-learn, a quantile of unweighted rows is interpolated."""
-    if not isinstance(loss, AbsoluteError | Huber | Quantile) or (rows.weight is not None and rows.repeats is None):
+    is_quantile = type(loss).baseline in (AbsoluteError.baseline, Huber.baseline, Quantile.baseline)
+    if not is_quantile or (rows.weight is not None and rows.repeats is None):
         return rows.best_constant(loss)
     order = rows.y.argsort()
     through = (np.ones(len(rows)) if rows.repeats is None else rows.repeats[order]).cumsum()
@@ -180,7 +181,8 @@ def stages(
     threads: int,
 ) -> Iterator[Stage]:
     """Boost, and yield each round."""
-    booster = Booster(loss, learner, train, validation, first_round=rounds.start, threads=threads)
+    has_ties = loss.has_kink and _has_ties(train)  # without them, the gradients are Friedman's own
+    booster = Booster(loss, learner, train, validation, None, rounds.start, threads, rounds_kinks=has_ties)
     for done, number in enumerate(rounds, 1):
         loss, in_bag = booster.loss, subsample.in_bag(number)  # the booster adapts its loss for the next round
         booster.run(done)
@@ -192,6 +194,12 @@ def stages(
             losses = [*mean_losses(loss, train, None), np.nan]
         held_out = mean_losses(loss, validation, None)[0] if validation else np.nan
         yield Stage(booster.members[-loss.n_outputs :], losses[0], losses[1], held_out)
+
+
+def _has_ties(rows: Scores) -> bool:
+    """Whether some target is shared by ten rows, or in a tiny table by over a quarter of them."""
+    counts = np.bincount(np.unique(rows.y, return_inverse=True)[1], repeat_counts(rows.weight))
+    return bool(counts.max() > np.clip(counts.sum() / 4, 1, 9))
 
 
 def mean_losses(loss: Loss, scores: Scores, *masks: np.ndarray | None) -> list[float]:

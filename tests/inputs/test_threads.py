@@ -9,7 +9,9 @@ from functools import cache
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
 from zoo import ALL, SUPERVISED, each, fit, make, mixed_frame, numbers, refit, scores, takes, target
 
 import aranya
@@ -95,6 +97,42 @@ def in_a_fork(check):
 def test_a_fork_after_a_fit(kind):
     expected = outcome(kind, n_jobs=2)
     assert in_a_fork(lambda: outcome(kind, n_jobs=2) == expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_while_another_thread_makes_a_first_prediction(monkeypatch):
+    X, y = numbers()
+    model, expected = (fit(aranya.RandomForestRegressor, X, y) for _ in range(2))
+    expected, build, started, forked = expected.predict(X), _core.Predictor, threading.Event(), threading.Event()
+
+    def build_slowly(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            started.set()
+            forked.wait(60)
+        return build(*arguments)
+
+    monkeypatch.setattr(_core, "Predictor", build_slowly)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(model.predict, X)
+        assert started.wait(60)
+        try:
+            assert in_a_fork(lambda: (model.predict(X) == expected).all())
+        finally:
+            forked.set()
+        np.testing.assert_array_equal(first.result(60), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
+def test_bagging_of_other_estimators_under_a_joblib_backend(backend):
+    X, signal = numbers()
+    X, y = pd.DataFrame(X, columns=list("abcd")), signal > 0
+    model = aranya.BaggingClassifier(LogisticRegression(), 4, max_features=3, random_state=0)
+    expected = model.fit(X, y).predict_proba(X), model.decision_function(X)
+    with joblib.parallel_config(backend):
+        model.set_params(n_jobs=2).fit(X, y)
+        np.testing.assert_array_equal(model.predict_proba(X), expected[0])
+        np.testing.assert_array_equal(model.decision_function(X), expected[1])
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")

@@ -120,7 +120,7 @@ class Bagging(Bagged):
 
     def _mean(self, of_member: Any) -> np.ndarray:
         jobs = (delayed(of_member)(member) for member in range(len(self.members_)))
-        total = sum(Parallel(n_jobs=self.n_jobs, prefer="threads", return_as="generator")(jobs))
+        total = sum(Parallel(n_jobs=self.n_jobs, require="sharedmem", return_as="generator")(jobs))
         return np.divide(total, len(self.members_))
 
     def _outputs(self, X: Any, caller: str = "predict", **params: Any) -> np.ndarray:

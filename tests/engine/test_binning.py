@@ -33,8 +33,54 @@ def test_few_values_are_cut_midway():
 
 
 def test_bins_hold_equal_shares():
-    _, codes = edges_and_codes(np.random.default_rng(0).exponential(size=10_000), 100)
+    _, codes = edges_and_codes(np.random.default_rng(0).normal(size=10_000), 100)
     assert set(np.bincount(codes)) <= {99, 100, 101}
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("sentinel", [False, True])
+def test_bins_follow_a_long_tail(sign, sentinel):
+    values = sign * np.random.default_rng(0).lognormal(0, 1.5, 20_000)
+    edges, codes = edges_and_codes(np.append(values, np.full(500 * sentinel, sign * 1e12)))
+    codes = codes[: len(values)]
+    means = np.bincount(codes, values) / np.maximum(np.bincount(codes), 1)
+    assert len(edges) <= 255
+    assert np.var(values - means[codes]) < 0.005 * np.var(values)
+
+
+HOURS = np.arange(5000)
+ROUNDED_APART = {
+    "one day": np.sin(2 * np.pi * (HOURS % 24) / 24),
+    "many days": np.cos(2 * np.pi * HOURS / 24) + 2,
+    "large": 1e9 * (np.sin(2 * np.pi * (HOURS % 24) / 24) + 2),
+    "two precisions": np.where(HOURS % 2, HOURS % 13 / 10, (HOURS % 13 / 10).astype(np.float32)),
+}
+
+
+@pytest.mark.parametrize("name", ROUNDED_APART)
+def test_no_cut_parts_values_that_differ_by_rounding(name):
+    values = ROUNDED_APART[name]
+    edges, codes = edges_and_codes(values)
+    assert len(edges) in (13, 14)  # sin(π) may be apart from 0, which float32 can show
+    np.testing.assert_array_equal(edges.searchsorted(values.astype(np.float32).astype(float)), codes)
+    few = np.append(values[:100], np.zeros(200))
+    sparse = bin_table(scipy.sparse.csr_array(few[:, None]), NUMERIC, 255, None, 1)
+    np.testing.assert_array_equal(sparse.bins.edges, edges_and_codes(few)[0])
+
+
+def test_a_float32_copy_of_dense_values_gets_the_same_codes():
+    values = np.random.default_rng(0).normal(50, 1, 100_000)
+    edges, codes = edges_and_codes(values)
+    np.testing.assert_array_equal(edges.searchsorted(values.astype(np.float32).astype(float)), codes)
+
+
+@pytest.mark.parametrize("values", [1.7e9 + np.arange(99), 1.7 + np.arange(99) / 1e9, 1e-60 * np.arange(99)])
+def test_columns_that_need_float64_keep_it(values):
+    assert edges_and_codes(values)[1].tolist() == list(range(99))
+
+
+def test_epoch_seconds_part_beside_far_values():
+    assert len(edges_and_codes(np.append(1.7e9 + np.arange(99), [0, 2e9, np.inf]))[0]) == 102
 
 
 def test_a_heavy_value_gets_one_bin_to_itself():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import scipy.sparse
@@ -26,9 +27,17 @@ class Bins:
 
     @classmethod
     def from_edges(cls, edges: Sequence[np.ndarray], categorical: np.ndarray, exact: bool = False) -> "Bins":
-        counts = np.array([len(own) for own in edges], np.uint32)
-        starts = np.concatenate([[0], counts.cumsum(dtype=np.int64)])
-        return cls(np.concatenate(edges, dtype=np.float64), starts, counts, categorical, exact)
+        counts = np.array([len(own) for own in edges])
+        return cls.of(np.concatenate(edges, dtype=np.float64), counts, categorical, exact)
+
+    @classmethod
+    def of(cls, edges: np.ndarray, counts: np.ndarray, categorical: np.ndarray, exact: bool = False) -> "Bins":
+        """From the features' edges one after another, and how many each has."""
+        return cls(edges, np.append(0, counts.cumsum(dtype=np.int64)), counts.astype(np.uint32), categorical, exact)
+
+    def of_features(self, features: np.ndarray) -> "Bins":
+        edges = self.edges[places_in_runs(self.edge_starts, features)]
+        return Bins.of(edges, self.code_counts[features], self.categorical[features], self.exact)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,15 +62,34 @@ class BinnedData:
     n_rows: int
     codes: np.ndarray
     entries: Entries | None = None
+    repeats: np.ndarray | None = None  # how many equal rows each stands for; exact trees count them as evidence
 
     @property
     def n_features(self) -> int:
         return len(self.bins.code_counts)
 
-    def take(self, rows: np.ndarray) -> "BinnedData":
+    def take(self, rows: np.ndarray) -> Self:
+        part = replace(self, n_rows=len(rows), repeats=None if self.repeats is None else self.repeats[rows])
         if self.entries is None:
-            return replace(self, n_rows=len(rows), codes=self.codes.take(rows, axis=1))
+            return replace(part, codes=self.codes.take(rows, axis=1))
         shape = (self.n_rows, self.n_features)
         taken = scipy.sparse.csc_array((self.codes, self.entries.rows, self.entries.column_starts), shape)[rows]
         taken.sort_indices()
-        return BinnedData(self.bins, len(rows), taken.data, Entries.of(taken, self.entries.zero_codes))
+        return replace(part, codes=taken.data, entries=Entries.of(taken, self.entries.zero_codes))
+
+    def of_features(self, features: np.ndarray) -> Self:
+        if len(features) == self.n_features:
+            return self
+        bins, entries = self.bins.of_features(features), self.entries
+        if entries is None:
+            return replace(self, bins=bins, codes=self.codes[features])
+        stored = places_in_runs(entries.column_starts, features)
+        starts = np.append(0, np.diff(entries.column_starts)[features].cumsum())
+        kept = Entries(starts, entries.rows[stored], entries.zero_codes[features])
+        return replace(self, bins=bins, codes=self.codes[stored], entries=kept)
+
+
+def places_in_runs(starts: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """Return the places in the chosen runs of an array."""
+    sizes = starts[runs + 1] - starts[runs]
+    return np.arange(sizes.sum()) + (starts[runs + 1] - sizes.cumsum()).repeat(sizes)

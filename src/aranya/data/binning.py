@@ -1,4 +1,4 @@
-"""Codes for histograms: bins of about equal weight."""
+"""Codes for histograms: bins of about equal weight, and narrower ones along a long tail."""
 
 import numpy as np
 import scipy.sparse
@@ -11,6 +11,9 @@ from aranya.data.team import ALONE, Team
 from aranya.threads import map_in_threads
 
 _SAMPLE_ROWS = 200_000
+# Distances from the median at which a tail is cut, in widths of the middle 90%. A normal column ends before the first.
+_TAIL_STEPS = np.append(1.4567, np.full(200, 1.2)).cumprod()
+_BINS_PER_TAIL_CUT = 8
 
 
 def bin_table(
@@ -32,11 +35,11 @@ def bin_table(
         sample = scipy.sparse.vstack(samples) if scipy.sparse.issparse(table) else np.concatenate(samples)
         repeats = None if repeats is None else np.concatenate(all_repeats)
     if scipy.sparse.issparse(table):
-        edges = _sparse_edges(sample.tocsc(), max_bins, repeats)
+        bins = Bins.of(*_sparse_edges(sample.tocsc(), max_bins, repeats), categorical)
     else:
-        edges = _dense_edges(sample, categorical, max_bins, repeats, threads)
+        bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, repeats, threads), categorical)
     del sample, draws, chosen
-    return apply_bins(table, Bins.from_edges(edges, categorical), threads)
+    return apply_bins(table, bins, threads)
 
 
 def _dense_edges(
@@ -58,13 +61,19 @@ def _dense_edges(
     return [edges for block in blocks for edges in block]
 
 
-def _sparse_edges(table: Matrix, max_bins: int, repeats: np.ndarray | None) -> list[np.ndarray]:
-    """A column with fewer entries than bins gets a bin for each value. There may be millions, so they go together."""
+def _sparse_edges(table: Matrix, max_bins: int, repeats: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return all columns' edges, and how many each has.
+
+    A column with fewer entries than bins gets a bin for each value. There may be millions, so they go together.
+    """
     sizes, total = np.diff(table.indptr), table.shape[0] if repeats is None else repeats.sum()
     is_short = sizes < min(max_bins, table.shape[0])
-    distinct, counts, _ = rank_short_columns(table[:, is_short])
-    bounds = _midway(distinct, np.roll(distinct, -1))
-    bounds[counts.cumsum() - 1] = np.inf
+    short, counts = np.flatnonzero(is_short & (sizes > 0)), np.ones(len(sizes), np.intp)
+    distinct, counts[short], _ = rank_short_columns(table[:, short])
+    following, owners = np.roll(distinct, -1), short.repeat(counts[short])
+    following[counts[short].cumsum() - 1] = np.nan
+    is_short[owners[_single(distinct) == _single(following)]] = False
+    bounds = np.where(np.isnan(following), np.inf, _midway(distinct, following))
 
     def edges_of(feature: int) -> np.ndarray:
         stored = slice(table.indptr[feature], table.indptr[feature + 1])
@@ -72,8 +81,12 @@ def _sparse_edges(table: Matrix, max_bins: int, repeats: np.ndarray | None) -> l
         zeros = total - (sizes[feature] if weights is None else weights.sum())
         return _upper_bounds(*_tally(table.data[stored], weights, zeros), max_bins)
 
-    short = iter(np.split(bounds, counts.cumsum()))
-    return [next(short) if own else edges_of(feature) for feature, own in enumerate(is_short.tolist())]
+    long = [edges_of(feature) for feature in np.flatnonzero(~is_short).tolist()]
+    counts[~is_short] = [len(own) for own in long]
+    edges = np.full(counts.sum(), np.inf)
+    edges[(is_short & (sizes > 0)).repeat(counts)] = bounds[is_short[owners]]
+    edges[(~is_short).repeat(counts)] = np.concatenate([[], *long])
+    return edges, counts
 
 
 def apply_bins(table: Matrix, bins: Bins, threads: int) -> BinnedData:
@@ -110,27 +123,83 @@ def _tally(values: np.ndarray, weights: np.ndarray | None, zeros: float = 0) -> 
 
 
 def _upper_bounds(distinct: np.ndarray, masses: np.ndarray, max_bins: int) -> np.ndarray:
-    """Cut between neighbours, into bins of about equal weight. The last bin has no bound."""
-    if len(distinct) <= max_bins:
-        lasts = np.arange(len(distinct) - 1)
+    """Cut between neighbours. The last bin has no bound."""
+    values, ends = distinct, None
+    if len(blurred := _blurred_gaps(distinct)):
+        ends = np.delete(np.arange(len(distinct)), blurred)
+        values, masses = distinct[ends], np.diff(masses.cumsum()[ends], prepend=0)
+    if len(values) <= max_bins:
+        lasts = np.arange(len(values) - 1)
     else:
-        # A heavy value fills one bin and no more, which leaves the others to the rest.
-        share, heavy = masses.sum() / max_bins, 0
-        while (now_heavy := int(np.count_nonzero(masses > share))) > heavy:
-            share, heavy = masses[masses <= share].sum() / (max_bins - now_heavy), now_heavy
-        through = (np.minimum(masses, share) if heavy else masses).cumsum(dtype=np.float64)
-        lasts = through.searchsorted(np.arange(1, max_bins) * (through[-1] / max_bins))
-        if heavy:  # cut on both sides of each, and thin the other cuts to make room
-            alone = np.flatnonzero(masses > share)
-            needed = np.union1d(alone, alone - 1)[: max_bins - 1]
-            others = np.setdiff1d(lasts, needed)
-            room = min(len(others), max_bins - 1 - len(needed))
-            lasts = np.append(needed, others[np.linspace(0, len(others) - 1, room).round().astype(np.intp)])
-        lasts = np.unique(lasts[(lasts >= 0) & (lasts < len(distinct) - 1)])
+        lasts = _even_cuts(masses, max_bins)
+        if len(tails := _tail_cuts(values, lasts, max_bins // _BINS_PER_TAIL_CUT)):
+            lasts = np.union1d(_even_cuts(masses, max_bins - len(tails)), tails)
+    lasts = lasts if ends is None else ends[lasts]
     return np.append(_midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64)), np.inf)
 
 
+def _even_cuts(masses: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the last value's place in each but the last of some bins of about equal weight."""
+    # A heavy value fills one bin and no more, which leaves the others to the rest.
+    share, heavy = masses.sum() / n_bins, 0
+    while (now_heavy := int(np.count_nonzero(masses > share))) > heavy:
+        share, heavy = masses[masses <= share].sum() / (n_bins - now_heavy), now_heavy
+    through = (np.minimum(masses, share) if heavy else masses).cumsum(dtype=np.float64)
+    lasts = through.searchsorted(np.arange(1, n_bins) * (through[-1] / n_bins))
+    if heavy:  # cut on both sides of each, and thin the other cuts to make room
+        alone = np.flatnonzero(masses > share)
+        needed = np.union1d(alone, alone - 1)[: n_bins - 1]
+        lasts = np.append(needed, _thinned(np.setdiff1d(lasts, needed), n_bins - 1 - len(needed)))
+    return np.unique(lasts[(lasts >= 0) & (lasts < len(masses) - 1)])
+
+
+def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndarray:
+    """Return cuts at steadily growing distances from the middle, where bins of equal weight would be very wide."""
+    if not limit or not len(even_cuts):
+        return even_cuts[:0]
+    margin = len(even_cuts) // 20
+    low, middle, high = values[even_cuts[[margin, len(even_cuts) // 2, -1 - margin]]].tolist()
+    if not 0 < (high - low) * _TAIL_STEPS[0].item() < max(values[-1].item() - middle, middle - values[0].item()):
+        return even_cuts[:0]
+    with np.errstate(over="ignore"):
+        distances = (high - low) * _TAIL_STEPS
+        lasts = values.searchsorted(np.append(middle - distances, middle + distances), "right") - 1
+    return _thinned(np.unique(lasts[(lasts >= 0) & (lasts < len(values) - 1)]), limit)
+
+
+def _thinned(cuts: np.ndarray, limit: int) -> np.ndarray:
+    return cuts[np.linspace(0, len(cuts) - 1, min(len(cuts), limit)).round().astype(np.intp)]
+
+
+def _blurred_gaps(distinct: np.ndarray) -> np.ndarray:
+    """Return the places of the values that differ from the next by mere rounding: less than float32 can show.
+
+    Some columns need more digits, and keep them: those that vary little about a large offset, and those too large for
+    float32 to count in ones, such as epoch seconds.
+    """
+    if distinct.dtype == np.float32:
+        return np.empty(0, np.intp)
+    single = _single(distinct)
+    if not len(places := np.flatnonzero(single[1:] == single[:-1])):
+        return places
+    finite = distinct[int(distinct[0] == -np.inf) : len(distinct) - int(distinct[-1] == np.inf)]
+    spread = finite[-1].item() - finite[0].item() if len(finite) else 0.0
+    with np.errstate(over="ignore"):
+        sizes, gaps = np.abs(distinct[places]), distinct[places + 1] - distinct[places]
+    rounding = np.where(sizes < 2.0**24, 2.0**-23 * sizes, np.minimum(1e-14 * sizes, 0.5))
+    return places[(gaps <= rounding) & (sizes <= 2.0**11 * spread)]
+
+
 def _midway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Return bounds between the values, which also part their float32 copies wherever those differ."""
+    single_low, single_high = _single(low).astype(np.float64), _single(high).astype(np.float64)
     with np.errstate(invalid="ignore"):
         middle = low / 2 + high / 2
+        is_crossed = (single_low < single_high) & ((middle < single_low) | (single_high <= middle))
+        middle = np.where(is_crossed, single_low / 2 + single_high / 2, middle)
     return np.where((low <= middle) & (middle < high), middle, low)
+
+
+def _single(values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)

@@ -1,12 +1,13 @@
 """Many trees in little memory. This is also how the model file holds them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
 from aranya.caching import cached_property
+from aranya.data.binned import places_in_runs
 from aranya.model.tree import Tree
 
 _OF_SPLITS = {
@@ -100,18 +101,16 @@ class TreeStack:
         gains = np.bincount(self.feature, self.gain * weights.repeat(self.sizes // 2), n_features)
         return gains / (gains.sum() or 1.0)
 
+    def with_categories(self, categories: np.ndarray) -> "TreeStack":
+        return replace(self, categories=_narrowed(categories))
+
     def between(self, first: int, last: int) -> "TreeStack":
         """Return trees [first, last), sharing this stack's memory."""
         return self._select(slice(first, last), *(slice(starts[first], starts[last]) for starts in self._starts))
 
     def take(self, trees: np.ndarray) -> "TreeStack":
         """Return the trees with these indices."""
-
-        def places(starts: np.ndarray) -> np.ndarray:
-            sizes = starts[trees + 1] - starts[trees]
-            return np.arange(sizes.sum()) + (starts[trees + 1] - sizes.cumsum()).repeat(sizes)
-
-        return self._select(trees, *map(places, self._starts))
+        return self._select(trees, *(places_in_runs(starts, trees) for starts in self._starts))
 
     def _select(self, trees: Any, nodes: Any, splits: Any, leaves: Any, levels: Any) -> "TreeStack":
         return TreeStack(

@@ -22,6 +22,7 @@ struct Binned {
     const double* edges = nullptr;
     const int64_t* edge_starts = nullptr;
     bool exact = false;
+    const double* repeats = nullptr;  // how many equal rows each stands for, if not 1
 
     bool sparse() const { return column_starts != nullptr; }
     uint32_t missing_code(size_t feature) const { return code_counts[feature]; }

@@ -19,6 +19,7 @@ enum class Missing : uint8_t { kRight, kLeft, kUnseen };
 
 struct CategorySides {
     std::vector<uint32_t> left, right;  // sorted codes; any other code goes with the missing values
+    double trust = 1;                   // the share of the true gain that the split competed with
 };
 
 struct Split {
@@ -64,6 +65,8 @@ struct GrowthLimits {
     int64_t min_rows_to_split = 2, min_rows = 1;
     int32_t features_per_split = INT32_MAX;
     double min_gain = 0;
+    uint32_t few_levels = UINT32_MAX;  // for exact trees, like the next: see TreePlan
+    double level_margin = 0;
     bool random_cuts = false;
     std::vector<int8_t> monotone;  // empty, or -1, 0 or 1 for each feature
 
@@ -225,6 +228,7 @@ struct TreeArrays {
                 missing_left[i] = split.missing == Missing::kLeft;
                 continue;
             }
+            gain[i] /= split.categories->trust;
             const auto& codes = swapped ? split.categories->right : split.categories->left;
             category_counts[i] = static_cast<int32_t>(codes.size());
             for (const uint32_t code : codes)

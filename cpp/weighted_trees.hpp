@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -10,6 +11,7 @@ namespace aranya {
 struct WeightedTrees {
     std::span<const int32_t> sizes, left, right, feature, category_counts, categories, outputs;
     std::span<const double> threshold, value, weights;
+    std::span<const int8_t> small_value;  // in the place of `value`, which would take eight times the memory
     std::span<const bool> missing_left;
     size_t width;
 
@@ -41,7 +43,15 @@ struct WeightedTrees {
     }
 
     double weighted_value(size_t tree, const Node& leaf, size_t k) const {
-        return weights[tree] * value[leaf.at * width + k];
+        const size_t at = leaf.at * width + k;
+        return weights[tree] * (value.empty() ? small_value[at] : value[at]);
+    }
+
+    // As in a forest of many classes, where a leaf has only a few.
+    bool values_are_mostly_zeros() const {
+        if (width < 16) return false;
+        const auto zeros = static_cast<size_t>(std::ranges::count(value, 0.0) + std::ranges::count(small_value, 0));
+        return 4 * zeros >= 3 * (value.size() + small_value.size());
     }
 };
 

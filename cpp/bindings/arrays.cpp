@@ -46,6 +46,11 @@ HeldBinned::HeldBinned(nb::handle data) {
         word_codes = hold<uint32_t>(data, "codes").data();
     }
     require(features > 0 && rows < INT32_MAX, "a table needs a column, and fewer than 2^31 rows");
+    if (!data.attr("repeats").is_none()) {
+        const auto own = hold<double>(data, "repeats");
+        require(own.size() == rows, "shapes differ");
+        repeats = own.data();
+    }
     if (entries.is_none()) return;
     column_starts = hold<int64_t>(entries, "column_starts").data();
     entry_rows = hold<int32_t>(entries, "rows").data();
@@ -57,8 +62,14 @@ HeldTrees::HeldTrees(nb::handle stack, const In<double>& tree_weights, const In<
     const auto ints = [&](const char* name) { return hold<int32_t>(stack, name); };
     sizes = ints("sizes"), left = ints("left"), right = ints("right"), feature = ints("feature");
     category_counts = ints("category_counts"), categories = ints("categories");
-    threshold = view(thresholds), value = hold<double>(stack, "value");
+    threshold = view(thresholds);
     missing_left = hold<bool>(stack, "missing_left");
+    const nb::object type = stack.attr("value").attr("dtype");
+    if (nb::cast<int>(type.attr("itemsize")) == 1) {
+        small_value = hold<int8_t>(stack, "value");
+    } else {
+        value = hold<double>(stack, "value");
+    }
     weights = view(tree_weights), outputs = view(tree_outputs), width = nb::cast<size_t>(stack.attr("width"));
     require(!sizes.empty() && weights.size() == sizes.size() && outputs.size() == sizes.size(), "shapes differ");
 }

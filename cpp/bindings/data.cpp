@@ -19,6 +19,7 @@ public:
     }
 
     size_t size() const { return counts_.size(); }
+    bool has_one_bin(size_t f) const { return counts_[f] == 1 && !categorical_[f]; }
     ByteCoder coder(size_t f) const {
         return {edges_.subspan(starts_[f], counts_[f]), categorical_[f], static_cast<uint8_t>(counts_[f])};
     }
@@ -59,6 +60,7 @@ void bin_entries(In<double> values, In<int64_t> column_starts, nb::handle bins, 
             "shapes differ");
     const nb::gil_scoped_release released;
     parallel_for(held.size(), threads, [&](size_t f, int) {
+        if (starts[f] == starts[f + 1] && held.has_one_bin(f)) return void(zero_codes.data()[f] = 0);
         const ByteCoder coder = held.coder(f);
         const double zero = 0;
         coder.encode(&zero, 1, 1, zero_codes.data() + f);

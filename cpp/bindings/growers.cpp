@@ -36,9 +36,12 @@ HistogramGrower::Settings read_settings(nb::handle settings, size_t features, in
         number("subsample"),
         nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
         nb::cast<std::optional<size_t>>(settings.attr("features_per_path")).value_or(SIZE_MAX),
+        nb::cast<std::optional<size_t>>(settings.attr("columns_per_path")).value_or(SIZE_MAX),
+        nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("feature_sources")),
         std::clamp(threads, 1, kMaxThreads)};
     read.limits.min_gain = number("min_gain");
     if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
+    require(read.columns_per_path == SIZE_MAX || read.feature_sources.size() == features, "shapes differ");
     for (auto& group : read.interaction_groups) {
         std::ranges::sort(group);
         require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
@@ -116,6 +119,8 @@ public:
                                      seed,
                                      std::clamp(threads, 1, kMaxThreads),
                                      [this] { check_in(); }};
+        request.limits.few_levels = nb::cast<uint32_t>(settings.attr("few_levels"));
+        request.limits.level_margin = nb::cast<double>(settings.attr("level_margin"));
         request.targets.y = data_or_null(y, data_.rows * shape_.outputs);
         request.targets.weights = data_or_null(weights, data_.rows);
         bool inner_values = false;

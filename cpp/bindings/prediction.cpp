@@ -32,7 +32,7 @@ private:
     Predictor(const HeldTrees& trees, size_t features)
         : thresholds_(trees.thresholds),
           compact_(trees, features),
-          sweep_(Sweep::plan(trees)),
+          sweep_(compact_.entries.empty() ? Sweep::plan(trees) : nullptr),
           features_(features),
           outputs_(std::ranges::max(trees.outputs) + trees.width) {}
 

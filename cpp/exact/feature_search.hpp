@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "bucket_scan.hpp"
+#include "level_evidence.hpp"
 #include "node_columns.hpp"
 #include "random_cut.hpp"
 #include "slot_criterion.hpp"
@@ -33,7 +34,7 @@ public:
         best.start(node, min_weight);
     }
 
-    // Returns false if the feature is constant in this node.
+    // Returns false if the feature is constant in this node, or has many levels that differ only by chance.
     bool try_feature(size_t feature) {
         best.feature = feature_ = feature;
         if (by_row_.values && !data_.categorical[feature]) {
@@ -54,8 +55,7 @@ public:
             for (size_t place = 0; place < size; ++place) keys[place] = make_key(codes[place], place);
             keys = sort_keys(keys, spare_.data(), size, range_[0], range_[1]);
         }
-        numeric ? scan_sorted(keys, size) : scan_categories(keys);
-        return true;
+        return numeric ? (scan_sorted(keys, size), true) : try_categories(keys);
     }
 
     // Every row's code of a feature, by its place in the node.
@@ -234,13 +234,44 @@ private:
              [&](size_t, double gain, auto sides) { best.offer(gain, cut.code, cut.missing, mirrored, sides); });
     }
 
-    // Lines the levels up by their mean target, and cuts that order.
-    void scan_categories(const Key* keys) {
+    // Some set of many levels always fits, even noise, so such a column competes with only the trusted share of its
+    // gain. With no trust it is a last resort, and only where that can't amount to learning noise by heart.
+    bool try_categories(const Key* keys) {
         levels_.clear();
         for (size_t i = 0; i < rows_.size(); ++i) {
             if (i == 0 || code_of(keys[i] ^ keys[i - 1])) levels_.push_back({0, code_of(keys[i]), i, i});
             ++levels_.back().end;
         }
+        if (missing_code_ <= limits_.few_levels) return scan_levels(keys, 1), true;
+        const LevelEvidence evidence = weigh_levels(keys);
+        const double trust = evidence.trust(limits_.level_margin);
+        if (trust > kLeastTrust) return scan_levels(keys, trust), true;
+        if (levels_.size() <= limits_.few_levels || evidence.levels_are_pure()) scan_levels(keys, kLeastTrust);
+        return false;
+    }
+
+    LevelEvidence weigh_levels(const Key* keys) const {
+        LevelEvidence evidence;
+        for (size_t ordering = 0; ordering < criterion_.orderings(); ++ordering) {
+            double pull = 0, weight = 0;
+            for (size_t place = 0; place < rows_.size(); ++place)
+                pull += criterion_.pull(place, ordering), weight += criterion_.weight(place);
+            const double mean = pull / weight;
+            for (const Level& level : levels_) {
+                for (size_t i = level.begin; i < level.end; ++i) {
+                    const size_t place = place_of(keys[i]);
+                    const double own = criterion_.weight(place);
+                    evidence.add_row(criterion_.pull(place, ordering) - mean * own, own,
+                                     data_.repeats ? std::max(1.0, data_.repeats[rows_[place]]) : 1);
+                }
+                evidence.end_level();
+            }
+        }
+        return evidence;
+    }
+
+    // Lines the levels up by their mean target, and cuts that order.
+    void scan_levels(const Key* keys, double trust) {
         Key* ordered = keys == keys_.data() ? spare_.data() : keys_.data();
         for (size_t ordering = 0; ordering < criterion_.orderings(); ++ordering) {
             for (Level& level : levels_) {
@@ -258,18 +289,23 @@ private:
                     ordered[size++] = make_key(rank, place_of(keys[i]));
             }
             bool improved = false;
-            scan(ordered, 1, size - 1, [&](size_t i, double gain, auto sides) {
-                const bool repeats_best =
-                    best.split.feature == static_cast<int32_t>(feature_) && gain == best.split.gain;
-                if (!repeats_best)
-                    improved |= best.offer(gain, code_of(ordered[i - 1]), Missing::kUnseen, false, sides);
-            });
+            double bar = best.bar / trust * kSlack;
+            const auto offer = [&](size_t i, double gain, auto sides) {
+                if (best.split.feature == static_cast<int32_t>(feature_) && gain * trust == best.split.gain) return;
+                if (best.offer(gain * trust, code_of(ordered[i - 1]), Missing::kUnseen, false, sides))
+                    improved = true, bar = gain;
+            };
+            const size_t fewest = limits_.min_rows;
+            criterion_.scan(ordered, fewest, size - fewest, scratch_, bar, offer);
             if (!improved) continue;
             best.split.name_levels(missing_code_, [&](auto put) {
                 for (uint32_t rank = 0; rank < levels_.size(); ++rank) put(levels_[rank].code, rank <= best.split.cut);
             });
+            best.split.categories->trust = trust;
         }
     }
+
+    static constexpr double kLeastTrust = 0x1p-30;
 
     struct Level {
         double mean;

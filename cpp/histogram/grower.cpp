@@ -303,7 +303,8 @@ void HistogramGrower::end_search(const Job& job) {
 // Lists the distinct features above a node in `path_`, and returns whether it may use no others.
 bool HistogramGrower::path_is_full(int32_t node) {
     path_.clear();
-    if (settings_.features_per_path == SIZE_MAX && settings_.interaction_groups.empty()) return false;
+    const size_t limit = std::min(settings_.features_per_path, settings_.columns_per_path);
+    if (limit == SIZE_MAX && settings_.interaction_groups.empty()) return false;
     for (int32_t above = tree_.nodes[node].parent; above >= 0; above = tree_.nodes[above].parent) {
         const int32_t feature = tree_.nodes[above].split.feature;
         if (std::ranges::find(path_, feature) == path_.end()) path_.push_back(feature);
@@ -324,6 +325,7 @@ void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen
             std::ranges::all_of(path_, [&](int32_t feature) { return std::ranges::binary_search(group, feature); });
         for (size_t i = 0; holds_path && i < group.size(); ++i) chosen[group[i]] = 1;
     }
+    if (settings_.columns_per_path != SIZE_MAX) bar_further_columns(chosen);
     int32_t wanted = settings_.limits.features_per_split;
     if (static_cast<size_t>(wanted) >= data_.features) return;
     for (draws_.start(tree_.nodes[node].seed); wanted > 0 && !draws_.exhausted();) {
@@ -332,6 +334,21 @@ void HistogramGrower::choose_features(int32_t node, std::vector<uint8_t>& chosen
         mark *= 2;
     }
     for (uint8_t& mark : chosen) mark /= 2;
+}
+
+// Unmarks the features that would give `path_` too many columns.
+void HistogramGrower::bar_further_columns(std::vector<uint8_t>& chosen) const {
+    std::vector<int32_t> used;
+    const auto is_new = [&](int32_t column) { return std::ranges::find(used, column) == used.end(); };
+    for (const int32_t feature : path_) {
+        for (const int32_t column : settings_.feature_sources[feature]) {
+            if (is_new(column)) used.push_back(column);
+        }
+    }
+    for (size_t feature = 0; feature < chosen.size(); ++feature) {
+        const auto added = static_cast<size_t>(std::ranges::count_if(settings_.feature_sources[feature], is_new));
+        chosen[feature] &= used.size() + added <= settings_.columns_per_path;
+    }
 }
 
 // Past the budget, the searched node least likely to be split gives its histogram up.

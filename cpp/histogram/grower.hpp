@@ -18,6 +18,8 @@ public:
         double subsample = 1;
         std::vector<std::vector<int32_t>> interaction_groups;  // sorted; empty for no constraint
         size_t features_per_path = SIZE_MAX;
+        size_t columns_per_path = SIZE_MAX;                 // counts the sources of the path's features
+        std::vector<std::vector<int32_t>> feature_sources;  // needed only for that
         int threads = 1;
     };
 
@@ -56,6 +58,7 @@ private:
     void search_feature(const Job&, size_t feature, size_t best);
     void end_search(const Job&);
     void choose_features(int32_t node, std::vector<uint8_t>& chosen);
+    void bar_further_columns(std::vector<uint8_t>& chosen) const;
     void part(int32_t parent);
     void route(RowPartition&, int32_t* leaves) const;
     void label_leaves(const RowPartition&, size_t shard, int32_t* leaves) const;

@@ -35,8 +35,21 @@ private:
     std::array<int32_t, 1024> recent_;
 };
 
+int32_t add_entries(const WeightedTrees& trees, size_t tree, const WeightedTrees::Node& leaf,
+                    std::vector<CompactTrees::Entry>& entries) {
+    const size_t at = entries.size();
+    if (at >= INT32_MAX) throw std::length_error("the model has too many leaves");
+    for (size_t k = 0; k < trees.width; ++k) {
+        const double value = trees.weighted_value(tree, leaf, k);
+        if (value != 0) entries.push_back({value, trees.outputs[tree] + static_cast<int32_t>(k)});
+    }
+    entries.push_back({0, -1});
+    return static_cast<int32_t>(at);
+}
+
 void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
     LeafValues values(trees, compact.values);
+    const bool as_entries = trees.values_are_mostly_zeros();
     std::vector<uint32_t> places;
     uint32_t next = 0;
     trees.for_each([&](size_t tree, std::span<const WeightedTrees::Node> sources) {
@@ -46,7 +59,7 @@ void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
             const WeightedTrees::Node& source = sources[i];
             CompactNode& node = compact.nodes.at(places[i]);
             if (source.is_leaf()) {
-                node = {values.add(tree, source), 0};
+                node = {as_entries ? add_entries(trees, tree, source, compact.entries) : values.add(tree, source), 0};
                 continue;
             }
             const auto levels = source.levels;
@@ -69,6 +82,7 @@ void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
     });
     compact.roots.push_back(next);
     compact.values.shrink_to_fit();
+    compact.entries.shrink_to_fit();
 }
 
 }  // namespace

@@ -50,6 +50,11 @@ struct CompactTrees {
         bool holds_levels;
     };
 
+    struct Entry {
+        double value;
+        int32_t output;  // -1 ends a leaf
+    };
+
     CompactTrees(const WeightedTrees&, size_t features);
 
     // The flags. The first also moves on to a second set of lanes, in which gaps have the highest key.
@@ -69,6 +74,7 @@ struct CompactTrees {
     std::vector<uint32_t> roots;  // and then the number of nodes
     std::vector<int32_t> outputs;
     std::vector<double> values;          // already weighted
+    std::vector<Entry> entries;          // in their place if most are 0: each leaf's others, and then an end
     std::span<const double> thresholds;  // not owned
     std::vector<Lane> lanes;             // leaves read the first, which always has the lowest key
     std::vector<uint32_t> lanes_of;      // two for each feature: its lane of numbers and of levels, or 0

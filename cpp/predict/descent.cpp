@@ -126,6 +126,13 @@ void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size
     int32_t leaves[Walkers::kMost];
     for (size_t i = 0; i < walkers.done; ++i) leaves[walkers.done_id[i]] = trees.nodes[walkers.done_node[i]].key;
     for (size_t tree = first, at = 0; tree < last; ++tree, at += rows) {
+        if (!trees.entries.empty()) {
+            for (size_t i = 0; i < rows; ++i) {
+                for (const auto* entry = &trees.entries[leaves[at + i]]; entry->output >= 0; ++entry)
+                    raw[(begin + i) * outputs + entry->output] += entry->value;
+            }
+            continue;
+        }
         for (size_t k = 0; k < trees.width; ++k) {
             const double* values = trees.values.data() + k;
             double* out = raw + begin * outputs + trees.outputs[tree] + k;

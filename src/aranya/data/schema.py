@@ -1,29 +1,53 @@
 """All that turns a user's table into numbers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from aranya.caching import cached_property
+from aranya.data.cells import Kind
 from aranya.data.column import Column, infer_column
 from aranya.data.derived import Derived, Deriver
 from aranya.data.table import Matrix, Table
+
+
+@dataclass(frozen=True, eq=False)
+class NumberColumns(Sequence[Column]):
+    """A sparse table's columns. There may be millions, so each is made only when it is asked for."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = range(self.size)[index]
+        return tuple(map(self.__getitem__, chosen)) if isinstance(chosen, range) else Column(f"x{chosen}")
+
+    def __eq__(self, other: object) -> bool:
+        return self.size == other.size if isinstance(other, NumberColumns) else tuple(self) == other
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
 
 
 @dataclass(frozen=True)
 class Schema:
     """The input columns and the features derived from them. Trees index the inputs first, then the derived."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]  # a tuple, or NumberColumns
     named: bool = False  # whether the table had column names, by which later tables are matched
     derived: tuple[Derived, ...] = ()
+    trimmed: tuple[int, ...] = ()  # the category columns that list only the levels that the model uses
 
     @classmethod
     def infer(cls, table: Table, categorical: Any = None) -> "Schema":
         """Read the kinds off the table. `categorical` picks more columns, by name, index or mask."""
+        if scipy.sparse.issparse(table.matrix) and categorical is None:
+            return cls(NumberColumns(table.shape[1]))
         names = [table.name(index) for index in range(table.shape[1])]
         forced = set(column_indices(categorical, names, "categorical_features"))
         if forced and scipy.sparse.issparse(table.matrix):
@@ -39,7 +63,22 @@ class Schema:
 
     @property
     def names(self) -> list[str]:
+        if isinstance(self.columns, NumberColumns):
+            return [f"x{index}" for index in range(len(self.columns))]
         return [column.name for column in self.columns]
+
+    def of_kind(self, kind: Kind) -> list[int]:
+        """Return the indices of the input columns of one kind."""
+        if isinstance(self.columns, NumberColumns):
+            return list(range(len(self.columns))) if kind == "number" else []
+        return [index for index, column in enumerate(self.columns) if column.kind == kind]
+
+    @property
+    def level_counts(self) -> np.ndarray:
+        """For each feature, the number of its levels."""
+        counts, categories = np.zeros(self.n_features, np.intp), self.of_kind("category")
+        counts[categories] = [len(self.columns[index].levels) for index in categories]
+        return counts
 
     @property
     def n_features(self) -> int:
@@ -53,23 +92,25 @@ class Schema:
     @property
     def feature_sources(self) -> list[tuple[int, ...]]:
         """For each feature, the input columns that it comes from."""
-        return [(index,) for index in range(len(self.columns))] + [feature.sources for feature in self.derived]
+        return [*zip(range(len(self.columns))), *(feature.sources for feature in self.derived)]
 
     @property
     def categorical(self) -> np.ndarray:
         """Which features are split by sets of levels."""
-        return np.array([column.kind == "category" for column in self.columns] + [False] * len(self.derived))
+        marks = np.zeros(self.n_features, bool)
+        marks[self.of_kind("category")] = True
+        return marks
 
     @cached_property
     def _is_plain(self) -> bool:
-        return all(column.kind in ("number", "boolean") for column in self.columns)
+        return not (self.of_kind("category") or self.of_kind("datetime"))
 
     @cached_property
     def _deriver(self) -> Deriver:
         return Deriver(self.derived, len(self.columns))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"columns": self.columns, "named": self.named, "derived": self.derived}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
         """Sum amounts per feature, along the last axis, to input columns. Several sources share equally."""
@@ -93,8 +134,8 @@ class Schema:
         elif type(X) is dict and (row := self._encode_row(X)) is not None:
             return row
         table = X if isinstance(X, Table) else Table(X)
-        places = self._find_columns(table, owner)
-        if table.matrix is not None and self._is_plain and places == list(range(table.shape[1])):
+        places = self.find_columns(table, owner)
+        if table.matrix is not None and self._is_plain and places == range(table.shape[1]):
             return table.matrix
         if scipy.sparse.issparse(table.matrix):
             raise TypeError("This model was fitted on categories or dates, which a sparse matrix can't hold.")
@@ -115,8 +156,8 @@ class Schema:
         values = [column.encode_cell(row.get(column.name, row)) for column in self.columns]
         return None if None in values else np.array([values], np.float64)
 
-    def _find_columns(self, table: Table, owner: str) -> list[int]:
-        if self.named and table.names is not None:
+    def find_columns(self, table: Table, owner: str) -> Sequence[int]:
+        if self.named and table.names is not None and table.names != self.names:
             places = {name: place for place, name in enumerate(table.names)}
             if missing := [name for name in self.names if name not in places]:
                 listed = ", ".join(map(repr, missing[:8])) + (f" and {len(missing) - 8} more" if missing[8:] else "")
@@ -126,7 +167,7 @@ class Schema:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {owner} is expecting {len(self.columns)} features as input."
             )
-        return list(range(len(self.columns)))
+        return range(len(self.columns))
 
 
 def column_indices(selection: Any, names: Sequence[str], parameter: str) -> list[int]:

@@ -9,13 +9,14 @@ import numpy as np
 from aranya.data.cells import Kind
 from aranya.data.column import Column
 from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
-from aranya.data.schema import Schema
+from aranya.data.schema import NumberColumns, Schema
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
 
 MAX_NODES = 2**31 - 1
 MAX_FEATURES = 2**30 - 1
+MAX_SPARSE_COLUMNS = 2**26  # a file only states their number, but loading takes memory for each
 
 _KINDS = get_args(Kind)
 
@@ -135,6 +136,11 @@ def check_column(column: Column) -> None:
     require(are_plain and len(set(levels)) == len(levels), "a column's levels are not distinct plain values")
 
 
+def check_number_columns(columns: NumberColumns) -> None:
+    fits = is_index(columns.size, MAX_SPARSE_COLUMNS + 1) and columns.size > 0
+    require(fits, f"a sparse table doesn't have 1 to {MAX_SPARSE_COLUMNS:,} columns")
+
+
 def check_calendar_part(feature: CalendarPart) -> None:
     require(isinstance(feature.part, str) and feature.part in CALENDAR_PARTS, "a calendar part is unknown")
 
@@ -150,9 +156,14 @@ def check_level_statistic(feature: LevelStatistic) -> None:
 
 def check_schema(schema: Schema) -> None:
     columns = schema.columns
-    require(type(columns) is type(schema.derived) is tuple and type(schema.named) is bool, "the schema is malformed")
-    require(columns and all(isinstance(column, Column) for column in columns), "the schema has no columns")
-    require(len(set(schema.names)) == len(columns), "two columns have the same name")
+    is_whole = type(columns) in (tuple, NumberColumns) and type(schema.derived) is tuple and type(schema.named) is bool
+    require(is_whole, "the schema is malformed")
+    if not isinstance(columns, NumberColumns):
+        require(columns and all(isinstance(column, Column) for column in columns), "the schema has no columns")
+        require(len(set(schema.names)) == len(columns), "two columns have the same name")
+    categories = schema.of_kind("category")
+    are_known = all(is_index(index, len(columns)) and index in categories for index in schema.trimmed)
+    require(type(schema.trimmed) is tuple and are_known, "a trimmed column is not one of categories")
     for feature in schema.derived:
         require(isinstance(feature, CalendarPart | LevelStatistic), "a derived feature is of an unknown kind")
         require(all(is_index(source, len(columns)) for source in feature.sources), "a source column is out of range")

@@ -9,7 +9,7 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.derived import CalendarPart, LevelStatistic
-from aranya.data.schema import Schema
+from aranya.data.schema import NumberColumns, Schema
 from aranya.io import validation
 from aranya.io.archive import ARRAY_KINDS
 from aranya.io.validation import require
@@ -40,12 +40,13 @@ class Record:
 
 
 def _column_fields(column: Column) -> dict[str, Any]:
-    """Only the name for a column of numbers, of which a sparse table may have a million."""
+    """Only the name for a column of numbers, of which a table may have very many."""
     return {"name": column.name} if column.kind == "number" and not column.blank else _dataclass_fields(column)
 
 
 MODEL_RECORDS = (
     Record(Column, validation.check_column, _column_fields),
+    Record(NumberColumns, validation.check_number_columns),
     Record(CalendarPart, validation.check_calendar_part),
     Record(LevelStatistic, validation.check_level_statistic),
     Record(Schema, validation.check_schema),

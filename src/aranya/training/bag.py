@@ -1,16 +1,15 @@
 """Bagging and forests: members fitted to random samples."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aranya.caching import cached_property
-from aranya.data.binned import BinnedData
 from aranya.data.targets import weights_of_classes
 from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads
-from aranya.training.cart import CartGrower, TreePlan, times
+from aranya.training.cart import CartGrower, CodedTable, TreePlan, times
 from aranya.training.draws import member_seed, random_stream
 
 _ROW_DRAWS, _FEATURE_DRAWS = 0, 1
@@ -81,7 +80,7 @@ class Sampling:
 class Bag:
     """All that it takes to grow any tree of a forest. It pickles, so other processes can each grow some."""
 
-    data: BinnedData
+    data: CodedTable
     y: np.ndarray  # a column per output
     plan: TreePlan
     sampling: Sampling
@@ -93,14 +92,16 @@ def grow_trees(
     bag: Bag, members: Sequence[int], threads: int, on_tree: Callable[[], object] | None = None
 ) -> TreeStack:
     """Grow the trees with these indices. A tree is the same whichever others are grown with it."""
-    grower, sampling = CartGrower(bag.data, bag.plan), bag.sampling
+    sampling = bag.sampling
+    # A row that a bootstrap draws twice is still one piece of evidence.
+    grower = CartGrower(replace(bag.data, repeats=None) if sampling.bootstrap else bag.data, bag.plan)
     threads_per_tree = max(1, threads // len(members))
 
     def grow(member: int) -> TreeStack:
         weights = times(sampling.row_weights(member), bag.class_weights)
         if bag.balance_each_sample:
             weights = times(weights, balancing_weights(bag.y, weights))
-        features = () if sampling.takes_all_features else sampling.features(member).tolist()
+        features = () if sampling.takes_all_features else sampling.features(member)
         tree = grower.grow(bag.y, weights, member_seed(sampling.seed, member), threads_per_tree, features)
         if on_tree:
             on_tree()

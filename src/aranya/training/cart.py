@@ -1,7 +1,7 @@
 """Exact CART, which all the classic methods grow: a coded table, the plan of a tree, and the grower."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,21 +14,31 @@ from aranya.data.targets import repeat_counts
 from aranya.model.tree import Tree
 from aranya.training.limits import Limits
 from aranya.training.prune import prune
+from aranya.training.splittable import Splittable
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CodedTable(BinnedData):
+    kept: Splittable  # which of the table's features these are
 
 
 def code_table(
     features: Matrix, categorical: np.ndarray, weights: np.ndarray | None, threads: int, max_bins: int | None = None
-) -> BinnedData:
+) -> CodedTable:
     """Rank or bin the features, once for all trees. Rows of weight 0 have no say in the bins or the levels."""
-    repeats = repeat_counts(weights)
-    if weights is None or weights.all():
-        if max_bins is None:
-            return rank_table(features, categorical, repeats, threads)
-        return bin_table(features, categorical, max_bins, repeats, threads)
+    kept, repeats = Splittable.of_values(features, weights), repeat_counts(weights)
+    if not kept.is_all:
+        features, categorical = features[:, kept.features], categorical[kept.features]
     if max_bins is None:
-        return rank_table(features, categorical, np.sign(weights) if repeats is None else repeats, threads)
-    rows = np.flatnonzero(weights)
-    return apply_bins(features, code_table(features[rows], categorical, weights[rows], threads, max_bins).bins, threads)
+        counts = np.sign(weights) if weights is not None and repeats is None else repeats
+        data = rank_table(features, categorical, counts, threads)
+    elif weights is None or weights.all():
+        data = bin_table(features, categorical, max_bins, repeats, threads)
+    else:
+        rows = np.flatnonzero(weights)
+        bins = bin_table(features[rows], categorical, max_bins, repeat_counts(weights[rows]), threads).bins
+        data = apply_bins(features, bins, threads)
+    return CodedTable(data.bins, data.n_rows, data.codes, data.entries, repeats, kept=kept)
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,10 @@ class TreePlan:
     `impurity` is "gini" or "entropy", with a class count for each output, or else "squared_error",
     "absolute_error" or "poisson". A classification tree's values are each output's class shares, side by side,
     and a monotone constraint bounds the share of the second class.
+
+    The best of the many ways to part a column of over `few_levels` levels gains a lot even on noise. So its gain
+    competes at a discount: it is multiplied by `√(S / B)`, where `B` is the sum of squares between the node's levels,
+    and `S` is what is left of that past chance and `level_margin` standard errors more.
     """
 
     limits: Limits
@@ -47,20 +61,33 @@ class TreePlan:
     min_weight_fraction: float = 0.0  # of the total, in a leaf
     min_impurity_decrease: float = 0.0  # a split's gain over the total weight
     ccp_alpha: float = 0.0
+    few_levels: int = 32
+    level_margin: float = 2.5
 
 
 class CartGrower:
     """Grows trees to one plan on one table. Several threads may call `grow` at once."""
 
-    def __init__(self, data: BinnedData, plan: TreePlan) -> None:
+    def __init__(self, data: CodedTable, plan: TreePlan) -> None:
         self.data, self.plan = data, plan
+        self._own_plan = replace(plan, limits=data.kept.limits(plan.limits))
         self._grower = _core.ExactGrower(data, plan.impurity, plan.n_outputs, plan.class_counts)
 
     def grow(
-        self, y: np.ndarray, weights: np.ndarray | None, seed: int, threads: int = 1, features: Sequence[int] = ()
+        self,
+        y: np.ndarray,
+        weights: np.ndarray | None,
+        seed: int,
+        threads: int = 1,
+        features: Sequence[int] | np.ndarray = (),
     ) -> Tree:
         """Grow on the rows of positive weight, and on `features` if given. See `Tree.completed` for inner nodes."""
-        return prune(Tree(**self._grower.grow(y, weights, self.plan, features, seed, threads)), self.plan.ccp_alpha)
+        plan, places = self._own_plan, self.data.kept.places(features)
+        if len(features) and not places:
+            plan = replace(plan, limits=Limits(max_depth=0))
+        tree = Tree(**self._grower.grow(y, weights, plan, places, seed, threads))
+        self.data.kept.restore(tree.feature)
+        return prune(tree, plan.ccp_alpha)
 
     def cancel(self) -> None:
         """Make running and later calls of `grow` give up."""

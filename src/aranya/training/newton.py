@@ -1,7 +1,7 @@
 """The learner of second-order boosting: a histogram tree whose leaves take a penalised Newton step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from aranya.model.tree import Tree
 from aranya.training.boost import Scores, Step
 from aranya.training.limits import Limits
 from aranya.training.monotone import enforce_monotone
+from aranya.training.splittable import Splittable
 
 ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster or an output each
 _CELLS_A_THREAD = 200_000  # with less work in a tree, one more thread costs more in waiting than it saves
@@ -32,6 +33,8 @@ class NewtonSettings:
     subsample: float = 1.0
     interaction_groups: tuple[tuple[int, ...], ...] = ()
     features_per_path: int | None = None  # the highest order of interaction
+    columns_per_path: int | None = None  # the same, but counting the input columns that the features come from
+    feature_sources: Sequence[tuple[int, ...]] = ()  # needed only for that
     category_smoothing: float = 10.0  # in rows: draws a level towards its node's mean when levels are ordered
     category_cost: float = 0.5  # charged per level, in units of what a split gains from noise alone
 
@@ -52,6 +55,10 @@ class NewtonLearner:
         row_ids: np.ndarray | None = None,
     ) -> None:
         self._settings, self._seed, self._team, self._row_ids = settings, seed, team, row_ids
+        self._kept = kept = Splittable.of_codes(data, settings.limits.min_rows, team)
+        if not kept.is_all:
+            data, validation = data.of_features(kept.features), validation and validation.of_features(kept.features)
+            settings = _for_features(settings, kept)
         copies, self._threads = _share_threads(data, outputs if team.size == 1 else 1, threads)
         shared_with = team if team.size > 1 else None
         self._grower = _core.HistogramGrower(
@@ -88,6 +95,7 @@ class NewtonLearner:
         values *= settings.learning_rate
         fields["value"] = values[:, None]
         tree = Tree(**fields)
+        self._kept.restore(tree.feature)
         if settings.limits.monotone:
             values[:] = enforce_monotone(tree, settings.limits.monotone)
         return tree
@@ -113,6 +121,16 @@ class NewtonLearner:
         if settings.l1:
             steps *= np.maximum(0, 1 - settings.l1 / np.maximum(np.abs(groups.sum(step.gradient)[:spare]), 1e-150))
         return steps * (cover / np.maximum(cover + settings.l2, 1e-150))
+
+
+def _for_features(settings: NewtonSettings, kept: Splittable) -> NewtonSettings:
+    sources = settings.feature_sources
+    return replace(
+        settings,
+        limits=kept.limits(settings.limits),
+        interaction_groups=tuple(tuple(kept.places(group)) for group in settings.interaction_groups),
+        feature_sources=sources and [sources[feature] for feature in kept.features.tolist()],
+    )
 
 
 def _share_threads(data: BinnedData, outputs: int, threads: int) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -11,9 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
+from aranya.data.alignment import warn_if_reordered
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix, Table
 from aranya.estimators.parameters import check_parameters
+from aranya.estimators.used_levels import restore_levels, trim_levels
 from aranya.model.ensemble import Ensemble
 from aranya.threads import thread_count
 
@@ -28,14 +31,17 @@ def atomic_fit(fit: Fit) -> Fit:
     The copy starts unfitted unless `warm_start` is set. A warm `fit` must replace fitted attributes, never
     change them in place.
     """
+    names = list(inspect.signature(fit).parameters)[1:]
 
     @functools.wraps(fit)
     def fit_a_copy(self: "Estimator", *args: Any, **kwargs: Any) -> "Estimator":
         check_parameters(self)
+        warn_if_reordered(dict(zip(names, args, strict=False)) | kwargs)
         draft = copy.copy(self)
         if not getattr(self, "warm_start", False):
             draft.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
         fit(draft, *args, **kwargs)
+        trim_levels(draft)
         self.__dict__ = draft.__dict__
         return self
 
@@ -88,7 +94,9 @@ class Estimator(BaseEstimator):
     def _learn_schema(self, X: Any) -> Matrix:
         """Set `schema_`, unless a warm start has kept it, and return the encoded input columns."""
         table = Table(X)
-        if not self.__sklearn_is_fitted__():
+        if self.__sklearn_is_fitted__():
+            restore_levels(self, [table])
+        else:
             self.schema_ = Schema.infer(table, self._named_categories())
         return self.schema_.encode_inputs(table, type(self).__name__)
 

@@ -47,7 +47,9 @@ public:
         if (range_[0] == range_[1]) return false;
         const bool numeric = !data_.categorical[feature];
         Key* keys = keys_.data();
-        if (limits_.random_cuts) return numeric ? try_random_cut(codes) : try_random_levels(codes), true;
+        if (limits_.random_cuts && numeric) return try_random_cut(codes), true;
+        // Random sets of many levels are too seldom any good.
+        if (limits_.random_cuts && missing_code_ <= limits_.few_levels) return try_random_levels(codes), true;
         if (numeric && scan_without_sorting()) return true;
         if (size <= kSmallSort && missing_code_ < (1u << 25)) {
             kernels().sort_small(codes, size, keys);
@@ -270,7 +272,7 @@ private:
         return evidence;
     }
 
-    // Lines the levels up by their mean target, and cuts that order.
+    // Lines the levels up by their mean target, and cuts that order. A random cut is before a random row's level.
     void scan_levels(const Key* keys, double trust) {
         Key* ordered = keys == keys_.data() ? spare_.data() : keys_.data();
         for (size_t ordering = 0; ordering < criterion_.orderings(); ++ordering) {
@@ -295,8 +297,14 @@ private:
                 if (best.offer(gain * trust, code_of(ordered[i - 1]), Missing::kUnseen, false, sides))
                     improved = true, bar = gain;
             };
-            const size_t fewest = limits_.min_rows;
-            criterion_.scan(ordered, fewest, size - fewest, scratch_, bar, offer);
+            size_t first = limits_.min_rows, last = size - first;
+            if (limits_.random_cuts) {
+                const size_t drawn = first + below(hash64(best.seed() + 1, feature_), last + 1 - first);
+                const uint32_t rank = std::max<uint32_t>(1, code_of(ordered[drawn]));
+                const size_t place = std::lower_bound(ordered, ordered + size, make_key(rank, 0)) - ordered;
+                first = std::max(first, place), last = std::min(last, place);
+            }
+            if (first <= last) criterion_.scan(ordered, first, last, scratch_, bar, offer);
             if (!improved) continue;
             best.split.name_levels(missing_code_, [&](auto put) {
                 for (uint32_t rank = 0; rank < levels_.size(); ++rank) put(levels_[rank].code, rank <= best.split.cut);

@@ -195,7 +195,7 @@ private:
         Split& split = node.split;
         const std::span codes(searches_[0].codes_of(split.feature, rows, cells), rows.size());
         const uint32_t missing = data_.missing_code(split.feature);
-        if (limits_.random_cuts) {
+        if (!split.categories) {  // a random set
             seen_.resize(std::max<size_t>(seen_.size(), missing + 1));
             RandomLevels(node.seed, split.feature).name_sides(codes, missing, seen_, split);
         }

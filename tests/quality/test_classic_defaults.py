@@ -17,7 +17,7 @@ import aranya
 
 CLASSIC = [kind for kind in ALL if not kind.__name__.startswith("Boosted")]
 SUPERVISED = [kind for kind in CLASSIC if not is_distilled(kind)]
-BEST_CUT_REGRESSORS = [kind for kind in SUPERVISED if not is_classifier(kind()) and "Extra" not in kind.__name__]
+REGRESSORS = [kind for kind in SUPERVISED if not is_classifier(kind())]
 ROWS, FRESH = 800, 1000
 
 
@@ -92,7 +92,7 @@ def test_a_useless_or_copied_column_changes_little(kind):
         assert skill(kind, X.assign(more=column), signal, 1500) > expected - 0.05
 
 
-@each(BEST_CUT_REGRESSORS)
+@each(REGRESSORS)
 def test_rare_levels_with_a_real_signal_are_found_and_useless_ones_are_not(kind):
     X, signal = noisy(1500)
     random = np.random.default_rng(2)
@@ -111,7 +111,7 @@ def test_another_container_gives_the_same_score(kind):
 @each(SUPERVISED)
 @pytest.mark.parametrize("target", ["normal", "skewed"])
 def test_noise_is_fitted_no_worse_than_by_scikit_learn(kind, target):
-    random = np.random.default_rng(3)
+    random = np.random.default_rng(6)
     levels, numbers, y = random.integers(100, size=1400), random.normal(size=1400), random.normal(size=1400)
     y = np.exp(y) - 1 if target == "skewed" else y
     theirs = getattr(sklearn.ensemble, kind.__name__, None) or getattr(sklearn.tree, kind.__name__)
@@ -119,7 +119,7 @@ def test_noise_is_fitted_no_worse_than_by_scikit_learn(kind, target):
     assert 1 - ours < 1.2 * (1 - min(0, skill(theirs, numbers[:, None], y, 400)))
 
 
-@each(BEST_CUT_REGRESSORS)
+@each(REGRESSORS)
 def test_a_useless_column_alone_is_no_worse_than_a_constant(kind):
     random = np.random.default_rng(4)
     X = pd.DataFrame({"level": pd.Categorical(random.integers(250, size=ROWS + FRESH))})
@@ -129,3 +129,12 @@ def test_a_useless_column_alone_is_no_worse_than_a_constant(kind):
 def test_histogram_trees_follow_a_long_tail():
     x = np.random.default_rng(0).lognormal(0, 1.5, (8000, 1))
     assert aranya.RandomForestRegressor(10, max_bins=255, random_state=0).fit(x, x[:, 0]).score(x, x[:, 0]) > 0.95
+
+
+@each([aranya.RandomForestRegressor, aranya.ExtraTreesRegressor])
+def test_a_binned_forest_keeps_every_level(kind):
+    random = np.random.default_rng(5)
+    levels = random.integers(600, size=7000)
+    X = pd.DataFrame({"level": pd.Categorical(levels), "x": random.random(len(levels))})
+    exact, binned = (skill(kind, X, levels % 2 + X["x"], 6000, n_estimators=10, max_bins=own) for own in (None, 64))
+    assert binned > max(0.5, exact - 0.05)

@@ -78,7 +78,7 @@ def _reading_alike(column: Column, used: list[Level]) -> set[Level]:
 
 
 def _is_number(level: Level) -> bool:
-    return not isinstance(level, str) or level.isdigit()
+    return not isinstance(level, str) or level.lstrip("+-").replace(".", "", 1).isdigit()
 
 
 def _in_order(levels: Iterable[Level]) -> tuple[Level, ...]:

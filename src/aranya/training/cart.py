@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aranya import _core
-from aranya.data.binned import BinnedData
+from aranya.data.binned import MAX_BINS, BinnedData, Bins
 from aranya.data.binning import apply_bins, bin_table
 from aranya.data.ranks import rank_table
 from aranya.data.table import Matrix
@@ -29,16 +29,29 @@ def code_table(
     kept, repeats = Splittable.of_values(features, weights), repeat_counts(weights)
     if not kept.is_all:
         features, categorical = features[:, kept.features], categorical[kept.features]
+    counts = np.sign(weights) if weights is not None and repeats is None else repeats
     if max_bins is None:
-        counts = np.sign(weights) if weights is not None and repeats is None else repeats
         data = rank_table(features, categorical, counts, threads)
-    elif weights is None or weights.all():
-        data = bin_table(features, categorical, max_bins, repeats, threads)
     else:
-        rows = np.flatnonzero(weights)
-        bins = bin_table(features[rows], categorical, max_bins, repeat_counts(weights[rows]), threads).bins
-        data = apply_bins(features, bins, threads)
+        if weights is None or weights.all():
+            data = bin_table(features, categorical, max_bins, repeats, threads)
+        else:
+            rows = np.flatnonzero(weights)
+            bins = bin_table(features[rows], categorical, max_bins, repeat_counts(weights[rows]), threads).bins
+            data = apply_bins(features, bins, threads)
+        # A byte can't code all the levels of these.
+        if len(full := np.flatnonzero(categorical & (data.bins.code_counts == MAX_BINS))):
+            data = _with_features(data, full, rank_table(features[:, full], categorical[full], counts, threads))
     return CodedTable(data.bins, data.n_rows, data.codes, data.entries, repeats, kept=kept)
+
+
+def _with_features(data: BinnedData, features: np.ndarray, others: BinnedData) -> BinnedData:
+    """Replace some features of a dense table."""
+    edges, new_edges = (np.split(own.bins.edges, own.bins.edge_starts[1:-1]) for own in (data, others))
+    codes = data.codes.astype(others.codes.dtype)
+    for feature, own_edges, own_codes in zip(features.tolist(), new_edges, others.codes, strict=True):
+        edges[feature], codes[feature] = own_edges, own_codes
+    return BinnedData(Bins.from_edges(edges, data.bins.categorical), data.n_rows, codes)
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,7 @@ class TreePlan:
     min_impurity_decrease: float = 0.0  # a split's gain over the total weight
     ccp_alpha: float = 0.0
     few_levels: int = 32
-    level_margin: float = 2.5
+    level_margin: float = 3.0
 
 
 class CartGrower:

@@ -11,15 +11,17 @@ public:
     // `deviation` is the row's weighted distance from the node's mean. It stands for `repeats` equal rows.
     void add_row(double deviation, double weight, double repeats) {
         const double square = deviation * deviation, own = square / repeats;
-        level_.sum += deviation, level_.weight += weight;
+        level_.sum += deviation, level_.weight += weight, level_.rows += repeats;
         level_.squares += own, level_.fourths += own * own / repeats;
         total_ += square / weight;
     }
 
+    // Weights may follow the targets, as in AdaBoost, so dividing by them would bias the products.
     void end_level() {
-        between_ += level_.sum * level_.sum / level_.weight;
-        by_chance_ += level_.squares / level_.weight;
-        variance_ += 2 * (level_.squares * level_.squares - level_.fourths) / (level_.weight * level_.weight);
+        explained_ += level_.sum * level_.sum / level_.weight;
+        between_ += level_.sum * level_.sum / level_.rows;
+        by_chance_ += level_.squares / level_.rows;
+        variance_ += 2 * (level_.squares * level_.squares - level_.fourths) / (level_.rows * level_.rows);
         level_ = {};
     }
 
@@ -29,13 +31,13 @@ public:
         return beyond > 0 ? std::sqrt(beyond / between_) : 0;
     }
 
-    bool levels_are_pure() const { return between_ >= 0.99 * total_; }
+    bool levels_are_pure() const { return explained_ >= 0.99 * total_; }
 
 private:
     struct {
-        double sum = 0, weight = 0, squares = 0, fourths = 0;
+        double sum = 0, weight = 0, rows = 0, squares = 0, fourths = 0;
     } level_;
-    double total_ = 0, between_ = 0, by_chance_ = 0, variance_ = 0;
+    double total_ = 0, explained_ = 0, between_ = 0, by_chance_ = 0, variance_ = 0;
 };
 
 }  // namespace aranya

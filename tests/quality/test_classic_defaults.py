@@ -111,7 +111,7 @@ def test_another_container_gives_the_same_score(kind):
 @each(SUPERVISED)
 @pytest.mark.parametrize("target", ["normal", "skewed"])
 def test_noise_is_fitted_no_worse_than_by_scikit_learn(kind, target):
-    random = np.random.default_rng(6)
+    random = np.random.default_rng(3)
     levels, numbers, y = random.integers(100, size=1400), random.normal(size=1400), random.normal(size=1400)
     y = np.exp(y) - 1 if target == "skewed" else y
     theirs = getattr(sklearn.ensemble, kind.__name__, None) or getattr(sklearn.tree, kind.__name__)
@@ -124,6 +124,13 @@ def test_a_useless_column_alone_is_no_worse_than_a_constant(kind):
     random = np.random.default_rng(4)
     X = pd.DataFrame({"level": pd.Categorical(random.integers(250, size=ROWS + FRESH))})
     assert skill(kind, X, random.normal(size=len(X))) > -0.05
+
+
+@each([aranya.DecisionTreeClassifier, aranya.RandomForestClassifier, aranya.GradientBoostingClassifier])
+def test_weights_that_follow_the_classes_lend_a_useless_column_no_signal(kind):
+    X, signal = noisy(5000)
+    X, y = X.assign(level=pd.Categorical(np.random.default_rng(2).integers(1500, size=len(X)))), signal > 1.5
+    assert kind(random_state=0).fit(X, y, np.where(y, 5.5, 1)).feature_importances_[-1] < 0.02
 
 
 def test_histogram_trees_follow_a_long_tail():

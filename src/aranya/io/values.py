@@ -40,7 +40,7 @@ class Record:
 
 
 def _column_fields(column: Column) -> dict[str, Any]:
-    """Only the name for a column of numbers, of which a table may have very many."""
+    """Only the name for a column of numbers, of which a sparse table may have a million."""
     return {"name": column.name} if column.kind == "number" and not column.blank else _dataclass_fields(column)
 
 

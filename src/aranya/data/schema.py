@@ -46,7 +46,7 @@ class Schema:
     @classmethod
     def infer(cls, table: Table, categorical: Any = None) -> "Schema":
         """Read the kinds off the table. `categorical` picks more columns, by name, index or mask."""
-        if scipy.sparse.issparse(table.matrix) and categorical is None:
+        if scipy.sparse.issparse(table.matrix) and (categorical is None or not len(categorical)):
             return cls(NumberColumns(table.shape[1]))
         names = [table.name(index) for index in range(table.shape[1])]
         forced = set(column_indices(categorical, names, "categorical_features"))

@@ -9,7 +9,7 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.derived import CalendarPart, LevelStatistic
-from aranya.data.schema import Schema
+from aranya.data.schema import NumberColumns, Schema
 from aranya.io import validation
 from aranya.io.archive import ARRAY_KINDS
 from aranya.io.validation import require
@@ -47,6 +47,7 @@ def _column_fields(column: Column) -> dict[str, Any]:
 
 MODEL_RECORDS = (
     Record(Column, validation.check_column, _column_fields),
+    Record(NumberColumns, validation.check_number_columns),
     Record(CalendarPart, validation.check_calendar_part),
     Record(LevelStatistic, validation.check_level_statistic),
     Record(Schema, validation.check_schema),

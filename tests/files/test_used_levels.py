@@ -66,7 +66,7 @@ def test_members_of_ours_keep_no_addresses(tmp_path):
 
 @each(SUPERVISED, taking=["warm_start"])
 def test_a_warm_start_can_use_the_levels_that_were_dropped(kind):
-    y, table = target(kind, SIGNAL), X.assign(shop=X["shop"].where(np.arange(ROWS) % 9 > 0, X["email"]))
+    y, table = target(kind, SIGNAL), X.assign(shop=X["shop"].where(np.arange(ROWS) % 5 > 0, X["email"]))
     model = refit(make(kind, n_estimators=1), table, y)
     assert 2 in model.schema_.trimmed
     assert_same(refit(model.set_params(warm_start=True, n_estimators=10), table, y), fit(kind, table, y), table)

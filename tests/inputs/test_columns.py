@@ -119,7 +119,7 @@ def test_a_hundred_thousand_levels(kind):
     X, signal = pa.table({"level": pa.DictionaryArray.from_arrays(codes, np.arange(100_000))}), codes == 1
     small = {"n_estimators": 2} if takes(kind, "n_estimators") else {}
     model = fit(kind, X, target(kind, signal), max_depth=2, **small)
-    assert len(model.schema_.columns[0].levels) == 100_000
+    assert len(model.schema_.columns[0].levels) <= 2
     assert agreement(model, X, signal) > 0.95
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from aranya.data.cells import Labels, Level, as_labels
 from aranya.data.column import Column, column_of_levels
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import NumberColumns, Schema, column_indices
 from aranya.data.table import Table
 from aranya.data.targets import encode_classes, read_groups
 from aranya.data.team import Item, Team
@@ -52,6 +52,8 @@ def agree_on_schema(team: Team, own: Mapping[int, Outline]) -> Schema:
     for number, outline in outlines.items():
         if (outline.schema.names, outline.schema.named) != (first.names, first.named):
             raise ValueError(f"Partition {number} of X has other columns than the first, or has them in another order.")
+    if all(isinstance(outline.schema.columns, NumberColumns) for outline in outlines.values()):
+        return first
     columns = (_merged_column(list(outlines.values()), index) for index in range(len(first.columns)))
     return Schema(tuple(columns), first.named)
 

@@ -16,6 +16,7 @@ from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, read_labels, read_values, repeat_counts
 from aranya.data.team import Item
 from aranya.estimators.boosted import BoostedTreesRanker
+from aranya.estimators.used_levels import restore_levels
 from aranya.training.rows import Rows
 
 
@@ -68,6 +69,7 @@ class Share:
         if not model.__sklearn_is_fitted__():
             outlines = self._each(lambda span: agreement.Outline.of(tables[span.number], model.categorical_features))
             model.schema_ = agreement.agree_on_schema(self.team, outlines)
+        restore_levels(model, tables.values(), self.team)
         blocks = self._each(lambda span: model.schema_.encode_inputs(tables.pop(span.number), type(model).__name__))
         parts = list(blocks.values()) or [np.empty((0, model.n_features_in_), np.float32)]
         if not self.team.all(not any(map(scipy.sparse.issparse, parts))):

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -233,6 +232,7 @@ class BoostedTrees(Estimator):
             self._interaction_groups(),
             terms,
             frozenset(term.column for term in terms if isinstance(term, Offset)),
+            columns_per_path={"pairwise": 2, "no_interactions": 1}.get(str(self.interaction_cst)),
         )
         previous = previous and replace(previous, terms=())
         with ProgressBar(self.verbose) as progress:
@@ -295,10 +295,8 @@ class BoostedTrees(Estimator):
     def _interaction_groups(self) -> tuple[tuple[int, ...], ...]:
         """Resolve `interaction_cst`. As in scikit-learn, the columns that it leaves out form one more group."""
         columns, given = range(self.n_features_in_), self.interaction_cst
-        if given is None:
+        if given is None or isinstance(given, str):
             return ()
-        if isinstance(given, str):
-            return tuple(combinations(columns, min(len(columns), 2 if given == "pairwise" else 1)))
         if not all(SEQUENCE.accepts(group) for group in given):
             raise ValueError("interaction_cst must be a list of lists of columns.")
         groups = [tuple(column_indices(group, self.schema_.names, "interaction_cst")) for group in given]

@@ -96,14 +96,14 @@ def _check_estimator(model: Estimator) -> None:
     schema = state.get("schema_")
     if not isinstance(schema, Schema):
         raise ValueError("a fitted model has no schema")
-    level_counts = [len(column.levels) for column in schema.columns]
+    level_counts = schema.level_counts
     for name in state.keys() & {"ensemble_", "stages_"}:
-        check_features(state[name], np.array(level_counts + [0] * len(schema.derived)))
+        check_features(state[name], level_counts)
         _check_terms(state[name], len(schema.columns))
     if isinstance(model, MemberEnsemble):
         _check_members(model, state)
     if state.get("intervals_") is not None:
-        check_features(state["intervals_"].spread, np.array([*level_counts, 0]))
+        check_features(state["intervals_"].spread, np.append(level_counts[: len(schema.columns)], 0))
         _check_terms(state["intervals_"].spread, len(schema.columns) + 1)
     if is_classifier(model):
         _check_classes(model.classes_, state.get("ensemble_"))

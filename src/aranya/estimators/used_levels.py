@@ -19,13 +19,13 @@ from aranya.data.team import ALONE, Team
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 
-_ORDINARY_LEVELS = 32  # a list no longer than this stays whole
+_RECURRING_LEVELS, _OTHER_LEVELS = 255, 8  # lists no longer than these are ordinary, and stay whole
 
 
 def trim_levels(model: Any) -> None:
     """Drop the unused levels of a fitted model's long lists."""
     schema: Schema = model.schema_
-    long = {index for index in schema.of_kind("category") if len(schema.columns[index].levels) > _ORDINARY_LEVELS}
+    long = {index for index in schema.of_kind("category") if not _is_ordinary(schema.columns[index])}
     members = vars(model).get("members_", []) + ([model.init_estimator_] if "init_estimator_" in vars(model) else [])
     # Another library's estimator reads the user's own table, and may use any level.
     if not long or not all(isinstance(getattr(member, "schema_", None), Schema) for member in members):
@@ -60,6 +60,10 @@ def restore_levels(model: Any, tables: Iterable[Table], team: Team = ALONE) -> N
             levels.update(level for level in own if np.isnan(column.code_of(level)))
     parts = team.gather(found)
     _set_levels(model, {i: set(schema.columns[i].levels).union(*(part[i] for part in parts)) for i in found})
+
+
+def _is_ordinary(column: Column) -> bool:
+    return len(column.levels) <= (_RECURRING_LEVELS if column.recurs else _OTHER_LEVELS)
 
 
 def _reading_alike(column: Column, used: list[Level]) -> set[Level]:
@@ -106,7 +110,7 @@ def _set_levels(model: Any, levels: Mapping[int, set[Level]]) -> None:
         return
     schema, columns, codes = model.schema_, list(model.schema_.columns), {}
     for index, own in levels.items():
-        columns[index] = replace(columns[index], levels=_in_order(own))
+        columns[index] = replace(columns[index], levels=_in_order(own), recurs=False)  # unknown levels are now usual
         places = {level: place for place, level in enumerate(columns[index].levels)}
         codes[index] = np.array([places.get(level, -1) for level in schema.columns[index].levels], np.int32)
 

@@ -44,7 +44,7 @@ def choose_outlook(
     timeless = judged(replace(best[1], hidden=problem.hidden | {time}, dropped_parts=_DAYS))
     if better(best, timeless, -_DAYS_MUST_GAIN) is timeless:
         return timeless[1]
-    if any(column.kind == "datetime" for column in problem.schema.columns):
+    if problem.schema.of_kind("datetime"):
         for part in _DAYS:
             best = better(
                 best, judged(replace(best[1], dropped_parts=(*best[1].dropped_parts, part))), -_DAYS_MUST_GAIN
@@ -59,6 +59,8 @@ def _with_trends(problem: Problem, time: int) -> Iterator[Problem]:
         return
     yield replace(problem, trend=time)
     # Offsets and limits on interactions are meant on the target's own scale.
-    is_free = loss == SquaredError() and rows.offset is None and not problem.interaction_groups
+    is_free = (
+        loss == SquaredError() and rows.offset is None and not (problem.interaction_groups or problem.columns_per_path)
+    )
     if is_free and rows.team.all((rows.y >= 0).all()) and rows.team.sum(np.count_nonzero(rows.y)) > rows.total_rows / 2:
         yield replace(problem, trend=time, loss=MeanOnLogLink())

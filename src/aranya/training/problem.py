@@ -15,6 +15,7 @@ from aranya.training.limits import Limits, count_features
 from aranya.training.newton import NewtonSettings
 from aranya.training.recipe import MANY_LEVELS, Plan, Shape, TableSize
 from aranya.training.rows import Rows
+from aranya.training.splittable import Splittable
 from aranya.training.target_statistics import StatisticsPlan, choose_statistics, columns_past_the_bins
 
 
@@ -35,14 +36,17 @@ class Problem:
     hidden: frozenset[int] = frozenset()  # the columns that trees may not split on
     trend: int | None = None  # the column to fit a trend in
     dropped_parts: tuple[str, ...] = ()  # of the calendar
+    columns_per_path: int | None = None
 
     def size(self) -> TableSize:
         rows = self.rows
         # Rows that stand for several count as several, within reason.
         count = rows.total_rows if rows.repeats is None else int(rows.team.sum(rows.repeats.sum()))
+        filled = np.zeros(len(self.schema.columns), np.int32)  # columns of zeros cost nothing
+        filled[Splittable.of_values(rows.features, None).features] = 1
         return TableSize(
             rows=min(count, 4 * rows.total_rows),
-            columns=len(self.schema.columns),
+            columns=max(1, np.count_nonzero(rows.team.sum(filled))),
             outputs=self.loss.n_outputs,
             newton_leaves=self.loss.newton_leaves,
             has_validation=self.held_out is not None,
@@ -62,6 +66,7 @@ class Problem:
             sources = [] if plan.target_statistics is False else columns_past_the_bins(chosen, self.rows)
         groups = self.interaction_groups
         allowed = [own for own in sources if not groups or any(set(own) <= set(group) for group in groups)]
+        allowed = [own for own in allowed if len(own) <= (self.columns_per_path or len(own))]
         return replace(chosen, sources=tuple(allowed))
 
     def with_calendar(self, resumes: bool) -> Schema:
@@ -70,10 +75,10 @@ class Problem:
         if resumes:
             return replace(schema, derived=tuple(own for own in schema.derived if isinstance(own, CalendarPart)))
         names = [name for name in CALENDAR_PARTS if name not in self.dropped_parts]
-        for index, column in enumerate(schema.columns):
+        for index in schema.of_kind("datetime"):
             # A date's month doesn't rise with the date, so a constrained date gets no parts.
-            if column.kind == "datetime" and not (self.monotone and self.monotone[index]):
-                for part in (CalendarPart(index, name, column.zone or "") for name in names):
+            if not (self.monotone and self.monotone[index]):
+                for part in (CalendarPart(index, name, schema.columns[index].zone or "") for name in names):
                     values = part.compute(rows.features)
                     extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
                     rows.team.max_in_place(extremes)
@@ -82,10 +87,11 @@ class Problem:
         return schema.with_derived(parts)
 
 
-def settings_maker(problem: Problem, sources: Sequence[tuple[int, ...]]) -> Callable[[Shape], NewtonSettings]:
-    """Carry the constraints over from the input columns to all features."""
-    derived = len(sources) - len(problem.schema.columns)
-    monotone = (*problem.monotone, *[0] * derived) if problem.monotone else ()
+def settings_maker(problem: Problem, derived: Sequence[tuple[int, ...]]) -> Callable[[Shape], NewtonSettings]:
+    """Carry the constraints over from the input columns to all features, given the derived ones' sources."""
+    n_columns, is_limited = len(problem.schema.columns), problem.interaction_groups or problem.columns_per_path
+    sources = [*zip(range(n_columns)), *derived] if is_limited else []
+    monotone = (*problem.monotone, *[0] * len(derived)) if problem.monotone else ()
     groups = tuple(
         tuple(feature for feature, own in enumerate(sources) if set(own) <= set(group))
         for group in problem.interaction_groups
@@ -97,7 +103,7 @@ def settings_maker(problem: Problem, sources: Sequence[tuple[int, ...]]) -> Call
             max_leaves=shape["max_leaf_nodes"],
             max_depth=shape.get("max_depth"),
             min_rows=shape["min_samples_leaf"],
-            features_per_split=count_features(shape["max_features"], len(sources)),
+            features_per_split=count_features(shape["max_features"], n_columns + len(derived)),
             random_cuts=shape["random_cuts"],
             monotone=monotone,
         )
@@ -111,6 +117,8 @@ def settings_maker(problem: Problem, sources: Sequence[tuple[int, ...]]) -> Call
             subsample=shape["subsample"],
             interaction_groups=groups,
             features_per_path=shape["features_per_path"],
+            columns_per_path=problem.columns_per_path,
+            feature_sources=sources if problem.columns_per_path else (),
         )
 
     return settings_of

@@ -55,6 +55,7 @@ class Stretches:
         parts = zip(*rows.team.gather((table, rows.y[chosen], rows.row_ids[chosen])), strict=True)
         table, y, ids = map(np.concatenate, parts)
         order = ids.argsort()
+        table = np.where(np.isinf(table), np.nan, table)
         values = {index: own[order].astype(np.float64) for index, own in zip(columns.tolist(), table.T, strict=True)}
         return cls(values, y[order], ids[order].astype(np.int64), schema)
 
@@ -99,9 +100,9 @@ class Stretches:
 
         New rows all lie past the last number, where any split on it would fit a few rows' noise.
         """
-        steps = {index: np.diff(values) for index, values in self.values.items()}
-        counters = {index for index, own in steps.items() if ((own >= 1) & (own % 1 == 0)).all()}
-        if len(self.y) < _FEWEST_ROWS or not 0 < len(counters) < len(steps):
+        rising = {index: own for index, own in self.values.items() if (own[1:] > own[:-1]).all()}
+        counters = {index for index, own in rising.items() if (own == own.round()).all()}
+        if len(self.y) < _FEWEST_ROWS or not 0 < len(counters) < len(self.values):
             return frozenset()
         ranks = _ranked(self.y)
         scores = (ranks - ranks.mean()) / (ranks.std() or 1.0)

@@ -56,7 +56,8 @@ class Stager:
         self._problem, self._threads, self._resumes = problem, threads, resumes
         self._statistics = replace(statistics, log_link=problem.loss.link == "exp")
         self.schema = problem.with_calendar(resumes)
-        self.settings_of = settings_maker(problem, self.schema.feature_sources + statistics.feature_sources)
+        derived = [feature.sources for feature in self.schema.derived] + statistics.feature_sources
+        self.settings_of = settings_maker(problem, derived)
         self._rows = problem.rows.derived_by(self.schema)
         self._data = self._bin(blanked(self._rows.features, problem.hidden), self._rows, self.schema.categorical)
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster, get_worker
 
-from aranya.dask.team import ClusterTeam, _desks
+from aranya.dask.team import ClusterTeam, _mailboxes
 from aranya.losses import Leaves, Loss, SquaredError
 
 PLAIN = {"n_estimators": 8, "early_stopping": False, "subsample": 1.0, "max_features": 1.0, "random_state": 0}
@@ -95,8 +95,8 @@ def leaf_quantiles(attempt, rank, workers, values, leaves, count, weights, level
         return Leaves(leaves[own], count, weights[own], team).quantile(values[own], level)
 
 
-def open_desks():
-    return len(_desks)
+def open_mailboxes():
+    return len(_mailboxes)
 
 
 class LogCosh(Loss):

@@ -21,9 +21,10 @@ class Unzipped:
             self.arrays = {name: np.load(io.BytesIO(archive.read(name))) for name in names}
 
     def fields(self, *path):
-        """The fields of the record that these field names lead to from the model."""
+        """The fields of the record that these field names lead to from the estimator."""
         fields = self.document["model"]["fields"]
         for step in path:
+            fields = dict(fields["dict"]) if "dict" in fields else fields
             fields = fields[step] if isinstance(step, str) else fields["tuple"][step]
             fields = fields.get("fields", fields)
         return fields

@@ -13,8 +13,10 @@ from aranya.estimators.forest import (
     RandomForestRegressor,
 )
 from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
-from aranya.estimators.saving import load
+from aranya.estimators.saving import load, save
+from aranya.estimators.saving import unpickle as unpickle
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from aranya.model.model import Model
 from aranya.report import report
 
 __version__ = "0.1.0"
@@ -35,6 +37,7 @@ __all__ = [
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "Model",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "explain",
@@ -43,4 +46,5 @@ __all__ = [
     "losses",
     "plot",
     "report",
+    "save",
 ]

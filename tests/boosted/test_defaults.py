@@ -8,11 +8,11 @@ from sklearn.metrics import log_loss
 
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
 from aranya.data.column import Column
-from aranya.data.derived import CALENDAR_PARTS, CalendarPart
+from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.training.holdout import hold_out
-from aranya.training.rows import Rows
-from aranya.training.target_statistics import StatisticsPlan
+from aranya.features.calendar import CALENDAR_PARTS, CalendarPart
+from aranya.features.target_statistics import StatisticsPlan
+from aranya.holdout.division import hold_out
 
 X, Y = make_friedman1(4000, 8, noise=1.0, random_state=0)
 
@@ -171,3 +171,33 @@ def test_intervals_that_cannot_be_calibrated_are_refused():
         BoostedTreesRegressor(n_estimators=5).fit(X, Y).predict_interval(X)
     with pytest.raises(ValueError, match="at most"):
         BoostedTreesRegressor(learning_rate=0.5).fit(X[:100], Y[:100]).predict_interval(X, 0.999)
+
+
+def dated_sales(rows=900):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": pd.date_range("2020-01-01", periods=rows), "shop": rng.integers(40, size=rows)})
+    y = np.exp(np.arange(rows) / 400 + frame.shop % 2 + 0.1 * rng.normal(size=rows))
+    return frame.astype({"shop": "category"}), y
+
+
+@pytest.mark.parametrize(
+    "table", [(np.column_stack([X[:600], np.arange(600)]), Y[:600]), dated_sales()], ids=["plain", "dated"]
+)
+def test_the_members_of_choices_replay_the_blend(table):
+    model, total = BoostedTreesRegressor(random_state=0).fit(*table), 0
+    for member in map(dict, model.choices_["members"]):
+        share = member.pop("share")
+        total += share * BoostedTreesRegressor(**member, random_state=0).fit(*table).model_.raw(table[0])
+    assert np.ptp(total - model.model_.raw(table[0])) < 1e-9  # only the level is set afterwards
+
+
+def test_given_trends_calendar_parts_and_ignored_columns_are_obeyed():
+    frame, y = dated_sales(400)
+    model = BoostedTreesRegressor(trend=None, calendar_parts=["weekday"], ignored_features=["shop"], random_state=0)
+    assert model.fit(frame, y).choices_["derived_features"] == ["weekday of day"]
+    assert (model.choices_["trend"], model.feature_importances_[1]) == (None, 0)
+    assert BoostedTreesRegressor(trend="additive", n_estimators=2).fit(frame, y).choices_["trend"] == "additive"
+    with pytest.raises(ValueError, match="needs a time"):
+        BoostedTreesRegressor(trend="additive").fit(X, Y)
+    with pytest.raises(ValueError, match="Here it can be 'additive'"):
+        BoostedTreesRegressor(trend="multiplicative").fit(frame, -y)

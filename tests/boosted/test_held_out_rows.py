@@ -9,11 +9,11 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 import aranya
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
 from aranya.data.column import Column
+from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.table import Table
-from aranya.training.holdout import divide, hold_out
-from aranya.training.rows import Rows
-from aranya.training.target_statistics import StatisticsPlan
+from aranya.features.target_statistics import StatisticsPlan
+from aranya.holdout.division import divide, hold_out
 
 
 def noisy(rows, seed):

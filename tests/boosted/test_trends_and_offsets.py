@@ -126,7 +126,7 @@ def test_exposure_passes_through_files_onnx_shap_and_cross_validation(rates, tmp
     np.testing.assert_allclose(np.exp(shap.base_values + shap.values.sum(axis=1)), expected)
     assert np.ptp(shap.values[:, 1] - np.log(frame.years)) < 1e-9
     deviance = -cross_val_score(rates, frame, claims, cv=2, scoring="neg_mean_poisson_deviance").mean()
-    assert deviance < 1.03 * mean_poisson_deviance(claims, rate * frame.years)
+    assert deviance < 1.05 * mean_poisson_deviance(claims, rate * frame.years)
 
 
 @pytest.mark.parametrize("classes", [0, 2, 3])

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import aranya
-from aranya.training.bag import grow_trees
+from aranya.forests.bag import grow_trees
 
 X, y = make_classification(150, 8, n_informative=5, n_classes=3, random_state=0)
 SEEDED = {"random_state": 0}
@@ -130,9 +130,9 @@ def test_balanced_subsample_evens_out_each_sample():
 
 def test_trees_can_be_grown_in_any_batches():
     model = aranya.RandomForestClassifier(7, **SEEDED)
-    planting = model._prepare(X, y, None)
-    bag, members = pickle.loads(pickle.dumps(planting.bag)), planting.members
-    model._adopt(planting, [grow_trees(bag, part, 2) for part in (members[:2], members[2:])])
+    pending = model.prepare_fit(X, y, None)
+    bag, members = pickle.loads(pickle.dumps(pending.bag)), pending.members
+    model.model_ = pending.with_trees([grow_trees(bag, part, 2) for part in (members[:2], members[2:])], 1)
     assert_array_equal(model.predict_proba(X), aranya.RandomForestClassifier(7, **SEEDED).fit(X, y).predict_proba(X))
 
 

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 
 import aranya
 from aranya import losses
-from aranya.training.friedman import Subsample
+from aranya.classic.friedman import Subsample
 
 X, y = make_friedman1(300, 6, noise=1, random_state=0)
 table, labels = make_classification(300, 6, flip_y=0.15, random_state=0)
@@ -121,7 +121,7 @@ def test_any_regressor_as_the_base_learner():
     line = LinearRegression().fit(X, y).predict(X)
     assert_allclose(list(model.staged_predict(X)), [y.mean() + (line - y.mean()) * part for part in (0.5, 0.75, 0.875)])
     assert_allclose(model.estimator_weights_, 0.5)
-    assert "LinearRegression" in model._why_not_a_sum()
+    assert "LinearRegression" in model.model_.why_not_a_sum
     with pytest.raises(ValueError, match="max_depth has no effect"):
         model.set_params(max_depth=2).fit(X, y)
 
@@ -151,12 +151,12 @@ def test_our_model_as_init_saves(tmp_path):
     model.save(tmp_path / "model.aranya")
     steps = 0.1 * sum(tree.predict(X) for tree in model.estimators_[:, 0])
     assert_allclose(aranya.load(tmp_path / "model.aranya").predict(X), model.init_.predict(X) + steps)
-    assert "constant" in model._why_not_a_sum()
+    assert "constant" in model.model_.why_not_a_sum
 
 
 def test_out_of_bag_losses():
     model = aranya.GradientBoostingRegressor(n_estimators=6, subsample=0.4, **SEEDED).fit(X, y)
-    bags = np.array([Subsample(model.seed_, 0.4, len(y)).in_bag(number) for number in range(6)]) > 0
+    bags = np.array([Subsample(model.model_.history.seed, 0.4, len(y)).in_bag(number) for number in range(6)]) > 0
     errors = (np.array(list(model.staged_predict(X))) - y) ** 2
     assert bags.sum(axis=1).tolist() == [120] * 6
     assert_allclose(model.train_score_, errors.mean(axis=1, where=bags))

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import aranya
-from aranya.training.prune import prune, pruning_path
+from aranya.forests.prune import prune, pruning_path
 
 
 def grown(seed):

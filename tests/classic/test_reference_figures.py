@@ -7,7 +7,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import train_test_split
 
 import aranya
-from aranya.training.adaboost import samme_vote
+from aranya.classic.adaboost import samme_vote
 
 X, y = make_classification(
     n_samples=600, n_features=20, n_informative=6, n_redundant=2, n_repeated=0, class_sep=0.8, flip_y=0.05,

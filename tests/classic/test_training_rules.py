@@ -16,7 +16,6 @@ from sklearn.base import clone, is_classifier
 
 import aranya
 from aranya import _core
-from aranya.estimators import base
 
 SEEDED = {"random_state": 0}
 MODELS = [
@@ -58,7 +57,7 @@ def test_frames_with_categories_and_gaps(model):
     assert_array_equal(outputs(model, X.assign(town="never seen")), outputs(model, X.assign(town=None)))
     if isinstance(model, aranya.AdaBoostRegressor):
         assert not hasattr(model, "ensemble_")
-        assert "median" in model._why_not_a_sum()
+        assert "median" in model.model_.why_not_a_sum
     else:
         assert_array_equal(model.ensemble_.predict(model.schema_.encode(X)).squeeze(), outputs(model, X))
 
@@ -84,7 +83,7 @@ def test_the_same_bits_on_any_threads_and_instructions(model, monkeypatch):
     try:
         for threads, instructions in ((1, usual), (3, usual), (19, "baseline")):
             assert _core.use_instruction_set(instructions)
-            monkeypatch.setattr(base, "thread_count", lambda _, threads=threads: threads)
+            monkeypatch.setattr("aranya.threads._usable_cores", lambda _, threads=threads: threads)
             results.append(outputs(clone(model).fit(X, y), X))
     finally:
         _core.use_instruction_set(usual)

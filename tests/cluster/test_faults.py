@@ -7,7 +7,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from clusters import PATIENCE, PLAIN, Fatal, local_client, mixed, numbers, open_desks, spread, wait_until
+from clusters import PATIENCE, PLAIN, Fatal, local_client, mixed, numbers, open_mailboxes, spread, wait_until
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
@@ -77,7 +77,7 @@ def test_an_error_on_one_worker_reaches_the_caller_and_frees_the_rest(client, tm
     model = BoostedTreesRegressor(**PLAIN, loss=Fatal(tmp_path / "log", 3, max(client.nthreads()), kills=False))
     with pytest.raises(ArithmeticError, match="the loss failed"):
         aranya.dask.fit(model, spread(client, X, [500, 900]), y, client=client)
-    wait_until(lambda: not any(client.run(open_desks).values()))
+    wait_until(lambda: not any(client.run(open_mailboxes).values()))
 
 
 def test_two_fits_share_one_thread_workers(client):

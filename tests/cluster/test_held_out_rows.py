@@ -24,7 +24,7 @@ def table(kind):
         X, y = X.assign(height=rng.normal(size=200)[step]), y + 0.3 * rng.random(200)[step]
     else:
         X, y = (pd.concat([own[:600]] * 2, ignore_index=True) for own in (X.assign(years=rng.random(1200)), y))
-    return X.astype({"shop": "category"}), y
+    return X.assign(shop="shop " + X.shop.astype(str)), y
 
 
 @pytest.mark.parametrize("kind", ["latest", "blocks", "random"])

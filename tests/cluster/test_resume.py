@@ -1,6 +1,6 @@
 """Rounds that are taken up from a checkpoint lead to the very same model."""
 
-from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,25 +10,25 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
-from aranya.data.team import Team
+from aranya.boosting.callbacks import Callback
+from aranya.estimators import boosted
 
 
-class Recorder(Team):
+class Recorder(Callback):
     def __init__(self, earlier=()):
-        self.earlier, self.checkpoints, self.rounds_grown = iter(earlier), [], 0
+        self.checkpoints, self.rounds_grown = dict(earlier), 0
 
-    def next_checkpoint(self):
-        self.checkpoints.append(list(next(self.earlier, [])))
-        return self.checkpoints[-1]
+    def earlier_rounds(self, booster):
+        return self.checkpoints.setdefault(booster, [])
 
-    def report(self, label, done):
+    def after_round(self, booster, latest, phase, done):
+        self.checkpoints[booster].append(latest)
         self.rounds_grown += 1
 
 
-def fit_with(team, model, X, y):
-    model = clone(model)
-    model._fit_rows(replace(model._read_rows(model._learn_schema(X), y, None, None, None), team=team), None)
-    return model
+def fit_with(recorder, model, X, y):
+    with mock.patch.object(boosted, "ShowProgress", lambda _: recorder):
+        return clone(model).fit(X, y)
 
 
 FRAME, Y = mixed(600)
@@ -47,8 +47,8 @@ SPARSE = scipy.sparse.csr_array(np.where(np.abs(numbers(600)[0]) < 0.7, 0, numbe
 def test_from_half_way_through_every_booster(model, X, y):
     first = Recorder()
     whole = fit_with(first, model.set_params(random_state=0, n_jobs=1), X, y)
-    second = Recorder([rounds[: len(rounds) // 2] for rounds in first.checkpoints])
+    second = Recorder({booster: rounds[: len(rounds) // 2] for booster, rounds in first.checkpoints.items()})
     resumed = fit_with(second, model, X, y)
-    assert second.rounds_grown == sum(len(rounds) - len(rounds) // 2 for rounds in first.checkpoints)
-    assert_array_equal(resumed._raw(X, None), whole._raw(X, None))
+    assert second.rounds_grown == sum(len(rounds) - len(rounds) // 2 for rounds in first.checkpoints.values())
+    assert_array_equal(resumed.model_.raw(X), whole.model_.raw(X))
     assert_array_equal(resumed.validation_loss_, whole.validation_loss_)

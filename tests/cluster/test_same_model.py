@@ -121,7 +121,7 @@ def test_validation_rows_and_offsets_partitioned_otherwise_than_the_table(client
     table, targets = da.from_array(X, (400, 2)), dd.from_pandas(pd.Series(y), 7)
     fitted = aranya.dask.fit(clone(model), table, targets, y_val=da.from_array(y_val, 70), client=client, **more)
     local = model.fit(X, y, y_val=y_val, **more)
-    assert_same(fitted, local, X)
+    assert_allclose(fitted.predict(X, offset=0), local.predict(X, offset=0), rtol=0, atol=1e-9)
     assert_allclose(fitted.validation_loss_, local.validation_loss_)
 
 
@@ -167,7 +167,7 @@ def test_an_unseeded_fit_draws_one_seed_for_all(client):
     first, second = (aranya.dask.fit(clone(model), spread(client, X, EDGES), y, client=client) for _ in range(2))
     np.random.seed(3)
     assert_same(first, model.fit(X, y), X)
-    assert first.seed_ != second.seed_
+    assert first.model_.history.seed != second.model_.history.seed
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from sklearn.base import clone
 
 import aranya
 from aranya.dask.partitions import evened_out
-from aranya.dask.team import open_desk
+from aranya.dask.team import open_mailbox
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,7 @@ def seven():
 
 def on_team(client, size, function, *arguments):
     workers, attempt = sorted(client.nthreads())[:size], f"{function.__name__}-{size}"
-    for task, details in ((open_desk, (size,)), (function, (workers, *arguments))):
+    for task, details in ((open_mailbox, (size,)), (function, (workers, *arguments))):
         tasks = [client.submit(task, attempt, n, *details, workers=[own], pure=False) for n, own in enumerate(workers)]
         results = [task.result(PATIENCE) for task in tasks]
     return results

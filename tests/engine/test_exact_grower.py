@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from aranya.training.cart import CartGrower, TreePlan, code_table
-from aranya.training.limits import Limits
+from aranya.forests.cart import CartGrower, TreePlan, code_table
+from aranya.growth.limits import Limits
 
 FEATURES = 10  # enough for small nodes to be screened
 

@@ -8,10 +8,10 @@ import pytest
 import scipy.sparse
 
 from aranya import _core
+from aranya.boosting.cpu import Growth
 from aranya.data.binning import bin_table
+from aranya.growth.limits import Limits
 from aranya.model.tree import Tree
-from aranya.training.limits import Limits
-from aranya.training.newton import NewtonSettings
 
 
 def table(seed, rows=400, levels=6):
@@ -76,10 +76,10 @@ def naive_grow(data, gradient, hessian, settings):
     ("settings", "categories"),
     [
         # Ordering levels by mean finds the best subset only with no penalty or size limit.
-        (NewtonSettings(Limits(max_leaves=10), 1, l2=0, category_smoothing=0, category_cost=0), True),
-        (NewtonSettings(Limits(max_leaves=12, min_rows=15), 1, l2=3), False),
-        (NewtonSettings(Limits(max_leaves=12, max_depth=3), 1, l1=2, l2=0.5), False),
-        (NewtonSettings(Limits(max_leaves=40, min_rows=5), 1, min_gain=5), False),
+        (Growth(Limits(max_leaves=10), l2=0, category_smoothing=0, category_cost=0), True),
+        (Growth(Limits(max_leaves=12, min_rows=15), l2=3), False),
+        (Growth(Limits(max_leaves=12, max_depth=3), l1=2, l2=0.5), False),
+        (Growth(Limits(max_leaves=40, min_rows=5), min_gain=5), False),
     ],
 )
 def test_matches_a_naive_grower(seed, settings, categories):
@@ -98,7 +98,7 @@ def test_training_and_prediction_send_each_row_to_the_same_leaf(rows, subsample,
     X, gradient, hessian = table(0, rows, levels=300)
     X[::50, 0], X[1::50, 0] = np.inf, -np.inf
     weight = np.random.default_rng(1).uniform(0.5, 2, rows) if weighted else None
-    settings = NewtonSettings(Limits(max_leaves=60, min_rows=3), 1, subsample=subsample, category_cost=0)
+    settings = Growth(Limits(max_leaves=60, min_rows=3), subsample=subsample, category_cost=0)
     tree, leaves = grow(bin_table(X, CATEGORICAL, 255, None, 2), gradient, hessian, settings, weight, threads=2)
 
     np.testing.assert_array_equal(tree.apply(X), leaves)
@@ -117,12 +117,12 @@ def test_narrow_words_lose_nothing_when_they_carry(tail, with_hessian):
     X, gradient, hessian = table(3, 60_000)
     X[:, 1] = X[:, 1] > 0  # nearly all rows in one bin, so that words fill up all the time
     gradient, hessian = np.sign(gradient) * np.abs(gradient) ** tail, hessian if with_hessian else None
-    settings = NewtonSettings(Limits(max_leaves=12), 1)
+    settings = Growth(Limits(max_leaves=12))
     data, entries = (bin_table(own, np.zeros(4, bool), 32, None, 1) for own in (X, scipy.sparse.csr_array(X)))
     tree, _ = grow(data, gradient, hessian, settings, threads=2)
     np.testing.assert_array_equal(tree.gain, grow(entries, gradient, hessian, settings)[0].gain)  # summed in wide bins
 
-    stump = NewtonSettings(Limits(max_leaves=2, max_depth=1), 1)
+    stump = Growth(Limits(max_leaves=2, max_depth=1))
     _, (exact,) = naive_grow(data, gradient, hessian if with_hessian else np.ones(len(X)), stump)
     assert tree.gain[0] == pytest.approx(exact, rel=0.02)
 
@@ -139,7 +139,7 @@ def test_unwatched_words_lose_nothing_when_they_overflow(lumps, with_hessian, th
     elif lumps != "none":
         X[rng.random(len(X)) < 0.3, : 1 if lumps == "heavy value" else None] = 0
     gradient = np.tanh(X[:, 0] * X[:, 1] + (X[:, 2] > 2) + rng.normal(size=len(X)))
-    hessian, settings = rng.uniform(0.5, 1, len(X)) if with_hessian else None, NewtonSettings(Limits(max_leaves=20), 1)
+    hessian, settings = rng.uniform(0.5, 1, len(X)) if with_hessian else None, Growth(Limits(max_leaves=20))
     data, entries = (bin_table(own, np.zeros(20, bool), 255, None, 2) for own in (X, scipy.sparse.csr_array(X)))
     tree, in_wide_bins = (grow(own, gradient, hessian, settings, threads=threads)[0] for own in (data, entries))
     np.testing.assert_array_equal(tree.gain, in_wide_bins.gain)
@@ -149,7 +149,7 @@ def test_unwatched_words_lose_nothing_when_they_overflow(lumps, with_hessian, th
 def test_trees_that_outgrow_the_histogram_budget_are_unchanged():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))
-    gradient, settings = X[:, 0] * X[:, 1] + rng.normal(size=600), NewtonSettings(Limits(max_leaves=150), 1, l2=0)
+    gradient, settings = X[:, 0] * X[:, 1] + rng.normal(size=600), Growth(Limits(max_leaves=150), l2=0)
     narrow, _ = grow(bin_table(X, np.zeros(3, bool), 255, None, 1), gradient, None, settings)
     # Ties go to the first copy of a column. 1,200 columns need 5 MB a node, which passes the budget.
     wide, _ = grow(bin_table(np.tile(X, 400), np.zeros(1200, bool), 255, None, 1), gradient, None, settings, threads=2)
@@ -167,7 +167,7 @@ def features_on_paths(tree):
 def test_interaction_groups_bound_each_path():
     X, gradient, hessian = table(0, 2000)
     groups = ((0, 1), (1, 2), (2, 3))
-    settings = replace(NewtonSettings(Limits(max_leaves=40), 1), interaction_groups=groups)
+    settings = replace(Growth(Limits(max_leaves=40)), interaction_groups=groups)
     tree, _ = grow(bin_table(X, CATEGORICAL, 64, None, 1), gradient, hessian, settings)
     paths = features_on_paths(tree)
     assert max(map(len, paths)) == 2
@@ -179,7 +179,7 @@ def test_a_full_path_needs_only_its_own_histograms(threads):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(50_000, 5)).repeat(2, axis=1)  # so that gains tie
     gradient = np.tanh(X[:, 0] * X[:, 2] + X[:, 4] * X[:, 6] + rng.normal(size=len(X)))
-    settings = NewtonSettings(Limits(max_leaves=30), 1, features_per_path=2)
+    settings = Growth(Limits(max_leaves=30), features_per_path=2)
     data, entries = (bin_table(own, np.zeros(10, bool), 255, None, 1) for own in (X, scipy.sparse.csr_array(X)))
     tree, from_all_histograms = (grow(own, gradient, None, settings, threads=threads)[0] for own in (data, entries))
     np.testing.assert_array_equal(tree.feature, from_all_histograms.feature)
@@ -188,7 +188,7 @@ def test_a_full_path_needs_only_its_own_histograms(threads):
 
 def test_features_per_path_bounds_the_order_of_interactions():
     X, gradient, hessian = table(0, 2000)
-    data, settings = bin_table(X, CATEGORICAL, 64, None, 1), NewtonSettings(Limits(max_leaves=40), 1)
+    data, settings = bin_table(X, CATEGORICAL, 64, None, 1), Growth(Limits(max_leaves=40))
     assert max(map(len, features_on_paths(grow(data, gradient, hessian, settings)[0]))) > 2
     tree, _ = grow(data, gradient, hessian, replace(settings, features_per_path=2))
     assert max(map(len, features_on_paths(tree))) == 2

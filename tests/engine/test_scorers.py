@@ -6,7 +6,7 @@ from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 from zoo import numbers
 
 import aranya
-from aranya.estimators.quick_scores import quick_score
+from aranya.boosting.quick_scores import quick_score
 
 X, SIGNAL = numbers(400)
 TARGETS = {

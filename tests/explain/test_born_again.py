@@ -17,10 +17,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import aranya
 from aranya import BornAgainTreeClassifier, BornAgainTreeRegressor
+from aranya.classic.distill import best_subtree
+from aranya.classic.smear import smear
 from aranya.explain import rules, shap_values
-from aranya.training.distill import best_subtree
-from aranya.training.prune import keep_splits
-from aranya.training.smear import smear
+from aranya.forests.prune import keep_splits
 
 QUICK = {"n_samples": 3000, "random_state": 0}
 

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -17,10 +18,10 @@ from sklearn.linear_model import LinearRegression
 from zoo import ALL, CLASSIFIERS, each, fit, mixed_frame, numbers, scores, target
 
 import aranya
-from aranya.data.derived import CALENDAR_PARTS, CalendarPart, LevelStatistic
 from aranya.export import onnx_inputs, to_onnx
-from aranya.export.calendar import calendar_part
-from aranya.export.graph import Graph
+from aranya.features import LevelStatistic
+from aranya.features.calendar import CALENDAR_PARTS, CalendarPart
+from aranya.graph import Graph
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
@@ -133,7 +134,7 @@ def test_default_settings_with_statistics_of_pairs_and_calendar_parts(kind):
 def test_weighted_trees():
     X, y = numbers()
     model = fit(aranya.BoostedTreesRegressor, X, y)
-    model.ensemble_ = replace(model.ensemble_, weights=np.linspace(0.1, 2, 10))
+    model.model_ = replace(model.model_, ensemble=replace(model.ensemble_, weights=np.linspace(0.1, 2, 10)))
     assert_matches(model, X)
 
 
@@ -165,7 +166,8 @@ def test_calendar_parts_of_every_day_of_a_cycle_and_of_odd_instants(part):
     odd = [np.nan, np.inf, -np.inf, 2.0**53, 1 - 2.0**53, -1e-9, -0.0, 86_399.999_999, 1e15]
     seconds = np.concatenate([np.arange(-30_000, 120_000) * 86_400.0, np.arange(-999, 999) * 987_654_321.25, odd])
     graph = Graph(["t"])
-    graph.output("part", calendar_part(graph, graph.input("t", np.float64, 1), part), np.float64, [1])
+    inputs = SimpleNamespace(value=lambda _: graph.input("t", np.float64, 1))
+    graph.output("part", CalendarPart(0, part).to_onnx(graph, inputs), np.float64, [1])
     computed = run(graph.model({}), {"t": seconds[:, None]})["part"][:, 0]
     np.testing.assert_array_equal(computed, CalendarPart(0, part).compute(seconds[:, None]))
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import aranya
-from aranya.io.archive import FORMAT
+from aranya.storage.archive import FORMAT
 
 
 def table(rows, seed):
@@ -61,7 +61,7 @@ def main():
     rows, expected = table(12, seed=5)[0], {}
     for name, model in models().items():
         model.save(folder / f"{name}.aranya")
-        methods = ["predict", "predict_proba"] + ["predict_interval"] * bool(getattr(model, "intervals_", None))
+        methods = ["predict", "predict_proba"] + ["predict_interval"] * bool(model.model_.intervals)
         expected[name] = {m: np.asarray(getattr(model, m)(rows)).tolist() for m in methods if hasattr(model, m)}
     lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(results)}" for name, results in expected.items())
     (folder / "expected.json").write_text(f'{{"rows": {json.dumps(rows)},\n"models": {{\n{lines}\n}}}}\n')

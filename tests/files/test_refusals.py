@@ -13,7 +13,7 @@ from zoo import assert_same, fit, mixed_frame, numbers
 import aranya
 from aranya import _core
 
-ENSEMBLE, TREES = ("ensemble_",), ("ensemble_", "trees")
+ENSEMBLE, TREES = ("model", "ensemble"), ("model", "ensemble", "trees")
 
 
 @pytest.fixture(scope="module")
@@ -106,10 +106,10 @@ def put(place, value):
         ((*ENSEMBLE, "rounds"), put(-1, 2**40), "rounds"),
         ((*ENSEMBLE, "rounds"), put(-1, 0), "rounds"),
         ((*ENSEMBLE, "weights"), lambda weights: weights[1:], "wrong shape"),
-        (("classes_",), lambda classes: classes[:2], "number of classes"),
-        (("classes_",), np.zeros_like, "distinct labels"),
-        (("schema_", "derived", -1, "keys"), lambda keys: keys[::-1], "not sorted"),
-        (("schema_", "derived", -1, "values"), lambda values: values[1:], "wrong shape"),
+        (("model", "classes", 0), lambda classes: classes[:2], "number of classes"),
+        (("model", "classes", 0), np.zeros_like, "distinct labels"),
+        (("model", "schema", "derived", -1, "keys"), lambda keys: keys[::-1], "statistic is malformed"),
+        (("model", "schema", "derived", -1, "values"), lambda values: values[1:], "statistic is malformed"),
     ],
 )
 def test_a_wrong_array(parts, refused, path, change, cause):
@@ -126,18 +126,24 @@ def test_a_wrong_array(parts, refused, path, change, cause):
         (ENSEMBLE, "divisor", 0, "divisor"),
         (ENSEMBLE, "trees", None, "no trees"),
         (ENSEMBLE, "weights", {"array": "../secret.npy"}, "malformed value"),
-        (("schema_", "columns", 1), "name", "size", "same name"),
-        (("schema_", "columns", 3), "levels", {"tuple": ["a", "a"]}, "distinct"),
-        (("schema_", "derived", 0), "source", 0, "not a datetime column"),
-        (("schema_", "derived", 0), "source", -1, "out of range"),
-        (("schema_", "derived", 0), "part", "era", "unknown"),
-        (("schema_", "derived", -1), "level_counts", {"tuple": [1]}, "doesn't match"),
-        ((), "schema_", None, "no schema"),
-        ((), "n_outputs_", 2, "number of targets"),
-        ((), "n_jobs", "many", "n_jobs"),
-        ((), "predict", 1, "unexpected keyword"),
-        ((), "seed_", {"class": "Popen", "fields": {"args": "true"}}, "'Popen', which this version"),
-        ((), "seed_", {"range": [0, 10**15, 1]}, "malformed value"),
+        (("model", "schema", "columns", 1), "name", "size", "same name"),
+        (("model", "schema", "columns", 3), "levels", {"tuple": ["a", "a"]}, "distinct"),
+        (("model", "schema", "derived", 0), "source", 0, "doesn't match its columns"),
+        (("model", "schema", "derived", 0), "source", -1, "out of range"),
+        (("model", "schema", "derived", 0), "part", "era", "calendar part is malformed"),
+        (("model", "schema", "derived", -1), "level_counts", {"tuple": [1]}, "doesn't match"),
+        (("model",), "schema", None, "no schema"),
+        (("model",), "n_targets", 2, "number of targets"),
+        (("model",), "task", "ranking", "classes don't match the task"),
+        (("model",), "ensemble", None, "neither an ensemble nor members"),
+        (("model",), "predict", 1, "has a field that this version"),
+        ((), "method", "boosted trees ranker", "unexpected keyword"),
+        ((), "method", "popen", "'popen', which this version"),
+        ((), "parameters", {"dict": [["n_jobs", "many"]]}, "n_jobs"),
+        ((), "parameters", {"dict": [["predict", 1]]}, "unexpected keyword"),
+        (("model", "history"), "seed", {"record": "Popen", "fields": {"args": "true"}}, "'Popen', which this version"),
+        (("model", "history"), "seed", {"class": "Popen", "fields": {"args": "true"}}, "'popen', which this version"),
+        (("model", "history"), "seed", {"range": [0, 10**15, 1]}, "malformed value"),
     ],
 )
 def test_a_wrong_field(parts, refused, path, name, value, cause):
@@ -146,14 +152,8 @@ def test_a_wrong_field(parts, refused, path, name, value, cause):
 
 
 def test_a_random_state_that_points_outside_its_key(parts, refused):
-    parts.fields()["random_state"]["random_state"][1] = 10**6
+    parts.fields("parameters", "random_state")["random_state"][1] = 10**6
     refused(parts, "RandomState")
-
-
-def test_a_missing_fitted_attribute(parts, tmp_path):
-    del parts.fields()["ensemble_"]
-    with pytest.raises(ValueError, match="ensemble_"):
-        aranya.load(parts.write(tmp_path / "bad.aranya"))
 
 
 def test_a_newer_format(parts, refused):
@@ -169,7 +169,7 @@ def test_a_pickle_is_never_run(parts, refused, tmp_path):
     (tmp_path / "model.pickle").write_bytes(pickle.dumps(Marker()))
     with pytest.raises(ValueError, match="not an Aranya model file"):
         aranya.load(tmp_path / "model.pickle")
-    parts.change("classes_", to=lambda _: np.array([Marker()]))
+    parts.change("model", "classes", 0, to=lambda _: np.array([Marker()]))
     refused(parts, "holds object")
     assert not (tmp_path / "ran").exists()
 

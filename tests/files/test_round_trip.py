@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor as ForeignTree
 from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, refit, target
 
 import aranya
-from aranya.io.atomic import atomic_output
+from aranya.atomic import atomic_output
 
 
 @pytest.fixture

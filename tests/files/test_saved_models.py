@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import aranya
-from aranya.io.archive import FORMAT
+from aranya.storage.archive import FORMAT
 
 FOLDERS = [Path(__file__).with_name(f"format_{number}") for number in range(1, FORMAT + 1)]
 RECORDED = {folder: json.loads((folder / "expected.json").read_text()) for folder in FOLDERS}

@@ -36,7 +36,7 @@ def test_addresses_are_not_kept_and_no_prediction_changes(kind, tmp_path, monkey
     assert b"example.org" not in contents(model, tmp_path)
     assert model.schema_.columns[3].levels == ("blue", "green", "red")
     assert_same(model, aranya.load(tmp_path / "model"), X)
-    monkeypatch.setattr("aranya.estimators.base.trim_levels", lambda _: None)
+    monkeypatch.setattr("aranya.model.used_levels._is_ordinary", lambda _: True)
     assert_same(model, fit(kind, X, target(kind, SIGNAL)), X)
 
 
@@ -46,7 +46,7 @@ def test_intervals_statistics_and_explanations(tmp_path, monkeypatch):
         model = aranya.BoostedTreesRegressor(random_state=0, **params).fit(X, y)
         assert b"example.org" not in contents(model, tmp_path)
         with monkeypatch.context() as patch:
-            patch.setattr("aranya.estimators.base.trim_levels", lambda _: None)
+            patch.setattr("aranya.model.used_levels._is_ordinary", lambda _: True)
             whole = clone(model).fit(X, y)
         np.testing.assert_array_equal(model.predict_interval(X), whole.predict_interval(X))
         np.testing.assert_array_equal(*(aranya.explain.shap_values(own, X).values for own in (model, whole)))

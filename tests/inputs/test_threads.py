@@ -36,7 +36,7 @@ def outcome(kind, rows=ROWS, **params):
 
 @each(ALL)
 def test_any_number_of_threads_and_any_instruction_set_give_the_same_bits(kind, monkeypatch):
-    monkeypatch.setattr("aranya.training.newton._CELLS_A_THREAD", 1)  # or this table would get one thread
+    monkeypatch.setattr("aranya.boosting.cpu._CELLS_A_THREAD", 1)  # or this table would get one thread
 
     def with_threads(count):
         monkeypatch.setattr("aranya.threads._usable_cores", lambda _: count)  # for those that have no n_jobs

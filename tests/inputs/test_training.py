@@ -54,7 +54,8 @@ def test_a_misspelt_parameter_is_refused(kind):
 @pytest.mark.parametrize("value", [np.nan, np.inf, -1.5, "nonsense"])
 def test_a_bad_value_of_any_parameter_is_refused_before_any_work(kind, value):
     valid = {"estimator": aranya.DecisionTreeRegressor()} if kind not in SUPERVISED else {}
-    for name in kind._get_param_names():
+    takes_any_name = {"time_column", "offset_column", "exposure"} if value == "nonsense" else set()
+    for name in set(kind._get_param_names()) - takes_any_name:
         with pytest.raises(ValueError, match=f"'{name}' parameter of {kind.__name__} must be"):
             kind(**valid | {name: value}).fit(Untouchable(), SIGNAL)
 
@@ -214,7 +215,7 @@ def test_nothing_recurses_to_a_tree_s_depth(kind, tmp_path):
     params = {"max_depth": None, "max_leaf_nodes": None, "min_samples_leaf": 1, "max_features": 1.0}
     extras = {"n_estimators": 1, "bootstrap": False, "l2_regularization": 0.0}
     model = fit(kind, table, target(kind, signal), **params, **{k: v for k, v in extras.items() if takes(kind, k)})
-    trees = (model.ensemble_ if hasattr(model, "ensemble_") else model.stages_).trees
+    trees = (model.model_.ensemble).trees
     depth = trees[0].depths.max()
     assert depth > 400
     limit = sys.getrecursionlimit()

@@ -16,9 +16,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from aranya.data.column import Column
-from aranya.io.kinds import ColumnReader
-from aranya.io.layout import ReadOptions
-from aranya.io.tables import open_table
+from aranya.tables.files import open_table
+from aranya.tables.kinds import ColumnReader
+from aranya.tables.layout import ReadOptions
 
 NAMES = ["city", "amount", "signup_date", "code", "active"]
 ROWS = [

@@ -18,13 +18,14 @@ from aranya.cli import terminal
 from aranya.cli.cluster_lots import drawn_lots, ordered_lots
 from aranya.cli.dataset import Dataset, Roles, naming
 from aranya.cli.fitting import fit_arguments, held_out_share, stops_on_validation
-from aranya.cli.models import Task, task_of_numbers
+from aranya.cli.models import task_of_numbers
 from aranya.cli.scores import mean_over_folds, score
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
 from aranya.data.cells import read_column
 from aranya.extras import require
-from aranya.io.layout import ReadOptions
-from aranya.io.names import ColumnNames, listed
+from aranya.model.model import Task
+from aranya.tables.layout import ReadOptions
+from aranya.tables.names import ColumnNames, listed
 
 _MOST_SCORED_ROWS = 200_000  # scoring takes place on the client
 _SAVED_INDEX = ("__index_level_", "__null_dask_index__")

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aranya.cli import terminal
-from aranya.cli.models import Task
 from aranya.data.column import Column
-from aranya.io.kinds import ColumnReader
-from aranya.io.layout import ReadOptions
-from aranya.io.tables import STANDARD_INPUT, Batch, TableFile, open_table
+from aranya.model.model import Model, Task
+from aranya.tables.files import STANDARD_INPUT, Batch, TableFile, open_table
+from aranya.tables.kinds import ColumnReader
+from aranya.tables.layout import ReadOptions
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Roles:
     offset: str | None = None
 
     @classmethod
-    def of(cls, model: Any) -> "Roles":
-        return cls(**{role: getattr(model, f"{role}_name_", None) for role in asdict(cls())})
+    def of(cls, model: Model) -> "Roles":
+        return cls(**model.history.file.roles)
 
     def given(self) -> dict[str, str]:
         return {role: name for role, name in asdict(self).items() if name is not None}
@@ -49,10 +49,6 @@ class Dataset:
     weight: Any = None
     group: Any = None
     offset: Any = None
-
-    @property
-    def offset_argument(self) -> dict[str, Any]:
-        return {} if self.offset is None else {"offset": self.offset}
 
     def __len__(self) -> int:
         return len(self.X)

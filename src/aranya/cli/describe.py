@@ -6,15 +6,16 @@ from typing import Annotated, Any
 import typer
 
 import aranya
+from aranya.atomic import atomic_output, descriptor_of
 from aranya.cli import terminal
 from aranya.cli.dataset import Roles
 from aranya.cli.model_reader import read_for_model
-from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
 from aranya.cli.predict import check_offset
-from aranya.io.atomic import atomic_output, descriptor_of
-from aranya.io.layout import ReadOptions
+from aranya.model.importance import has_importances
+from aranya.model.model import Model, Task, model_of
+from aranya.tables.layout import ReadOptions
 
 
 def explain(
@@ -33,13 +34,13 @@ def explain(
     If the table has the true values, the report has scores too. Those are only fair on rows that the model didn't see.
     """
     check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
-    model = aranya.load(model_file)
+    model = model_of(aranya.load(model_file))
     given = Roles(target, group=group, offset=offset).given()
-    roles = replace(Roles.of(model), **given).for_scoring(task_of(model), is_group_given=group is not None)
+    roles = replace(Roles.of(model), **given).for_scoring(model.task, is_group_given=group is not None)
     reading = as_in_training(reading, model)
     check_offset(model, roles)
     rows = read_for_model(data, reading, model, roles, optional={"target", "weight", "group"}.difference(given))
-    if rows.group is None and task_of(model) is Task.ranking:
+    if rows.group is None and model.task is Task.ranking:
         rows = replace(rows, y=None)
         terminal.note("The report has no scores, for want of the queries (see --group).")
     elif rows.y is None:
@@ -52,31 +53,35 @@ def explain(
 
 def inspect(model_file: ModelFile, as_json: Json = False) -> None:
     """Describe a model: its size, its settings, and its columns by importance."""
-    model = aranya.load(model_file)
-    roles = Roles.of(model).given()
+    loaded = aranya.load(model_file)
+    model = model_of(loaded)
+    roles, parameters = (
+        Roles.of(model).given(),
+        model.history.settings if loaded is model else loaded.get_params(deep=False),
+    )
     if as_json:
-        terminal.show_json(_describe(model) | roles)
+        terminal.show_json(_describe(model, parameters) | roles)
         return
     terminal.show(aranya.explain.summary(model))
     if roles:
         terminal.show("\nTrained with " + ", ".join(f"--{role} {name!r}" for role, name in roles.items()))
 
 
-def _describe(model: Any) -> dict[str, Any]:
-    shares = getattr(model, "feature_importances_", None)
+def _describe(model: Model, parameters: Any) -> dict[str, Any]:
+    shares = aranya.explain.importances(model, "impurity").importances_mean if has_importances(model) else None
     columns = [
         {"name": column.name, "kind": column.kind}
         | ({"levels": column.levels} if column.kind == "category" else {})
         | ({} if shares is None else {"importance": shares[place]})
-        for place, column in enumerate(model.schema_.columns)
+        for place, column in enumerate(model.schema.columns)
     ]
-    found = {"model": type(model).__name__, "task": task_of(model), "parameters": model.get_params(deep=False)}
+    found: dict[str, Any] = {"model": model.name, "task": model.task, "parameters": parameters}
     if found["task"] is Task.classification:
-        found["classes"] = model.classes_
-    if hasattr(model, "ensemble_"):
-        found |= {"trees": len(model.ensemble_.trees), "rounds": model.ensemble_.n_rounds}
-    if hasattr(model, "choices_"):
-        found["choices"] = model.choices_
+        found["classes"] = model.classes if model.classes[1:] else model.classes[0]
+    if ensemble := model.tree_sum:
+        found |= {"trees": len(ensemble.trees), "rounds": ensemble.n_rounds}
+    if model.history.choices:
+        found["choices"] = model.history.choices
     return found | {"columns": columns}
 
 

@@ -7,11 +7,11 @@ import aranya
 from aranya.cli import terminal
 from aranya.cli.dataset import Roles, display_name
 from aranya.cli.model_reader import read_for_model
-from aranya.cli.models import Task, task_of
 from aranya.cli.options import Data, Json, ModelFile, as_in_training, column_option
 from aranya.cli.predict import check_offset
 from aranya.cli.scores import score, show_scores
-from aranya.io.layout import ReadOptions
+from aranya.model.model import Task, model_of
+from aranya.tables.layout import ReadOptions
 
 
 def evaluate(
@@ -25,9 +25,9 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model on a table that has the true values, beside a baseline."""
-    model = aranya.load(model_file)
-    task, roles = task_of(model), replace(Roles.of(model), **Roles(target, weight, group, offset).given())
-    if getattr(model, "n_outputs_", 1) > 1:
+    model = model_of(aranya.load(model_file))
+    task, roles = model.task, replace(Roles.of(model), **Roles(target, weight, group, offset).given())
+    if model.n_targets > 1:
         raise ValueError("This model predicts several targets, and evaluate scores one.")
     if roles.target is None:
         raise ValueError("This model doesn't know its target's name. Pass --target COLUMN.")

@@ -6,11 +6,11 @@ from sklearn.base import is_classifier
 
 from aranya.cli.dataset import Dataset
 from aranya.cli.models import takes
+from aranya.data.rows import Rows
 from aranya.data.schema import Schema, column_indices
 from aranya.data.table import Table
 from aranya.data.targets import encode_classes
-from aranya.training.holdout import Split, divide, hold_out
-from aranya.training.rows import Rows
+from aranya.holdout.division import Split, divide, hold_out
 
 
 def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> dict[str, Any]:

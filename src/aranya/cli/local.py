@@ -20,16 +20,17 @@ from aranya.cli.dataset import (
     rows_with_targets,
 )
 from aranya.cli.fitting import fit_arguments, held_out_sets, stops_on_validation
-from aranya.cli.model_reader import read_for_model, remember
-from aranya.cli.models import Task, task_of_numbers
+from aranya.cli.model_reader import read_for_model, remembering
+from aranya.cli.models import task_of_numbers
 from aranya.cli.scores import mean_over_folds, score
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
 from aranya.data.column import Column
 from aranya.data.schema import Schema
-from aranya.io.kinds import ColumnReader, Reading
-from aranya.io.layout import ReadOptions
-from aranya.io.names import listed
-from aranya.io.tables import Batch
+from aranya.model.model import Model, Task
+from aranya.tables.files import Batch
+from aranya.tables.kinds import ColumnReader, Reading
+from aranya.tables.layout import ReadOptions
+from aranya.tables.names import listed
 
 _WHOLE = re.compile(r"-?(0|[1-9]\d{0,14})(\.0*)?")
 
@@ -65,7 +66,7 @@ class LocalTable(TrainingTable):
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         roles = self.columns.roles.for_scoring(self.task)
-        known = rows = read_for_model(path, self.options, self._outline(estimator), roles, optional=("weight",))
+        known = rows = read_for_model(path, self.options, self._outline(), roles, optional=("weight",))
         if classes := set(self.classes):  # the model can't stop on classes that it can't predict
             known = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
             known = replace(known, y=known.y.astype(self.rows.y.dtype))
@@ -75,16 +76,15 @@ class LocalTable(TrainingTable):
         model = _fit(estimator, self.rows, known if stops else None)
         return Scored.on_file(score(model, rows, self.rows), display_name(path), len(rows), stops, model)
 
-    def _outline(self, estimator: Any) -> Any:
+    def _outline(self) -> Model:
         """Return as much of the model as it takes to read another file as the model will."""
-        outline = clone(estimator)
         columns = (
             Column(name, column.kind, tuple(_levels(column)), zone=getattr(column.values.type, "tz", None) or "")
             for name, column in self.readings.items()
         )
-        outline.schema_, outline.classes_ = Schema(tuple(columns), True), np.array(self.classes, self.rows.y.dtype)
-        remember(outline, self.columns.roles, self.spellings, self.options)
-        return outline
+        classes = (np.array(self.classes, self.rows.y.dtype),) if self.classes else ()
+        outline = Model(Schema(tuple(columns), True), self.task, classes=classes)
+        return remembering(outline, self.columns.roles, self.spellings, self.options)
 
 
 def _fit(estimator: Any, rows: Dataset, validation: Dataset | None = None) -> Any:

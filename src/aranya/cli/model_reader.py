@@ -8,30 +8,30 @@ import numpy as np
 import pyarrow as pa
 
 from aranya.cli.dataset import Dataset, Roles, finite_numbers, opened, read_side_columns, rows_with_targets
-from aranya.cli.models import Task, task_of
 from aranya.data.column import Column
 from aranya.data.schema import Schema
-from aranya.io.kinds import ColumnReader, Spellings
-from aranya.io.layout import ReadOptions
-from aranya.io.names import listed
-from aranya.io.tables import Batch, TableFile
+from aranya.model.history import TrainingFile
+from aranya.model.model import Model, Task
+from aranya.tables.files import Batch, TableFile
+from aranya.tables.kinds import ColumnReader, Spellings
+from aranya.tables.layout import ReadOptions
+from aranya.tables.names import listed
 
 
-def remember(model: Any, roles: Roles, spellings: Spellings, reading: ReadOptions) -> None:
-    """Keep in the model what is needed to read later files as its training file was read."""
-    vars(model).update({f"{role}_name_": name for role, name in roles.given().items()})
-    model.spellings_, model.missing_markers_ = spellings, list(reading.missing)
-    columns = (replace(column, spelling=spellings.get(column.name)) for column in model.schema_.columns)
-    model.schema_ = replace(model.schema_, columns=tuple(columns))  # for the same text in a frame
+def remembering(model: Model, roles: Roles, spellings: Spellings, reading: ReadOptions) -> Model:
+    """Keep in the model what is needed to read later files, and the same text in a frame, as in training."""
+    columns = tuple(replace(column, spelling=spellings.get(column.name)) for column in model.schema.columns)
+    file = TrainingFile(roles.given(), spellings, tuple(reading.missing))
+    return replace(model, schema=replace(model.schema, columns=columns)).noting(file=file)
 
 
 class ModelReader:
-    def __init__(self, table: TableFile, reading: ReadOptions, model: Any, others: Sequence[str]) -> None:
+    def __init__(self, table: TableFile, reading: ReadOptions, model: Model, others: Sequence[str]) -> None:
         """`others` are the file's columns that the caller wants beside the features."""
-        self._schema: Schema = model.schema_
-        reading = replace(reading, missing=(*reading.missing, *getattr(model, "missing_markers_", ())))
+        self._schema: Schema = model.schema
+        reading = replace(reading, missing=(*reading.missing, *model.history.file.missing_markers))
         learned = {column.name: column.spelling for column in self._schema.columns if column.spelling}
-        self.reader = ColumnReader(table, reading, learned | getattr(model, "spellings_", {}))
+        self.reader = ColumnReader(table, reading, {**learned, **model.history.file.spellings})
         self.columns = {name: name for name in others} | self._find_features(table, others)
 
     def _find_features(self, table: TableFile, others: Sequence[str]) -> dict[str, str]:
@@ -59,10 +59,10 @@ class ModelReader:
 
 
 def read_for_model(
-    path: str, reading: ReadOptions, model: Any, roles: Roles, optional: Collection[str] = ()
+    path: str, reading: ReadOptions, model: Model, roles: Roles, optional: Collection[str] = ()
 ) -> Dataset:
     """Read a whole table for a fitted model. The `optional` roles are dropped if it lacks their columns."""
-    with opened(path, reading, [*model.schema_.names, *roles.given().values()]) as table:
+    with opened(path, reading, [*model.schema.names, *roles.given().values()]) as table:
         roles = find_roles(table, roles, optional)
         source = ModelReader(table, reading, model, list(roles.given().values()))
         batch, y = table.read(source.columns), None
@@ -83,13 +83,13 @@ def find_roles(table: TableFile, roles: Roles, optional: Collection[str] = ()) -
     return Roles(**found)
 
 
-def _read_known_target(reader: ColumnReader, batch: Batch, name: str, model: Any) -> tuple[np.ndarray, np.ndarray]:
-    if task_of(model) is not Task.classification:
+def _read_known_target(reader: ColumnReader, batch: Batch, name: str, model: Model) -> tuple[np.ndarray, np.ndarray]:
+    if model.task is not Task.classification:
         y = finite_numbers(reader, batch, name, gaps_allowed=True)
         return y, ~np.isnan(y)
-    classes = {str(label): label for label in model.classes_.tolist()}
+    classes = {str(label): label for label in model.classes[0].tolist()}
     labels = reader.typed(batch, Column(name, "category", tuple(classes.values())))
     texts = labels.dictionary.to_pylist() or [""]
     found = np.array([classes.get(text, text) for text in texts], dtype=object)
-    found = found.astype(model.classes_.dtype) if classes.keys() >= set(texts) else found
+    found = found.astype(model.classes[0].dtype) if classes.keys() >= set(texts) else found
     return found[labels.indices.fill_null(0).to_numpy()], labels.is_valid().to_numpy(zero_copy_only=False)

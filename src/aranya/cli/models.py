@@ -6,23 +6,16 @@ import inspect
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
 
 import aranya
 from aranya.estimators.parameters import check_parameters
+from aranya.model.model import Task
 
 _MOST_NUMBERED_CLASSES = 20
 _LOSSES_OF_CLASSES = ("log_loss", "exponential", "gini", "entropy")
-
-
-class Task(StrEnum):
-    classification = "classification"
-    regression = "regression"
-    ranking = "ranking"
 
 
 FAMILIES = {
@@ -42,10 +35,6 @@ _SHORT_NAMES = {
     "bornagain": "BornAgainTree",
 }
 _SUFFIXES = {Task.classification: "Classifier", Task.regression: "Regressor", Task.ranking: "Ranker"}
-
-
-def task_of(model: Any) -> Task:
-    return Task.classification if is_classifier(model) else Task.regression if is_regressor(model) else Task.ranking
 
 
 def task_of_settings(settings: Mapping[str, Any]) -> Task | None:

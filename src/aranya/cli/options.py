@@ -11,7 +11,8 @@ from typing import Annotated, Any, cast
 
 import typer
 
-from aranya.io.layout import DateOrder, DecimalMark, ReadOptions
+from aranya.model.model import Model
+from aranya.tables.layout import DateOrder, DecimalMark, ReadOptions
 
 FLAG = " "  # as a metavar, keeps a type from showing beside an option that takes no value
 
@@ -83,9 +84,9 @@ def _read_options(
     )
 
 
-def as_in_training(reading: ReadOptions, model: Any) -> ReadOptions:
+def as_in_training(reading: ReadOptions, model: Model) -> ReadOptions:
     """Expect no header if the model's training file had none, which shows in the names of its columns and target."""
-    names = [getattr(model, "target_name_", ""), *model.schema_.names]
+    names = [model.history.file.roles.get("target", ""), *model.schema.names]
     return replace(reading, may_lack_header=all(re.fullmatch(r"x\d+", name) for name in names))
 
 

@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from aranya.atomic import atomic_output, check_writable
 from aranya.cli import terminal
-from aranya.io.atomic import atomic_output, check_writable
-from aranya.io.tables import STANDARD_INPUT
+from aranya.tables.files import STANDARD_INPUT
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods")
 MODEL_SUFFIX = ".aranya"

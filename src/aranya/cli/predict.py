@@ -13,11 +13,10 @@ import aranya
 from aranya.cli import terminal
 from aranya.cli.dataset import Dataset, Roles, opened, read_side_columns
 from aranya.cli.model_reader import ModelReader, find_roles
-from aranya.cli.models import Task, takes, task_of
 from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import check_table_output, write_table
-from aranya.explain.models import needs_offset, quantile_levels
-from aranya.io.layout import ReadOptions
+from aranya.model.model import Model, Task, model_of
+from aranya.tables.layout import ReadOptions
 
 _SECONDS_BETWEEN_COUNTS = 5
 
@@ -53,15 +52,15 @@ def predict(
     """
     out = None if out == "-" else out
     check_table_output(out, [model_file, data])
-    model = aranya.load(model_file)
-    kind = type(model).__name__
-    if probabilities and task_of(model) is not Task.classification:
+    model = model_of(aranya.load(model_file))
+    kind = model.name
+    if probabilities and model.task is not Task.classification:
         raise ValueError(f"--probabilities needs a classifier, and this is a {kind}.")
-    if interval is not None and not hasattr(model, "predict_interval"):
+    if interval is not None and (model.task is not Task.regression or model.history.choices is None):
         raise ValueError(f"--interval needs a BoostedTreesRegressor, and this is a {kind}.")
     if interval is not None and not 0 < interval < 1:
         raise ValueError(f"--interval must be between 0 and 1, such as 0.9. Got {interval:g}.")
-    if interval is not None and model.intervals_ is None:
+    if interval is not None and model.intervals is None:
         raise ValueError(
             "This model has no intervals. They need early stopping, 10 held-out rows and one quantile at most."
         )
@@ -87,17 +86,17 @@ def predict(
         terminal.progress(f"Wrote {count:,} predictions to {out}")
 
 
-def check_offset(model: Any, roles: Roles) -> None:
-    if roles.offset is None and needs_offset(model):
+def check_offset(model: Model, roles: Roles) -> None:
+    if roles.offset is None and model.needs_offset:
         raise ValueError("This model was fitted with an offset, and needs one to predict. Pass --offset COLUMN.")
-    if roles.offset is not None and not takes(model.predict, "offset"):
-        raise ValueError(f"{type(model).__name__} takes no --offset. Only boosted-trees does.")
+    if roles.offset is not None and model.history.choices is None:
+        raise ValueError(f"{model.name} takes no --offset. Only boosted-trees does.")
 
 
 def _read_batches(
-    path: str, reading: ReadOptions, model: Any, roles: Roles, ids: Sequence[str]
+    path: str, reading: ReadOptions, model: Model, roles: Roles, ids: Sequence[str]
 ) -> Iterator[tuple[Dataset, dict[str, pa.Array]]]:
-    with opened(path, as_in_training(reading, model), [*model.schema_.names, *ids]) as table:
+    with opened(path, as_in_training(reading, model), [*model.schema.names, *ids]) as table:
         roles, id_names = find_roles(table, roles), table.find_listed(ids, "for --id")
         source = ModelReader(table, reading, model, [*id_names, *roles.given().values(), *table.source.not_features])
         for batch in table.batches(source.columns):
@@ -111,25 +110,23 @@ def _plain(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view()) else cells
 
 
-def _predict_columns(model: Any, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
-    offset, columns = rows.offset_argument, {}
-    if task_of(model) is Task.classification:
-        shares = model.predict_proba(rows.X, **offset)
-        outputs = (
-            list(zip(model.classes_, shares, strict=True)) if isinstance(shares, list) else [(model.classes_, shares)]
-        )
+def _predict_columns(model: Model, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
+    offset, columns = rows.offset, {}
+    if model.task is Task.classification:
+        shares = model.predict_proba(rows.X, offset)
+        outputs = list(zip(model.classes, shares if isinstance(shares, list) else [shares], strict=True))
         for output, (classes, shares) in enumerate(outputs):
             suffix = f"_{output}" if outputs[1:] else ""
             columns[f"prediction{suffix}"] = pa.array(classes.tolist()).take(shares.argmax(axis=1))
             if probabilities:
                 columns |= {f"probability{suffix}_{label}": shares[:, place] for place, label in enumerate(classes)}
         return columns
-    values: np.ndarray = model.predict(rows.X, **offset)
+    values: np.ndarray = model.predict(rows.X, offset)
     if values.ndim == 1:
         columns["prediction"] = values
     else:
-        names = [f"quantile_{level:g}" for level in quantile_levels(model)]
+        names = [f"quantile_{level:g}" for level in list(model.quantiles)]
         columns |= zip(names or [f"prediction_{output}" for output in range(values.shape[1])], values.T, strict=True)
     if interval is not None:
-        columns["lower"], columns["upper"] = model.predict_interval(rows.X, interval, **offset).T
+        columns["lower"], columns["upper"] = model.predict_interval(rows.X, interval, offset).T
     return columns

@@ -7,8 +7,8 @@ import numpy as np
 
 from aranya.cli import terminal
 from aranya.cli.dataset import Dataset
-from aranya.cli.models import Task
 from aranya.explain.scores import Truth, measures, predictions, wording
+from aranya.model.model import Task, model_of
 
 Scores = dict[str, dict[str, float]]  # by measure: "model" and "baseline", and "sd" over several folds
 
@@ -21,7 +21,7 @@ _BASELINES = {
 
 def score(model: Any, rows: Dataset, reference: Dataset) -> Scores:
     """Score `model` on `rows`. The baseline is fitted on `reference`."""
-    truth = _truth(rows)
+    model, truth = model_of(model), _truth(rows)
     given = predictions(model, rows.X, truth)[0]
     return {
         measure.key: {"model": float(measure.of(given)), "baseline": float(measure.of(measure.baseline))}

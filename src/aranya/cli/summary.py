@@ -5,7 +5,7 @@ from typing import Any
 from aranya.cli import terminal
 from aranya.cli.training_table import TrainingTable
 from aranya.explain.wording import format_count
-from aranya.io.names import listed
+from aranya.tables.names import listed
 
 _MOST_LISTED_COLUMNS = 60
 

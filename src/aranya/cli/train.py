@@ -11,15 +11,15 @@ from aranya.cli.cluster import check_can_spread, read_on_cluster
 from aranya.cli.dataset import Roles
 from aranya.cli.fitting import stops_early
 from aranya.cli.local import read_local
-from aranya.cli.model_reader import remember
-from aranya.cli.models import FAMILIES, Task, find_family, make_estimator, parse_settings, takes, task_of_settings
+from aranya.cli.model_reader import remembering
+from aranya.cli.models import FAMILIES, find_family, make_estimator, parse_settings, takes, task_of_settings
 from aranya.cli.options import Data, Json, Quiet, column_option
 from aranya.cli.output import check_output
-from aranya.cli.predict import check_offset
 from aranya.cli.scores import show_scores
 from aranya.cli.summary import show_summary, summarize
 from aranya.cli.training_table import Scored
-from aranya.io.layout import ReadOptions
+from aranya.model.model import Task
+from aranya.tables.layout import ReadOptions
 
 _DEFAULT_HOLDOUT = 0.2
 
@@ -111,7 +111,8 @@ def train(
         estimator = make_estimator(family, table.task, parameters, defaults | {"exposure": special.get("exposure")})
         if "time" in special and stops_early(estimator):
             estimator.set_params(time_column=special["time"])
-        check_offset(estimator, table.columns.roles)
+        if offset is not None and not takes(estimator.fit, "offset"):
+            raise ValueError(f"{type(estimator).__name__} takes no --offset. Only boosted-trees does.")
         if weight is not None and not takes(estimator.fit, "sample_weight"):
             raise ValueError(f"{type(estimator).__name__} takes no --weight.")
         if scheduler is not None:
@@ -137,7 +138,7 @@ def train(
             if (fitted := scored.model) is None:
                 progress(f"Fitting on all {table.n_rows:,} rows")
                 fitted = table.fit(estimator)
-            remember(fitted, table.columns.roles, table.spellings, reading)
+            fitted.model_ = remembering(fitted.model_, table.columns.roles, table.spellings, reading)
             fitted.save(out)
             if not as_json:
                 terminal.show(f"\nSaved {out}: a {type(fitted).__name__} fitted on all {table.n_rows:,} rows.")

@@ -7,7 +7,7 @@ from aranya.extras import require
 
 __all__ = ["ClusterError", "fit", "predict", "predict_proba"]
 
-Model = TypeVar("Model", bound=Estimator)
+Fitted = TypeVar("Fitted", bound=Estimator)
 
 
 class ClusterError(RuntimeError):
@@ -15,8 +15,8 @@ class ClusterError(RuntimeError):
 
 
 def fit(
-    estimator: Model, X: Any, y: Any, sample_weight: Any = None, *, client: Any = None, wait: float = 30.0, **more: Any
-) -> Model:
+    estimator: Fitted, X: Any, y: Any, sample_weight: Any = None, *, client: Any = None, wait: float = 30.0, **more: Any
+) -> Fitted:
     """Fit a BoostedTrees, forest or bagging estimator to Dask arrays or data frames, and return it.
 
     The arguments are those of its own `fit`, and are matched row by row however each is partitioned. With no

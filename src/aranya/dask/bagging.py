@@ -1,6 +1,5 @@
 """Forests and bagging on a cluster: each worker gets the whole table, and grows some of the members."""
 
-import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,24 +14,28 @@ from distributed import get_client
 
 from aranya.dask.cluster import Cluster, worker_copy
 from aranya.dask.partitions import TRAINING, check_lined_up, measure
-from aranya.estimators.bagged_base import Bagged, Planting
+from aranya.estimators.bagged import Bagged
 from aranya.estimators.bagging import Bagging
-from aranya.estimators.progress import ProgressBar
+from aranya.forests.bag import Bag, grow_trees
+from aranya.forests.bagging import PendingFit
+from aranya.model.model import Model
 from aranya.model.stack import TreeStack
-from aranya.training.bag import Bag, grow_trees
+from aranya.model.used_levels import trim_levels
+from aranya.progress import ProgressBar
+from aranya.threads import thread_count
 
 _BATCHES_PER_THREAD = 2
 _COPIES_OF_THE_TABLE = 3  # the partitions, the joined table and its codes
 
 
-def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) -> Bagged:
+def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) -> Model:
     """Each step is an ordinary task, so Dask itself does again whatever is lost with a worker."""
     if extra := sorted(set(arguments).difference(TRAINING[:3])):
         raise TypeError(f"On a cluster, {type(model).__name__} takes no {extra[0]}.")
     client, partitions = cluster.client, cluster.persist(arguments)
     _check_fits(partitions["X"], cluster)
     joined = client.submit(_join, partitions, pure=False)
-    if isinstance(model, Bagging) and not model._takes_fast_path():
+    if isinstance(model, Bagging) and not model.grows_own_trees:
         tasks = [client.submit(_fit_others, model, joined, pure=False)]
     else:
         prepared, threads = client.submit(_prepare, model, joined, pure=False), client.nthreads()
@@ -84,15 +87,15 @@ def _join(partitions: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
     return joined
 
 
-def _prepare(model: Any, arguments: Mapping[str, Any]) -> tuple[Bagged, Planting, list[Any]]:
+def _prepare(model: Any, arguments: Mapping[str, Any]) -> tuple[PendingFit, int, list[Any]]:
     model = worker_copy(model)
     with _kept_warnings() as caught:
-        return model, model._prepare(**arguments), caught
+        return model.prepare_fit(**arguments), thread_count(model.n_jobs), caught
 
 
-def _plan_of(prepared: tuple[Bagged, Planting, list[Any]]) -> tuple[Bag | None, range]:
+def _plan_of(prepared: tuple[PendingFit, int, list[Any]]) -> tuple[Bag | None, range]:
     """Return the part that every worker needs."""
-    return prepared[1].bag, prepared[1].members
+    return prepared[0].bag, prepared[0].members
 
 
 def _grow(plan: tuple[Bag | None, range], batch: int, batches: int) -> list[TreeStack]:
@@ -101,18 +104,17 @@ def _grow(plan: tuple[Bag | None, range], batch: int, batches: int) -> list[Tree
     return [grow_trees(bag, members, 1)] if bag and members else []
 
 
-def _assemble(prepared: tuple[Bagged, Planting, list[Any]], *batches: list[TreeStack]) -> tuple[Bagged, list[Any]]:
-    model, planting, earlier = prepared
-    model = copy.copy(model)  # Dask may run this again on the same input
+def _assemble(prepared: tuple[PendingFit, int, list[Any]], *batches: list[TreeStack]) -> tuple[Model, list[Any]]:
+    pending, threads, earlier = prepared
     with _kept_warnings() as caught:
-        model._adopt(planting, [stack for batch in batches for stack in batch])
+        model = trim_levels(pending.with_trees([stack for batch in batches for stack in batch], threads))
     return model, earlier + caught
 
 
-def _fit_others(model: Any, arguments: Mapping[str, Any]) -> tuple[Bagged, list[Any]]:
+def _fit_others(model: Any, arguments: Mapping[str, Any]) -> tuple[Model, list[Any]]:
     """Members of other kinds are fitted through joblib, which can hand them to the cluster."""
     with joblib.parallel_config("dask", client=get_client()), _kept_warnings() as caught:
-        return worker_copy(model).set_params(n_jobs=-1).fit(**arguments), caught
+        return worker_copy(model).set_params(n_jobs=-1).fit(**arguments).model_, caught
 
 
 @contextmanager

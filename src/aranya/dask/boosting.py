@@ -11,14 +11,18 @@ from uuid import uuid4
 
 from distributed import Future, futures_of, secede
 
+from aranya.boosting.callbacks import Round
+from aranya.boosting.fitting import fit
+from aranya.boosting.problem import check_validation
 from aranya.dask import ClusterError
 from aranya.dask.cluster import Cluster, worker_copy
 from aranya.dask.partitions import TRAINING, VALIDATION, Measure, Span, check_lined_up, evened_out, find_spans, measure
-from aranya.dask.share import Share
-from aranya.dask.team import ClusterTeam, TeamBrokenError, open_desk, read_desk
-from aranya.estimators.boosted_base import BoostedTrees, has_validation_rows
-from aranya.estimators.progress import ProgressBar
-from aranya.training.resume import Round
+from aranya.dask.share import read_problem
+from aranya.dask.team import Checkpoints, ClusterTeam, TeamBrokenError, open_mailbox, read_mailbox
+from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.boosted_settings import labelled, settings_of
+from aranya.model.model import Model
+from aranya.progress import ProgressBar
 
 logger = logging.getLogger("aranya.dask")
 
@@ -35,37 +39,36 @@ class Orders:
     rank: int
     spans: list[Span]
     validation_spans: list[Span]
-    checkpoints: list[list[Round]]
+    checkpoints: dict[int, list[Round]]
 
 
 def boost_share(orders: Orders, partitions: Mapping[str, Mapping[int, Any]]) -> tuple[Any, int, int] | None:
     """Run on a worker. The first member returns the model, and how many exchanges and bytes it took."""
     secede()  # this task waits for others, so it must not keep them or anyone else's from starting
-    model = worker_copy(orders.model)
-    with closing(ClusterTeam(orders.attempt, orders.workers, orders.rank, orders.checkpoints)) as team:
-        rows, held_out = Share(model, team, TRAINING, orders.spans, partitions).read(), None
-        if VALIDATION[0] in partitions:
-            held_out = Share(model, team, VALIDATION, orders.validation_spans, partitions).read()
-        model._fit_rows(rows, held_out)
-    return None if orders.rank else (model, team.exchanges, team.bytes_sent)
+    estimator = worker_copy(orders.model)
+    params, spans = estimator.get_params(deep=False), (orders.spans, orders.validation_spans)
+    with closing(ClusterTeam(orders.attempt, orders.workers, orders.rank)) as team:
+        problem, seed = read_problem(estimator, team, spans, partitions)
+        model = fit(problem, settings_of(params, problem, seed), [Checkpoints(team, orders.checkpoints)])
+    return None if orders.rank else (labelled(model, params), team.exchanges, team.bytes_sent)
 
 
-def fit_boosted(model: BoostedTrees, arguments: Mapping[str, Any], cluster: Cluster) -> BoostedTrees:
-    has_validation_rows([arguments.get(name) for name in VALIDATION], arguments.get("offset"))
+def fit_boosted(model: BoostedTrees, arguments: Mapping[str, Any], cluster: Cluster) -> Model:
+    check_validation({name: arguments.get(name + "_val") for name in TRAINING}, arguments.get("offset"))
     with ProgressBar(model.verbose) as progress:
-        fit, fruitless = _Fit(model, cluster, arguments, progress), 0
+        attempts, fruitless = _Fit(model, cluster, arguments, progress), 0
         while True:
-            rounds = fit.rounds
+            rounds = attempts.rounds
             try:
-                return fit.attempt()
+                return attempts.attempt()
             except TeamBrokenError as error:
-                fruitless = 0 if fit.rounds > rounds else fruitless + 1
+                fruitless = 0 if attempts.rounds > rounds else fruitless + 1
                 if fruitless == _MAX_FRUITLESS_ATTEMPTS:
                     raise ClusterError(
                         f"The fit broke off {fruitless} times running with no round added, the last time because "
                         f"{error}. If the workers ran out of memory, give them more, or add workers."
                     ) from error
-                logger.warning("The fit broke off because %s. Resuming after %d rounds.", error, fit.rounds)
+                logger.warning("The fit broke off because %s. Resuming after %d rounds.", error, attempts.rounds)
 
 
 def _workers(holders: Mapping[str, Sequence[str]]) -> list[str]:
@@ -85,29 +88,31 @@ class _Fit:
         self._model, self._cluster, self._progress = model, cluster, progress
         self._partitions = cluster.persist(arguments)
         self._is_placed = bool(futures_of(arguments["X"]))  # by the user, whose choice stands
-        self._checkpoints: list[list[Round]] = []
+        self._checkpoints: dict[int, list[Round]] = {}
         self._measures: dict[str, list[Measure]] = {}
         self._question: tuple[Future, concurrent.futures.Future[Any]] | None = None
 
     @property
     def rounds(self) -> int:
-        return sum(map(len, self._checkpoints))
+        return sum(map(len, self._checkpoints.values()))
 
-    def attempt(self) -> BoostedTrees:
+    def attempt(self) -> Model:
         cluster, attempt = self._cluster, uuid4().hex
         holders = cluster.locate(self._partitions)
         measures = self._measure(holders)
         check_lined_up(measures)
         if measures != self._measures:  # rebuilt partitions that differ are another table
-            self._measures, self._checkpoints = measures, []
+            self._measures, self._checkpoints = measures, {}
 
         if not self._is_placed:
             holders["X"] = evened_out(holders["X"], [part.rows for part in measures["X"]], cluster.client.nthreads())
         workers = _workers(holders)
         spans = {names: find_spans(measures, names) for names in (TRAINING, VALIDATION)}
-        desks = [cluster.run_on(worker, open_desk, attempt, rank, len(workers)) for rank, worker in enumerate(workers)]
-        cluster.collect(desks, workers)
-        members, checkpoints = [], [list(rounds) for rounds in self._checkpoints]
+        mailboxes = [
+            cluster.run_on(worker, open_mailbox, attempt, rank, len(workers)) for rank, worker in enumerate(workers)
+        ]
+        cluster.collect(mailboxes, workers)
+        members, checkpoints = [], {booster: list(rounds) for booster, rounds in self._checkpoints.items()}
         for rank, worker in enumerate(workers):
             own = {names: [s for s in spans[names] if holders[names[0]][s.number] == worker] for names in spans}
             orders = Orders(self._model, attempt, workers, rank, own[TRAINING], own[VALIDATION], checkpoints)
@@ -152,8 +157,9 @@ class _Fit:
                 return
             progress, news = answer.result()
             self._progress(*progress)
-            self._checkpoints += [[] for _ in news[len(self._checkpoints) :]]
-            for rounds, new in zip(self._checkpoints, news, strict=False):
-                rounds += new
-        task = self._cluster.run_on(worker, read_desk, attempt, list(map(len, self._checkpoints)))
+            for booster, rounds in news.items():
+                self._checkpoints.setdefault(booster, []).extend(rounds)
+        task = self._cluster.run_on(
+            worker, read_mailbox, attempt, {booster: len(rounds) for booster, rounds in self._checkpoints.items()}
+        )
         self._question = task, self._cluster.gather_later(task)

@@ -12,9 +12,10 @@ from sklearn.utils import check_random_state
 from aranya.dask.bagging import fit_bagged
 from aranya.dask.boosting import fit_boosted
 from aranya.dask.cluster import Cluster
-from aranya.estimators.bagged_base import Bagged
-from aranya.estimators.base import atomic_fit
-from aranya.estimators.boosted_base import BoostedTrees
+from aranya.estimators.bagged import Bagged
+from aranya.estimators.base import draw_seed, model_to_continue, signed
+from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.parameters import check_parameters
 
 
 def check_can_spread(estimator: Any) -> None:
@@ -26,6 +27,7 @@ def check_can_spread(estimator: Any) -> None:
 
 def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client | None, wait: float) -> None:
     check_can_spread(estimator)
+    check_parameters(estimator)
     inspect.signature(estimator.fit).bind(**arguments)
     if missing := [name for name in ("X", "y") if arguments[name] is None]:
         raise ValueError(f"This estimator requires {missing[0]} to be passed, but it is None.")
@@ -37,14 +39,15 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
         )
 
 
-@atomic_fit
-def _fit(draft: Any, arguments: Mapping[str, Any], cluster: Cluster) -> None:
+def _fit(estimator: Any, arguments: Mapping[str, Any], cluster: Cluster) -> None:
     # Every worker draws the seed from a copy of one generator, as it stands before the client draws it.
-    model = copy.copy(draft)
-    model.random_state = copy.deepcopy(check_random_state(draft.random_state))
-    draft._draw_seed()
-    fitted = (fit_boosted if isinstance(model, BoostedTrees) else fit_bagged)(model, arguments, cluster)
-    draft.__dict__ = vars(fitted) | draft.get_params(deep=False)
+    twin = copy.copy(estimator)
+    twin.random_state = copy.deepcopy(check_random_state(estimator.random_state))
+    if model_to_continue(estimator) is None:
+        draw_seed(estimator)
+    estimator.model_ = signed(
+        (fit_boosted if isinstance(twin, BoostedTrees) else fit_bagged)(twin, arguments, cluster), estimator
+    )
 
 
 @contextmanager

@@ -6,10 +6,9 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
-from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
 from aranya.dask.partitions import in_whole_rows, is_dask_frame
+from aranya.model.model import Model, model_of
 
 _FLOAT = np.dtype(np.float64)
 
@@ -18,28 +17,27 @@ _FLOAT = np.dtype(np.float64)
 class Predictor:
     """Predicts a partition, and knows the shape of the result beforehand, which is also that of an empty one."""
 
-    model: Any
+    model: Model
     method: str
     dtype: np.dtype
     columns: list[Any] | None  # None for a vector
     output: int | None = None  # whose probabilities to give, of several
 
     @classmethod
-    def of(cls, model: Any, method: str) -> "Predictor":
-        outputs = getattr(model, "n_outputs_", 1)
-        if is_classifier(model) and method == "predict":
-            dtype = np.result_type(*model.classes_) if outputs > 1 else model.classes_.dtype
-            return cls(model, method, dtype, list(range(outputs)) if outputs > 1 else None)
-        if is_classifier(model):
-            return cls(model, method, _FLOAT, model.classes_.tolist())
-        if np.ndim(getattr(model, "quantile", 0.5)):
-            return cls(model, method, _FLOAT, list(model.quantile))
-        outputs = model.ensemble_.n_outputs if hasattr(model, "ensemble_") else outputs
-        return cls(model, method, _FLOAT, list(range(outputs)) if outputs > 1 else None)
+    def of(cls, model: Model, method: str) -> "Predictor":
+        if model.classes and method == "predict":
+            dtype = np.result_type(*model.classes) if model.classes[1:] else model.classes[0].dtype
+            return cls(model, method, dtype, list(range(model.n_targets)) if model.classes[1:] else None)
+        if model.classes:
+            return cls(model, method, _FLOAT, model.classes[0].tolist())
+        if model.keeps_columns:
+            return cls(model, method, _FLOAT, list(model.quantiles))
+        shape = model.predict_a_blank_row().shape[1:]
+        return cls(model, method, _FLOAT, list(range(shape[0])) if shape else None)
 
     @classmethod
-    def of_output(cls, model: Any, output: int) -> "Predictor":
-        return cls(model, "predict_proba", _FLOAT, model.classes_[output].tolist(), output)
+    def of_output(cls, model: Model, output: int) -> "Predictor":
+        return cls(model, "predict_proba", _FLOAT, model.classes[output].tolist(), output)
 
     def empty(self) -> np.ndarray:
         return np.empty((0,) if self.columns is None else (0, len(self.columns)), self.dtype)
@@ -47,7 +45,7 @@ class Predictor:
     def of_block(self, block: Any, offset: Any = None) -> np.ndarray:
         if not block.shape[0]:
             return self.empty()
-        result = getattr(self.model, self.method)(block, **({} if offset is None else {"offset": offset}))
+        result = getattr(self.model, self.method)(block, offset)
         return result if self.output is None else result[self.output]
 
     def of_frame(self, frame: Any, offset: Any = None) -> Any:
@@ -60,15 +58,15 @@ class Predictor:
 
 
 def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
-    check_is_fitted(model)
-    if not hasattr(model, method):
-        raise TypeError(f"{type(model).__name__} has no {method}.")
+    model = model_of(model)
+    if method == "predict_proba" and not model.classes:
+        raise TypeError(f"{model.name} has no {method}.")
     if not (is_dask_frame(X) or isinstance(X, dask.array.Array)) or X.ndim != 2:
         raise TypeError(f"X must be a Dask data frame or 2-D array. For a table in memory, call model.{method}.")
     if offset is not None and not (is_dask_frame(offset) if is_dask_frame(X) else isinstance(offset, dask.array.Array)):
         raise TypeError("offset must be a Dask series or frame if X is a data frame, and otherwise a Dask array.")
-    if method == "predict_proba" and isinstance(model.classes_, list):
-        return [_mapped(Predictor.of_output(model, output), X, offset) for output in range(len(model.classes_))]
+    if method == "predict_proba" and model.classes[1:]:
+        return [_mapped(Predictor.of_output(model, output), X, offset) for output in range(model.n_targets)]
     return _mapped(Predictor.of(model, method), X, offset)
 
 
@@ -76,7 +74,9 @@ def _mapped(predictor: Predictor, X: Any, offset: Any) -> Any:
     # As a task of its own, the model goes to each worker once rather than with every partition.
     shared = dask.delayed(predictor, traverse=False)
     if is_dask_frame(X):
-        meta = predictor.of_frame(X._meta)
+        from dask.dataframe.dispatch import make_meta
+
+        meta = predictor.of_frame(make_meta(X))
         return X.map_partitions(_of_frame, shared, offset, meta=meta, enforce_metadata=False)
     X, empty = in_whole_rows(X, "X"), predictor.empty()
     offsets = (None, None) if offset is None else (in_whole_rows(offset, "offset"), "ik"[: offset.ndim])

@@ -1,55 +1,98 @@
 """One worker's share of the rows, read so that together they are the rows of a fit on one machine."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import is_classifier
 
 from aranya import _core
+from aranya.boosting.problem import Problem, class_factors, counted_rows, require_groups
 from aranya.dask import agreement
-from aranya.dask.partitions import TRAINING, Span, naming
+from aranya.dask.partitions import TRAINING, VALIDATION, Span, naming
 from aranya.dask.team import ClusterTeam
+from aranya.data.rows import Rows
 from aranya.data.table import Matrix, Table
-from aranya.data.targets import encode_classes, read_labels, read_values, repeat_counts
+from aranya.data.targets import encode_classes, read_labels, read_offset, read_values, repeat_counts
 from aranya.data.team import Item
-from aranya.estimators.boosted import BoostedTreesRanker
-from aranya.estimators.used_levels import restore_levels
-from aranya.training.rows import Rows
+from aranya.estimators.base import empty_model, model_to_continue, read_targets
+from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.boosted_settings import loss_of
+from aranya.losses import Loss
+from aranya.model.model import Model, Task
+from aranya.model.used_levels import restore_levels
 
 
-@dataclass(frozen=True, eq=False)
+def read_problem(
+    estimator: BoostedTrees,
+    team: ClusterTeam,
+    spans: Sequence[Sequence[Span]],
+    partitions: Mapping[str, Mapping[int, Any]],
+) -> tuple[Problem, int]:
+    """Return this worker's part of the problem, and the seed. `spans` has those of the training and validation rows."""
+    training, validation = (
+        Share(team, names, own, partitions) for names, own in zip((TRAINING, VALIDATION), spans, strict=True)
+    )
+    params, model = estimator.get_params(deep=False), training.agree_on_model(estimator)
+    loss, classes = loss_of(params, model), model.classes[0] if model.classes else None
+    rows, held_out = training.read(model, loss), None
+    factors = class_factors(params.get("class_weight"), classes, rows)
+    rows = training.counted(rows, model.task, factors)
+    if VALIDATION[0] in partitions:
+        held_out = validation.counted(validation.read(model, loss), model.task, factors)
+    return Problem(
+        model.schema, model.task, loss, rows, held_out, classes, model if model.ensemble else None
+    ), model.history.seed
+
+
 class Share:
     """The partitions of the training or the validation rows that one worker has."""
 
-    model: Any
-    team: ClusterTeam
-    names: Sequence[str]  # of the five arguments
-    spans: Sequence[Span]
-    partitions: Mapping[str, Mapping[int, Any]]  # by argument, for those that were given
+    def __init__(
+        self,
+        team: ClusterTeam,
+        names: Sequence[str],
+        spans: Sequence[Span],
+        partitions: Mapping[str, Mapping[int, Any]],
+    ) -> None:
+        """`names` are those of the five arguments, and `partitions` has those that were given."""
+        self.team, self.names, self.spans, self.partitions = team, names, spans, partitions
+        self._tables = self._each(lambda span: Table(partitions[names[0]][span.number]))
 
-    def read(self) -> Rows:
-        """Return the rows. The first reading also gives the model its schema and classes."""
-        _, y, weight, offset, groups = (name if name in self.partitions else None for name in self.names)
-        features, targets = self._features(), self._targets(str(y))
+    def agree_on_model(self, estimator: BoostedTrees) -> Model:
+        """Return the model to go on from, or one of no trees that has the whole table's schema and classes."""
+        if model := model_to_continue(estimator):
+            return restore_levels(model, self._tables.values(), self.team)
+        outlines = self._each(
+            lambda span: agreement.Outline.of(self._tables[span.number], estimator.categorical_features)
+        )
+        model = empty_model(estimator, agreement.agree_on_schema(self.team, outlines))
+        if model.task is not Task.classification:
+            return model
+        classes = self._each(lambda span: encode_classes(read_labels(span.cut("y", self.partitions), span.rows))[0])
+        return replace(model, classes=(agreement.agree_on_classes(self.team, classes),))
+
+    def read(self, model: Model, loss: Loss) -> Rows:
+        _, _, weight, offset, groups = (name if name in self.partitions else None for name in self.names)
+        require_groups(model.task, groups, self.names[4])
+        features, targets = self._features(model), self._targets(model, loss)
         weights = None if weight is None else self._weights(weight)
-        repeats = weights if weights is not None and self.team.all(repeat_counts(weights) is not None) else None
-        rows = Rows(
+        return Rows(
             features,
             targets,
             weights,
-            repeats,
-            None if offset is None else self._offsets(offset),
+            weights if weights is not None and self.team.all(repeat_counts(weights) is not None) else None,
+            None if offset is None else self._offsets(offset, loss.n_outputs),
             None if groups is None else self._groups(groups),
             _joined(self._each(lambda span: np.arange(span.start, span.start + span.rows, dtype=np.uint32)), np.uint32),
             self.team,
         )
-        del features
-        by_query = isinstance(self.model, BoostedTreesRanker) and groups is not None
-        size = rows.total_rows
-        rows = self.model._counted_rows(_with_whole_queries(rows, self.team) if by_query else rows, y == TRAINING[1])
+
+    def counted(self, rows: Rows, task: Task, factors: np.ndarray | None) -> Rows:
+        """As `counted_rows`, with each query on one worker, and the rows numbered as one machine would."""
+        size, by_query = rows.total_rows, task is Task.ranking
+        rows = counted_rows(_with_whole_queries(rows, self.team) if by_query else rows, task, factors)
         if by_query and rows.groups is not None:
             return _renumbered(rows, rows.groups)
         if rows.total_rows < size:
@@ -64,27 +107,17 @@ class Share:
                 results[span.number] = read(span)
         return results
 
-    def _features(self) -> Matrix:
-        model, tables = self.model, self._each(lambda span: Table(self.partitions[self.names[0]][span.number]))
-        if not model.__sklearn_is_fitted__():
-            outlines = self._each(lambda span: agreement.Outline.of(tables[span.number], model.categorical_features))
-            model.schema_ = agreement.agree_on_schema(self.team, outlines)
-        restore_levels(model, tables.values(), self.team)
-        blocks = self._each(lambda span: model.schema_.encode_inputs(tables.pop(span.number), type(model).__name__))
-        parts = list(blocks.values()) or [np.empty((0, model.n_features_in_), np.float32)]
+    def _features(self, model: Model) -> Matrix:
+        blocks = self._each(lambda span: model.encode_inputs(self._tables.pop(span.number)))
+        parts = list(blocks.values()) or [np.empty((0, len(model.schema.columns)), np.float32)]
         if not self.team.all(not any(map(scipy.sparse.issparse, parts))):
             parts = [scipy.sparse.csr_array(part) for part in parts]
         return _stacked(parts)
 
-    def _targets(self, name: str) -> np.ndarray:
-        model, values = self.model, self._each(lambda span: span.cut(name, self.partitions))
-        if is_classifier(model) and not hasattr(model, "classes_"):
-            classes = self._each(lambda span: encode_classes(read_labels(values[span.number], span.rows))[0])
-            model.classes_ = agreement.agree_on_classes(self.team, classes)
-        loss = model._make_loss()
-
+    def _targets(self, model: Model, loss: Loss) -> np.ndarray:
         def read(span: Span) -> np.ndarray:
-            targets = model._read_targets(values[span.number], span.rows, name)
+            name = self.names[1]
+            targets = read_targets(model, span.cut(name, self.partitions), span.rows, False, name)[1][:, 0]
             if self.names[2] not in self.partitions:  # with weights, a row may not count
                 loss.check(targets)
             return targets
@@ -100,8 +133,8 @@ class Share:
 
         return agreement.agree_on_weights(self.team, _joined(self._each(read), np.float64), name)
 
-    def _offsets(self, name: str) -> np.ndarray:
-        parts = self._each(lambda span: self.model._read_offset(span.cut(name, self.partitions), span.rows, name))
+    def _offsets(self, name: str, outputs: int) -> np.ndarray:
+        parts = self._each(lambda span: read_offset(span.cut(name, self.partitions), span.rows, outputs, name))
         width = max(self.team.gather(max((part.shape[1] for part in parts.values()), default=1)))
         return np.concatenate([np.empty((0, width)), *parts.values()])
 

@@ -17,6 +17,7 @@ from distributed.comm import Comm, connect
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
+from aranya.boosting.callbacks import Callback, Round
 from aranya.data.team import Item, Team
 
 _OPERATION = "aranya_listen"
@@ -30,38 +31,39 @@ class TeamBrokenError(Exception):
 
 
 @dataclass
-class Desk:
+class Mailbox:
     """What a worker's other threads can reach of one member: its messages, its rounds so far and its progress."""
 
     inboxes: list[SimpleQueue[Any]] = field(default_factory=list)  # by sender
     hang_ups: dict[int, float] = field(default_factory=dict)  # when each sender's connection closed
-    checkpoints: list[list[Any]] = field(default_factory=list)
+    checkpoints: dict[int, list[Round]] = field(default_factory=dict)  # by booster
     progress: tuple[str, float] = ("Reading the partitions", 0.0)
 
 
-_desks: dict[tuple[str, int], Desk] = {}  # by attempt and rank, since workers may share a process
+_mailboxes: dict[tuple[str, int], Mailbox] = {}  # by attempt and rank, since workers may share a process
 
 
-def open_desk(attempt: str, rank: int, size: int) -> None:
+def open_mailbox(attempt: str, rank: int, size: int) -> None:
     """Get this worker ready for messages. Every member must have done so before any starts."""
     get_worker().handlers[_OPERATION] = _listen
-    _desks[attempt, rank] = Desk([SimpleQueue() for _ in range(size)])
+    _mailboxes[attempt, rank] = Mailbox([SimpleQueue() for _ in range(size)])
 
 
-def read_desk(attempt: str, known: Sequence[int]) -> tuple[tuple[str, float], list[list[Any]]]:
+def read_mailbox(attempt: str, known: Mapping[int, int]) -> tuple[tuple[str, float], dict[int, list[Round]]]:
     """Return the first member's progress, and each booster's rounds after the number that is `known`."""
-    desk, counts = _desks.get((attempt, 0), Desk()), dict(enumerate(known))
-    news = [rounds[counts.get(booster, 0) :] for booster, rounds in enumerate(desk.checkpoints)]
-    return desk.progress, news
+    mailbox = _mailboxes.get((attempt, 0), Mailbox())
+    return mailbox.progress, {
+        booster: own[known.get(booster, 0) :] for booster, own in list(mailbox.checkpoints.items())
+    }
 
 
 async def _listen(comm: Comm, attempt: str, receiver: int, sender: int) -> None:
     """Take over a connection that another member has made, and pass its messages on in order."""
-    if desk := _desks.get((attempt, receiver)):
+    if mailbox := _mailboxes.get((attempt, receiver)):
         with suppress(OSError):
             while True:
-                desk.inboxes[sender].put((await comm.read())["bytes"])
-        desk.hang_ups[sender] = time.monotonic()
+                mailbox.inboxes[sender].put((await comm.read())["bytes"])
+        mailbox.hang_ups[sender] = time.monotonic()
     comm.abort()
 
 
@@ -70,12 +72,11 @@ class ClusterTeam(Team):
 
     nodes_per_exchange = 32
 
-    def __init__(self, attempt: str, addresses: Sequence[str], rank: int, earlier: Sequence[list[Any]] = ()) -> None:
-        if (attempt, rank) not in _desks:
+    def __init__(self, attempt: str, addresses: Sequence[str], rank: int) -> None:
+        if (attempt, rank) not in _mailboxes:
             raise TeamBrokenError("a worker was restarted")
         self.size, self.rank = len(addresses), rank
-        self._attempt, self._addresses, self._desk = attempt, addresses, _desks[attempt, rank]
-        self._earlier = iter(earlier)
+        self._attempt, self._addresses, self.mailbox = attempt, addresses, _mailboxes[attempt, rank]
         self._worker = get_worker()
         self._task = self._worker.state.tasks[self._worker.get_current_task()]
         self._comms: dict[int, Comm] = {}
@@ -107,16 +108,8 @@ class ClusterTeam(Team):
         self.gather(None)  # as after any other exchange, nobody is left behind
         return received
 
-    def next_checkpoint(self) -> list[Any]:
-        self._desk.checkpoints.append(list(next(self._earlier, [])))
-        return self._desk.checkpoints[-1]
-
-    def report(self, label: str, done: float) -> None:
-        self._desk.progress = (label, done)
-        self._check()
-
     def close(self) -> None:
-        del _desks[self._attempt, self.rank]
+        del _mailboxes[self._attempt, self.rank]
         self._worker.loop.add_callback(self._hang_up)
 
     def _combine(self, own: np.ndarray, merge: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
@@ -169,13 +162,13 @@ class ClusterTeam(Team):
     def _receive(self, sender: int) -> Any:
         while True:
             with suppress(Empty):
-                return self._desk.inboxes[sender].get(timeout=_CHECK_SECONDS)
-            self._check()
+                return self.mailbox.inboxes[sender].get(timeout=_CHECK_SECONDS)
+            self.check()
             # A member that fails hangs up too, and its own error should be the one that the client hears.
-            if time.monotonic() > self._desk.hang_ups.get(sender, np.inf) + _GRACE_SECONDS:
+            if time.monotonic() > self.mailbox.hang_ups.get(sender, np.inf) + _GRACE_SECONDS:
                 raise TeamBrokenError(f"the worker {self._addresses[sender]} hung up")
 
-    def _check(self) -> None:
+    def check(self) -> None:
         if self._task.state in ("cancelled", "resumed") or self._worker.status in (Status.closing, Status.closed):
             raise TeamBrokenError("the attempt was called off")
         if self._failure:
@@ -196,6 +189,22 @@ class ClusterTeam(Team):
         async with self._writing:
             for comm in self._comms.values():
                 await comm.close()
+
+
+class Checkpoints(Callback):
+    """Leaves each round in a member's mailbox for the client to fetch, and gives back those of an earlier attempt."""
+
+    def __init__(self, team: ClusterTeam, earlier: Mapping[int, Sequence[Round]]) -> None:
+        self._team = team
+        team.mailbox.checkpoints = {booster: list(rounds) for booster, rounds in earlier.items()}
+
+    def earlier_rounds(self, booster: int) -> Sequence[Round]:
+        return self._team.mailbox.checkpoints.setdefault(booster, [])
+
+    def after_round(self, booster: int, latest: Round, phase: str, done: float) -> None:
+        self._team.mailbox.checkpoints[booster].append(latest)
+        self._team.mailbox.progress = (phase, done)
+        self._team.check()
 
 
 def _pickled(item: Any) -> np.ndarray:

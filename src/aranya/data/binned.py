@@ -68,6 +68,17 @@ class BinnedData:
     def n_features(self) -> int:
         return len(self.bins.code_counts)
 
+    def decoded(self, rows: slice) -> Matrix:
+        """Return values that take the same paths as the rows' own: their levels, or their bins' upper bounds."""
+        bins = self.bins
+        values = np.insert(bins.edges, bins.edge_starts[1:], np.nan)  # the code after a feature's last is its gap
+        starts = bins.edge_starts[:-1] + np.arange(len(bins.code_counts))
+        if self.entries is None:
+            return values[starts[:, None] + self.codes[:, rows]].T
+        stored = values[starts.repeat(np.diff(self.entries.column_starts)) + self.codes]
+        shape = (self.n_rows, len(starts))
+        return scipy.sparse.csc_array((stored, self.entries.rows, self.entries.column_starts), shape).tocsr()
+
     def take(self, rows: np.ndarray) -> Self:
         part = replace(self, n_rows=len(rows), repeats=None if self.repeats is None else self.repeats[rows])
         if self.entries is None:

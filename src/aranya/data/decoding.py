@@ -13,7 +13,7 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix, framed
 
 
-class Decoder:
+class TableMaker:
     """Makes tables like `X`. A value that `X` has is copied from there, so types and category lists are kept."""
 
     def __init__(self, X: Any, schema: Schema, inputs: Matrix) -> None:

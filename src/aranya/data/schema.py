@@ -10,7 +10,7 @@ import scipy.sparse
 from aranya.caching import cached_property
 from aranya.data.cells import Kind
 from aranya.data.column import Column, infer_column
-from aranya.data.derived import Derived, Deriver
+from aranya.data.feature import Derived, Filler
 from aranya.data.table import Matrix, Table
 
 
@@ -106,8 +106,11 @@ class Schema:
         return not (self.of_kind("category") or self.of_kind("datetime"))
 
     @cached_property
-    def _deriver(self) -> Deriver:
-        return Deriver(self.derived, len(self.columns))
+    def _fillers(self) -> list[Filler]:
+        by_kind: dict[type[Derived], dict[int, Derived]] = {}
+        for place, feature in enumerate(self.derived):
+            by_kind.setdefault(type(feature), {})[place] = feature
+        return [kind.filler(own, len(self.columns), len(self.derived)) for kind, own in by_kind.items()]
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -148,7 +151,8 @@ class Schema:
             return inputs
         features = np.empty((len(inputs), self.n_features), order="F")
         features[:, : len(self.columns)] = inputs
-        self._deriver.fill(features[:, : len(self.columns)], features[:, len(self.columns) :])
+        for fill in self._fillers:
+            fill(features[:, : len(self.columns)], features[:, len(self.columns) :])
         return features
 
     def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:

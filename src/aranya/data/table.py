@@ -151,3 +151,8 @@ def _canonical_csr(source: Any) -> Matrix:
         matrix.sum_duplicates()
     matrix.data = np.ascontiguousarray(as_floats(matrix.data))
     return matrix
+
+
+def column_of(inputs: Matrix, column: int) -> np.ndarray:
+    values = inputs[:, column : column + 1]
+    return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0].astype(np.float64)

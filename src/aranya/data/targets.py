@@ -192,3 +192,11 @@ def read_groups(groups: Any, rows: int, name: str = "groups") -> np.ndarray:
         raise ValueError(f"{name} has no label in row {codes.argmin()}.")
     _, firsts, codes = np.unique(codes, return_index=True, return_inverse=True)
     return firsts.argsort().argsort()[codes]
+
+
+def read_offset(offset: Any, rows: int, outputs: int, name: str = "offset") -> np.ndarray:
+    """Return a row per sample, with a column for each output or one for all."""
+    values = read_values(np.full(rows, offset) if np.isscalar(offset) else offset, rows, name, several=True)
+    if values.shape[1] not in (1, outputs):
+        raise ValueError(f"{name} has {values.shape[1]} columns, but the model has {outputs} raw scores for a row.")
+    return values

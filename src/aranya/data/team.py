@@ -1,6 +1,6 @@
 """The seam for clusters: totals over every worker's rows."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -42,13 +42,6 @@ class Team:
         own = sum(len(part[0]) for part in worker_keys[: self.rank])
         ranks = np.lexsort([np.concatenate(key) for key in zip(*worker_keys, strict=True)]).argsort()
         return ranks[own : own + len(keys[0])]
-
-    def next_checkpoint(self) -> list[Any]:
-        """Return the list for the next booster to append its rounds to. It may hold those of an earlier attempt."""
-        return []
-
-    def report(self, label: str, done: float) -> None:
-        """Hear of the progress after each round."""
 
 
 ALONE = Team()

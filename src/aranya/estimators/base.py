@@ -1,123 +1,193 @@
-"""What every estimator shares: checked parameters, all-or-nothing fits, the schema, and saving."""
+"""What every estimator shares. Its state is its parameters and, once it is fitted, `model_`."""
 
-import copy
-import functools
-import inspect
+import dataclasses
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
 from aranya.data.alignment import warn_if_reordered
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix, Table
-from aranya.estimators.parameters import check_parameters
-from aranya.estimators.used_levels import restore_levels, trim_levels
-from aranya.model.ensemble import Ensemble
-from aranya.threads import thread_count
-
-Fit = TypeVar("Fit", bound=Callable[..., Any])
-
-_ROWS_WORTH_THREADS = 64
-
-
-def atomic_fit(fit: Fit) -> Fit:
-    """Check the parameters, then fit a copy and adopt its state, so that an error or Ctrl-C changes nothing.
-
-    The copy starts unfitted unless `warm_start` is set. A warm `fit` must replace fitted attributes, never
-    change them in place.
-    """
-    names = list(inspect.signature(fit).parameters)[1:]
-
-    @functools.wraps(fit)
-    def fit_a_copy(self: "Estimator", *args: Any, **kwargs: Any) -> "Estimator":
-        check_parameters(self)
-        warn_if_reordered(dict(zip(names, args, strict=False)) | kwargs)
-        draft = copy.copy(self)
-        if not getattr(self, "warm_start", False):
-            draft.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_name(name)}
-        fit(draft, *args, **kwargs)
-        trim_levels(draft)
-        self.__dict__ = draft.__dict__
-        return self
-
-    return cast(Fit, fit_a_copy)
+from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
+from aranya.estimators import saving
+from aranya.estimators.parameters import changed_settings, check_parameters
+from aranya.model.history import History
+from aranya.model.importance import gain_shares
+from aranya.model.model import Model, Task
+from aranya.model.used_levels import restore_levels, trim_levels
 
 
-def is_fitted_name(name: str) -> bool:
-    return name.endswith("_") and not name.endswith("__")
+class Fitted:
+    """An attribute that is read off `model_`. Where the model has None for it, there is no such attribute."""
+
+    def __init__(self, read: Callable[[Model], Any], doc: str | None = None) -> None:
+        self._read, self.__doc__ = read, doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, estimator: Any, owner: type | None = None) -> Any:
+        if estimator is None:
+            return self
+        if not estimator.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(estimator).__name__} instance is not fitted yet. Call 'fit' first.")
+        if (value := self._read(estimator.model_)) is None:
+            raise AttributeError(f"This {type(estimator).__name__} has no {self._name}.")
+        return value
 
 
 class Estimator(BaseEstimator):
-    """The base of Aranya's estimators. All that `fit` learns is in attributes whose names end in "_".
+    """The base of Aranya's estimators. `fit` sets `model_` last, so that an error or Ctrl-C changes nothing."""
 
-    A fitted one has `schema_`. One that is a sum of our trees also has `ensemble_`, such that
-    `ensemble_.predict(schema_.encode(X))` is its `predict_proba`, or for a regressor or ranker its `predict`.
-    """
+    model_: Model = Fitted(lambda model: model, "The fitted model.")  # type: ignore[assignment]
+    schema_ = Fitted(lambda model: model.schema, "Column names, kinds, category levels and derived features.")
+    ensemble_ = Fitted(lambda model: model.tree_sum, "The trees, if the model is a sum of them.")
+    classes_ = Fitted(lambda model: list(model.classes) if model.classes[1:] else next(iter(model.classes), None))
+    n_features_in_ = Fitted(lambda model: len(model.schema.columns))
+    feature_names_in_ = Fitted(lambda model: np.array(model.schema.names, dtype=object) if model.schema.named else None)
 
-    schema_: Schema
-    ensemble_: Ensemble
+    def __init_subclass__(cls, stored_as: str | None = None, **options: Any) -> None:
+        """`stored_as` names the method in model files, whatever the class is called."""
+        super().__init_subclass__(**options)
+        if stored_as:
+            saving.METHODS[stored_as] = cls
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `aranya.load` reads. An existing file is replaced atomically."""
-        from aranya.estimators.saving import save
-
-        self._check_fitted()
-        save(self, path)
-
-    @property
-    def n_features_in_(self) -> int:
-        return len(self.schema_.columns)
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        if not self.schema_.named:
-            raise AttributeError("feature_names_in_ is only set by a fit on a table with column names.")
-        return np.array(self.schema_.names, dtype=object)
+        saving.save(self, path)
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "schema_" in vars(self)
+        return "model_" in self.__dict__
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _check_fitted(self) -> None:
-        if "schema_" not in self.__dict__:
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call 'fit' first.")
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return saving.reduced(self)
 
-    def _learn_schema(self, X: Any) -> Matrix:
-        """Set `schema_`, unless a warm start has kept it, and return the encoded input columns."""
-        table = Table(X)
-        if self.__sklearn_is_fitted__():
-            restore_levels(self, [table])
-        else:
-            self.schema_ = Schema.infer(table, self._named_categories())
-        return self.schema_.encode_inputs(table, type(self).__name__)
+    def __setstate__(self, state: Any) -> None:
+        self.__dict__.update(saving.restored_attributes(type(self), state))
 
-    def _named_categories(self) -> Any:
-        return getattr(self, "categorical_features", None)
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        return twin
 
-    def _encode(self, X: Any) -> Matrix:
-        """Return the features that the fitted trees read."""
-        self._check_fitted()
-        return self.schema_.encode(X, type(self).__name__)
+    @property
+    def _n_jobs(self) -> int | None:
+        return None
 
-    def _threads(self, features: Matrix | None = None) -> int:
-        """Return the threads for a fit, or for predicting `features`."""
-        if features is not None and features.shape[0] < _ROWS_WORTH_THREADS:
-            return 1
-        return thread_count(getattr(self, "n_jobs", None))
+    def _read_table(self, X: Any, categorical: Any, **beside: Any) -> tuple[Model, Matrix]:
+        """Start a fit. Return an empty model, or the one that a warm start goes on from, and the encoded columns."""
+        check_parameters(self)
+        warn_if_reordered({"X": X, **beside})
+        table, model = Table(X), model_to_continue(self)
+        model = restore_levels(model, [table]) if model else empty_model(self, Schema.infer(table, categorical))
+        return model, model.schema.encode_inputs(table, type(self).__name__)
 
-    def _draw_seed(self) -> int:
-        return int(check_random_state(getattr(self, "random_state", None)).randint(2**31 - 1))
+    def _adopt(self, model: Model) -> Self:
+        self.model_ = signed(trim_levels(model), self)
+        return self
 
 
-def flat(columns: np.ndarray) -> np.ndarray:
-    """Return a lone column as a vector."""
-    return columns[:, 0] if columns.shape[1] == 1 else columns
+IMPORTANCES = Fitted(
+    lambda model: gain_shares(model, model.history.importance), "Each input column's share of the gain."
+)
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """A drop-in for one of scikit-learn's."""
+
+    n_outputs_ = Fitted(lambda model: model.n_targets)
+    n_classes_ = Fitted(
+        lambda model: np.array([*map(len, model.classes)]) if model.classes[1:] else len(model.classes[0])
+    )
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.model_.predict(X, None, self._n_jobs)
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return a column per class, or for several outputs a list of such arrays."""
+        return self.model_.predict_proba(X, None, self._n_jobs)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        shares = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            return [np.log(own) for own in shares] if isinstance(shares, list) else np.log(shares)
+
+
+class Regressor(RegressorMixin, Estimator):
+    """A drop-in for one of scikit-learn's."""
+
+    n_outputs_ = Fitted(lambda model: model.n_targets)
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.model_.predict(X, None, self._n_jobs)
+
+
+def model_to_continue(estimator: Estimator) -> Model | None:
+    return (
+        estimator.model_
+        if estimator.__sklearn_is_fitted__() and estimator.get_params(False).get("warm_start")
+        else None
+    )
+
+
+def empty_model(estimator: Estimator, schema: Schema) -> Model:
+    """Return a model of no trees, with a newly drawn seed."""
+    task = (
+        Task.classification
+        if is_classifier(estimator)
+        else Task.regression
+        if is_regressor(estimator)
+        else Task.ranking
+    )
+    return Model(schema, task, history=History(type(estimator).__name__, seed=draw_seed(estimator)))
+
+
+def draw_seed(estimator: Any) -> int:
+    return int(check_random_state(estimator.random_state).randint(2**31 - 1))
+
+
+def signed(model: Model, estimator: Estimator) -> Model:
+    """Note in the model what made it."""
+    return model.noting(method=type(estimator).__name__, settings=changed_settings(estimator))
+
+
+def read_targets(model: Model, y: Any, rows: int, several: bool = True, name: str = "y") -> tuple[Model, np.ndarray]:
+    """Return the model with its classes, and the targets or class indices as floats with a column per target."""
+    is_new = not (model.ensemble or model.members or model.classes)
+    columns = (read_labels if model.task is Task.classification else read_values)(y, rows, name, several=several)
+    columns = columns.reshape(rows, -1)
+    if not is_new and columns.shape[1] != model.n_targets:
+        raise ValueError(f"y has {columns.shape[1]} outputs, but warm_start continues a model with {model.n_targets}.")
+    if model.task is not Task.classification:
+        return dataclasses.replace(model, n_targets=columns.shape[1]), columns
+    if not is_new:
+        return model, np.column_stack(
+            [match_classes(*pair, name) for pair in zip(columns.T, model.classes, strict=True)]
+        )
+    classes, codes = zip(*map(encode_classes, columns.T), strict=True)
+    return dataclasses.replace(model, classes=classes, n_targets=len(classes)), np.column_stack(codes) if codes[
+        1:
+    ] else codes[0][:, None]
+
+
+def staged(
+    model: Model, X: Any, convert: Callable[[np.ndarray], Any], offset: Any = None, n_jobs: int | None = None
+) -> Iterator[Any]:
+    return map(convert, model.staged_raw(X, offset, n_jobs))
+
+
+def with_several_outputs(tags: Tags) -> Tags:
+    tags.target_tags.multi_output = True
+    if tags.classifier_tags:
+        tags.classifier_tags.multi_label = True
+    return tags

@@ -2,41 +2,43 @@
 
 import copy
 import os
-from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
-from aranya.data.decoding import Decoder
-from aranya.data.derived import CalendarPart
-from aranya.data.table import Matrix, Table
-from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
-from aranya.estimators.base import Estimator, atomic_fit
-from aranya.estimators.classic_base import Classic, ClassicClassifier, ClassicRegressor
+from aranya.classic.born_again import Lesson, fidelity, imitate, schema_like
+from aranya.data.alignment import warn_if_reordered
+from aranya.data.schema import Schema
+from aranya.data.table import Table
+from aranya.data.targets import read_labels, read_values
+from aranya.estimators.base import Classifier, Estimator, Fitted, Regressor, draw_seed
 from aranya.estimators.forest import RandomForestClassifier, RandomForestRegressor
-from aranya.estimators.parameters import N_JOBS, SEEDS, SEQUENCE, Rule, param, parameters, real, whole
-from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from aranya.estimators.tree_view import TreeView, mean_gain_shares
-from aranya.explain.models import at_unit_exposure
-from aranya.model.ensemble import Ensemble
-from aranya.model.stack import TreeStack
-from aranya.training.distill import distill
-from aranya.training.holdout import divide, hold_out
-from aranya.training.limits import Limits
-from aranya.training.rows import Rows
-from aranya.training.smear import manufacture
+from aranya.estimators.parameters import (
+    N_JOBS,
+    SEEDS,
+    SEQUENCE,
+    Allowed,
+    check_parameters,
+    param,
+    parameters,
+    real,
+    whole,
+)
+from aranya.estimators.tree_view import OneTree
+from aranya.growth.limits import Limits
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.model import Model, Task, model_of
+from aranya.model.used_levels import restore_levels
+from aranya.threads import thread_count
 
-_TEACHER = Rule("a model with predict", lambda value: hasattr(value, "predict") and not isinstance(value, type))
-_MAX_REAL_ROWS, _MAX_CELLS = 100_000, 20_000_000
+_TEACHER = Allowed("a model with predict", lambda value: hasattr(value, "predict") and not isinstance(value, type))
 
 
 @parameters
-class BornAgainTree(Classic):
+class BornAgainTree(OneTree, Estimator):
     """`estimator` is the teacher. It labels `n_samples` rows, made by swapping cells with `swap_probability`.
 
     `fidelity_` is measured on the `validation_fraction` of `X` that is kept aside. `min_samples_leaf` counts
@@ -54,71 +56,38 @@ class BornAgainTree(Classic):
     n_jobs: int | None = param(None, N_JOBS, None)
     random_state: Any = param(None, *SEEDS)
 
-    criterion: ClassVar[str]
+    estimator_ = Fitted(lambda model: model.history.teacher, "The teacher, if `fit` had to fit it.")
+    fidelity_ = Fitted(lambda model: model.history.fidelity)
+    n_samples_ = Fitted(lambda model: model.history.rows_made)
+    n_validation_rows_ = Fitted(lambda model: model.history.rows_kept_aside)
 
-    @atomic_fit
     def fit(self, X: Any, y: Any = None) -> Self:
         """Imitate the teacher on rows like those of `X`. `y` is read only if the teacher has yet to be fitted."""
-        random = np.random.RandomState(self._draw_seed())
-        if not _is_fitted(self.estimator):
-            self.estimator_ = self._fit_teacher(X, y, random.randint(2**31 - 1))
-        inputs = self._read_inputs(X)
-        schema, decode, n_rows = self.schema_, Decoder(X, self.schema_, inputs).decode, inputs.shape[0]
-        division, rows = divide(Rows(inputs, np.zeros(n_rows)), schema)
-        fraction, seed = self.validation_fraction, random.randint(2**31 - 1)
-        splits = hold_out(rows, fraction, 1, seed, classes=False) if fraction else []
-        aside = np.flatnonzero(splits[0].held_out) if splits else np.arange(0)
-
-        self._learn(inputs[random.permutation(np.setdiff1d(np.arange(n_rows), aside))[:_MAX_REAL_ROWS]], decode, random)
-        self.n_validation_rows_ = len(aside)
-        self.fidelity_ = self.fidelity(decode(inputs[aside])) if len(aside) > 1 else np.nan
-        if splits and division.method != "random":  # or the tree would know nothing of a period, or of some subjects
-            self._learn(inputs[random.permutation(n_rows)[:_MAX_REAL_ROWS]], decode, random)
-        return self
-
-    def _learn(self, real_rows: Matrix, decode: Callable[[Matrix], Any], random: np.random.RandomState) -> None:
-        schema, categorical, threads = self.schema_, self.schema_.categorical, self._threads()
-        targets = self._ask_teacher(decode(real_rows))
-        count, chance = self._rows_to_make(real_rows), self.swap_probability
-        made = manufacture(real_rows, categorical[: real_rows.shape[1]], targets, count, chance, random, threads)
-        targets = self._ask_teacher(decode(made))
-        limits = Limits(self.max_leaf_nodes, self.max_depth, self.min_samples_leaf)
-        made, real_rows = schema.derive(made), schema.derive(real_rows)
-        tree = distill(made, targets, real_rows, categorical, is_classifier(self), limits, threads)
-        self.ensemble_ = Ensemble.average(TreeStack.of([tree]), schema.n_features)
-        self.n_outputs_, self.n_samples_ = 1 if is_classifier(self) else targets.shape[1], count
+        check_parameters(self)
+        random, table = np.random.RandomState(draw_seed(self)), Table(X)
+        fitted = None if _is_fitted(self.estimator) else self._fit_teacher(X, y, random.randint(2**31 - 1))
+        teacher = self.estimator if fitted is None else fitted
+        if isinstance(teacher, Estimator | Model) and self.categorical_features is None:
+            schema = schema_like(restore_levels(model_of(teacher), [table]))
+        else:
+            schema = Schema.infer(table, self.categorical_features)
+        lesson = Lesson(
+            Task.classification if isinstance(self, Classifier) else Task.regression,
+            Limits(self.max_leaf_nodes, self.max_depth, self.min_samples_leaf),
+            None if isinstance(self.n_samples, str) else int(self.n_samples),
+            self.swap_probability,
+            self.validation_fraction,
+            thread_count(self.n_jobs),
+        )
+        inputs = schema.encode_inputs(table, type(self).__name__)
+        return self._adopt(imitate(_askable(teacher), X, schema, inputs, lesson, random).noting(teacher=fitted))
 
     def fidelity(self, X: Any) -> float:
         """Return the share of rows that get the teacher's class, or for numbers the R² against its predictions."""
-        own = self.predict(X)
-        if not _is_fitted(self._teacher):
+        teacher = self.estimator if self.model_.history.teacher is None else self.model_.history.teacher
+        if not _is_fitted(teacher):
             raise ValueError("This tree was saved without its teacher. Give it back with set_params(estimator=...).")
-        theirs = np.asarray(self._teacher.predict(X, **at_unit_exposure(self._teacher))).reshape(own.shape)
-        return float(np.mean(own == theirs) if is_classifier(self) else r2_score(theirs, own))
-
-    @property
-    def tree_(self) -> TreeView:
-        return self._as_decision_tree().tree_
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each column's share of the fall in impurity."""
-        self._check_fitted()
-        return self.schema_.by_column(mean_gain_shares(self.ensemble_.trees, self.schema_.n_features))
-
-    def get_depth(self) -> int:
-        return self.tree_.max_depth
-
-    def get_n_leaves(self) -> int:
-        return self.tree_.n_leaves
-
-    def apply(self, X: Any) -> np.ndarray:
-        """Return the node at which each row ends."""
-        return self._as_decision_tree().apply(X)
-
-    def decision_path(self, X: Any) -> Any:
-        """Return a sparse matrix that marks the nodes that each row passes."""
-        return self._as_decision_tree().decision_path(X)
+        return fidelity(self.model_, _askable(teacher), X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file. A teacher that a model file can't hold is left out."""
@@ -126,7 +95,7 @@ class BornAgainTree(Classic):
             super().save(path)
         except TypeError:
             alone = copy.copy(self).set_params(estimator=None)
-            alone.__dict__.pop("estimator_", None)
+            alone.model_ = self.model_.noting(teacher=None)
             Estimator.save(alone, path)
 
     def __sklearn_clone__(self) -> Self:
@@ -138,82 +107,37 @@ class BornAgainTree(Classic):
         return type(self)(teacher, **others)
 
     @property
-    def _teacher(self) -> Any:
-        return getattr(self, "estimator_", self.estimator)
-
-    def _as_decision_tree(self) -> Any:
-        self._check_fitted()
-        kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
-        return kind.from_tree(self.ensemble_.trees, self.schema_, getattr(self, "classes_", None))
+    def _n_jobs(self) -> int | None:
+        return self.n_jobs
 
     def _fit_teacher(self, X: Any, y: Any, seed: int) -> Any:
         if y is None:
             raise ValueError("With no fitted teacher, fit requires y to be passed, but the target y is None.")
         if self.estimator is not None:
             return clone(self.estimator).fit(X, y)
-        kind = RandomForestClassifier if is_classifier(self) else RandomForestRegressor
-        y = (read_labels if is_classifier(self) else read_values)(y, Table(X).shape[0])
-        return kind(categorical_features=self.categorical_features, n_jobs=self.n_jobs, random_state=seed).fit(X, y)
-
-    def _read_inputs(self, X: Any) -> Matrix:
-        """Read the columns as a teacher of ours does. Its calendar parts are kept, since they make plain rules."""
-        if isinstance(self._teacher, Estimator) and self.categorical_features is None:
-            schema = self._teacher.schema_
-            self.schema_ = replace(
-                schema, derived=tuple(own for own in schema.derived if isinstance(own, CalendarPart))
-            )
-        return self._learn_schema(X)
-
-    def _rows_to_make(self, real_rows: Matrix) -> int:
-        if not isinstance(self.n_samples, str):
-            return int(self.n_samples)
-        n_rows = real_rows.shape[0]
-        wanted = max(min(100 * n_rows, 32_000), min(3 * n_rows, _MAX_REAL_ROWS))
-        return min(wanted, max(5000, _MAX_CELLS * n_rows // max(1, real_rows.size)))
-
-    def _ask_teacher(self, table: Any) -> np.ndarray:
-        """Return a row of values or class shares for each row."""
-        raise NotImplementedError
+        kind, read = (
+            (RandomForestClassifier, read_labels)
+            if isinstance(self, Classifier)
+            else (RandomForestRegressor, read_values)
+        )
+        warn_if_reordered({"X": X, "y": y})
+        forest = kind(categorical_features=self.categorical_features, n_jobs=self.n_jobs, random_state=seed)
+        return forest.fit(X, read(y, Table(X).shape[0]))
 
 
 @parameters
-class BornAgainTreeClassifier(ClassicClassifier, BornAgainTree):
+class BornAgainTreeClassifier(Classifier, BornAgainTree, stored_as="born again tree classifier"):
     """A small tree that imitates a classifier: its probabilities if it has them, and otherwise its labels."""
 
-    criterion = "gini"
-
-    def _ask_teacher(self, table: Any) -> np.ndarray:
-        teacher, labels = self._teacher, np.asarray(self._teacher.predict(table, **at_unit_exposure(self._teacher)))
-        if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1).any()):
-            raise ValueError(
-                "The teacher must predict one class for each row. For numbers, use BornAgainTreeRegressor."
-            )
-        labels = read_labels(labels.ravel(), len(labels), "the teacher's prediction")
-        if hasattr(teacher, "classes_"):
-            self.classes_ = np.array(teacher.classes_)
-        else:
-            self.classes_ = encode_classes(np.concatenate([getattr(self, "classes_", labels), labels]))[0]
-        codes = match_classes(labels, self.classes_, "The teacher's prediction").astype(np.intp)
-        if hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_"):
-            shares = teacher.predict_proba(table, **at_unit_exposure(teacher))
-            shares = read_values(shares, len(codes), "the teacher's probabilities", several=True)
-            # With a threshold of its own, a teacher's most likely class is not the one to imitate.
-            if (shares[np.arange(len(codes)), codes] >= shares.max(axis=1) - 1e-6).all():
-                return shares / shares.sum(axis=1, keepdims=True)
-        return (codes[:, None] == np.arange(len(self.classes_))).astype(np.float64)
-
 
 @parameters
-class BornAgainTreeRegressor(ClassicRegressor, BornAgainTree):
+class BornAgainTreeRegressor(Regressor, BornAgainTree, stored_as="born again tree regressor"):
     """A small tree that imitates a regressor or a ranker, with one output or several."""
 
-    criterion = "squared_error"
 
-    def _ask_teacher(self, table: Any) -> np.ndarray:
-        if isinstance(self._teacher, BaseEstimator) and is_classifier(self._teacher):
-            raise ValueError("The teacher is a classifier. Use BornAgainTreeClassifier.")
-        values = np.asarray(self._teacher.predict(table, **at_unit_exposure(self._teacher)))
-        return read_values(values, len(values), "the teacher's prediction", several=True)
+def _askable(teacher: Any) -> Any:
+    is_ours = isinstance(teacher, Model) or (isinstance(teacher, Estimator) and teacher.model_.needs_offset)
+    return AsEstimator.at_unit_exposure(model_of(teacher)) if is_ours else teacher
 
 
 def _is_fitted(teacher: Any) -> bool:

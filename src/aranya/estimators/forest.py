@@ -1,19 +1,19 @@
 """Random forests and extremely randomised trees."""
 
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from aranya.data.binned import MAX_BINS
 from aranya.data.targets import read_weights
-from aranya.estimators.bagged_base import Bagged, Planting
-from aranya.estimators.base import atomic_fit
-from aranya.estimators.classic_base import ClassicClassifier, ClassicRegressor
-from aranya.estimators.parameters import BOOLEAN, MAPPING, SEQUENCE, Rule, param, parameters, whole
+from aranya.estimators.bagged import Bagged
+from aranya.estimators.base import IMPORTANCES, Classifier, Regressor, read_targets, with_several_outputs
+from aranya.estimators.ensembles import tree_kind, with_member_kind
+from aranya.estimators.parameters import BOOLEAN, MAPPING, SEQUENCE, Allowed, param, parameters, whole
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from aranya.estimators.tree_parameters import (
     CLASS_CRITERIA,
@@ -24,12 +24,13 @@ from aranya.estimators.tree_parameters import (
     class_weights_by_row,
     plan_tree,
 )
-from aranya.estimators.tree_view import decision_path, mean_gain_shares
+from aranya.estimators.tree_view import decision_path
+from aranya.forests.bag import Bag
+from aranya.forests.bagging import PendingFit
+from aranya.forests.cart import code_table, times
+from aranya.growth.draws import member_seed
 from aranya.model.stack import TreeStack
-from aranya.threads import map_in_threads
-from aranya.training.bag import Bag
-from aranya.training.cart import code_table, times
-from aranya.training.draws import member_seed
+from aranya.threads import map_in_threads, thread_count
 
 
 @parameters
@@ -37,103 +38,92 @@ class Forest(Bagged, TreeShape):
     """The mean of trees that each draw features at every split. With `max_bins`, they split between bins."""
 
     n_estimators: int = param(100, whole(1), kw_only=False)
-    oob_score: Any = param(False, BOOLEAN, Rule("a function", callable))
+    criterion: str = param("squared_error", *VALUE_CRITERIA)
+    max_features: float | str | None = param(1.0, *MAX_FEATURES)
+    oob_score: Any = param(False, BOOLEAN, Allowed("a function", callable))
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     max_bins: int | None = param(None, whole(2, MAX_BINS), None)
 
+    feature_importances_ = IMPORTANCES
     _splitter: ClassVar[str] = "best"
 
-    @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        self._fit_trees(self._prepare(X, y, sample_weight))
-        return self
+        return self._grow(self.prepare_fit(X, y, sample_weight))
 
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of a tree's fall in impurity, averaged over the trees."""
-        self._check_fitted()
-        return mean_gain_shares(self._stack, self.n_features_in_)
+    def prepare_fit(self, X: Any, y: Any, sample_weight: Any = None) -> PendingFit:
+        model, features = self._read_table(X, self.categorical_features, y=y, sample_weight=sample_weight)
+        if self.max_samples is not None and not self.bootstrap:
+            raise ValueError("max_samples cannot be set if bootstrap=False. Use bootstrap=True or max_samples=None.")
+        template, class_weight = self._template(), self.get_params(False).get("class_weight")
+        model, y = read_targets(
+            with_member_kind(model, template).noting(importance="gain per tree"), y, features.shape[0]
+        )
+        given = weights = read_weights(sample_weight, len(y))
+        balance_each_sample = bool(self.bootstrap) and class_weight == "balanced_subsample"
+        if not balance_each_sample:
+            weights = read_weights(times(given, class_weights_by_row(class_weight, model.classes, y, given)), len(y))
+        plan, pending = (
+            plan_tree(template, model, y, weights),
+            self._pending(model, features, y, self.n_estimators, weights, features.shape[1]),
+        )
+        if not pending.members:
+            return pending
+        data = code_table(features, model.schema.categorical, given, thread_count(self.n_jobs), self.max_bins)
+        return replace(pending, bag=Bag(data, y, plan, pending.sampling, None, balance_each_sample))
 
     def apply(self, X: Any) -> np.ndarray:
         """Return each row's leaf in each tree."""
-        features = self._encode(X)
-        return self.ensemble_.apply(features, self._threads(features)).astype(np.intp)
+        return self.model_.apply(X, self.n_jobs).astype(np.intp)
 
     def decision_path(self, X: Any) -> tuple[Any, np.ndarray]:
         """Return a sparse matrix of the nodes that each row passes, and the column at which each tree starts."""
-        features, trees = self._encode(X), self._stack
-        paths = map_in_threads(
-            lambda i: decision_path(trees[i], features, 1), range(len(trees)), self._threads(features)
-        )
+        features, trees = self.model_.encode(X), self.model_.member_trees
+        threads = self.model_.threads(features.shape[0], self.n_jobs)
+        paths = map_in_threads(lambda index: decision_path(trees[index], features, 1), range(len(trees)), threads)
         return scipy.sparse.hstack(paths, "csr"), np.concatenate([[0], trees.sizes.cumsum(dtype=np.intp)])
 
     def __sklearn_tags__(self) -> Tags:
-        return self._declare_several_outputs(super().__sklearn_tags__())
-
-    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Planting:
-        if self.max_samples is not None and not self.bootstrap:
-            raise ValueError("max_samples cannot be set if bootstrap=False. Use bootstrap=True or max_samples=None.")
-        template = self._note_template()
-        features = self._learn_schema(X)
-        y = self._read_targets(y, features.shape[0])
-        given = weights = read_weights(sample_weight, len(y))
-        class_weight = getattr(self, "class_weight", None)
-        balance_each_sample = bool(self.bootstrap) and class_weight == "balanced_subsample"
-        if not balance_each_sample:
-            weights = read_weights(times(given, class_weights_by_row(class_weight, self._classes, y, given)), len(y))
-        plan = plan_tree(template, self.schema_, y, weights, self._classes, self.n_features_in_)
-        sampling, members = self._plan_members(self.n_estimators, len(y), weights, self.n_features_in_)
-        if not members:
-            return Planting(None, members, features, y)
-        data = code_table(features, self.schema_.categorical, given, self._threads(), self.max_bins)
-        return Planting(Bag(data, y, plan, sampling, None, balance_each_sample), members, features, y)
+        return with_several_outputs(super().__sklearn_tags__())
 
     def _template(self) -> Any:
-        kind = DecisionTreeClassifier if is_classifier(self) else DecisionTreeRegressor
+        kind = DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
         names = {field.name for field in fields(TreeShape)} - {"random_state"} | {"criterion", "monotonic_cst"}
         return kind(splitter=self._splitter, **{name: getattr(self, name) for name in names})
 
-    def _view_tree(self, index: int, tree: TreeStack, kind: Any, params: dict[str, Any]) -> Any:
+    def _view_tree(self, index: int, tree: TreeStack, params: Mapping[str, Any]) -> Any:
         # As in scikit-learn, a forest's trees predict indices into its `classes_`.
-        indices = [np.arange(len(own), dtype=np.float64) for own in self._classes]
-        classes = indices[0] if len(indices) == 1 else indices or None
-        seed = member_seed(self.samplings_[0][1]["seed"], index)
-        return kind.from_tree(tree, self.schema_, classes, **params | {"random_state": seed})
+        model = self.model_
+        indices, seed = tuple(np.arange(len(own), dtype=np.float64) for own in model.classes), model.history.seed
+        return tree_kind(model).from_tree(tree, model.schema, indices, **params, random_state=member_seed(seed, index))
 
 
 @parameters
-class _ForestClassifier(ClassicClassifier, Forest):
+class RandomForestClassifier(Classifier, Forest, stored_as="random forest classifier"):
+    """The mean class shares of trees grown on bootstrap samples."""
+
     criterion: str = param("gini", *CLASS_CRITERIA)
     max_features: float | str | None = param("sqrt", *MAX_FEATURES)
     class_weight: Any = param(None, "balanced_subsample", *CLASS_WEIGHTS)
 
 
 @parameters
-class _ForestRegressor(ClassicRegressor, Forest):
-    criterion: str = param("squared_error", *VALUE_CRITERIA)
-    max_features: float | str | None = param(1.0, *MAX_FEATURES)
-
-
-@parameters
-class RandomForestClassifier(_ForestClassifier):
-    """The mean class shares of trees grown on bootstrap samples."""
-
-
-@parameters
-class RandomForestRegressor(_ForestRegressor):
+class RandomForestRegressor(Regressor, Forest, stored_as="random forest regressor"):
     """The mean of regression trees grown on bootstrap samples."""
 
 
 @parameters
-class ExtraTreesClassifier(_ForestClassifier):
+class ExtraTreesClassifier(Classifier, Forest, stored_as="extra trees classifier"):
     """A forest for classes whose trees try one random cut for each feature drawn."""
 
+    criterion: str = param("gini", *CLASS_CRITERIA)
+    max_features: float | str | None = param("sqrt", *MAX_FEATURES)
+    class_weight: Any = param(None, "balanced_subsample", *CLASS_WEIGHTS)
     bootstrap: bool = param(False, BOOLEAN)
     _splitter = "random"
 
 
 @parameters
-class ExtraTreesRegressor(_ForestRegressor):
+class ExtraTreesRegressor(Regressor, Forest, stored_as="extra trees regressor"):
     """A forest for numbers whose trees try one random cut for each feature drawn."""
 
     bootstrap: bool = param(False, BOOLEAN)

@@ -15,14 +15,14 @@ Class = TypeVar("Class", bound=type)
 
 
 @dataclasses.dataclass(frozen=True)
-class Rule:
+class Allowed:
     """A kind of value that a parameter accepts."""
 
     description: str
     accepts: Callable[[Any], bool]
 
 
-def param(default: Any, *allowed: Rule | str | None, kw_only: bool = True) -> Any:
+def param(default: Any, *allowed: Allowed | str | None, kw_only: bool = True) -> Any:
     """Declare a parameter whose value must meet one of the rules, or be one of the strings or None."""
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"allowed": allowed})
 
@@ -34,12 +34,12 @@ def parameters(cls: Class) -> Class:
     return cls
 
 
-def whole(at_least: int, at_most: float = math.inf) -> Rule:
+def whole(at_least: int, at_most: float = math.inf) -> Allowed:
     bounds = f"of at least {at_least}" if at_most == math.inf else f"from {at_least} to {at_most}"
-    return Rule(f"an int {bounds}", lambda v: _is(v, Integral) and at_least <= v <= min(at_most, 2**63 - 1))
+    return Allowed(f"an int {bounds}", lambda v: _is(v, Integral) and at_least <= v <= min(at_most, 2**63 - 1))
 
 
-def real(low: float, high: float = math.inf, brackets: str = "[)") -> Rule:
+def real(low: float, high: float = math.inf, brackets: str = "[)") -> Allowed:
     """A number in an interval. `brackets` says which ends belong to it."""
 
     def accepts(value: Any) -> bool:
@@ -47,19 +47,19 @@ def real(low: float, high: float = math.inf, brackets: str = "[)") -> Rule:
             return False
         return (low < value < high) or (value == low and brackets[0] == "[") or (value == high and brackets[1] == "]")
 
-    return Rule(f"a number in {brackets[0]}{low:g}, {high:g}{brackets[1]}", accepts)
+    return Allowed(f"a number in {brackets[0]}{low:g}, {high:g}{brackets[1]}", accepts)
 
 
-def share(brackets: str = "(]", high: float = 1) -> Rule:
+def share(brackets: str = "(]", high: float = 1) -> Allowed:
     """A float that stands for a fraction, where an int would be a count."""
     interval = real(0, high, brackets)
-    return Rule(
+    return Allowed(
         interval.description.replace("a number", "a float"), lambda v: not _is(v, Integral) and interval.accepts(v)
     )
 
 
-def instance(description: str, *types: type) -> Rule:
-    return Rule(description, lambda value: isinstance(value, types))
+def instance(description: str, *types: type) -> Allowed:
+    return Allowed(description, lambda value: isinstance(value, types))
 
 
 def _is(value: Any, kind: type) -> bool:
@@ -68,8 +68,9 @@ def _is(value: Any, kind: type) -> bool:
 
 BOOLEAN = instance("a bool", bool, np.bool_)
 MAPPING = instance("a dict", Mapping)
-SEQUENCE = Rule("a list", lambda v: not isinstance(v, str | Mapping) and np.iterable(v) and hasattr(v, "__len__"))
-N_JOBS = Rule("an int other than 0", lambda value: _is(value, Integral) and value != 0)
+SEQUENCE = Allowed("a list", lambda v: not isinstance(v, str | Mapping) and np.iterable(v) and hasattr(v, "__len__"))
+COLUMN = Allowed("a column's name or index", lambda value: isinstance(value, str) or whole(0).accepts(value))
+N_JOBS = Allowed("an int other than 0", lambda value: _is(value, Integral) and value != 0)
 VERBOSE = (whole(0), BOOLEAN)
 LOSS = instance("an aranya.losses.Loss", Loss)
 SEEDS = (whole(0, 2**32 - 1), instance("a RandomState", np.random.RandomState), None)
@@ -79,15 +80,33 @@ def check_parameters(estimator: Any) -> None:
     for field in dataclasses.fields(estimator):
         value, allowed = getattr(estimator, field.name), field.metadata["allowed"]
         if not any(_allows(option, value) for option in allowed):
-            options = [option.description if isinstance(option, Rule) else repr(option) for option in allowed]
+            options = [option.description if isinstance(option, Allowed) else repr(option) for option in allowed]
             raise ValueError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be {' or '.join(options)}. "
                 f"Got {value!r} instead."
             )
 
 
-def _allows(option: Rule | str | None, value: Any) -> bool:
-    if isinstance(option, Rule):
+def changed_parameters(estimator: Any) -> dict[str, Any]:
+    """Return those that aren't at their defaults."""
+    defaults = {field.name: field.default for field in dataclasses.fields(estimator)}
+    return {
+        name: value
+        for name, value in estimator.get_params(deep=False).items()
+        if not (name in defaults and type(value) is type(defaults[name]) and value == defaults[name])
+    }
+
+
+def changed_settings(estimator: Any) -> dict[str, str]:
+    """The same, as short text."""
+    return {
+        name: f"{value:.4g}" if isinstance(value, float) else " ".join(repr(value).split())[:300]
+        for name, value in changed_parameters(estimator).items()
+    }
+
+
+def _allows(option: Allowed | str | None, value: Any) -> bool:
+    if isinstance(option, Allowed):
         return bool(option.accepts(value))
     return value is None if option is None else isinstance(value, str) and value == option
 
@@ -108,3 +127,10 @@ def monotone_directions(constraints: Mapping[Any, int] | Sequence[int] | None, s
         if direction and column.kind == "category":
             raise ValueError(f"monotonic_cst constrains {column.name!r}, but categories have no order.")
     return tuple(map(int, constraints)) if any(constraints) else ()
+
+
+def estimator_with(*methods: str) -> Allowed:
+    return Allowed(
+        f"an estimator with {' and '.join(methods)}",
+        lambda value: not isinstance(value, type) and all(hasattr(value, name) for name in methods),
+    )

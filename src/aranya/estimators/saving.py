@@ -1,35 +1,28 @@
-"""Saves and loads estimators: tells the model file which classes it may hold, and how to check them."""
+"""Saves, loads and pickles models. An estimator is stored as its method's name, its parameters and its model."""
 
-import dataclasses
+import copyreg
 import os
-from collections.abc import Iterator
-from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from aranya import losses
-from aranya.data.schema import Schema
-from aranya.estimators.base import Estimator, is_fitted_name
-from aranya.estimators.members import MemberEnsemble
-from aranya.estimators.parameters import check_parameters
-from aranya.explain.models import predict_a_blank_row
-from aranya.io.archive import read_archive, write_archive
-from aranya.io.validation import check_features, check_finite, check_trees, is_index, require
-from aranya.io.values import MODEL_RECORDS, Decoder, Encoder, ForeignValueError, Record, Registry
-from aranya.model.ensemble import Ensemble
-from aranya.model.links import LINKS
-from aranya.model.terms import Offset, Term, Trend
-from aranya.training.intervals import Intervals
+from aranya.estimators.parameters import changed_settings, check_parameters
+from aranya.model.model import Model, Task, model_of
+from aranya.storage import format_1
+from aranya.storage.archive import FORMAT, read_archive, write_archive
+from aranya.storage.checks import require
+from aranya.storage.records import MODEL_RECORDS
+from aranya.storage.values import ForeignValueError, Reader, Record, Writer
+
+METHODS: dict[str, Any] = {}  # the estimators' classes, by their names in a file
 
 
-def save(model: Estimator, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model, or raise before anything is written."""
-    encoder = Encoder(_registry())
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted estimator or a `Model`, or raise before anything is written."""
+    model_of(model)
+    writer = Writer(_records())
     try:
-        write_archive(path, {"model": encoder.encode(model, "model")}, encoder.arrays)
+        write_archive(path, {"model": writer.write(model, "model")}, writer.arrays)
     except ForeignValueError as error:
         raise TypeError(
             f"This model can't be saved: {error}, which is not part of Aranya, and a model file never holds code. "
@@ -40,120 +33,81 @@ def save(model: Estimator, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` wrote. No code in the file is run, and a file that fails any check is a ValueError."""
+    """Read what `save` wrote. No code in the file is run, and a file that fails any check is a ValueError."""
     with open(path, "rb") as file:
         try:
             document, arrays = read_archive(file)
-            model = Decoder(_registry(), arrays).decode(document.get("model"))
-            require(isinstance(model, Estimator) and "schema_" in vars(model), "it holds no fitted model")
-            with np.errstate(all="ignore"):  # shows now, not in production, if some fitted attribute is missing
-                predict_a_blank_row(model)
+            loaded = Reader(_records(), arrays, format_1.upgraded_record).read(document.get("model"))
+            require(isinstance(loaded, Model) or hasattr(loaded, "model_"), "it holds no fitted model")
+            with np.errstate(all="ignore"):  # shows now, not in production, if the parts don't work together
+                model_of(loaded).predict_a_blank_row()
         except MemoryError:
             raise
         except Exception as error:  # zipfile, json, NumPy and the constructors each have errors of their own
             cause = str(error) if type(error) is ValueError else f"it is malformed ({type(error).__name__}: {error})"
             raise ValueError(f"Can't load {os.fspath(path)!r}: {cause.rstrip('.')}.") from error
-    return model
+    return loaded
 
 
-def _registry() -> Registry:
-    built_in_losses = [cls for cls in _own_subclasses(losses.Loss) if dataclasses.is_dataclass(cls)]
-    estimators = [cls for cls in _own_subclasses(Estimator) if hasattr(cls, "fit") and hasattr(cls, "predict")]
-    records = [
-        *MODEL_RECORDS,
-        Record(Offset, _check_term),
-        Record(Trend, _check_term),
-        Record(Intervals, _check_intervals),
-        *(Record(cls, _check_loss) for cls in built_in_losses),
-        *(Record(cls, _check_estimator, _estimator_fields, partial(_build_estimator, cls)) for cls in estimators),
-    ]
-    return {record.cls.__name__: record for record in records}
+def _records() -> list[Record]:
+    def record(method: str, kind: type) -> Record:
+        def fields_of(estimator: Any) -> dict[str, Any]:
+            return {
+                "method": method,
+                "parameters": estimator.get_params(deep=False),
+                "model": vars(estimator).get("model_"),
+            }
+
+        return Record("estimator", kind, fields_of, _build_estimator, check_parameters)
+
+    return [*MODEL_RECORDS, *(record(method, kind) for method, kind in METHODS.items())]
 
 
-def _own_subclasses(base: Any) -> Iterator[type]:
-    for cls in base.__subclasses__():
-        if cls.__module__.startswith("aranya."):
-            yield cls
-            yield from _own_subclasses(cls)
+def _build_estimator(fields: dict[str, Any]) -> Any:
+    method, model = fields["method"], fields["model"]
+    require(method in METHODS, f"it holds a {str(method)[:80]!r}, which this version of Aranya doesn't have")
+    estimator = METHODS[method](**fields["parameters"])
+    if model is not None:
+        task = {"classifier": Task.classification, "regressor": Task.regression}.get(method.split()[-1], Task.ranking)
+        require(isinstance(model, Model) and model.task is task, "an estimator's model is for another task")
+        estimator.model_ = model if model.history.settings else model.noting(settings=changed_settings(estimator))
+    return estimator
 
 
-def _estimator_fields(model: Any) -> dict[str, Any]:
-    fitted = {name: value for name, value in model.__getstate__().items() if is_fitted_name(name)}
-    return {**model.get_params(deep=False), **fitted}
+def reduced(estimator: Any) -> tuple[Any, ...]:
+    """A pickle names one of our methods as a file does, and a user's subclass by its class."""
+    method = next((name for name, kind in METHODS.items() if kind is type(estimator)), type(estimator))
+    return unpickle, (method,), _packed(vars(estimator))
 
 
-def _build_estimator(cls: type, /, **fields: Any) -> Estimator:
-    model = cls(**{name: value for name, value in fields.items() if not is_fitted_name(name)})
-    vars(model).update({name: value for name, value in fields.items() if is_fitted_name(name)})
-    return model
+def unpickle(kind: Any, *state: Any) -> Any:
+    """Pickles call this by the name `aranya.unpickle`, so it must stay there."""
+    return _unpacked(*state) if kind == "model" else object.__new__(METHODS.get(kind, kind))
 
 
-def _check_estimator(model: Estimator) -> None:
-    check_parameters(model)
-    state = {name: value for name, value in vars(model).items() if is_fitted_name(name)}
-    if not state:
-        return
-    schema = state.get("schema_")
-    if not isinstance(schema, Schema):
-        raise ValueError("a fitted model has no schema")
-    level_counts = schema.level_counts
-    for name in state.keys() & {"ensemble_", "stages_"}:
-        check_features(state[name], level_counts)
-        _check_terms(state[name], len(schema.columns))
-    if isinstance(model, MemberEnsemble):
-        _check_members(model, state)
-    if state.get("intervals_") is not None:
-        check_features(state["intervals_"].spread, np.append(level_counts[: len(schema.columns)], 0))
-        _check_terms(state["intervals_"].spread, len(schema.columns) + 1)
-    if is_classifier(model):
-        _check_classes(model.classes_, state.get("ensemble_"))
-        targets = len(model.classes_) if isinstance(model.classes_, list) else 1
-    else:
-        targets = model.ensemble_.n_outputs if "ensemble_" in state else state.get("n_outputs_", 1)
-    stated = state.get("n_outputs_", targets)
-    require(is_index(stated, np.inf) and stated == targets, "the number of targets doesn't match the classes or trees")
+unpickle.__module__ = "aranya"
+copyreg.pickle(Model, lambda model: (unpickle, ("model", _packed(model))))
 
 
-def _check_members(model: MemberEnsemble, state: dict[str, Any]) -> None:
-    if "leaf_shares_" in state:  # they take the place of the leaves' values in `estimators_`
-        check_trees(model._stack)
-    if "samplings_" in state:
-        sizes, count = [size for size, _ in state["samplings_"]], len(state.get("members_") or model._stack)
-        require(min(sizes) > 0 and sum(sizes) == count, "the samples don't match the members")
-        widths = {own[name] for _, own in state["samplings_"] for name in ("n_features", "features_drawn")}
-        require(max(widths) == model.n_features_in_, "the samples don't match the columns")
+def restored_attributes(kind: type, state: Any) -> dict[str, Any]:
+    if isinstance(state, tuple):
+        return _unpacked(state)
+    # Beside format 1, a pickle held the attributes themselves.
+    name = next(own.__name__ for own in kind.__mro__ if own in METHODS.values())
+    model, kept = (
+        format_1.upgraded_model(name, state),
+        {key: own for key, own in state.items() if not key.endswith("_")},
+    )
+    return kept if model is None else kept | {"model_": model}
 
 
-def _check_classes(classes: Any, ensemble: Ensemble | None) -> None:
-    by_output = classes if isinstance(classes, list) else [classes]
-    for labels in by_output:
-        is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1
-        require(is_vector and 0 < len(labels) == len(set(labels.tolist())), "the classes are not distinct labels")
-    if ensemble is not None:
-        columns = LINKS[ensemble.link](np.zeros((1, ensemble.n_outputs))).shape[1]
-        require(columns == sum(map(len, by_output)), "the number of classes doesn't match the trees' outputs")
+def _packed(value: Any) -> tuple[int, Any, list[Any]]:
+    """Return the format, the same record as in a file, and what rides beside it: arrays, and the user's own objects."""
+    writer = Writer(MODEL_RECORDS, riders=[])
+    return FORMAT, writer.write(value, "model"), writer.riders or []
 
 
-def _check_intervals(intervals: Intervals) -> None:
-    ratios = check_finite(intervals, "ratios", None)
-    shares = check_finite(intervals, "shares", len(ratios))
-    are_sorted = len(ratios) > 0 and (np.diff(ratios) >= 0).all() and (np.diff(shares) >= 0).all()
-    is_whole = isinstance(intervals.spread, Ensemble) and intervals.floor in (0, -np.inf)
-    require(are_sorted and is_whole, "the prediction intervals are malformed")
-
-
-def _check_term(term: Term) -> None:
-    numbers = [term.mean] if isinstance(term, Offset) else dataclasses.astuple(term)
-    are_finite = all(isinstance(number, Real) and np.isfinite(float(number)) for number in numbers)
-    require(are_finite and (isinstance(term, Offset) or term.reach > 0), "an offset or a trend is malformed")
-
-
-def _check_terms(ensemble: Ensemble, n_columns: int) -> None:
-    for term in ensemble.terms:
-        is_term = isinstance(term, Offset | Trend) and is_index(term.column, n_columns)
-        require(is_term and is_index(term.output or 0, ensemble.n_outputs), "an offset or a trend is out of range")
-
-
-def _check_loss(loss: Any) -> None:
-    settings = [value for field in dataclasses.astuple(loss) for value in (field if np.ndim(field) else [field])]
-    require(all(isinstance(value, Real) for value in settings), "a loss has a setting that is not a number")
+def _unpacked(state: tuple[int, Any, list[Any]]) -> Any:
+    version, document, riders = state
+    require(version <= FORMAT, f"This pickle has the newer format {version}. Upgrade Aranya.")
+    return Reader(MODEL_RECORDS, {}, format_1.upgraded_record, riders).read(document)

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.schema import Schema
-from aranya.data.targets import weights_of_classes
+from aranya.data.targets import repeat_counts, weights_of_classes
 from aranya.estimators.base import Estimator
 from aranya.estimators.parameters import (
     MAPPING,
     SEEDS,
     SEQUENCE,
-    Rule,
+    Allowed,
     monotone_directions,
     param,
     parameters,
@@ -22,15 +21,16 @@ from aranya.estimators.parameters import (
     share,
     whole,
 )
-from aranya.training.cart import TreePlan
-from aranya.training.limits import Limits, count_features
+from aranya.forests.cart import TreePlan
+from aranya.growth.limits import Limits, count_features
+from aranya.model.model import Model
 
 CLASS_CRITERIA = ("gini", "entropy", "log_loss")
 VALUE_CRITERIA = ("squared_error", "absolute_error", "poisson")
 MAX_FEATURES = (whole(1), share(), "sqrt", "log2", None)
 CLASS_WEIGHTS = (
     MAPPING,
-    Rule("a list of dicts", lambda value: isinstance(value, list) and all(map(MAPPING.accepts, value))),
+    Allowed("a list of dicts", lambda value: isinstance(value, list) and all(map(MAPPING.accepts, value))),
     "balanced",
     None,
 )
@@ -53,9 +53,10 @@ class TreeShape(Estimator):
 
 
 def plan_tree(
-    tree: Any, schema: Schema, y: np.ndarray, weights: np.ndarray | None, classes: list[np.ndarray], n_features: int
+    tree: Any, model: Model, y: np.ndarray, weights: np.ndarray | None, n_features: int | None = None
 ) -> TreePlan:
     """Resolve a decision tree's parameters. `y` has a column per output, and the tree may use `n_features`."""
+    schema, classes, n_features = model.schema, model.classes, n_features or model.schema.n_features
     n_rows = len(y) if weights is None else np.count_nonzero(weights)
 
     def rows(limit: float) -> int:
@@ -92,7 +93,7 @@ def plan_tree(
 
 
 def class_weights_by_row(
-    class_weight: Any, classes: list[np.ndarray], y: np.ndarray, weights: np.ndarray | None
+    class_weight: Any, classes: tuple[np.ndarray, ...], y: np.ndarray, weights: np.ndarray | None
 ) -> np.ndarray | None:
     """Resolve `class_weight` to a factor for each row. "balanced" evens out the classes' totals of `weights`."""
     if class_weight is None:
@@ -107,3 +108,11 @@ def class_weights_by_row(
     for given, own, labels in zip(class_weight, classes, y.T.astype(np.intp), strict=True):
         factors *= weights_of_classes(given, own, np.bincount(labels, weights, len(own)))[labels]
     return factors
+
+
+def tree_class_weights(
+    tree: Any, classes: tuple[np.ndarray, ...], y: np.ndarray, weights: np.ndarray | None
+) -> np.ndarray | None:
+    """A tree's "balanced" counts rows, as scikit-learn's does. Whole-number weights stand for repeated rows."""
+    counts = weights if weights is None or repeat_counts(weights) is not None else np.sign(weights)
+    return class_weights_by_row(tree.class_weight, classes, y, counts) if classes else None

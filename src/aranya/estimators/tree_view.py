@@ -10,7 +10,8 @@ import scipy.sparse
 from aranya.data.cells import Level
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
-from aranya.model.stack import TreeStack
+from aranya.estimators.base import IMPORTANCES
+from aranya.model.model import Model
 from aranya.model.tree import Tree
 
 View = TypeVar("View")
@@ -25,6 +26,39 @@ def cached_view(source: Any, name: str, build: Callable[[], View]) -> View:
     if name not in views:
         views[name] = build()
     return views[name]
+
+
+def only_tree(model: Model) -> Tree:
+    return cached_view(model, "tree", lambda: model.member_trees[0])
+
+
+class OneTree:
+    """What scikit-learn's trees offer, for an estimator whose model is one tree."""
+
+    model_: Model
+    feature_importances_ = IMPORTANCES
+
+    @property
+    def tree_(self) -> "TreeView":
+        model = self.model_
+        n_classes = np.array([len(own) for own in model.classes] or [1] * model.n_targets)
+        return cached_view(model, "tree_", lambda: TreeView(only_tree(model), model.schema, n_classes))
+
+    def get_depth(self) -> int:
+        return self.tree_.max_depth
+
+    def get_n_leaves(self) -> int:
+        return self.tree_.n_leaves
+
+    def apply(self, X: Any, check_input: bool = True) -> np.ndarray:
+        """Return the node at which each row ends."""
+        features = self.model_.encode(X)
+        return only_tree(self.model_).apply(features, self.model_.threads(features.shape[0])).astype(np.intp)
+
+    def decision_path(self, X: Any, check_input: bool = True) -> Any:
+        """Return a sparse matrix that marks the nodes that each row passes."""
+        features = self.model_.encode(X)
+        return decision_path(only_tree(self.model_), features, self.model_.threads(features.shape[0]))
 
 
 class TreeView:
@@ -82,9 +116,3 @@ def decision_path(tree: Tree, features: Matrix, threads: int) -> Any:
         below_root = nodes > 0
         nodes, places = parents[nodes[below_root]], places[below_root] - 1
     return scipy.sparse.csr_matrix((np.ones(len(visited), np.intp), visited, starts), (len(starts) - 1, tree.n_nodes))
-
-
-def mean_gain_shares(trees: TreeStack, n_features: int, weights: np.ndarray | float = 1.0) -> np.ndarray:
-    """Return the weighted mean over the trees of each feature's share of a tree's gain, scaled to sum to 1."""
-    totals = np.bincount(np.arange(len(trees)).repeat(trees.sizes // 2), trees.gain, len(trees))
-    return trees.gain_shares(n_features, weights / np.where(totals > 0, totals, 1))

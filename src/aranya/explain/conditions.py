@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.derived import CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
 from aranya.explain.wording import CALENDAR_NAMES, MISSING, format_date, format_list, format_number, printable
+from aranya.features import CalendarPart, LevelStatistic
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,8 @@ def left_and_right(
     derived = schema.derived[index] if index >= 0 else None
     if isinstance(derived, LevelStatistic):
         return _sides_of_statistic(schema, derived, threshold)
-    if isinstance(derived, CalendarPart):
+    part = derived.part if isinstance(derived, CalendarPart) else ""
+    if derived:
         name, kind = derived.describe(schema.names), "number"
     else:
         name, kind = schema.columns[feature].name, schema.columns[feature].kind
@@ -98,8 +99,8 @@ def left_and_right(
     if kind == "category":
         levels = schema.columns[feature].levels
         return _sides_of_set(name, levels, [levels[code] for code in codes], False)
-    if kind == "boolean" or (derived and derived.part in CALENDAR_NAMES):
-        first, names = CALENDAR_NAMES[derived.part] if derived else (0, [False, True])
+    if kind == "boolean" or part in CALENDAR_NAMES:
+        first, names = CALENDAR_NAMES.get(part, (0, [False, True]))
         goes_left = np.arange(first, first + len(names)) <= threshold
         apart = [name for name, left in zip(names, goes_left, strict=True) if left != missing_left]
         return _sides_of_set(name, names, apart, missing_left)

@@ -10,22 +10,22 @@ from sklearn.utils import check_random_state
 from aranya.data.cells import read_column
 from aranya.data.column import Column
 from aranya.data.decoding import decode_column
-from aranya.data.derived import CalendarPart
 from aranya.data.schema import Schema, column_indices
+from aranya.data.table import column_of
 from aranya.data.targets import read_weights
 from aranya.explain.models import (
     Probe,
-    at_unit_exposure,
     class_lists,
-    column_of,
+    ensemble_of,
     output_names,
     raw_scale,
-    scoring_ensemble,
     some_rows,
-    threads_of,
     with_column,
 )
 from aranya.explain.wording import CALENDAR_NAMES
+from aranya.features import CalendarPart
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.model import model_of
 
 _CELLS_PER_CALL = 2**22
 
@@ -67,9 +67,10 @@ def partial_dependence(
     and any other `grid_resolution` even steps between the `percentiles`. Over `max_rows` rows are sampled.
     A calendar part that the model derived, such as "weekday of day", can stand for a column.
     """
+    model = model_of(model)
     probe = Probe(model, X)
     features = [features] if np.isscalar(features) else list(features)
-    schema, inputs = _with_calendar_columns(model.schema_, probe, features)
+    schema, inputs = _with_calendar_columns(model.schema, probe, features)
     chosen, n_rows = column_indices(features, schema.names, "features"), inputs.shape[0]
     if len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen):
         raise ValueError(f"features must be one column or two different ones. Got {features!r} instead.")
@@ -127,17 +128,17 @@ def _with_calendar_columns(schema: Schema, probe: Probe, features: list[Any]) ->
     wider = Schema(tuple(columns), derived=schema.derived[len(parts) :])
     if any(columns[index].kind == "datetime" for index in column_indices(features, wider.names, "features")):
         raise ValueError("features can't pair a calendar part with a date column.")
-    probe.model.schema_ = replace(wider, columns=tuple(map(Column, wider.names)))
+    probe.model = replace(probe.model, schema=replace(wider, columns=tuple(map(Column, wider.names))))
     return wider, replace(schema, derived=tuple(parts)).derive(probe.inputs)
 
 
 def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
     model, classes = probe.model, class_lists(probe.model)
     if response == "raw":
-        return scoring_ensemble(model, "response='raw'").raw(model.schema_.derive(inputs), threads_of(model))
+        return ensemble_of(model, "response='raw'").raw(model.schema.derive(inputs), model.threads())
     if not classes:
-        return model.predict(probe.table(inputs), **at_unit_exposure(model))
-    shares = model.predict_proba(probe.table(inputs), **at_unit_exposure(model))
+        return AsEstimator.at_unit_exposure(model).predict(probe.table(inputs))
+    shares = AsEstimator.at_unit_exposure(model).predict_proba(probe.table(inputs))
     return np.hstack(shares) if len(classes) > 1 else shares[:, 1:] if len(classes[0]) == 2 else shares
 
 

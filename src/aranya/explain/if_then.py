@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from aranya.data.table import column_of
 from aranya.explain.conditions import Condition
-from aranya.explain.models import column_of, encode_inputs
 from aranya.explain.readable import ReadableTree
 from aranya.explain.wording import MISSING, format_cell, format_count, format_table, printable
+from aranya.model.model import model_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,8 @@ def rules(model: Any, *, tree: int | None = None, max_depth: int | None = None, 
 
 def row_path(model: Any, X: Any, row: int = 0, *, tree: int | None = None) -> Path:
     """Return the way that one row of `X` takes from the root to its leaf."""
-    reader, inputs = ReadableTree(model, tree, missing=False), encode_inputs(model, X)
+    model = model_of(model)
+    reader, inputs = ReadableTree(model, tree, missing=False), model.encode_inputs(X)
     if not -inputs.shape[0] <= row < inputs.shape[0]:
         raise ValueError(f"X has {inputs.shape[0]} rows, so there is no row {row}.")
     schema, inputs, parents = reader.schema, inputs[[row]], reader.tree.parents

@@ -1,12 +1,16 @@
 """Importances that are read off the trees."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from aranya.explain.models import ensemble_of, schema_of
+from aranya.explain.models import (
+    ensemble_of,
+)
 from aranya.explain.wording import format_number, format_table
+from aranya.model.importance import gain_shares, has_importances
+from aranya.model.model import model_of
 
 _MEASURES = {
     "impurity": "Share of the fall in impurity",
@@ -53,18 +57,17 @@ def importances(model: Any, kind: str = "gain") -> Importances:
     """
     if kind not in _MEASURES:
         raise ValueError(f"kind must be 'impurity', 'gain' or 'splits'. Got {kind!r} instead.")
-    schema = schema_of(model)
-    values = getattr(model, "feature_importances_", None) if kind == "impurity" else None
-    if values is None:
-        ensemble = getattr(model, "stages_", None) or ensemble_of(model, f"The {kind} importance")
-        if kind == "splits":
-            values = schema.by_column(np.bincount(ensemble.trees.feature, minlength=schema.n_features))
-        else:
-            weights = np.abs(ensemble.weights).repeat(ensemble.trees.sizes // 2)
-            values = schema.by_column(
-                np.bincount(ensemble.trees.feature, ensemble.trees.gain * weights, schema.n_features)
-            )
-            for term in ensemble.terms:
-                values[term.column] += term.gain
-            values /= values.sum() or 1.0
+    model = model_of(model)
+    schema, ensemble = model.schema, model.ensemble
+    if ensemble is None and not (kind == "impurity" and has_importances(model)):
+        ensemble_of(model, f"The {kind} importance")
+    if ensemble and kind == "splits":
+        values = schema.by_column(np.bincount(ensemble.trees.feature, minlength=schema.n_features))
+    else:
+        # A median's trees each have a weight of 1 in their own output.
+        values = (
+            gain_shares(model, model.history.importance)
+            if kind == "impurity"
+            else gain_shares(replace(model, votes=None), "gain")
+        )
     return Importances(schema.names, values[:, None], _MEASURES[kind])

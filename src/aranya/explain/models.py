@@ -1,83 +1,27 @@
-"""Reads estimators through their attributes, since this layer lies below them."""
+"""What the explanations share: asking a model about altered rows, and naming what it gives."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.utils.validation import check_is_fitted
 
 from aranya.data.column import Column
-from aranya.data.decoding import Decoder
-from aranya.data.schema import Schema
+from aranya.data.decoding import TableMaker
 from aranya.data.table import Matrix
 from aranya.explain.wording import format_list
 from aranya.model.ensemble import Ensemble
-from aranya.model.terms import Offset, Term
-from aranya.model.terms import column_of as column_of
-from aranya.threads import thread_count
+from aranya.model.model import Model
 
 
-def schema_of(model: Any) -> Schema:
-    if hasattr(model, "fit") and not isinstance(model, type):
-        check_is_fitted(model)
-    schema = getattr(model, "schema_", None)
-    if not isinstance(schema, Schema):
-        raise TypeError(
-            f"Expected a fitted Aranya model, but got a {type(model).__name__}. For a search pass its "
-            "best_estimator_, for a pipeline its last step, and for another library's model a born-again tree of it."
-        )
-    return schema
-
-
-def ensemble_of(model: Any, purpose: str) -> Ensemble:
-    """Return the model as a sum of trees, or refuse with the reason that it is none."""
-    schema_of(model)
-    ensemble = getattr(model, "ensemble_", None)
-    if ensemble is None:
+def ensemble_of(model: Model, purpose: str) -> Ensemble:
+    """Return the model as a sum of trees on the scale of `decision_function`, or refuse with the reason it is none."""
+    if (ensemble := model.tree_sum) is None:
         raise ValueError(
-            f"{purpose} needs a sum of trees, which this {type(model).__name__} is not: "
-            f"{model._why_not_a_sum().rstrip('.')}. "
+            f"{purpose} needs a sum of trees, which this {model.name} is not: {model.why_not_a_sum}. "
             "Use permutation_importance, partial_dependence or a born-again tree instead."
         )
-    return ensemble
-
-
-def scoring_ensemble(model: Any, purpose: str) -> Ensemble:
-    """As `ensemble_of`, on the scale of `decision_function`. AdaBoost's is a multiple of what its link takes."""
-    ensemble = ensemble_of(model, purpose)
-    if not hasattr(model, "_decision"):
-        return ensemble
-    return replace(ensemble, divisor=ensemble.divisor / model._decision(np.ones((1, ensemble.n_outputs))).max())
-
-
-def encode_inputs(model: Any, X: Any) -> Matrix:
-    return schema_of(model).encode_inputs(X, type(model).__name__)
-
-
-def needs_offset(model: Any) -> bool:
-    """Whether it was fitted with `offset=`, and so predicts only with one."""
-    return getattr(model, "needs_offset_", False)
-
-
-def at_unit_exposure(model: Any) -> dict[str, int]:
-    """Return the arguments that make any model predict from its columns alone."""
-    return {"offset": 0} if needs_offset(model) else {}
-
-
-def terms_of(model: Any) -> tuple[Term, ...]:
-    return model.ensemble_.terms if hasattr(model, "ensemble_") else ()
-
-
-def predict_a_blank_row(model: Any) -> np.ndarray:
-    row = np.full((1, model.n_features_in_), np.nan)
-    row[:, [term.column for term in terms_of(model) if isinstance(term, Offset)]] = 1
-    return model.predict(row, **at_unit_exposure(model))
-
-
-def threads_of(model: Any, n_jobs: int | None = None) -> int:
-    return thread_count(getattr(model, "n_jobs", None) if n_jobs is None else n_jobs)
+    return ensemble if model.decision_scale == 1 else replace(ensemble, divisor=ensemble.divisor / model.decision_scale)
 
 
 class Probe:
@@ -86,40 +30,30 @@ class Probe:
     A sum of trees is replaced by a twin that reads the numbers as they are. Others get a table like `X`.
     """
 
-    def __init__(self, model: Any, X: Any, as_given: bool = False) -> None:
-        self.model, self.inputs, schema = model, encode_inputs(model, X), model.schema_
-        self._decoder = Decoder(X, schema, self.inputs) if as_given or not hasattr(model, "ensemble_") else None
-        if self._decoder is None:
-            self.model = copy.copy(model)
-            self.model.schema_ = replace(schema, columns=tuple(map(Column, schema.names)), named=False)
+    def __init__(self, model: Model, X: Any, as_given: bool = False) -> None:
+        self.model, self.inputs, schema = model, model.encode_inputs(X), model.schema
+        self._maker = TableMaker(X, schema, self.inputs) if as_given or model.tree_sum is None else None
+        if self._maker is None and (schema.named or schema.of_kind("category") or schema.of_kind("datetime")):
+            self.model = replace(model, schema=replace(schema, columns=tuple(map(Column, schema.names)), named=False))
 
     def table(self, inputs: Matrix) -> Any:
-        return inputs if self._decoder is None else self._decoder.decode(inputs)
+        return inputs if self._maker is None else self._maker.decode(inputs)
 
 
-def class_lists(model: Any) -> list[list[Any]]:
+def class_lists(model: Model) -> list[list[Any]]:
     """Return the classes of each target: no list for a regressor, and one for most classifiers."""
-    classes = getattr(model, "classes_", [])
-    return [labels.tolist() for labels in (classes if isinstance(classes, list) else [classes])]
+    return [labels.tolist() for labels in model.classes]
 
 
-def quantile_levels(model: Any) -> list[float]:
-    """Return the quantiles that a regressor predicts, if it does."""
-    if getattr(model, "loss", None) != "quantile":
-        return []
-    levels = getattr(model, "quantile", getattr(model, "alpha", None))
-    return np.atleast_1d(0.5 if levels is None else levels).tolist()
-
-
-def output_names(model: Any, count: int) -> list[str]:
+def output_names(model: Model, count: int) -> list[str]:
     """Name `count` scores or predictions. A lone score of two classes is the second one's."""
     classes = class_lists(model)
     if len(classes) > 1:
         return [f"target {target}: {label}" for target, labels in enumerate(classes) for label in labels]
     if classes:
         return [str(label) for label in classes[0][-count:]]
-    if count > 1 and (levels := quantile_levels(model)):
-        return [f"quantile {level:g}" for level in levels]
+    if count > 1 and model.quantiles:
+        return [f"quantile {level:g}" for level in model.quantiles]
     return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
 
 
@@ -134,9 +68,9 @@ def output_index(names: list[str], output: Any) -> int:
     )
 
 
-def raw_scale(model: Any) -> str:
+def raw_scale(model: Model) -> str:
     """Say what the trees add up to."""
-    link = model.ensemble_.link
+    link = model.link
     if link == "identity" and class_lists(model):
         return "probability"
     return {"identity": "prediction", "logistic": "log odds", "exp": "log of the prediction"}.get(link, "raw score")

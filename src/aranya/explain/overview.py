@@ -1,16 +1,20 @@
 """A model described in a few lines, from the model alone."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
 
-from aranya.data.derived import CalendarPart
 from aranya.data.schema import Schema
 from aranya.explain.if_then import rules
 from aranya.explain.importance import importances
-from aranya.explain.models import class_lists, needs_offset, schema_of, terms_of
+from aranya.explain.models import (
+    class_lists,
+)
 from aranya.explain.wording import format_count, format_list, format_score, format_table, printable, shortened
+from aranya.features import CalendarPart
+from aranya.model.importance import has_importances
+from aranya.model.model import Model, Task, model_of
 from aranya.model.terms import Trend
 
 _MAX_COLUMNS, _MAX_RULES = 40, 32
@@ -25,8 +29,9 @@ _KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and 
 
 def summary(model: Any) -> str:
     """Return the model's kind, size and settings, its columns by importance, and a small tree's rules."""
-    schema, is_sum = schema_of(model), hasattr(model, "ensemble_")
-    shares = getattr(model, "feature_importances_", importances(model).importances_mean if is_sum else None)
+    model = model_of(model)
+    schema, ensemble = model.schema, model.tree_sum
+    shares = importances(model, "impurity").importances_mean if has_importances(model) else None
     order = np.arange(len(schema.columns)) if shares is None else np.argsort(-shares, kind="stable")
     table = [("Column", "" if shares is None else "Importance", "Read as")]
     for index in order[:_MAX_COLUMNS]:
@@ -34,50 +39,51 @@ def summary(model: Any) -> str:
             (schema.columns[index].name, "" if shares is None else f"{shares[index]:6.1%}", reading(schema, index))
         )
     more = f"\nand {format_count(len(order) - _MAX_COLUMNS, 'more column')}" * (len(order) > _MAX_COLUMNS)
-    parts = [f"{type(model).__name__}\n{format_table(facts(model).items(), '  ')}", format_table(table) + more]
-    if is_sum and len(model.ensemble_.trees) == 1 and model.ensemble_.trees.sizes[0] < 2 * _MAX_RULES:
+    parts = [f"{model.name}\n{format_table(facts(model).items(), '  ')}", format_table(table) + more]
+    if ensemble and len(ensemble.trees) == 1 and ensemble.trees.sizes[0] < 2 * _MAX_RULES:
         parts.append(str(rules(model)))
     return "\n\n".join(parts)
 
 
-def facts(model: Any) -> dict[str, str]:
+def facts(model: Model) -> dict[str, str]:
     """Return labelled lines on what the model predicts, its size, and how it was fitted."""
-    found = {"Predicts": _task(model), "Reads": format_count(len(model.schema_.columns), "column")}
-    if hasattr(model, "ensemble_"):
-        ensemble = model.ensemble_
+    found = {"Predicts": _task(model), "Reads": format_count(len(model.schema.columns), "column")}
+    if ensemble := model.tree_sum:
         count, leaves = len(ensemble.trees), len(ensemble.trees.cover)
         rounds = f" in {format_count(ensemble.n_rounds, 'round')}" * (ensemble.n_rounds != count)
         each = f"{format_count(round(leaves / count), 'leaf')}{' each on average' * (count > 1)}"
         found["Size"] = f"{format_count(count, 'tree')}{rounds}, with {each}"
     else:
-        found["Not a sum of trees"] = model._why_not_a_sum()
-    choices = getattr(model, "choices_", {})
+        found["Not a sum of trees"] = str(model.why_not_a_sum)
+    history, choices = model.history, model.history.choices or {}
     members = choices.get("members", [])
     if len(members) > 1:
         found["Size"] += f", blended from {len(members)} boosters"
     if choices.get("validation") in _HELD_OUT:
         found["Validation set"] = f"{_HELD_OUT[choices['validation']]}, since {printable(choices['validation_reason'])}"
-    for term in terms_of(model):
-        name = printable(model.schema_.columns[term.column].name)
+    for term in model.terms:
+        name = printable(model.schema.columns[term.column].name)
         if isinstance(term, Trend):
             way = f"{'rising' if term.slope >= 0 else 'falling'} with {name}"
             found["Trend"] = f"{choices.get('trend') or 'additive'}, {way}, and damped after the last training row"
         else:
             label = term.role.capitalize()
             found[label] = f"{found[label]}, {name}" if label in found else name
-    if needs_offset(model):
+    if model.needs_offset:
         found["Offset"] = "given beside the table, and needed to predict"
-    if len(losses := getattr(model, "validation_loss_", np.empty(0))):
+    if choices and (losses := history.validation_curve) is not None and len(losses):
         found["Best validation loss"] = f"{format_score(losses.min())}, at round {losses.argmin() + 1:,}"
         found["Best validation loss"] += ", for booster 1 alone" * (len(members) > 1)
-    for label, name in (("Out-of-bag score", "oob_score_"), ("Fidelity to its teacher", "fidelity_")):
-        if hasattr(model, name):
-            found[label] = format_score(getattr(model, name))
-    defaults = type(model)().get_params(deep=False)
-    given = {name: value for name, value in model.get_params(deep=False).items() if repr(value) != repr(defaults[name])}
-    found["Settings"] = _settings(given) or "the defaults"
+    for label, figure in (("Out-of-bag score", history.oob_score), ("Fidelity to its teacher", history.fidelity)):
+        if figure is not None:
+            found[label] = format_score(figure)
+    found["Settings"] = _settings(history.settings) or "the defaults"
     for number, member in enumerate(members, 1):
-        chosen = {name: value for name, value in member.items() if value and name != "share"}
+        chosen = {
+            name: f"{value:.4g}" if isinstance(value, float) else repr(value)
+            for name, value in member.items()
+            if value and name not in ("share", "target_statistics", "calendar_parts")
+        }
         part = f"Booster {number} ({member['share']:.0%})"
         found["Fitted with" if len(members) == 1 else part] = _settings(chosen)
     return found
@@ -101,18 +107,21 @@ def reading(schema: Schema, index: int) -> str:
     return text + f"; also target statistics per category{paired}" * bool(derived)
 
 
-def _task(model: Any) -> str:
+def _task(model: Model) -> str:
     classes = class_lists(model)
-    if is_classifier(model) and len(classes) == 1:
+    if model.classes and len(classes) == 1:
         return f"one of {format_count(len(classes[0]), 'class')}: {format_list(classes[0], 10)}"
-    if is_classifier(model):
+    if model.classes:
         return f"a class for each of {len(classes)} targets"
-    outputs = model.ensemble_.n_outputs if hasattr(model, "ensemble_") else 1
-    return "a score to rank by" if not is_regressor(model) else "a number" if outputs == 1 else f"{outputs} numbers"
+    outputs = len(model.quantiles) or model.n_targets
+    return (
+        "a score to rank by"
+        if model.task is not Task.regression
+        else "a number"
+        if outputs == 1
+        else f"{outputs} numbers"
+    )
 
 
-def _settings(values: dict[str, Any]) -> str:
-    def shown(value: Any) -> str:
-        return f"{value:.4g}" if isinstance(value, float) else shortened(" ".join(repr(value).split()), 80)
-
-    return printable(", ".join(f"{name}={shown(value)}" for name, value in values.items()))
+def _settings(values: Mapping[str, str]) -> str:
+    return printable(", ".join(f"{name}={shortened(value, 80)}" for name, value in values.items()))

@@ -8,8 +8,15 @@ import numpy as np
 
 from aranya.data.schema import column_indices
 from aranya.explain.conditions import Condition, left_and_right
-from aranya.explain.models import class_lists, output_names, raw_scale, scoring_ensemble
+from aranya.explain.models import (
+    class_lists,
+    ensemble_of,
+    output_names,
+    raw_scale,
+)
 from aranya.explain.wording import format_amount, printable
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import Model, Task, model_of
 
 
 class ReadableTree:
@@ -26,18 +33,21 @@ class ReadableTree:
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[Any] | None = None,
     ) -> None:
-        if index is not None and hasattr(model, "stages_"):  # our trees, though the model is not their sum
-            members = model.estimators_
-            model, index = (members.ravel() if isinstance(members, np.ndarray) else members)[index], 0
-        ensemble = scoring_ensemble(model, "Reading a tree")
+        model = model_of(model)
+        if index is not None and model.ensemble and not model.tree_sum:  # our trees, though the model is not their sum
+            tree = Ensemble.average(
+                model.member_trees.take(np.arange(len(model.ensemble.trees))[[index]]), model.schema.n_features
+            )
+            model, index = Model(model.schema, Task.regression, tree, combine="mean", history=model.history), 0
+        ensemble = ensemble_of(model, "Reading a tree")
         count = len(ensemble.trees)
         if (index is None and count > 1) or not -count <= (index or 0) < count:
             raise ValueError(
-                f"This {type(model).__name__} has {count} trees. Pick one with tree=0 to tree={count - 1}, "
+                f"This {model.name} has {count} trees. Pick one with tree=0 to tree={count - 1}, "
                 "or fit a born-again tree to read the whole model as one."
             )
         index = index or 0
-        self.tree, self.schema, self.classes = ensemble.trees[index], model.schema_, class_lists(model)
+        self.tree, self.schema, self.classes = ensemble.trees[index], model.schema, class_lists(model)
         self._rename(feature_names, class_names)
         width, first = ensemble.trees.width, ensemble.outputs[index]
         # A forest's tree predicts by itself, where a booster's tree only adds to a score.
@@ -47,7 +57,7 @@ class ReadableTree:
         self.scale = raw_scale(model)
         self.outputs = output_names(model, ensemble.n_outputs)[first : first + width]
         self.names_outputs = bool(self.classes) or ensemble.n_outputs > 1
-        self.criterion = "impurity" if self.adds else str(getattr(model, "criterion", "impurity"))
+        self.criterion = "impurity" if self.adds else model.history.criterion
         self._level_starts = np.concatenate([[0], self.tree.category_counts.cumsum()])
         self._with_gaps = self._columns_with_gaps(missing)
 

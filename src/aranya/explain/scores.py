@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 from sklearn import metrics
-from sklearn.base import is_classifier, is_regressor
 
 from aranya.data.targets import read_groups, read_labels, read_values, read_weights
-from aranya.explain.models import class_lists, quantile_levels
+from aranya.explain.models import (
+    class_lists,
+)
 from aranya.explain.wording import format_count, format_list
 from aranya.losses.ranking import NDCG_AT, ndcg_scorer
+from aranya.model.model import Model, Task
 
 _WORDING = {
     "log_loss": ("Log loss", "How surprising the true classes are. Lower is better."),
@@ -38,9 +40,9 @@ class Truth:
     offset: np.ndarray | None
 
     @classmethod
-    def read(cls, model: Any, n_rows: int, y: Any, weights: Any, groups: Any, offset: Any) -> "Truth":
-        y = (read_labels if is_classifier(model) else read_values)(y, n_rows, several=True)
-        if y.shape[1] != (expected := getattr(model, "n_outputs_", 1)):
+    def read(cls, model: Model, n_rows: int, y: Any, weights: Any, groups: Any, offset: Any) -> "Truth":
+        y = (read_labels if model.classes else read_values)(y, n_rows, several=True)
+        if y.shape[1] != (expected := model.n_targets):
             raise ValueError(
                 f"y has {format_count(y.shape[1], 'column')}, but the model has {format_count(expected, 'target')}."
             )
@@ -79,24 +81,23 @@ def wording(key: str) -> tuple[str, str]:
     return _WORDING.get(key) or (f"Under quantile {level}", f"The share of rows, which should be near {level}.")
 
 
-def predictions(model: Any, X: Any, truth: Truth) -> list[np.ndarray]:
+def predictions(model: Model, X: Any, truth: Truth) -> list[np.ndarray]:
     """Return for each target its probabilities, its quantiles, or a column of values."""
-    extras = {} if truth.offset is None else {"offset": truth.offset}
-    found = (model.predict_proba if is_classifier(model) else model.predict)(X, **extras)
+    found = (model.predict_proba if model.classes else model.predict)(X, truth.offset)
     if isinstance(found, list):
         return found
     return np.split(found.reshape(len(found), -1), truth.y.shape[1], axis=1)
 
 
-def measures(model: Any, truth: Truth, target: int = 0, reference: Truth | None = None) -> list[Measure]:
+def measures(model: Model, truth: Truth, target: int = 0, reference: Truth | None = None) -> list[Measure]:
     """Return the ways to score one target, the main one first. The baseline is fitted on `reference`, or `truth`."""
     reference = reference or truth
     y, weights, known = truth.y[:, target], truth.weights, (reference.y[:, target], reference.weights)
-    if is_classifier(model):
+    if model.classes:
         return _of_classes(y, weights, class_lists(model)[target], *known)
-    if not is_regressor(model):
+    if model.task is not Task.regression:
         return [] if truth.groups is None else _of_ranking(y, weights, truth.groups)
-    if levels := quantile_levels(model):
+    if levels := list(model.quantiles):
         return _of_quantiles(y, weights, levels, _quantiles(*known, levels))
     return _of_numbers(y, weights, np.average(known[0], weights=known[1]), _quantiles(*known, [0.5])[0])
 

@@ -12,10 +12,15 @@ import scipy.special
 from aranya import _core
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
-from aranya.explain.models import encode_inputs, output_names, raw_scale, scoring_ensemble, threads_of
+from aranya.explain.models import (
+    ensemble_of,
+    output_names,
+    raw_scale,
+)
 from aranya.explain.wording import format_cell
 from aranya.extras import require
 from aranya.model.ensemble import Ensemble
+from aranya.model.model import model_of
 
 _VALUES_PER_BATCH = 2**14  # a batch of trees this small stays in cache
 _COST_PER_CALL = 2**28  # for each thread: a fraction of a second, so that Ctrl-C is heard
@@ -60,8 +65,9 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
     A split on a column that is left out sends the row both ways, in the proportions of the training rows. A column
     and the features derived from it are left out together. A feature of two columns is shared equally between them.
     """
-    ensemble = scoring_ensemble(model, "shap_values")
-    schema, inputs, threads = model.schema_, encode_inputs(model, X), threads_of(model, n_jobs)
+    model = model_of(model)
+    ensemble = ensemble_of(model, "shap_values")
+    schema, inputs, threads = model.schema, model.encode_inputs(X), model.threads(n_jobs=n_jobs)
     features, n_rows, n_columns = schema.derive(inputs), inputs.shape[0], len(schema.columns)
     numbers: dict[tuple[int, ...], int] = {}
     players = np.array([numbers.setdefault(sources, len(numbers)) for sources in schema.feature_sources], np.int32)

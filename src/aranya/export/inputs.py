@@ -8,20 +8,17 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.column import Column
-from aranya.data.derived import CalendarPart, LevelStatistic
 from aranya.data.schema import Schema
-from aranya.estimators.base import Estimator
-from aranya.export.calendar import calendar_part, local_seconds
-from aranya.export.graph import Graph, free_name
+from aranya.graph import Graph, free_name
+from aranya.model.model import model_of
 
 MATRIX = "X"
 
 
-def onnx_inputs(model: Estimator, X: Any) -> dict[str, np.ndarray]:
+def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     """Turn any table that `predict` takes into the arrays that `to_onnx(model)` takes, by input name."""
-    model._check_fitted()
-    schema = model.schema_
-    encoded = schema.encode_inputs(X, type(model).__name__)
+    model = model_of(model)
+    schema, encoded = model.schema, model.encode_inputs(X)
     encoded = np.asarray(encoded.toarray() if scipy.sparse.issparse(encoded) else encoded, np.float64)
     columns = [_decoded(column, values)[:, None] for column, values in zip(schema.columns, encoded.T, strict=True)]
     return dict(zip(input_names(schema), [np.hstack(columns)] if _takes_matrix(schema) else columns, strict=True))
@@ -74,8 +71,7 @@ class Features:
         else:
             for name, column in zip(self._names, schema.columns, strict=True):
                 graph.input(name, _input_type(column), 1)
-        self._digit, self._key = cache(self._make_digit), cache(self._make_key)
-        self._local = cache(lambda index, zone: local_seconds(graph, self._input(index), zone))
+        self._codes = cache(self._make_code)
 
     def table(self, features: Sequence[int]) -> str:
         """Return these features side by side."""
@@ -84,27 +80,24 @@ class Features:
             return self._graph.op("Gather", MATRIX, np.array(features, np.int64), axis=1)
         return self._graph.op("Concat", *map(self._feature, features), axis=1)
 
-    def _input(self, index: int) -> str:
-        return self._graph.op("Gather", MATRIX, [index], axis=1) if self._is_matrix else self._names[index]
+    def value(self, column: int) -> str:
+        return self._graph.op("Gather", MATRIX, [column], axis=1) if self._is_matrix else self._names[column]
 
     def _feature(self, index: int) -> str:
         graph, columns = self._graph, self._schema.columns
         if index >= len(columns):
-            return self._derived(self._schema.derived[index - len(columns)])
+            return self._schema.derived[index - len(columns)].to_onnx(graph, self)
         if columns[index].kind != "category":
-            return self._input(index)
+            return self.value(index)
         codes = np.append(np.arange(len(columns[index].levels)) + self._first_code, np.nan)
-        return graph.op("Gather", codes, self._digit(index))
+        return graph.op("Gather", codes, self.code(index))
 
-    def _derived(self, feature: CalendarPart | LevelStatistic) -> str:
-        if isinstance(feature, CalendarPart):
-            return calendar_part(self._graph, self._local(feature.source, feature.zone), feature.part)
-        keys, values = feature.keys.astype(np.int64), feature.values.astype(np.float64)
-        return self._graph.look_up(self._key(feature.sources), keys, values, feature.default)
+    def code(self, column: int) -> str:
+        return self._codes(column)
 
-    def _make_digit(self, index: int) -> str:
+    def _make_code(self, index: int) -> str:
         """A level's index, with gaps and unseen levels after the last."""
-        graph, column, value = self._graph, self._schema.columns[index], self._input(index)
+        graph, column, value = self._graph, self._schema.columns[index], self.value(index)
         keys, gap = _keys(column), len(column.levels)
         if len(keys) == 0:
             keys = np.array([np.nan])  # a column of gaps alone: every row gets 0 either way
@@ -115,11 +108,3 @@ class Features:
         value = graph.cast(graph.cast(value, np.float32), np.float64)
         nearest = graph.look_up(value, np.array(list(rounded)), np.array(list(rounded.values()), np.int64), gap)
         return graph.op("Where", graph.op("Equal", digit, gap), nearest, digit)
-
-    def _make_key(self, sources: tuple[int, ...]) -> str:
-        """As `combine_levels`."""
-        key = self._digit(sources[0])
-        for source in sources[1:]:
-            base = len(self._schema.columns[source].levels) + 1
-            key = self._graph.op("Add", self._graph.op("Mul", key, base), self._digit(source))
-        return key

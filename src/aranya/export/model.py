@@ -1,43 +1,39 @@
-"""A fitted estimator as an ONNX model."""
+"""A fitted model as an ONNX model."""
 
 import json
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from aranya.estimators.base import Estimator
-from aranya.explain.models import needs_offset, predict_a_blank_row
-from aranya.export.graph import Graph, free_name
 from aranya.export.inputs import input_names
 from aranya.export.trees import raw_scores
+from aranya.graph import Graph, free_name
 from aranya.model.ensemble import Ensemble
+from aranya.model.model import model_of
 
 
-def to_onnx(model: Estimator) -> Any:
+def to_onnx(model: Any) -> Any:
     """Return an `onnx.ModelProto` that predicts as `model` does, from raw columns.
 
     A model fitted on an array takes one float64 matrix, `X`. One fitted on a frame takes an input of shape (N, 1)
     for each column. A classifier gives `label` and `probabilities`, and any other model gives `prediction`. One
     fitted with `offset=` also takes `offset`, with a column for each raw score.
     """
-    if not isinstance(model, Estimator):
-        raise TypeError(f"to_onnx takes one of Aranya's estimators, not a {type(model).__name__}.")
-    model._check_fitted()
-    if not hasattr(model, "ensemble_"):
-        raise ValueError(f"This {type(model).__name__} can't be exported to ONNX: {model._why_not_a_sum()}")
-    names = input_names(model.schema_)
+    model = model_of(model)
+    if (ensemble := model.tree_sum) is None:
+        raise ValueError(f"This {model.name} can't be exported to ONNX: {model.why_not_a_sum}.")
+    names = input_names(model.schema)
     offset = free_name("offset", set(names))
     graph = Graph(reserved=[*names, offset])
-    raw = raw_scores(graph, model.ensemble_, model.schema_)
-    if needs_offset(model):
-        raw = graph.op("Add", raw, graph.input(offset, np.float64, model.ensemble_.n_outputs))
-    scores = _link(graph, raw, model.ensemble_)
-    metadata = {"estimator": type(model).__name__}
-    if is_classifier(model):
-        metadata["classes"] = json.dumps(_add_class_outputs(graph, scores, model.classes_))
+    raw = raw_scores(graph, ensemble, model.schema)
+    if model.needs_offset:
+        raw = graph.op("Add", raw, graph.input(offset, np.float64, ensemble.n_outputs))
+    scores = _link(graph, raw, ensemble)
+    metadata = {"estimator": model.name}
+    if model.classes:
+        metadata["classes"] = json.dumps(_add_class_outputs(graph, scores, model.classes))
     else:
-        row_shape = predict_a_blank_row(model).shape[1:]
+        row_shape = model.predict_a_blank_row().shape[1:]
         graph.output("prediction", scores if row_shape else graph.op("Squeeze", scores, [1]), np.float64, row_shape)
     return graph.model(metadata)
 
@@ -59,10 +55,10 @@ def _link(graph: Graph, raw: str, ensemble: Ensemble) -> str:
     raise ValueError(f"The link {ensemble.link!r} has no ONNX form.")
 
 
-def _add_class_outputs(graph: Graph, probabilities: str, classes: np.ndarray | list[np.ndarray]) -> list[Any]:
+def _add_class_outputs(graph: Graph, probabilities: str, classes: tuple[np.ndarray, ...]) -> list[Any]:
     """Add a pair of outputs for each target, numbered if there are several. Returns the classes as exported."""
-    several = isinstance(classes, list)
-    by_target, first = [_exported_labels(labels) for labels in (classes if several else [classes])], 0
+    several = len(classes) > 1
+    by_target, first = [_exported_labels(labels) for labels in classes], 0
     for target, labels in enumerate(by_target):
         suffix = f"_{target}" if several else ""
         own = graph.op("Slice", probabilities, [first], [first + len(labels)], [1]) if several else probabilities

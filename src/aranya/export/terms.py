@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aranya.export.graph import Graph
+from aranya.graph import Graph
 from aranya.model.terms import Offset, Term
 
 

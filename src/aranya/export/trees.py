@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from aranya.data.schema import Schema
-from aranya.export.graph import Graph
 from aranya.export.inputs import Features
 from aranya.export.terms import term_scores
+from aranya.graph import Graph
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
 

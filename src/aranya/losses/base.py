@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from aranya.losses.leaves import Leaves, ratio
+from aranya.data.leaves import Leaves, ratio
+from aranya.data.rows import Rows
 
 __all__ = ["Leaves", "Loss"]
 
@@ -87,6 +88,12 @@ class Loss(ABC):
     def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
         """Return the best constant for each output, on top of `offset`. `rows` is a single leaf."""
         return np.concatenate([self.line_search(y, offset, rows, output) for output in range(self.n_outputs)])
+
+    def best_constant(self, rows: Rows) -> np.ndarray:
+        """Return the raw score for each output that does best on top of the rows' offset."""
+        offset = rows.start_scores(np.zeros(self.n_outputs))
+        best = self.baseline(rows.y, offset[0] if len(offset) == 1 else offset, rows.as_one_leaf())
+        return np.array(best, np.float64, ndmin=1)
 
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
         """Return the best step for each leaf on one output."""

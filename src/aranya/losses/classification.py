@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from aranya import _core
+from aranya.data.leaves import Leaves
 from aranya.losses.base import Loss
-from aranya.losses.leaves import Leaves
 from aranya.model.links import exp, log, sigmoid, softmax
 
 _RAREST = 1e-15  # the starting share of a class that has no weight

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from aranya import _core
+from aranya.data.leaves import Leaves
 from aranya.losses.base import Loss
-from aranya.losses.leaves import Leaves
 from aranya.model.links import exp, log
 
 NDCG_AT = 10

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from aranya import _core
+from aranya.data.leaves import Leaves, ratio
 from aranya.losses.base import Loss
-from aranya.losses.leaves import Leaves, ratio
 from aranya.model.links import exp, log
 
 

@@ -110,10 +110,6 @@ class Ensemble:
     def predict(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         return LINKS[self.link](self.raw(features, threads, offset))
 
-    def apply(self, features: Matrix, threads: int = 1) -> np.ndarray:
-        """Return each row's leaf in each tree."""
-        return np.column_stack([tree.apply(features, threads) for tree in self.trees])
-
     def _start(self, features: Matrix, offset: np.ndarray | None) -> np.ndarray:
         raw = np.empty((features.shape[0], len(self.baseline)))
         raw[:] = self.baseline if offset is None else self.baseline + offset.reshape(len(raw), -1)

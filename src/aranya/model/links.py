@@ -45,3 +45,15 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "softmax": softmax,
     "sorted": lambda raw: np.sort(raw, axis=1),  # keeps quantiles from crossing
 }
+
+
+def scores_before_link(predictions: np.ndarray, link: str) -> np.ndarray:
+    """Invert a link, to start from another model's predictions. Both arrays have a row per sample."""
+    if link in ("identity", "sorted"):
+        return predictions
+    if link == "exp":
+        return log(np.maximum(predictions, np.finfo(np.float64).tiny))
+    logs = log(np.clip(predictions, np.finfo(np.float64).eps, 1 - np.finfo(np.float64).eps))
+    if link == "softmax":
+        return logs - logs.mean(axis=1, keepdims=True)
+    return np.diff(logs, axis=1) / (2 if link == "double_logistic" else 1)

@@ -62,7 +62,7 @@ class TreeStack:
         if len(stacks) == 1:
             return stacks[0]
         if any(len(stack.inner_value) for stack in stacks):
-            stacks = [stack if len(stack.inner_value) else stack._with_inner_values() for stack in stacks]
+            stacks = [stack if len(stack.inner_value) else stack.with_inner_values() for stack in stacks]
         return cls(*(np.concatenate([getattr(stack, field.name) for stack in stacks]) for field in fields(cls)))
 
     @property
@@ -96,11 +96,6 @@ class TreeStack:
         tree.cover[:], tree.rows[:] = tree.sum_upwards(tree.cover), tree.sum_upwards(tree.rows)
         return tree.completed()
 
-    def gain_shares(self, n_features: int, weights: np.ndarray) -> np.ndarray:
-        """Return each feature's share of the gain from all splits, given a weight for each tree."""
-        gains = np.bincount(self.feature, self.gain * weights.repeat(self.sizes // 2), n_features)
-        return gains / (gains.sum() or 1.0)
-
     def with_categories(self, categories: np.ndarray) -> "TreeStack":
         return replace(self, categories=_narrowed(categories))
 
@@ -130,7 +125,7 @@ class TreeStack:
         levels = np.concatenate([[0], self.category_counts.cumsum(dtype=np.int64)])[splits]
         return nodes, splits, nodes - splits, levels
 
-    def _with_inner_values(self) -> "TreeStack":
+    def with_inner_values(self) -> "TreeStack":
         values = np.concatenate([tree.value[~tree.is_leaf] for tree in self])
         return TreeStack(**{**self.__getstate__(), "inner_value": values})
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
 import numpy as np
-import scipy.sparse
 
-from aranya.data.table import Matrix
+from aranya.data.rows import Rows
+from aranya.data.table import Matrix, column_of
 from aranya.model.links import log
 
 
@@ -67,6 +67,6 @@ def add_terms(terms: tuple[Term, ...], features: Matrix, raw: np.ndarray) -> np.
     return raw
 
 
-def column_of(inputs: Matrix, column: int) -> np.ndarray:
-    values = inputs[:, column : column + 1]
-    return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0].astype(np.float64)
+def with_terms(rows: Rows, terms: tuple[Term, ...], outputs: int = 1) -> Rows:
+    """Add the terms to the rows' offset."""
+    return rows.with_offset(add_terms(terms, rows.features, np.zeros((len(rows), outputs)))) if terms else rows

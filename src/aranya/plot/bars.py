@@ -10,6 +10,8 @@ from sklearn.metrics import check_scoring
 
 from aranya import explain
 from aranya.explain.wording import format_number, format_score
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.model import Model
 from aranya.plot.canvas import BLUE, INK, ORANGE, Axes, drawing, name_ticks, number_ticks, prepared
 
 
@@ -33,6 +35,7 @@ def compare_models(
     models: Mapping[str, Any], X: Any = None, y: Any = None, *, scoring: Any = None, ax: Axes | None = None
 ) -> Axes:
     """Draw each fitted model's score on `X` and `y`, and any out-of-bag score. A number stands for itself."""
+    models = {name: AsEstimator(own) if isinstance(own, Model) else own for name, own in models.items()}
     fitted = [model for model in models.values() if not isinstance(model, Real)]
     if fitted and (X is None or y is None):
         raise ValueError("compare_models needs X and y to score the models on.")

@@ -1,17 +1,21 @@
 """Scores against rounds, trees or leaves."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.base import clone
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.model_selection import train_test_split
 
-from aranya.explain.models import class_lists, ensemble_of, schema_of, threads_of
 from aranya.explain.wording import format_count, format_score
+from aranya.forests.prune import prune, pruning_path
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import Model, Task, model_of
+from aranya.model.stack import TreeStack
 from aranya.plot.canvas import PALETTE, Axes, drawing, matplotlib, number_ticks, prepared
-from aranya.training.prune import prune, pruning_path
 
 _MAX_PRUNED_TREES = 60
 
@@ -31,17 +35,17 @@ def learning_curve(
 
     Without rows, draw what a booster recorded as it was fitted. `style` goes to matplotlib's `plot`.
     """
-    schema_of(model)
+    model = model_of(model)
     if (X is None) != (y is None):
         raise ValueError("learning_curve needs both X and y, or neither.")
     if X is None:
         measure, curves = recorded_curves(model)
         if not curves:
-            raise ValueError(f"This {type(model).__name__} recorded no curve as it was fitted. Pass X and y.")
+            raise ValueError(f"This {model.name} recorded no curve as it was fitted. Pass X and y.")
     else:
-        score = accuracy_score if is_classifier(model) else r2_score
+        score = accuracy_score if model.classes else r2_score
         measure, curves = _score_name(model), {"": np.array([score(y, stage) for stage in _stages(model, X)])}
-    ax, unit = prepared(ax), "round" if hasattr(model, "staged_predict") else "tree"
+    ax, unit = prepared(ax), "round" if model.history.training_curve is not None else "tree"
     for name, values in curves.items():
         best = np.nanargmax(values) if measure == _score_name(model) else np.nanargmin(values)
         marked = int(best) if mark_best and name != "training" else None
@@ -50,32 +54,27 @@ def learning_curve(
     return ax
 
 
-def recorded_curves(model: Any) -> tuple[str, dict[str, np.ndarray]]:
+def recorded_curves(model: Model) -> tuple[str, dict[str, np.ndarray]]:
     """Return the measure and the curves that a fit left behind."""
-    if hasattr(model, "estimator_errors_"):  # AdaBoost
-        if hasattr(model, "validation_score_"):
-            return "Error", {"validation": model.validation_score_}
-        return "Weighted error of the round's own member", {"training": model.estimator_errors_[: model.n_estimators_]}
-    names = {
-        "train_loss_": "training",
-        "train_score_": "training",
-        "validation_loss_": "validation",
-        "validation_score_": "validation",
-        "oob_scores_": "out of bag",
+    history = model.history
+    every = {
+        "training": history.training_curve,
+        "validation": history.validation_curve,
+        "out of bag": history.oob_losses,
     }
-    curves = {name: getattr(model, own) for own, name in names.items() if np.isfinite(getattr(model, own, ())).any()}
-    if getattr(model, "scoring", "loss") != "loss" and "validation" in curves:
-        return "Negated score", {"validation": curves["validation"]}  # the training curve is on another scale
-    return f"Loss ({model.loss})" if isinstance(getattr(model, "loss", None), str) else "Loss", curves
+    curves = {name: curve for name, curve in every.items() if curve is not None and np.isfinite(curve).any()}
+    if not history.measure.startswith("Loss") and "validation" in curves:
+        return history.measure, {"validation": curves["validation"]}  # the training curve is on another scale
+    return history.measure if "validation" in curves or history.measure != "Negated score" else "Loss", curves
 
 
 @drawing
 def oob_curve(model: Any, *, label: str | None = None, ax: Axes | None = None, **style: Any) -> Axes:
     """Draw a forest's out-of-bag accuracy or R² against the number of trees."""
-    schema_of(model)
-    if not hasattr(model, "oob_curve_"):
+    model = model_of(model)
+    if (values := model.history.oob_curve) is None:
         raise ValueError("oob_curve needs a forest or bagging that was fitted with oob_score=True.")
-    ax, values = prepared(ax), model.oob_curve_
+    ax = prepared(ax)
     name = f"{label or 'out of bag'}: {format_score(values[-1])} at the end"
     _draw(ax, np.arange(1, len(values) + 1), values, name, None, "tree", style)
     ax.set(xlabel="Trees", ylabel=f"{_score_name(model)}, out of bag")
@@ -94,14 +93,18 @@ def pruning_curve(tree: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = Non
         raise ValueError("Validation rows need both X_val and y_val.")
     if X_val is None:
         X, X_val, y, y_val = train_test_split(X, y, random_state=0)
-    whole = clone(tree).set_params(ccp_alpha=0.0).fit(X, y)
-    grown = whole.ensemble_.trees[0]
+    whole = model_of(clone(tree).set_params(ccp_alpha=0.0).fit(X, y))
+    grown = whole.member_trees[0]
     alphas = np.unique(pruning_path(grown).alphas)[::-1]
     alphas = alphas[np.unique(np.geomspace(1, len(alphas), _MAX_PRUNED_TREES).round().astype(int)) - 1]
     # Rounded up a little, so that the figure shown gives the tree that was scored.
     alphas = np.array([float(f"{alpha * 1.001:.4g}") for alpha in alphas])
-    pruned = [whole.from_tree(prune(grown, alpha), whole.schema_, getattr(whole, "classes_", None)) for alpha in alphas]
-    leaves, ax = np.array([own.get_n_leaves() for own in pruned]), prepared(ax)
+    trees = [prune(grown, alpha) for alpha in alphas]
+    pruned = [
+        AsEstimator(replace(whole, ensemble=Ensemble.average(TreeStack.of([own]), whole.schema.n_features)))
+        for own in trees
+    ]
+    leaves, ax = np.array([own.n_leaves for own in trees]), prepared(ax)
     _draw(ax, leaves, np.array([own.score(X, y) for own in pruned]), "training", None, "leaf", {})
     scores = np.array([own.score(X_val, y_val) for own in pruned])
     best = int(scores.argmax())
@@ -113,21 +116,16 @@ def pruning_curve(tree: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = Non
     return ax
 
 
-def _score_name(model: Any) -> str:
-    return "Accuracy" if is_classifier(model) else "R²"
+def _score_name(model: Model) -> str:
+    return "Accuracy" if model.classes else "R²"
 
 
-def _stages(model: Any, X: Any) -> Iterator[np.ndarray]:
-    if not (is_classifier(model) or is_regressor(model)) or len(class_lists(model)) > 1:
+def _stages(model: Model, X: Any) -> Iterator[np.ndarray]:
+    if model.task is Task.ranking or len(model.classes) > 1:
         raise ValueError(
             "learning_curve scores rows for a regressor, or a classifier of one target. Leave out X and y."
         )
-    if hasattr(model, "staged_predict"):
-        yield from model.staged_predict(X)
-        return
-    ensemble = ensemble_of(model, "learning_curve")
-    for count, raw in enumerate(ensemble.staged_raw(model.schema_.encode(X), threads_of(model)), 1):
-        yield model.classes_[raw.argmax(axis=1)] if is_classifier(model) else raw * ensemble.divisor / count
+    return map(model.predictions_of, model.staged_raw(X))
 
 
 def _draw(

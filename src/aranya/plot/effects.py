@@ -3,14 +3,21 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from aranya import explain
 from aranya.data.column import Column
 from aranya.data.schema import column_indices
+from aranya.data.table import column_of
 from aranya.data.targets import match_classes, read_labels, read_values, read_weights
-from aranya.explain.models import Probe, at_unit_exposure, class_lists, column_of, output_index, with_column
+from aranya.explain.models import (
+    Probe,
+    class_lists,
+    output_index,
+    with_column,
+)
 from aranya.explain.wording import MISSING
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.model import model_of
 from aranya.plot.canvas import (
     BLUE,
     INK,
@@ -104,8 +111,9 @@ def decision_regions(
 
     With more columns, `features` picks two. The others stay at their median, or their most frequent category.
     """
+    model = model_of(model)
     probe = Probe(model, X)
-    schema, inputs = model.schema_, probe.inputs
+    schema, inputs = model.schema, probe.inputs
     chosen = list(range(inputs.shape[1])) if features is None else column_indices(features, schema.names, "features")
     if len(set(chosen)) != 2 or len(chosen) != 2 or any(schema.columns[index].kind != "number" for index in chosen):
         raise ValueError(
@@ -119,7 +127,7 @@ def decision_regions(
         plane = np.tile(typical, (len(rows) * resolution, 1))
         for index, values in zip(chosen, np.meshgrid(axes[0], rows), strict=True):
             plane = with_column(plane, index, values.ravel())
-        predictions.append(probe.model.predict(probe.table(plane), **at_unit_exposure(model)))
+        predictions.append(AsEstimator.at_unit_exposure(probe.model).predict(probe.table(plane)))
     predicted = np.concatenate(predictions)
     if predicted.size != resolution**2:
         raise ValueError("decision_regions needs a model with one prediction for each row.")
@@ -130,13 +138,13 @@ def decision_regions(
     extent = (axes[0][0], axes[0][-1], axes[1][0], axes[1][-1])
     image: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest", "extent": extent}
     dots: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5, "alpha": 0.9}
-    if is_classifier(model):
-        colours = class_colours(len(model.classes_))
-        regions = match_classes(predicted, model.classes_, "A prediction").astype(np.intp).reshape(resolution, -1)
+    if model.classes:
+        colours = class_colours(len(model.classes[0]))
+        regions = match_classes(predicted, model.classes[0], "A prediction").astype(np.intp).reshape(resolution, -1)
         ax.imshow(0.75 + 0.25 * colours[regions], **image)
         dots["color"] = INK
         if y is not None:
-            dots["color"] = colours[match_classes(read_labels(y, len(sizes)), model.classes_, "y").astype(np.intp)]
+            dots["color"] = colours[match_classes(read_labels(y, len(sizes)), model.classes[0], "y").astype(np.intp)]
         patches = [matplotlib("patches").Patch(color=colour) for colour in colours]
         legend(ax, patches, class_lists(model)[0], outside=len(colours) > 3)
     else:

@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from aranya.data.table import column_of
 from aranya.explain import ShapValues
-from aranya.explain.models import column_of, output_index
+from aranya.explain.models import (
+    output_index,
+)
 from aranya.explain.wording import format_amount, format_cell, format_count
 from aranya.plot.canvas import (
     BLUE,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from importlib.resources import files
 from typing import Any
 
+from aranya.atomic import atomic_output
 from aranya.extras import require
-from aranya.io.atomic import atomic_output
 from aranya.plot.canvas import Axes, matplotlib, offscreen
 
 # Text stays text, so that the browser's fonts show any script. The salt makes the same model give the same page.

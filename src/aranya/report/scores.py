@@ -4,23 +4,23 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
 
 from aranya import plot
-from aranya.explain.models import class_lists
+from aranya.explain.models import (
+    class_lists,
+)
 from aranya.explain.scores import Truth, measures, predictions, wording
 from aranya.explain.wording import format_score
+from aranya.model.model import Model, Task
 from aranya.report.page import Picture, Section, Table
 
 _MAX_TARGETS = 4
 
 
-def score_section(model: Any, X: Any, truth: Truth) -> Section:
+def score_section(model: Model, X: Any, truth: Truth) -> Section:
     if not measures(model, truth):
         return Section("Scores", ["A ranking is scored within queries. Pass groups= to see its scores."])
-    baseline = (
-        "gives every row the same best guess" if is_classifier(model) or is_regressor(model) else "ranks at random"
-    )
+    baseline = "gives every row the same best guess" if model.task is not Task.ranking else "ranks at random"
     parts: list[Any] = [
         f"The baseline ignores the columns, and {baseline}. If the model was fitted on these rows, its scores here "
         "are better than they will be on new ones."
@@ -38,9 +38,9 @@ def score_section(model: Any, X: Any, truth: Truth) -> Section:
     return Section("Scores", parts)
 
 
-def _pictures(model: Any, truth: Truth, target: int, given: np.ndarray) -> list[Picture]:
+def _pictures(model: Model, truth: Truth, target: int, given: np.ndarray) -> list[Picture]:
     y, weights = truth.y[:, target], truth.weights
-    if is_classifier(model):
+    if model.classes:
         classes, small = np.array(class_lists(model)[target], y.dtype if y.dtype == object else None), (4.2, 4.0)
         confusion = partial(plot.confusion, y, classes[given.argmax(axis=1)], sample_weight=weights)
         roc, calibration = (
@@ -65,7 +65,7 @@ def _pictures(model: Any, truth: Truth, target: int, given: np.ndarray) -> list[
                 size,
             ),
         ]
-    if not is_regressor(model) or given.shape[1] > 1:
+    if model.task is not Task.regression or given.shape[1] > 1:
         return []
     draw = partial(plot.residuals, y, given[:, 0], sample_weight=weights)
     return [

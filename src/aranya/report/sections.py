@@ -6,19 +6,25 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-from sklearn.base import is_classifier
 from sklearn.utils import check_random_state
 
 from aranya import explain, plot
-from aranya.data.decoding import Decoder
-from aranya.data.table import Matrix
-from aranya.estimators.born_again import BornAgainTree, BornAgainTreeClassifier, BornAgainTreeRegressor
-from aranya.explain.models import Probe, class_lists, column_of, encode_inputs, some_rows
+from aranya.classic.born_again import Lesson, imitate, schema_like
+from aranya.data.decoding import TableMaker
+from aranya.data.table import Matrix, column_of
+from aranya.explain.models import (
+    Probe,
+    class_lists,
+    some_rows,
+)
 from aranya.explain.overview import facts, reading
 from aranya.explain.permutation import score_falls
 from aranya.explain.scores import Truth, measures, predictions, wording
 from aranya.explain.wording import format_cell, format_count, format_number
 from aranya.extras import require
+from aranya.growth.limits import Limits
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.model import Model, model_of
 from aranya.plot.curves import recorded_curves
 from aranya.report.page import Picture, Report, Section, Table
 from aranya.report.scores import score_section
@@ -46,13 +52,14 @@ def report(
 
     Without `y` there are no scores. `sample_weight`, a ranker's `groups` and an `offset` count in the scores.
     """
+    model = model_of(model)
     for module in ("jinja2", "matplotlib"):  # before any work
         require(module, "plot")
-    inputs, random = encode_inputs(model, X), check_random_state(random_state)
+    inputs, random = model.encode_inputs(X), check_random_state(random_state)
     n_rows = inputs.shape[0]
     truth = None if y is None else Truth.read(model, n_rows, y, sample_weight, groups, offset)
     sample = some_rows(n_rows, int(np.clip(_SAMPLE_CELLS * n_rows // max(1, inputs.size), 100, _SAMPLE_ROWS)), random)
-    decode = Decoder(X, model.schema_, inputs).decode
+    decode = TableMaker(X, model.schema, inputs).decode
     sample_table = decode(inputs[sample])
 
     importance, order = _importance_section(model, X, truth, decode, inputs, random)
@@ -65,13 +72,13 @@ def report(
         _small_tree_section(model, sample_table, inputs[sample], random),
         _columns_section(model, inputs, order),
     ]
-    lead = f"{type(model).__name__}, examined on {format_count(n_rows, 'row')}."
+    lead = f"{model.name}, examined on {format_count(n_rows, 'row')}."
     lead += " No true values were given, so there are no scores." * (truth is None)
     return Report.of(title or "Model report", lead, [own for own in sections if own])
 
 
 def _score_section(
-    model: Any, X: Any, truth: Truth, decode: Any, inputs: Matrix, random: np.random.RandomState
+    model: Model, X: Any, truth: Truth, decode: Any, inputs: Matrix, random: np.random.RandomState
 ) -> Section:
     classes, rows = sum(map(len, class_lists(model))), np.flatnonzero(truth.weights)
     if len(rows) * classes <= _SCORED_PROBABILITIES:
@@ -81,8 +88,8 @@ def _score_section(
     return replace(section, parts=[f"These are for a sample of {len(rows):,} rows.", *section.parts])
 
 
-def _learning_section(model: Any) -> Section | None:
-    if hasattr(model, "oob_curve_"):
+def _learning_section(model: Model) -> Section | None:
+    if model.history.oob_curve is not None:
         caption = (
             "Each training row is predicted by the trees that never saw it. Once this is flat, more trees won't help."
         )
@@ -95,9 +102,9 @@ def _learning_section(model: Any) -> Section | None:
     caption = "As recorded while the model was fitted."
     if "validation" in curves:
         caption += " The validation rows were held out, and rounds past their best point only fit noise."
-    if len(getattr(model, "choices_", {}).get("members", ())) > 1:
+    if len((model.history.choices or {}).get("members", ())) > 1:
         caption += " These curves are booster 1's."
-    if getattr(model, "choices_", {}).get("refitted_on_all_rows"):
+    if (model.history.choices or {}).get("refitted_on_all_rows"):
         caption += " The model was then fitted again on all rows, so its own number of rounds may differ."
     return Section(
         "How it learned", [[Picture.of("Learning curve", caption, partial(plot.learning_curve, model), (8, 3.6))]]
@@ -105,12 +112,12 @@ def _learning_section(model: Any) -> Section | None:
 
 
 def _importance_section(
-    model: Any, X: Any, truth: Truth | None, decode: Any, inputs: Matrix, random: np.random.RandomState
+    model: Model, X: Any, truth: Truth | None, decode: Any, inputs: Matrix, random: np.random.RandomState
 ) -> tuple[Section | None, np.ndarray]:
     """Also return the columns in order of importance, by the best measure at hand."""
     ranking, pictures, explained = None, [], []
     draw = partial(plot.importances, max_columns=_RANKED_COLUMNS)
-    if hasattr(model, "ensemble_") or hasattr(model, "stages_"):
+    if model.ensemble:
         ranking = explain.importances(model)
         caption = "What each column's splits gained in training. This flatters columns with many values."
         pictures.append(Picture.of("In training", caption, partial(draw, ranking)))
@@ -120,9 +127,9 @@ def _importance_section(
         caption = "How much worse the model gets when a column is shuffled. Related columns cover for each other."
         pictures.append(Picture.of("On these rows", caption, partial(draw, ranking)))
         order = order[np.argsort(-ranking.importances_mean[order], kind="stable")]
-    if hasattr(model, "ensemble_"):
-        trees = model.ensemble_.trees
-        work = max(len(trees.left) * min(trees.width, 4), 50 * inputs.shape[1] * model.ensemble_.n_outputs)
+    if ensemble := model.tree_sum:
+        trees = model.member_trees
+        work = max(len(trees.left) * min(trees.width, 4), 50 * inputs.shape[1] * ensemble.n_outputs)
         rows = some_rows(inputs.shape[0], int(np.clip(_SHAP_WORK / work, 64, 1000)), random)
         values = explain.shap_values(model, decode(inputs[rows]))
         caption = f"How far each column moves the {values.scale} from its average, on {format_count(len(rows), 'row')}."
@@ -139,7 +146,7 @@ def _importance_section(
 
 
 def _shuffled(
-    model: Any, X: Any, truth: Truth, columns: np.ndarray, random: np.random.RandomState
+    model: Model, X: Any, truth: Truth, columns: np.ndarray, random: np.random.RandomState
 ) -> explain.Importances:
     rows = np.flatnonzero(truth.weights)
     if truth.groups is None:
@@ -158,13 +165,13 @@ def _shuffled(
 
     falls = np.nan_to_num(score_falls(model, score, probe.inputs[rows], 3, random, columns))
     name = name.lower() if name.endswith("loss") else name
-    return explain.Importances(model.schema_.names, falls, f"{change} in {name} when shuffled")
+    return explain.Importances(model.schema.names, falls, f"{change} in {name} when shuffled")
 
 
 def _effects_section(
-    model: Any, X: Any, inputs: Matrix, order: np.ndarray, random: np.random.RandomState
+    model: Model, X: Any, inputs: Matrix, order: np.ndarray, random: np.random.RandomState
 ) -> Section | None:
-    pictures, schema, most_outputs = [], model.schema_, 1
+    pictures, schema, most_outputs = [], model.schema, 1
     for index in order[:_DRAWN_COLUMNS].tolist():
         column, cells = schema.columns[index], column_of(inputs, index)
         if not np.isfinite(cells).any() or len(np.unique(cells)) == 1:
@@ -193,13 +200,13 @@ def _effects_section(
     return Section("What the main columns do", [text, pictures]) if pictures else None
 
 
-def _views_of(model: Any, index: int, size: int) -> dict[str, str]:
+def _views_of(model: Model, index: int, size: int) -> dict[str, str]:
     """Return what to draw for a column, with captions. A date is drawn as those of its parts that matter."""
-    schema, column = model.schema_, model.schema_.columns[index]
+    schema, column = model.schema, model.schema.columns[index]
     features = [feature for feature, sources in enumerate(schema.feature_sources) if sources == (index,)]
     if column.kind != "datetime" or len(features) == 1:
         return {column.name: "Its most frequent categories." * (len(column.levels) > size)}
-    trees = model.ensemble_.trees
+    trees = model.member_trees
     gains = np.bincount(trees.feature, trees.gain, schema.n_features)[features]
     names = [
         schema.feature_names[features[place]] for place in np.argsort(-gains)[:2] if gains[place] >= gains.max() / 3
@@ -210,36 +217,31 @@ def _views_of(model: Any, index: int, size: int) -> dict[str, str]:
     }
 
 
-def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.RandomState) -> Section | None:
-    is_one_tree = hasattr(model, "ensemble_") and len(model.ensemble_.trees) == 1
-    if is_one_tree and (isinstance(model, BornAgainTree) or model.ensemble_.trees.sizes[0] < 4 * _LEAVES):
+def _small_tree_section(model: Model, X: Any, inputs: Matrix, random: np.random.RandomState) -> Section | None:
+    is_one_tree = model.tree_sum is not None and len(model.member_trees) == 1
+    if is_one_tree and (model.history.fidelity is not None or model.member_trees.sizes[0] < 4 * _LEAVES):
         tree, title, text = model, "The tree", "The model is this tree. Its shares of rows are those in training."
     elif len(class_lists(model)) > 1 or inputs.shape[0] < 20:
         return None
     elif sum(map(len, class_lists(model))) > _IMITATED_CLASSES or inputs.size > _IMITATED_COLUMNS * inputs.shape[0]:
         return None  # slow to teach, and a few leaves would say little. A sparse table's size counts its non-zeros
     else:
-        kind = BornAgainTreeClassifier if is_classifier(model) else BornAgainTreeRegressor
         leaves = int(np.clip(sum(map(len, class_lists(model))) + 4, _LEAVES, 32))
-        tree = kind(
-            model,
-            max_leaf_nodes=leaves,
-            validation_fraction=0.25,
-            n_jobs=getattr(model, "n_jobs", None),
-            random_state=random,
-        ).fit(X)
+        lesson = Lesson(model.task, Limits(leaves, min_rows=20), validation_fraction=0.25, threads=model.threads())
+        draws = np.random.RandomState(random.randint(2**31 - 1))
+        tree = imitate(AsEstimator.at_unit_exposure(model), X, schema_like(model), inputs, lesson, draws)
         agrees = (
-            f"gives the model's class for {tree.fidelity_:.1%} of"
-            if is_classifier(model)
-            else f"has an R² of {tree.fidelity_:.3f} against the model's predictions on"
+            f"gives the model's class for {tree.history.fidelity:.1%} of"
+            if model.classes
+            else f"has an R² of {tree.history.fidelity:.3f} against the model's predictions on"
         )
-        title, size = "The model as one small tree", format_count(tree.get_n_leaves(), "leaf")
+        title, size = "The model as one small tree", format_count(tree.member_trees[0].n_leaves, "leaf")
         text = (
             f"A born-again tree of {size} was taught to imitate the model. Fidelity: it {agrees} "
-            f"{format_count(tree.n_validation_rows_, 'row')} that were kept aside. "
+            f"{format_count(tree.history.rows_kept_aside or 0, 'row')} that were kept aside. "
             "The lower that is, the more of the model this tree leaves out."
         )
-    text += " A percentage beside a class is its probability." * is_classifier(model)
+    text += " A percentage beside a class is its probability." * bool(model.classes)
     with_gaps = np.flatnonzero(_gap_counts(inputs))
     picture = Picture.of(
         "Tree",
@@ -251,8 +253,8 @@ def _small_tree_section(model: Any, X: Any, inputs: Matrix, random: np.random.Ra
     return Section(title, [text, [picture], Table(("If", "Then", "Rows"), rows, (2,))])
 
 
-def _columns_section(model: Any, inputs: Matrix, order: np.ndarray) -> Section:
-    schema, gaps, rows = model.schema_, _gap_counts(inputs) / inputs.shape[0], []
+def _columns_section(model: Model, inputs: Matrix, order: np.ndarray) -> Section:
+    schema, gaps, rows = model.schema, _gap_counts(inputs) / inputs.shape[0], []
     for index in order[:_LISTED_COLUMNS]:
         column, cells = schema.columns[index], column_of(inputs, index)
         cells = cells[~np.isnan(cells)]

@@ -1,0 +1,1 @@
+"""The boosting loop, its back ends, and the fit of BoostedTrees."""

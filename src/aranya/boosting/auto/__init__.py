@@ -1,0 +1,1 @@
+"""What BoostedTrees chooses for itself."""

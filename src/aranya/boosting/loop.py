@@ -1,0 +1,107 @@
+"""The boosting loop, and running several histogram boosters through it at a time."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from aranya.boosting.backend import Backend
+from aranya.boosting.callbacks import Callback, Round
+from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE, CpuBackend
+from aranya.boosting.settings import Settings, Shape
+from aranya.boosting.staging import Stage
+from aranya.growth.stopping import Stopping, Watch
+from aranya.model.ensemble import Ensemble
+from aranya.threads import map_in_threads
+
+
+def boost(backend: Backend, numbers: range, watch: Watch) -> Iterator[Round]:
+    """Yield each of these rounds, until the validation loss has stalled."""
+    backend.differentiate()
+    for number in numbers:
+        latest = Round(backend.grow(number), backend.differentiate(), backend.evaluate())
+        watch.add(latest.validation_loss)
+        yield latest
+        if watch.has_stalled:
+            return
+
+
+class Job(NamedTuple):
+    stage: Stage
+    shape: Shape
+    rounds: int  # at most
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One booster's result."""
+
+    ensemble: Ensemble
+    rounds: int  # that were added and kept
+    train_curve: np.ndarray
+    validation_curve: np.ndarray  # empty with no held-out rows
+    validation_raw: np.ndarray | None  # at the last round kept
+
+
+class Runner:
+    """Runs the boosters of one fit."""
+
+    def __init__(self, settings: Settings, callbacks: Sequence[Callback] = ()) -> None:
+        self._settings, self._callbacks = settings, callbacks
+        self._numbers, self._cancelled = count(), threading.Event()
+
+    def run_all(self, phase: str, jobs: Sequence[Job], stopping: Stopping | None = None) -> list[Run]:
+        rows, threads = jobs[0].stage.rows, self._settings.threads
+        side_by_side = rows.team.size == 1 and len(rows) < ROWS_TO_SHARE_A_TREE
+        numbers, done, unfinished = [next(self._numbers) for _ in jobs], [0.0] * len(jobs), set(range(len(jobs)))
+
+        def free_threads() -> int:
+            return 1 if side_by_side and len(unfinished) > 1 else threads
+
+        def run(index: int) -> Run:
+            def report(latest: Round, rounds: int) -> None:
+                # With early stopping the end is unknown, so the share done only nears it.
+                done[index] = rounds / min(jobs[index].rounds, rounds + 6 * stopping.patience if stopping else np.inf)
+                for callback in self._callbacks:
+                    callback.after_round(numbers[index], latest, phase, sum(done) / len(done))
+
+            earlier = [own for callback in self._callbacks for own in callback.earlier_rounds(numbers[index])]
+            result = self._run(jobs[index], stopping, earlier, free_threads, report)
+            unfinished.remove(index)
+            return result
+
+        # The slowest start first, so that the threads end together.
+        order = np.argsort([-job.rounds * np.sqrt(job.shape.max_leaf_nodes or 1) for job in jobs]).tolist()
+        runs = map_in_threads(run, order, threads if side_by_side else 1, self._cancelled.set)
+        return [runs[order.index(index)] for index in range(len(jobs))]
+
+    def _run(
+        self,
+        job: Job,
+        stopping: Stopping | None,
+        rounds: list[Round],
+        free_threads: Callable[[], int],
+        report: Callable[[Round, int], None],
+    ) -> Run:
+        stage, backend = job.stage, CpuBackend(job.stage, job.shape, self._settings, free_threads())
+        first, watch = stage.first_round, Watch(stopping, (own.validation_loss for own in rounds))
+        backend.add([tree for own in rounds[: watch.best_rounds] for tree in own.members])
+        best_raw = backend.held_out_scores()
+        backend.add([tree for own in rounds[watch.best_rounds :] for tree in own.members])
+        for latest in (
+            () if watch.has_stalled else boost(backend, range(first + len(rounds), first + job.rounds), watch)
+        ):
+            rounds.append(latest)
+            if watch.best_rounds == len(rounds):
+                best_raw = backend.held_out_scores()
+            report(latest, len(rounds))
+            if self._cancelled.is_set():
+                break
+            backend.use_threads(free_threads())  # more, once the other boosters have finished
+        trees = [tree for own in rounds[: watch.best_rounds] for tree in own.members]
+        ensemble = Ensemble.of_rounds(trees, backend.baseline, stage.data.n_features, stage.loss.link, first)
+        curves = np.array([own.train_loss for own in rounds]), np.array([] if best_raw is None else watch.curve)
+        return Run(ensemble, watch.best_rounds, *curves, best_raw)

@@ -1,0 +1,107 @@
+"""The score that early stopping watches."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+
+from aranya.boosting.backend import Metric, Scores
+from aranya.boosting.quick_scores import Score, Weights, neg_log_loss, quick_score
+from aranya.data.team import Team
+from aranya.losses import AbsoluteError, Huber, Loss
+from aranya.losses.ranking import LambdaRank
+from aranya.model.links import LINKS
+
+MAX_GATHERED_SCORES = 10_000_000
+
+
+def metric_of(scoring: Any, loss: Loss, classes: np.ndarray | None, rows: Scores, team: Team) -> Metric:
+    return (
+        _loss_metric(loss, rows, team) if scoring == "loss" else _scorer_metric(scoring, loss.link, classes, rows, team)
+    )
+
+
+def _loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
+    """The mean loss on `rows`. Huber's changes shape from round to round, so the absolute error stands in."""
+    loss = AbsoluteError() if type(loss).value is Huber.value else loss.for_queries(rows.y, rows.queries)
+    total_weight = float(team.sum(loss.total_weight(rows.y, rows.weight))) or 1.0
+    is_fused = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, LambdaRank)
+    unused = np.empty((2, *rows.for_loss.shape))
+
+    def metric(scores: Scores) -> float:
+        if is_fused:
+            total = loss.derivatives(scores.y, scores.for_loss, scores.weight, unused[0], unused[1], 1)
+        else:
+            values = loss.value(scores.y, scores.for_loss)
+            total = (values if scores.weight is None else values * scores.weight).sum()
+        return float(total if team.size == 1 else team.sum(total)) / total_weight
+
+    return metric
+
+
+def _scorer_metric(scoring: Any, link: str, classes: np.ndarray | None, rows: Scores, team: Team) -> Metric:
+    """A scikit-learn scorer on `rows`, negated so that lower is better. It needs every worker's predictions."""
+    if team.size > 1 and team.sum(rows.raw.size) > MAX_GATHERED_SCORES:
+        raise ValueError(
+            f"On a cluster, scoring takes at most {MAX_GATHERED_SCORES:,} held-out predictions. "
+            "Leave it at 'loss', or hold out fewer rows."
+        )
+    y = np.concatenate(team.gather(rows.y if classes is None else rows.y.astype(np.intp)))
+    weights = None if rows.weight is None else np.concatenate(team.gather(rows.weight))
+    score = _score_of(scoring, classes, y)
+
+    def metric(scores: Scores) -> float:
+        predictions = LINKS[link](np.concatenate(team.gather(scores.raw), axis=1).T)
+        # All must stop at the same round, even if the scorer draws at random.
+        return team.gather(-float(score(y, predictions, weights)))[0]
+
+    return metric
+
+
+def _score_of(scoring: Any, classes: np.ndarray | None, y: np.ndarray) -> Score:
+    """Rare classes may be missing from the held-out rows. Where that leaves no score, the log loss stands in."""
+    name = scoring if isinstance(scoring, str) else ""
+    quick = quick_score(name, classes)
+    if classes is None:
+        return quick or partial(_ask, get_scorer(scoring), _Regressor())
+    present = np.flatnonzero(np.bincount(y))
+    if len(present) == 1 and name.startswith(("roc_auc", "average_precision")):
+        return neg_log_loss
+    scorer = get_scorer(scoring)
+
+    def of_all(y: np.ndarray, shares: np.ndarray, weights: Weights) -> float:
+        return _ask(scorer, _Classifier(classes), classes[y], shares, weights)
+
+    def of_present(y: np.ndarray, shares: np.ndarray, weights: Weights) -> float:
+        with suppress(ValueError):  # scorers of probabilities want a column for each class in y, and no other
+            return of_all(y, shares, weights)
+        if len(present) == 1:
+            return neg_log_loss(y, shares, weights)
+        own = shares[:, present].clip(1e-300)
+        return _ask(scorer, _Classifier(classes[present]), classes[y], own / own.sum(axis=1, keepdims=True), weights)
+
+    return quick or (of_all if len(present) == len(classes) else of_present)
+
+
+def _ask(scorer: Any, estimator: Any, y: np.ndarray, predictions: np.ndarray, weights: Weights) -> float:
+    return scorer(estimator, predictions, y, **({} if weights is None else {"sample_weight": weights}))
+
+
+# Scorers call an estimator. These take the finished predictions in the place of X.
+class _Regressor(RegressorMixin, BaseEstimator):
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions[:, 0]
+
+
+class _Classifier(ClassifierMixin, BaseEstimator):
+    def __init__(self, classes: np.ndarray) -> None:
+        self.classes = self.classes_ = classes
+
+    def predict_proba(self, predictions: np.ndarray) -> np.ndarray:
+        return predictions
+
+    def predict(self, predictions: np.ndarray) -> np.ndarray:
+        return self.classes_[predictions.argmax(axis=1)]

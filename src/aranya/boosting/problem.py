@@ -1,0 +1,69 @@
+"""What BoostedTrees is asked to fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from aranya.data.rows import Rows
+from aranya.data.schema import Schema
+from aranya.data.targets import weights_of_classes
+from aranya.losses import Loss
+from aranya.model.model import Model, Task
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    schema: Schema
+    task: Task
+    loss: Loss
+    rows: Rows  # whose features are the encoded input columns
+    held_out: Rows | None = None
+    classes: np.ndarray | None = None
+    previous: Model | None = None  # to add rounds to
+
+    @property
+    def n_classes(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+
+def class_factors(class_weight: Any, classes: np.ndarray | None, rows: Rows) -> np.ndarray | None:
+    """Resolve `class_weight` on the training rows. As with any weights, those that average under 1 are scaled up."""
+    if class_weight is None or classes is None:
+        return None
+    totals = rows.team.sum(np.bincount(rows.y.astype(np.intp), rows.weight, len(classes)).astype(np.float64))
+    factors = weights_of_classes(class_weight, classes, totals)
+    return factors / min(1.0, factors @ totals / totals[factors > 0].sum())
+
+
+def counted_rows(rows: Rows, task: Task, factors: np.ndarray | None) -> Rows:
+    """Weigh the classes, put each query's rows together, and leave out the rows of no weight."""
+    if factors is not None:
+        rows = replace(rows, weight=factors[rows.y.astype(np.intp)] * (1.0 if rows.weight is None else rows.weight))
+    if task is Task.ranking and rows.groups is not None and (np.diff(rows.groups) < 0).any():
+        rows = rows.take(rows.groups.argsort(kind="stable"))
+    if rows.weight is not None and not rows.team.all(rows.weight.all()):
+        rows = rows.take(np.flatnonzero(rows.weight))
+        if rows.weight is not None and rows.team.all((rows.weight == 1).all()):
+            rows = replace(rows, weight=None, repeats=None)
+    return rows
+
+
+def check_validation(given: Mapping[str, Any], offset: Any) -> bool:
+    """Return whether there are validation rows, after checking that their "X", "y", "offset" and so on go together."""
+    if all(part is None for part in given.values()):
+        return False
+    if given["X"] is None or given["y"] is None:
+        raise ValueError("Validation rows need both X_val and y_val.")
+    if (offset is None) != (given["offset"] is None):
+        raise ValueError("With X_val, give both offset and offset_val, or neither.")
+    return True
+
+
+def require_groups(task: Task, groups: Any, name: str) -> None:
+    if task is Task.ranking and groups is None:
+        raise ValueError(
+            f"Ranking needs {name}=, with each row's query. For GridSearchCV or cross_val_score to pass them on, "
+            "call sklearn.set_config(enable_metadata_routing=True) first."
+        )

@@ -1,0 +1,51 @@
+"""What the user asked BoostedTrees for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from aranya.model.terms import Offset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """How one booster grows its trees. Each field is a parameter of the estimators."""
+
+    learning_rate: float
+    max_leaf_nodes: int | None
+    min_samples_leaf: int
+    l2_regularization: float
+    subsample: float = 1.0
+    max_features: float | str | None = 1.0
+    splitter: str = "best"
+    features_per_path: int | None = None
+    max_depth: int | None = None
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """None, or "auto" where None has a meaning, leaves the choice to the recipe. Columns are given by their indices."""
+
+    shape: Mapping[str, Any] = field(default_factory=dict)  # the fields of `Shape` that were given
+    n_estimators: int | None = None
+    early_stopping: bool | None = None
+    validation_fraction: float | None = None
+    patience: int | None = None
+    validation: str = "auto"
+    time: int | None = None
+    scoring: Any = "loss"
+    target_statistics: bool | None = None
+    trend: str | None = "auto"
+    calendar_parts: tuple[str, ...] | None = None
+    ignored: frozenset[int] | None = None
+    offsets: tuple[Offset, ...] = ()
+    max_bins: int = 255
+    category_cost: float = 0.5  # see `Growth`
+    monotone: tuple[int, ...] = ()
+    interaction_groups: tuple[tuple[int, ...], ...] = ()
+    columns_per_path: int | None = None
+    resumable: bool = False  # later fits may add rounds, so one plain sequence of trees is needed
+    seed: int = 0
+    threads: int = 1

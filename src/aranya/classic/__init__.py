@@ -1,0 +1,1 @@
+"""AdaBoost, Friedman's gradient boosting and born-again trees."""

@@ -1,0 +1,126 @@
+"""One small tree that imitates any fitted model, its teacher."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.metrics import r2_score
+
+from aranya.classic.distill import distill
+from aranya.classic.smear import manufacture
+from aranya.data.decoding import TableMaker
+from aranya.data.rows import Rows
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix
+from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
+from aranya.features.calendar import CalendarPart
+from aranya.growth.limits import Limits
+from aranya.holdout.division import divide, hold_out
+from aranya.model.ensemble import Ensemble
+from aranya.model.history import History
+from aranya.model.model import Model, Task
+from aranya.model.stack import TreeStack
+
+_MAX_REAL_ROWS, _MAX_CELLS = 100_000, 20_000_000
+
+
+@dataclass(frozen=True)
+class Lesson:
+    task: Task
+    limits: Limits
+    n_samples: int | None = None  # to manufacture
+    swap_probability: float = 0.5
+    validation_fraction: float = 0.15
+    threads: int = 1
+
+
+def schema_like(teacher: Model) -> Schema:
+    """Read the columns as a teacher of ours does. Its calendar parts are kept, since they make plain rules."""
+    return replace(
+        teacher.schema, derived=tuple(own for own in teacher.schema.derived if isinstance(own, CalendarPart))
+    )
+
+
+def imitate(
+    teacher: Any, X: Any, schema: Schema, inputs: Matrix, lesson: Lesson, random: np.random.RandomState
+) -> Model:
+    """`inputs` is `X`, encoded by `schema`. The teacher is asked about tables like `X`."""
+    decode, n_rows, threads = TableMaker(X, schema, inputs).decode, inputs.shape[0], lesson.threads
+    division, rows = divide(Rows(inputs, np.zeros(n_rows)), schema)
+    fraction, seed = lesson.validation_fraction, random.randint(2**31 - 1)
+    splits = hold_out(rows, fraction, 1, seed, classes=False) if fraction else []
+    aside, classes = np.flatnonzero(splits[0].held_out) if splits else np.arange(0), None
+
+    def ask(inputs: Matrix) -> np.ndarray:
+        nonlocal classes
+        if lesson.task is not Task.classification:
+            return _values_of(teacher, decode(inputs))
+        classes, shares = _shares_of(teacher, decode(inputs), classes)
+        return shares
+
+    def learn(taught: np.ndarray) -> Model:
+        real = inputs[random.permutation(taught)[:_MAX_REAL_ROWS]]
+        count, categorical = lesson.n_samples or _rows_to_make(real), schema.categorical
+        made = manufacture(
+            real, categorical[: real.shape[1]], ask(real), count, lesson.swap_probability, random, threads
+        )
+        targets, has_classes = ask(made), classes is not None
+        tree = distill(
+            schema.derive(made), targets, schema.derive(real), categorical, has_classes, lesson.limits, threads
+        )
+        history = History(
+            "BornAgainTree",
+            criterion="gini" if has_classes else "squared_error",
+            importance="gain per tree",
+            rows_made=count,
+        )
+        ensemble = Ensemble.average(TreeStack.of([tree]), schema.n_features)
+        if classes is not None:
+            return Model(schema, lesson.task, ensemble, (classes,), combine="mean", history=history)
+        return Model(schema, Task.regression, ensemble, n_targets=targets.shape[1], combine="mean", history=history)
+
+    student = learn(np.setdiff1d(np.arange(n_rows), aside))
+    agreement = fidelity(student, teacher, decode(inputs[aside])) if len(aside) > 1 else np.nan
+    if splits and division.method != "random":  # or the tree would know nothing of a period, or of some subjects
+        student = learn(np.arange(n_rows))
+    return student.noting(fidelity=agreement, rows_kept_aside=len(aside))
+
+
+def fidelity(student: Model, teacher: Any, X: Any) -> float:
+    """Return the share of rows that get the teacher's class, or for numbers the R² against its predictions."""
+    own = student.predict(X)
+    theirs = np.asarray(teacher.predict(X)).reshape(own.shape)
+    return float(np.mean(own == theirs) if student.classes else r2_score(theirs, own))
+
+
+def _rows_to_make(real: Matrix) -> int:
+    n_rows = real.shape[0]
+    wanted = max(min(100 * n_rows, 32_000), min(3 * n_rows, _MAX_REAL_ROWS))
+    return min(wanted, max(5000, _MAX_CELLS * n_rows // max(1, real.size)))
+
+
+def _values_of(teacher: Any, table: Any) -> np.ndarray:
+    if isinstance(teacher, BaseEstimator) and is_classifier(teacher):
+        raise ValueError("The teacher is a classifier. Use BornAgainTreeClassifier.")
+    values = np.asarray(teacher.predict(table))
+    return read_values(values, len(values), "the teacher's prediction", several=True)
+
+
+def _shares_of(teacher: Any, table: Any, known: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the classes so far, and the teacher's probabilities if it has them, or else its votes."""
+    labels = np.asarray(teacher.predict(table))
+    if labels.size != len(labels) or (labels.dtype.kind == "f" and (labels % 1).any()):
+        raise ValueError("The teacher must predict one class for each row. For numbers, use BornAgainTreeRegressor.")
+    labels = read_labels(labels.ravel(), len(labels), "the teacher's prediction")
+    if hasattr(teacher, "classes_"):
+        classes = np.array(teacher.classes_)
+    else:
+        classes = encode_classes(labels if known is None else np.concatenate([known, labels]))[0]
+    codes = match_classes(labels, classes, "The teacher's prediction").astype(np.intp)
+    if hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_"):
+        shares = read_values(teacher.predict_proba(table), len(codes), "the teacher's probabilities", several=True)
+        # With a threshold of its own, a teacher's most likely class is not the one to imitate.
+        if (shares[np.arange(len(codes)), codes] >= shares.max(axis=1) - 1e-6).all():
+            return classes, shares / shares.sum(axis=1, keepdims=True)
+    return classes, (codes[:, None] == np.arange(len(classes))).astype(np.float64)

@@ -1,0 +1,63 @@
+"""The rows of a fit."""
+
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from aranya.caching import cached_property
+from aranya.data.leaves import Leaves
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix
+from aranya.data.team import ALONE, Team
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One worker's rows and all that goes with them. Every weight is positive."""
+
+    features: Matrix
+    y: np.ndarray
+    weight: np.ndarray | None = None
+    repeats: np.ndarray | None = None  # the user's weights, if those are whole numbers
+    offset: np.ndarray | None = None  # a row per sample, and a column per output or one for all
+    groups: np.ndarray | None = None
+    ids: np.ndarray | None = None  # places in the whole table, which key the random draws; None for 0, 1, ...
+    team: Team = ALONE
+    units: np.ndarray | None = None  # rows with the same one are held out together
+    times: np.ndarray | None = None  # if the latest rows are held out; larger is later
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def row_ids(self) -> np.ndarray:
+        return np.arange(len(self), dtype=np.uint32) if self.ids is None else self.ids
+
+    @cached_property
+    def total_rows(self) -> int:
+        return int(self.team.sum(len(self)))
+
+    def take(self, rows: np.ndarray, *, features: bool = True) -> "Rows":
+        """Return some of the rows. Without `features`, the table is left out, which saves copying it."""
+        whole = replace(self, ids=self.row_ids, features=self.features if features else None)
+        return replace(whole, **{name: array[rows] for name, array in whole.arrays().items()})
+
+    def arrays(self) -> dict[str, Matrix]:
+        """Return the fields that have an entry per row, by name."""
+        arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "team"}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def derived_by(self, schema: Schema) -> "Rows":
+        return replace(self, features=schema.derive(self.features))
+
+    def with_offset(self, more: np.ndarray) -> "Rows":
+        return replace(self, offset=more if self.offset is None else self.offset + more)
+
+    def as_one_leaf(self) -> Leaves:
+        return Leaves.single(len(self), self.weight, self.team)
+
+    def start_scores(self, baseline: np.ndarray) -> np.ndarray:
+        """Return the raw scores before any tree, with a row per output."""
+        raw = np.empty((len(baseline), len(self)))
+        raw[:] = baseline[:, None] if self.offset is None else baseline[:, None] + self.offset.T
+        return raw

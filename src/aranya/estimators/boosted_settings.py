@@ -1,0 +1,156 @@
+"""From the parameters of a BoostedTrees estimator to the loss and the settings of its fit."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from aranya import losses
+from aranya.boosting.problem import Problem
+from aranya.boosting.settings import Settings, Shape
+from aranya.data.schema import Schema, column_indices
+from aranya.estimators.parameters import COLUMN, SEQUENCE, monotone_directions
+from aranya.features.calendar import CALENDAR_PARTS
+from aranya.losses import Loss
+from aranya.losses.classification import checked_for_classes
+from aranya.losses.ranking import LambdaRank
+from aranya.model.model import Model, Task
+from aranya.model.terms import Offset
+from aranya.threads import thread_count
+
+
+def loss_of(params: Mapping[str, Any], model: Model) -> Loss:
+    """`model` has the task and the classes."""
+    loss, count = params["loss"], sum(map(len, model.classes))
+    if model.task is Task.ranking:
+        return LambdaRank()
+    if model.task is Task.classification:
+        if isinstance(loss, Loss):
+            return checked_for_classes(loss, count)
+        return losses.LogLoss() if count == 2 else losses.SoftmaxLoss(count)
+    for name, users in (("quantile", ("quantile", "huber")), ("tweedie_power", ("tweedie",))):
+        if params[name] is not None and loss not in users:
+            raise ValueError(f"{name} has no effect unless loss is {' or '.join(map(repr, users))}.")
+    if isinstance(loss, Loss):
+        return loss
+    levels = tuple(np.atleast_1d(0.5 if params["quantile"] is None else params["quantile"]).tolist())
+    if len(levels) > 1 and (loss == "huber" or params["scoring"] != "loss"):
+        raise ValueError("Several quantiles need loss='quantile' and scoring='loss'.")
+    return {
+        "squared_error": losses.SquaredError(),
+        "absolute_error": losses.AbsoluteError(),
+        "huber": losses.Huber() if params["quantile"] is None else losses.Huber(levels[0]),
+        "quantile": losses.Quantile(levels),
+        "poisson": losses.Poisson(),
+        "gamma": losses.Gamma(),
+        "tweedie": losses.Tweedie(float(params["tweedie_power"] or 1.5)),
+    }[loss]
+
+
+def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Settings:
+    schema, loss = problem.schema, problem.loss
+    given = {name: value for name, value in params.items() if not (isinstance(value, str) and value == "auto")}
+    time, ignored, parts = params["time_column"], given.get("ignored_features"), given.get("calendar_parts")
+    if isinstance(params["max_features"], int) and params["max_features"] > len(schema.columns):
+        raise ValueError(f"max_features is {params['max_features']}, but X has {len(schema.columns)} features.")
+    if time is not None and params["validation"] not in ("auto", "latest"):
+        raise ValueError(f"time_column has no effect with validation={params['validation']!r}. Leave out one.")
+    monotone = monotone_directions(params["monotonic_cst"], schema)
+    if monotone and loss.link == "softmax" and loss.n_outputs > 1:
+        raise ValueError("monotonic_cst needs two classes: with more, the probabilities can't all rise together.")
+    return Settings(
+        shape={field.name: given[field.name] for field in fields(Shape) if field.name in given},
+        n_estimators=given.get("n_estimators"),
+        early_stopping=_stops_early(given, problem.held_out is not None),
+        validation_fraction=given.get("validation_fraction"),
+        patience=given.get("n_iter_no_change"),
+        validation=params["validation"],
+        time=None if time is None else _columns(time, schema, "time_column", ("datetime", "number"))[0],
+        scoring=params.get("scoring", "loss"),
+        target_statistics=given.get("target_statistics"),
+        trend=params["trend"],
+        calendar_parts=None if parts is None else tuple(own for own in CALENDAR_PARTS if own in list(parts)),
+        ignored=None if ignored is None else frozenset(column_indices(ignored, schema.names, "ignored_features")),
+        offsets=_offsets(params, schema, loss),
+        max_bins=params["max_bins"],
+        monotone=monotone,
+        interaction_groups=_interaction_groups(params["interaction_cst"], schema),
+        columns_per_path={"pairwise": 2, "no_interactions": 1}.get(str(params["interaction_cst"])),
+        resumable=params["warm_start"],
+        seed=seed,
+        threads=thread_count(params["n_jobs"]),
+    )
+
+
+def labelled(model: Model, params: Mapping[str, Any]) -> Model:
+    """Add to a fitted model what only the parameters tell."""
+    loss, quantile = params["loss"], params.get("quantile", 0.5)
+    measure = (
+        "Negated score"
+        if params.get("scoring", "loss") != "loss"
+        else f"Loss ({loss})"
+        if isinstance(loss, str)
+        else "Loss"
+    )
+    made = loss_of(params, model)
+    quantiles = made.levels if isinstance(made, losses.Quantile) else ()
+    return replace(model, quantiles=quantiles, keeps_columns=bool(np.ndim(quantile))).noting(measure=measure)
+
+
+def _stops_early(given: Mapping[str, Any], has_validation: bool) -> bool | None:
+    """Any setting that only early stopping reads turns it on."""
+    of_stopping = [name for name in ("validation_fraction", "n_iter_no_change") if name in given]
+    of_order = [name for name in ("validation", "time_column") if given.get(name) is not None]
+    scoring = ["scoring"] * (given.get("scoring", "loss") != "loss")
+    if has_validation and "validation_fraction" in given:
+        raise ValueError("validation_fraction has no effect when X_val is given. Leave out one of them.")
+    if given.get("early_stopping", True):
+        return True if "early_stopping" in given or of_stopping or of_order or scoring else None
+    reads_order = given.get("trend") or given.get("target_statistics")
+    if idle := of_stopping + of_order * (not reads_order) + scoring * (not has_validation):
+        raise ValueError(f"{idle[0]} has no effect with early_stopping=False. Leave it out.")
+    return False
+
+
+def _offsets(params: Mapping[str, Any], schema: Schema, loss: Loss) -> tuple[Offset, ...]:
+    offsets = []
+    if (exposure := params.get("exposure")) is not None:
+        if loss.link != "exp":
+            raise ValueError(
+                "exposure needs a log link: loss='poisson', 'gamma' or 'tweedie'. "
+                "To add a column to the prediction as it is, use offset_column."
+            )
+        offsets += [Offset(own, schema.columns[own].name, True) for own in _columns(exposure, schema, "exposure")]
+    if params["offset_column"] is not None:
+        columns = _columns(params["offset_column"], schema, "offset_column")
+        if len(columns) != loss.n_outputs and (len(columns) != 1 or loss.link == "softmax"):
+            raise ValueError(
+                f"offset_column names {len(columns)} of the columns, but the model has {loss.n_outputs} raw scores for "
+                "a row. Give a list with a column for each."
+            )
+        offsets += [
+            Offset(own, schema.columns[own].name, False, at if columns[1:] else None) for at, own in enumerate(columns)
+        ]
+    return tuple(offsets)
+
+
+def _columns(given: Any, schema: Schema, parameter: str, kinds: tuple[str, ...] = ("number",)) -> list[int]:
+    columns = column_indices([given] if COLUMN.accepts(given) else given, schema.names, parameter)
+    for column in (schema.columns[index] for index in columns):
+        if column.kind not in kinds:
+            raise ValueError(
+                f"{parameter} names {column.name!r}, which is a {column.kind} column. "
+                f"Convert it to a {' or '.join(kinds)} column."
+            )
+    return columns
+
+
+def _interaction_groups(given: Any, schema: Schema) -> tuple[tuple[int, ...], ...]:
+    """As in scikit-learn, the columns that `interaction_cst` leaves out form one more group."""
+    if given is None or isinstance(given, str):
+        return ()
+    if not all(SEQUENCE.accepts(group) for group in given):
+        raise ValueError("interaction_cst must be a list of lists of columns.")
+    groups = [tuple(column_indices(group, schema.names, "interaction_cst")) for group in given]
+    return (*groups, tuple(sorted(set(range(len(schema.columns))).difference(*groups))))

@@ -1,0 +1,206 @@
+"""Numbers in place of many-level categories: each level's mean target and its frequency, free of leaks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from aranya import _core
+from aranya.data.binned import MAX_BINS
+from aranya.data.rows import Rows
+from aranya.data.schema import Schema
+from aranya.data.targets import distinct_integers
+from aranya.features.level_statistic import LevelStatistic, combine_levels
+from aranya.holdout.division import time_slices
+
+Sources = tuple[int, ...]
+
+FOLDS, PERIODS = 10, 20
+SMOOTHING = 1.0  # in rows: how strongly a level's mean is drawn towards the overall one
+_MAX_CLASSES = 6
+_MAX_PAIRED_COLUMNS = 7
+
+
+@dataclass(frozen=True)
+class StatisticsPlan:
+    """Which columns and pairs get statistics, and of what."""
+
+    schema: Schema
+    sources: tuple[Sources, ...]
+    classes: tuple[int, ...]  # the most frequent first; empty for the mean of y
+    log_link: bool
+    seed: int
+
+    @classmethod
+    def empty(cls, rows: Rows, schema: Schema, n_classes: int, log_link: bool, seed: int) -> "StatisticsPlan":
+        classes = [1] if n_classes == 2 else []
+        if n_classes > 2:
+            counts = rows.team.sum(np.bincount(rows.y.astype(np.intp), minlength=n_classes))
+            classes = np.argsort(-counts, kind="stable").tolist()
+        return cls(schema, (), tuple(classes), log_link, seed)
+
+    @property
+    def feature_sources(self) -> list[Sources]:
+        means = max(1, len(self.shared_classes))
+        return [sources for sources in self.sources for _ in range(1 + means + 2 * self._names_a_class(sources))]
+
+    @property
+    def shared_classes(self) -> list[int]:
+        """The classes whose shares are features."""
+        return sorted(self.classes[:_MAX_CLASSES])
+
+    def fit(self, rows: Rows) -> Iterator[tuple[LevelStatistic, np.ndarray]]:
+        """Yield each statistic for new rows, and its values for `rows`, none of which sees its own fold or later."""
+        folds = self.folds(rows)
+        for sources in self.sources:
+            tally = _Tally(self.schema, sources, rows, folds)
+            counts = tally.sums(np.ones(len(rows))).sum(axis=0)
+            yield tally.statistic("row count", counts, 0.0), counts[tally.levels] - 1
+            for label, amount, exposure in self.targets(rows, self.shared_classes):
+                prior, overall, out_of_fold = tally.means(amount, exposure)
+                yield tally.statistic(label, overall, prior), out_of_fold
+            if self._names_a_class(sources):
+                yield from self._likeliest_class(tally, rows)
+
+    def folds(self, rows: Rows) -> np.ndarray:
+        if rows.times is not None:
+            return time_slices(rows, np.arange(1, PERIODS) / PERIODS)
+        return _core.hash_rows(self.seed % 2**32, rows.row_ids if rows.units is None else rows.units) % FOLDS
+
+    def targets(self, rows: Rows, classes: Sequence[int]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """Yield a label, and each row's share of the numerator and the denominator."""
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        if classes:
+            for label in classes:
+                yield f"share of class {label}", weight * (rows.y == label), weight
+        elif rows.offset is None:
+            yield "mean target", weight * rows.y, weight
+        elif self.log_link:
+            yield "mean target", weight * rows.y, weight * _core.exp(rows.offset[:, 0])
+        else:
+            yield "mean target", weight * (rows.y - rows.offset[:, 0]), weight
+
+    def _names_a_class(self, sources: Sources) -> bool:
+        """Whether the classes are too many for a share each, and the levels too many for the trees' own splits."""
+        has_many_levels = len(sources) == 1 and len(self.schema.columns[sources[0]].levels) > MAX_BINS
+        return has_many_levels and len(self.classes) > _MAX_CLASSES
+
+    def _likeliest_class(self, tally: "_Tally", rows: Rows) -> Iterator[tuple[LevelStatistic, np.ndarray]]:
+        best, places = np.full(1, -1.0), np.zeros(1)
+        for place, (_, amount, exposure) in enumerate(self.targets(rows, self.classes)):
+            shares = np.hstack(tally.means(amount, exposure))
+            best, places = np.maximum(best, shares), np.where(shares > best, place, places)
+        for label, values in (("rank of the likeliest class", places), ("share of the likeliest class", best)):
+            prior, overall, out_of_fold = np.split(values, [1, len(values) - len(rows)])
+            yield tally.statistic(label, overall, float(prior[0])), out_of_fold
+
+
+class _Tally:
+    """Sums by level and fold, over every worker's rows."""
+
+    def __init__(self, schema: Schema, sources: Sources, rows: Rows, folds: np.ndarray) -> None:
+        self._rows, self._sources, self._n_folds = rows, sources, FOLDS if rows.times is None else PERIODS
+        self._level_counts = tuple(len(schema.columns[source].levels) for source in sources)
+        keys = combine_levels(rows.features, sources, self._level_counts)
+        own_keys, own_levels = distinct_integers(keys)
+        self._keys = own_keys if rows.team.size == 1 else np.unique(np.concatenate(rows.team.gather(own_keys)))
+        self.levels = self._keys.searchsorted(own_keys)[own_levels]
+        self._cells = folds.astype(np.intp) * len(self._keys) + self.levels
+
+    def sums(self, amounts: np.ndarray) -> np.ndarray:
+        """Return a row per fold."""
+        sums = np.bincount(self._cells, amounts, len(self._keys) * self._n_folds).astype(np.float64, copy=False)
+        return self._rows.team.sum(sums).reshape(self._n_folds, -1)
+
+    def means(self, amount: np.ndarray, exposure: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the overall mean, each level's smoothed mean, and for each row that of the other or earlier folds."""
+        amounts, exposures = self.sums(self._on_grid(amount)), self.sums(self._on_grid(exposure))
+        prior, pull = amounts.sum() / exposures.sum(), SMOOTHING * exposures.sum() / self._rows.total_rows
+        overall = (amounts.sum(axis=0) + pull * prior) / (exposures.sum(axis=0) + pull)
+        # Sums on the grid are exact, so taking a fold from the total leaves no trace of it.
+        total = np.sum if self._rows.times is None else np.cumsum
+        others = (total(amounts, 0) - amounts + pull * prior) / (total(exposures, 0) - exposures + pull)
+        return float(prior), overall, others.ravel()[self._cells]
+
+    def _on_grid(self, amounts: np.ndarray) -> np.ndarray:
+        """Round so that every sum is exact, and so the same however the rows are shared among workers."""
+        step = np.ldexp(1.0, max(-1000, np.frexp(self._rows.team.sum(np.abs(amounts).sum()))[1] - 52))
+        return np.rint(amounts * (1 / step)) * step
+
+    def statistic(self, label: str, values: np.ndarray, default: float) -> LevelStatistic:
+        return LevelStatistic(self._sources, self._level_counts, label, self._keys, values, default)
+
+
+def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pairs: int) -> StatisticsPlan:
+    """Pick the columns with many levels, and the pairs of the strongest ones that tell more than their two columns."""
+    levels = _level_counts(plan.schema, rows)
+    singles = [(index,) for index, count in levels.items() if count >= min_levels]
+    if not singles or len(levels) == 1:
+        return replace(plan, sources=tuple(singles))
+    folds, targets = plan.folds(rows), list(plan.targets(rows, plan.shared_classes))
+
+    def guesses(sources: Sources) -> list[np.ndarray]:
+        """Return for each target the out-of-fold means, less the overall one."""
+        tally = _Tally(plan.schema, sources, rows, folds)
+        return [means - prior for prior, _, means in (tally.means(*own[1:]) for own in targets)]
+
+    def strength(*all_guesses: list[np.ndarray]) -> float:
+        """Return the share of a target's variance that the last guesses explain, beyond the others."""
+        return max(
+            _added_share(rows, amount, exposure, [own[at] for own in all_guesses])
+            for at, (_, amount, exposure) in enumerate(targets)
+        )
+
+    strengths = {index: strength(guesses((index,))) for index in levels}
+    alone = {
+        index: guesses((index,)) for index in sorted(levels, key=lambda own: -strengths[own])[:_MAX_PAIRED_COLUMNS]
+    }
+    noise, pairs = 10 / rows.total_rows, {}  # the strength of a useless column stays well under this
+    for pair in combinations(sorted(alone), 2):
+        if max(levels[index] for index in pair) >= min_levels:
+            own = guesses(pair)
+            if strength(alone[pair[0]], alone[pair[1]], own) > noise:
+                pairs[pair] = strength(own)
+    useful = sorted(pairs, key=lambda pair: -pairs[pair])[: max_pairs // max(1, len(plan.shared_classes))]
+    return replace(plan, sources=(*singles, *useful))
+
+
+def columns_past_the_bins(plan: StatisticsPlan, rows: Rows) -> list[Sources]:
+    """Return the columns whose rarer levels, which get no bin of their own, explain over 1% of a target's variance."""
+    found: list[Sources] = []
+    for index, count in _level_counts(plan.schema, rows).items():
+        if count > MAX_BINS:
+            levels = combine_levels(rows.features, (index,), (count,))
+            sizes = rows.team.sum(np.bincount(levels, minlength=count + 1))
+            rare = np.argsort(-sizes, kind="stable")[MAX_BINS : np.count_nonzero(sizes)]
+            for _, amount, exposure in plan.targets(rows, plan.shared_classes):
+                amounts, exposures = (
+                    rows.team.sum(np.bincount(levels, own, count + 1) * 1.0) for own in (amount, exposure)
+                )
+                prior = amounts.sum() / exposures.sum()
+                variance = rows.team.sum(((amount - prior * exposure) ** 2 / exposure).sum())
+                between = ((amounts[rare] - prior * exposures[rare]) ** 2 / exposures[rare]).sum()
+                by_chance = len(rare) + 3 * np.sqrt(2 * len(rare))
+                if between > variance * (0.01 + by_chance / rows.total_rows):
+                    found.append((index,))
+                    break
+    return found
+
+
+def _level_counts(schema: Schema, rows: Rows) -> dict[int, int]:
+    """Of the categories that are neither constants nor ids."""
+    counts = {index: len(schema.columns[index].levels) for index in np.flatnonzero(schema.categorical).tolist()}
+    return {index: count for index, count in counts.items() if 1 < count <= 0.8 * rows.total_rows}
+
+
+def _added_share(rows: Rows, amount: np.ndarray, exposure: np.ndarray, guesses: Sequence[np.ndarray]) -> float:
+    totals = rows.team.sum(np.array([amount.sum(), exposure.sum()]))
+    columns = [*guesses, amount / exposure - totals[0] / totals[1]]
+    products = rows.team.sum(np.array([[(exposure * a * b).sum() for a in columns] for b in columns]))
+    variance = products[-1, -1]
+    for known in range(len(guesses) - 1):  # take out what each of the others explains
+        if products[known, known] > 1e-9 * variance:
+            products = products - np.outer(products[known], products[known]) / products[known, known]
+    cross, spread = products[-2, -1], products[-2, -2]
+    return float(cross / spread * cross / variance) if min(cross, spread - 1e-9 * variance, variance) > 0 else 0.0

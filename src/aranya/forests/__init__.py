@@ -1,0 +1,1 @@
+"""Exact CART, pruning, bagging and out-of-bag scores."""

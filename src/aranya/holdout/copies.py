@@ -1,0 +1,77 @@
+"""Finds the rows that are copies of others, as a join, a second export or resampling leaves them."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.rows import Rows
+from aranya.data.table import Matrix
+
+_SAMPLE_ROWS, _CELLS_AT_ONCE = 200_000, 2**18
+
+
+def first_copies(rows: Rows) -> np.ndarray | None:
+    """Return for each row the id of the first that has the same features, or None if the table has no copies.
+
+    In a table of few distinct rows, twins are no copies: new rows will have twins too. Their targets differ as
+    noise has it, where those of copies agree.
+    """
+    hashes, team = _hash_rows(rows.features), rows.team
+    chosen = hashes >> np.uint64(32) <= 2.0**32 * _SAMPLE_ROWS / rows.total_rows  # twins are drawn together
+    sample, y = map(np.concatenate, zip(*team.gather((hashes[chosen], rows.y[chosen])), strict=True))
+    if not _has_copies(sample, y):
+        return None
+    every_hash, ids = map(np.concatenate, zip(*team.gather((hashes, rows.row_ids)), strict=True))
+    order = np.lexsort((ids, every_hash))
+    return ids[order[every_hash[order].searchsorted(hashes)]]
+
+
+def _has_copies(hashes: np.ndarray, y: np.ndarray) -> bool:
+    _, kinds, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
+    twins = len(hashes) - len(sizes)
+    if twins <= len(hashes) / 200:
+        return False
+    _, targets, target_sizes = np.unique(y, return_inverse=True, return_counts=True)
+    exact_sizes = np.unique(kinds * len(target_sizes) + targets, return_counts=True)[1]
+    repeats = np.gcd.reduce(exact_sizes)  # over 1 if the whole table was given several times
+    if len(sizes) < 0.15 * len(hashes) / repeats:
+        return False
+    chance_to_differ = 1 - ((target_sizes / len(y)) ** 2).sum()
+    return bool(repeats > 1 or len(exact_sizes) - len(sizes) <= 0.1 * chance_to_differ * np.count_nonzero(sizes > 1))
+
+
+def _hash_rows(table: Matrix) -> np.ndarray:
+    """A zero adds nothing, so that a sparse table and its dense form agree."""
+    n_rows, n_columns = table.shape
+    factors = _mixed(np.arange(1.0, n_columns + 1)) | np.uint64(1)
+    if scipy.sparse.issparse(table):
+        return np.diff(np.append(np.uint64(0), (_mixed(table.data) * factors[table.indices]).cumsum())[table.indptr])
+    step = _CELLS_AT_ONCE // n_columns + 1
+    blocks = [_mixed(table[start : start + step]) @ factors for start in range(0, n_rows, step)]
+    return np.concatenate([np.empty(0, np.uint64), *blocks])
+
+
+def _mixed(values: np.ndarray) -> np.ndarray:
+    bits = np.where(np.isnan(values), np.nan, values + np.float64(0)).astype(np.float64).view(np.uint64)
+    for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits ^= bits >> np.uint64(32)
+        bits *= np.uint64(factor)
+    return bits
+
+
+def spelled_out(rows: Rows) -> Rows:
+    """Give each row as many times as its whole-number weight says."""
+    assert rows.repeats is not None and rows.weight is not None
+    taken = replace(rows, weight=rows.weight / rows.repeats, repeats=None).take(
+        np.arange(len(rows)).repeat(rows.repeats.astype(np.intp))
+    )
+    is_plain = rows.team.all(np.all(taken.weight == 1))
+    return replace(
+        taken, weight=None if is_plain else taken.weight, ids=rows.team.ranks(taken.row_ids).astype(np.uint32)
+    )
+
+
+def numbered_by_content(rows: Rows) -> Rows:
+    """Make every random draw the same whatever the order of the rows."""
+    return replace(rows, ids=rows.team.ranks(rows.y, _hash_rows(rows.features)).astype(np.uint32))

@@ -1,0 +1,55 @@
+"""What is known of how a model was fitted. Nothing here changes a prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from aranya.growth.sampling import Sampling
+
+
+@dataclass(frozen=True)
+class TrainingFile:
+    """What the commands need to read later files as the training file was read."""
+
+    roles: Mapping[str, str] = field(default_factory=dict)  # the columns of the "target", "weight" and so on
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    missing_markers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Each method fills the fields that it has."""
+
+    method: str = "Model"  # such as "RandomForestClassifier"
+    settings: Mapping[str, str] = field(default_factory=dict)  # those that weren't the defaults, as text
+    seed: int = 0
+    criterion: str = "impurity"
+    importance: str = "gain"  # or "gain per tree", where each tree counts alike, or "gain per row" of each tree's rows
+    file: TrainingFile = TrainingFile()
+    # A value after each round, or each tree:
+    measure: str = "Loss"
+    training_curve: np.ndarray | None = None
+    validation_curve: np.ndarray | None = None
+    oob_losses: np.ndarray | None = None
+    oob_improvements: np.ndarray | None = None
+    oob_curve: np.ndarray | None = None  # of the accuracy or R²
+    # BoostedTrees:
+    choices: Mapping[str, Any] | None = None
+    # Bagging and the classic boosters:
+    tree_parameters: tuple[tuple[int, Mapping[str, Any]], ...] = ()  # for each fit, from its first tree on
+    samplings: tuple[tuple[int, Sampling], ...] = ()  # for each fit, with its number of members
+    oob_score: float | None = None
+    oob_predictions: np.ndarray | None = None
+    row_weights: np.ndarray | None = None
+    leaf_shares: np.ndarray | None = None  # of the classes, where the model's leaves hold votes
+    # Born-again trees:
+    teacher: Any = None  # if it was fitted for the purpose
+    fidelity: float | None = None
+    rows_made: int | None = None
+    rows_kept_aside: int | None = None
+
+    @property
+    def sampling_by_member(self) -> list[Sampling]:
+        return [sampling for size, sampling in self.samplings for _ in range(size)]

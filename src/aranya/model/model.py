@@ -1,0 +1,258 @@
+"""A fitted model. Estimators make one, and everything else reads one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix
+from aranya.data.targets import read_offset
+from aranya.model.ensemble import Ensemble
+from aranya.model.history import History
+from aranya.model.intervals import Intervals
+from aranya.model.links import LINKS, scores_before_link
+from aranya.model.members import Members, UserTable, class_shares, weighted_median
+from aranya.model.stack import TreeStack
+from aranya.model.terms import Offset, Term
+from aranya.threads import thread_count
+
+_ROWS_WORTH_THREADS = 64
+
+
+class Task(StrEnum):
+    classification = "classification"
+    regression = "regression"
+    ranking = "ranking"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """The schema, the trees, how they combine, the task and the classes.
+
+    Most models are a sum of trees: `ensemble.predict(schema.encode(X))` is then `predict_proba`, or `predict` for
+    numbers. The others take a median, start from another estimator, or have `members` in the place of trees.
+    """
+
+    schema: Schema
+    task: Task
+    ensemble: Ensemble | None = None
+    classes: tuple[np.ndarray, ...] = ()  # of each target
+    n_targets: int = 1
+    combine: Literal["sum", "mean", "median"] = "sum"  # a median is of one output for each tree, by its `votes`
+    votes: np.ndarray | None = None
+    members: Members | None = None
+    start: Any = None  # an estimator whose predictions the raw scores start from
+    quantiles: tuple[float, ...] = ()  # that are predicted
+    keeps_columns: bool = False  # whether a lone output is predicted as a column
+    tie_class: int = 0  # of two, where the raw score is 0
+    decision_scale: float = 1.0  # of `decision_function`, over the raw scores
+    needs_offset: bool = False
+    intervals: Intervals | None = None
+    history: History = field(default_factory=History)
+    n_jobs: int | None = None  # where a call gives none
+
+    def __repr__(self) -> str:
+        return f"<aranya.Model for {self.task}, from a {self.name}>"
+
+    @property
+    def name(self) -> str:
+        return self.history.method
+
+    @property
+    def link(self) -> str:
+        return self._parts.link
+
+    @property
+    def baseline(self) -> np.ndarray:
+        return self._parts.baseline
+
+    @property
+    def member_weights(self) -> np.ndarray:
+        return self._parts.weights if self.votes is None else self.votes
+
+    @property
+    def member_trees(self) -> TreeStack:
+        """The trees as they were grown, with class shares where the model has their votes."""
+        if self.ensemble is None:
+            raise TypeError(f"This model has no leaves to give: {self.why_not_a_sum}.")
+        trees, shares = self.ensemble.trees, self.history.leaf_shares
+        return trees if shares is None else replace(trees, value=shares, inner_value=shares[:0])
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.ensemble.terms if self.ensemble else ()
+
+    @property
+    def why_not_a_sum(self) -> str | None:
+        if self.combine == "median":
+            return "it predicts the weighted median of its members, not their sum"
+        if self.members:
+            return f"its members are {type(self.members.estimators[0]).__name__} estimators, not Aranya's trees"
+        if self.start is not None:
+            return f"it starts from the predictions of a {type(self.start).__name__}, not from a constant"
+        return None
+
+    @property
+    def tree_sum(self) -> Ensemble | None:
+        """The trees, if they are all that there is to the model."""
+        return None if self.why_not_a_sum else self.ensemble
+
+    def noting(self, **facts: Any) -> "Model":
+        """Return the model with more in its history."""
+        return replace(self, history=replace(self.history, **facts))
+
+    def encode(self, X: Any) -> Matrix:
+        """Return the features that the trees read."""
+        return self.schema.encode(X, self.history.method)
+
+    def encode_inputs(self, X: Any) -> Matrix:
+        """Return the input columns as numbers."""
+        return self.schema.encode_inputs(X, self.history.method)
+
+    def threads(self, n_rows: int = _ROWS_WORTH_THREADS, n_jobs: int | None = None) -> int:
+        return 1 if n_rows < _ROWS_WORTH_THREADS else thread_count(self.n_jobs if n_jobs is None else n_jobs)
+
+    def raw(self, X: Any, offset: Any = None, n_jobs: int | None = None, member_arguments: Any = None) -> np.ndarray:
+        """Return the scores before the link, with a column per output."""
+        features = self.encode(X)
+        if self.members:
+            table = UserTable.read(X, features, self.schema)
+            raw = self.members.raw(table, self._first_scores(X, features, offset), n_jobs, **member_arguments or {})
+        else:
+            assert self.ensemble is not None
+            threads = self.threads(features.shape[0], n_jobs)
+            raw = self.ensemble.raw(features, threads, self._first_scores(X, features, offset))
+        return raw if self.votes is None else weighted_median(raw, self.votes)[:, None]
+
+    def staged_raw(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Iterator[np.ndarray]:
+        """Yield the raw scores after each round or member."""
+        features = self.encode(X)
+        first, threads = self._first_scores(X, features, offset), self.threads(features.shape[0], n_jobs)
+        if (votes := self.votes) is not None:
+            each = replace(self, votes=None).raw(X, offset, n_jobs)
+            return (weighted_median(each[:, :end], votes[:end])[:, None] for end in range(1, len(votes) + 1))
+        if self.members:
+            weights, sums = self.members.weights, self.members.sums(UserTable.read(X, features, self.schema), first)
+        else:
+            assert self.ensemble is not None
+            weights, sums = (
+                self.ensemble.weights,
+                replace(self.ensemble, divisor=1.0).staged_raw(features, threads, first),
+            )
+        return sums if self.combine == "sum" else map(np.divide, sums, running_totals(weights, self.decision_scale))
+
+    def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
+        """Return classes, values or ranking scores."""
+        return self.predictions_of(self.raw(X, offset, n_jobs))
+
+    def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Any:
+        """Return a column per class, or for several targets a list of such arrays."""
+        return self.probabilities_of(self.raw(X, offset, n_jobs))
+
+    def decision_function(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
+        return self.decisions_of(self.raw(X, offset, n_jobs))
+
+    def predict_interval(
+        self, X: Any, coverage: float = 0.9, offset: Any = None, n_jobs: int | None = None
+    ) -> np.ndarray:
+        """Return a lower and an upper bound for each row, which hold `coverage` of the targets of new rows."""
+        if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
+            raise ValueError(f"coverage must be between 0 and 1. Got {coverage!r} instead.")
+        if self.intervals is None or self.ensemble is None:
+            raise ValueError(
+                "Intervals need one prediction per row, and at least 10 held-out rows to be calibrated on. "
+                "Fit with early_stopping=True or with X_val."
+            )
+        features = self.encode(X)
+        threads = self.threads(features.shape[0], n_jobs)
+        centres = self.ensemble.predict(features, threads, self._first_scores(X, features, offset))[:, 0]
+        return self.intervals.around(centres, features[:, : len(self.schema.columns)], coverage, threads)
+
+    def apply(self, X: Any, n_jobs: int | None = None) -> np.ndarray:
+        """Return each row's leaf in each tree."""
+        features = self.encode(X)
+        threads = self.threads(features.shape[0], n_jobs)
+        return np.column_stack([tree.apply(features, threads) for tree in self.member_trees])
+
+    def predictions_of(self, raw: np.ndarray) -> np.ndarray:
+        if not self.classes:
+            values = LINKS[self.link](raw)
+            return values if self.keeps_columns else flat(values)
+        if "logistic" in self.link:
+            return self.classes[0].take(raw[:, 0] >= 0 if self.tie_class else raw[:, 0] > 0)
+        labels = [own.take(part.argmax(axis=1)) for own, part in zip(self.classes, self._by_target(raw), strict=True)]
+        return labels[0] if len(labels) == 1 else np.column_stack(labels)
+
+    def probabilities_of(self, raw: np.ndarray) -> Any:
+        shares = LINKS[self.link](raw)
+        return shares if self.n_targets == 1 else self._by_target(shares)
+
+    def decisions_of(self, raw: np.ndarray) -> np.ndarray:
+        return flat(raw if self.decision_scale == 1 else raw * self.decision_scale)
+
+    def predict_a_blank_row(self) -> np.ndarray:
+        row = np.full((1, len(self.schema.columns)), np.nan)
+        row[:, [term.column for term in self.terms if isinstance(term, Offset)]] = 1
+        return self.predict(row, 0 if self.needs_offset else None)
+
+    @property
+    def _parts(self) -> Ensemble | Members:
+        return self.ensemble or self.members  # type: ignore[return-value]
+
+    def _by_target(self, shares: np.ndarray) -> list[np.ndarray]:
+        if self.n_targets == 1:
+            return [shares]
+        return np.split(shares, np.cumsum([len(own) for own in self.classes])[:-1], axis=1)
+
+    def _first_scores(self, X: Any, features: Matrix, offset: Any) -> np.ndarray | None:
+        """Return what is added to the baseline: the offset, or the scores of the estimator that is started from."""
+        if offset is not None:
+            if self.combine != "sum" or self.tree_sum is None:
+                raise ValueError(f"A {self.name} takes no offset.")
+            return read_offset(offset, features.shape[0], self.tree_sum.n_outputs)
+        if self.needs_offset:
+            raise ValueError(
+                "This model was fitted with offset=, so it needs one to predict or score. Pass offset=, or offset=0 "
+                "for the rate. Or fit with exposure= or offset_column=, which name a column of X and need no argument."
+            )
+        if self.start is None:
+            return None
+        return start_scores(self.start, UserTable.read(X, features, self.schema).take(), self.classes, self.link)
+
+
+def model_of(source: Any) -> Model:
+    """Return a model as it is, or a fitted estimator's."""
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, BaseEstimator) and hasattr(source, "fit"):
+        check_is_fitted(source)
+    if not isinstance(model := getattr(source, "model_", None), Model):
+        raise TypeError(
+            f"Expected a fitted Aranya model, but got a {type(source).__name__}. For a search pass its "
+            "best_estimator_, for a pipeline its last step, and for another library's model a born-again tree of it."
+        )
+    return replace(model, n_jobs=getattr(source, "n_jobs", None))
+
+
+def start_scores(estimator: Any, table: Any, classes: tuple[np.ndarray, ...], link: str) -> np.ndarray:
+    """Return another estimator's predictions as raw scores."""
+    if classes:
+        return scores_before_link(class_shares(estimator, table, len(classes[0])), link)
+    return scores_before_link(np.asarray(estimator.predict(table), np.float64).reshape(-1, 1), link)
+
+
+def running_totals(weights: np.ndarray, scale: float = 1.0) -> np.ndarray:
+    """Return what a weighted sum is divided by after each member, to give their mean."""
+    totals = np.abs(weights).cumsum() * scale
+    return np.where(totals > 0, totals, 1.0)
+
+
+def flat(columns: np.ndarray) -> np.ndarray:
+    """Return a lone column as a vector."""
+    return columns[:, 0] if columns.shape[1] == 1 else columns

@@ -1,0 +1,130 @@
+"""Keeps in a model only the levels that it uses. The others may be many, and private, as e-mail addresses are.
+
+A level that no split names goes right at every split on its column, and so does a level that the model doesn't know.
+Leaving it out therefore changes no prediction.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.cells import Level
+from aranya.data.column import Column, infer_column
+from aranya.data.table import Table
+from aranya.data.team import ALONE, Team
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import Model
+
+_RECURRING_LEVELS, _OTHER_LEVELS = 255, 8  # lists no longer than these are ordinary, and stay whole
+
+
+def trim_levels(model: Model, keeps_idle_features: bool = False) -> Model:
+    """Drop the unused levels of the long lists. A model that is meant to be continued may yet use an idle feature."""
+    schema = model.schema
+    long = {index for index in schema.of_kind("category") if not _is_ordinary(schema.columns[index])}
+    others = [*(model.members.estimators if model.members else ()), *([] if model.start is None else [model.start])]
+    inner = [own for other in others if isinstance(own := getattr(other, "model_", None), Model)]
+    # Another library's estimator reads the user's own table, and may use any level.
+    if not long or len(inner) < len(others):
+        return model
+    model = model if keeps_idle_features else _without_idle_features(model, long)
+    long -= {source for feature in model.schema.derived for source in feature.sources}
+    of_others = {level for own in inner for column in own.schema.columns for level in column.levels}
+    ensembles, kept = [own for own in (model.ensemble, model.intervals and model.intervals.spread) if own], {}
+    for index in long:
+        levels = schema.columns[index].levels
+        used = {code for own in ensembles for code in own.trees.categories[_is_of_column(own, index)].tolist()}
+        named = [level for code, level in enumerate(levels) if code in used or level in of_others]
+        if len(named) < len(levels):
+            kept[index] = _reading_alike(schema.columns[index], named)
+    return _with_levels(model, kept)
+
+
+def restore_levels(model: Model, tables: Iterable[Table], team: Team = ALONE) -> Model:
+    """Give a trimmed model the levels of the tables that a warm start brings, so that new trees can use them."""
+    schema = model.schema
+    if not schema.trimmed:
+        return model
+    found: dict[int, set[Level]] = {index: set() for index in schema.trimmed}
+    for table in (table for table in tables if not scipy.sparse.issparse(table.matrix)):
+        places = schema.find_columns(table, model.name)
+        for index, levels in found.items():
+            column = schema.columns[index]
+            own = infer_column(column.name, table.cells(places[index]), True).levels
+            levels.update(level for level in own if np.isnan(column.code_of(level)))
+    parts = team.gather(found)
+    return _with_levels(model, {i: set(schema.columns[i].levels).union(*(part[i] for part in parts)) for i in found})
+
+
+def _is_ordinary(column: Column) -> bool:
+    return len(column.levels) <= (_RECURRING_LEVELS if column.recurs else _OTHER_LEVELS)
+
+
+def _reading_alike(column: Column, used: list[Level]) -> set[Level]:
+    """Return the used levels, and what else it takes for the column to read the same cells in the same way."""
+    kept = set(used)
+    if any(isinstance(level, str) for level in column.levels):
+        # A stand-in says that the column holds text, and whether numbers may be given for it.
+        if any(map(_is_number, column.levels)) and not any(isinstance(own, str) and _is_number(own) for own in used):
+            kept.add("0")
+        elif not used:
+            kept.add("")
+    if not used:
+        return kept
+    shorter = replace(column, levels=_in_order(kept))
+    return kept | {level for level in column.levels if not np.isnan(shorter.code_of(level))}  # or it would pass for one
+
+
+def _is_number(level: Level) -> bool:
+    return not isinstance(level, str) or level.lstrip("+-").replace(".", "", 1).isdigit()
+
+
+def _in_order(levels: Iterable[Level]) -> tuple[Level, ...]:
+    return tuple(sorted(levels, key=lambda level: (isinstance(level, str), level)))
+
+
+def _without_idle_features(model: Model, columns: set[int]) -> Model:
+    """Drop what is derived from these columns but never split on, since it would keep every level."""
+    schema, ensemble, first = model.schema, model.ensemble, len(model.schema.columns)
+    if ensemble is None or not schema.derived:
+        return model
+    busy = {schema.derived[place - first].sources for place in set(ensemble.trees.feature.tolist()) if place >= first}
+    stays = [own.sources in busy or columns.isdisjoint(own.sources) for own in schema.derived]
+    numbers = np.cumsum([True] * first + stays) - 1
+    trees = replace(ensemble.trees, feature=numbers[ensemble.trees.feature].astype(ensemble.trees.feature.dtype))
+    schema = replace(schema, derived=tuple(own for own, stay in zip(schema.derived, stays, strict=True) if stay))
+    model = replace(model, schema=schema, ensemble=replace(ensemble, trees=trees, n_features=schema.n_features))
+    choices = model.history.choices
+    return model.noting(choices=choices and {**choices, "derived_features": schema.feature_names[first:]})
+
+
+def _with_levels(model: Model, levels: Mapping[int, set[Level]]) -> Model:
+    """Give columns other lists, which have every level that is split on. Both lists are sorted, so sets stay so."""
+    if not levels:
+        return model
+    schema, columns, codes = model.schema, list(model.schema.columns), {}
+    for index, own in levels.items():
+        columns[index] = replace(columns[index], levels=_in_order(own), recurs=False)  # unknown levels are now usual
+        places = {level: place for place, level in enumerate(columns[index].levels)}
+        codes[index] = np.array([places.get(level, -1) for level in schema.columns[index].levels], np.int32)
+
+    def recoded(ensemble: Ensemble) -> Ensemble:
+        categories = ensemble.trees.categories.astype(np.int32)
+        for index, own in codes.items():
+            places = _is_of_column(ensemble, index)
+            categories[places] = own[categories[places]]
+        return replace(ensemble, trees=ensemble.trees.with_categories(categories))
+
+    return replace(
+        model,
+        schema=replace(schema, columns=tuple(columns), trimmed=tuple(sorted({*schema.trimmed, *levels}))),
+        ensemble=model.ensemble and recoded(model.ensemble),
+        intervals=model.intervals and replace(model.intervals, spread=recoded(model.intervals.spread)),
+    )
+
+
+def _is_of_column(ensemble: Ensemble, column: int) -> np.ndarray:
+    """Mark a column's entries in the trees' category sets."""
+    return ensemble.trees.feature.repeat(ensemble.trees.category_counts) == column

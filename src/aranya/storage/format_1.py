@@ -1,0 +1,132 @@
+"""Reads what format 1 held: each estimator's parameters and fitted attributes, under the names of that time."""
+
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from aranya.classic.adaboost import with_voters
+from aranya.features import CalendarPart, LevelStatistic
+from aranya.forests.bagging import mean_of
+from aranya.growth.sampling import Sampling
+from aranya.model.history import History, TrainingFile
+from aranya.model.intervals import Intervals
+from aranya.model.members import Members
+from aranya.model.model import Model, Task
+
+_TASKS = {"Classifier": Task.classification, "Regressor": Task.regression, "Ranker": Task.ranking}
+_HISTORY = {
+    "seed_": "seed",
+    "train_loss_": "training_curve",
+    "train_score_": "training_curve",
+    "validation_loss_": "validation_curve",
+    "validation_score_": "validation_curve",
+    "oob_scores_": "oob_losses",
+    "oob_improvement_": "oob_improvements",
+    "oob_curve_": "oob_curve",
+    "oob_score_": "oob_score",
+    "oob_decision_function_": "oob_predictions",
+    "oob_prediction_": "oob_predictions",
+    "sample_weights_": "row_weights",
+    "estimator_": "teacher",
+    "fidelity_": "fidelity",
+    "n_samples_": "rows_made",
+    "n_validation_rows_": "rows_kept_aside",
+}
+
+# Pickles of that time name these classes by where they were.
+for _place, _kinds in (
+    ("aranya.data.derived", (CalendarPart, LevelStatistic)),
+    ("aranya.training.intervals", (Intervals,)),
+):
+    sys.modules[_place] = ModuleType(_place)
+    vars(sys.modules[_place]).update({kind.__name__: kind for kind in _kinds})
+
+
+def upgraded_record(name: str, fields: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Return today's tag and fields for the record of a class."""
+    tag = "trees" if name == "TreeStack" else re.sub(r"(?<=.)(?=[A-Z])", " ", name).lower()
+    if not name.endswith(tuple(_TASKS)):
+        return tag, fields
+    parameters = {key: value for key, value in fields.items() if not key.endswith("_")}
+    return "estimator", {"method": tag, "parameters": parameters, "model": upgraded_model(name, fields)}
+
+
+def upgraded_model(name: str, state: Mapping[str, Any]) -> Model | None:
+    """`name` is the estimator's class, and `state` its parameters and attributes. None if it wasn't fitted."""
+    if not any(key.endswith("_") for key in state):
+        return None
+    family, kind = re.split(r"(?=[A-Z][a-z]+$)", name)
+    labels = state.get("classes_", [])
+    model = Model(
+        state["schema_"],
+        _TASKS[kind],
+        state.get("ensemble_") or state.get("stages_"),
+        tuple(labels) if isinstance(labels, list) else (labels,),
+        state.get("n_outputs_", 1),
+        start=state.get("init_estimator_"),
+        intervals=state.get("intervals_"),
+        history=_history(name, state),
+    )
+    members, loss = tuple(state.get("members_", ())), state.get("loss")
+    if family == "AdaBoost":
+        count = state["n_estimators_"]
+        measure = "Error" if "validation_score_" in state else "Weighted error of the round's own member"
+        model = model.noting(
+            leaf_shares=state.get("leaf_shares_"), measure=measure, training_curve=state["estimator_errors_"][:count]
+        )
+        return with_voters(
+            replace(model, ensemble=None), members or model.member_trees, state["estimator_weights_"][:count]
+        )
+    if family not in ("BoostedTrees", "GradientBoosting"):
+        model = replace(model, combine="mean", members=mean_of(members, model) if members else None)
+        return model.noting(importance="gain" if family == "Bagging" else "gain per tree")
+    levels = state.get("quantile", state.get("alpha"))
+    quantiles = np.atleast_1d(0.5 if levels is None else levels).tolist() if loss == "quantile" else ()
+    measure = (
+        "Negated score"
+        if state.get("scoring", "loss") != "loss"
+        else f"Loss ({loss})"
+        if isinstance(loss, str)
+        else "Loss"
+    )
+    model = replace(model, quantiles=tuple(quantiles), keeps_columns=bool(np.ndim(levels))).noting(measure=measure)
+    if family == "BoostedTrees":
+        return model
+    if members:
+        model = replace(
+            model,
+            members=Members(members, state["estimator_weights_"].ravel(), state["baseline_"], link=state["link_"]),
+        )
+    return replace(model, tie_class=1).noting(importance="gain per row")
+
+
+def _history(name: str, state: Mapping[str, Any]) -> History:
+    fields = {field: state[attribute] for attribute, field in _HISTORY.items() if attribute in state}
+    samplings = tuple((size, Sampling(**own)) for size, own in state.get("samplings_", ()))
+    trees = tuple((first, tree.get_params()) for first, tree in state.get("templates_", ()))
+    if samplings:
+        fields["seed"] = samplings[0][1].seed
+    if choices := state.get("choices_"):
+        members = [
+            {key: own[key] for key in own if key != "random_cuts"}
+            | {"splitter": "random" if own["random_cuts"] else "best"}
+            for own in choices["members"]
+        ]
+        fields["choices"] = choices | {"members": members}
+    roles = {
+        role: state[f"{role}_name_"] for role in ("target", "weight", "group", "offset") if f"{role}_name_" in state
+    }
+    own_criterion = {"BornAgainTreeClassifier": "gini", "BornAgainTreeRegressor": "squared_error"}.get(name, "impurity")
+    return History(
+        name,
+        criterion=trees[-1][1]["criterion"] if trees else state.get("criterion", own_criterion),
+        file=TrainingFile(roles, state.get("spellings_", {}), tuple(state.get("missing_markers_", ()))),
+        tree_parameters=tuple((first, {key: own[key] for key in own if key != "random_state"}) for first, own in trees),
+        samplings=samplings,
+        **fields,
+    )

@@ -1,0 +1,141 @@
+"""Checks that a model's parts agree with each other. Each raises ValueError with the cause."""
+
+import dataclasses
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from aranya.data.schema import Schema
+from aranya.growth.sampling import Sampling
+from aranya.model.ensemble import Ensemble
+from aranya.model.history import History, TrainingFile
+from aranya.model.intervals import Intervals
+from aranya.model.links import LINKS
+from aranya.model.members import Members
+from aranya.model.model import Model, Task
+from aranya.model.terms import Offset, Term, Trend
+from aranya.storage.checks import check_features, check_finite, check_trees, is_index, require
+
+
+def check_model(model: Model) -> None:
+    require(isinstance(model.schema, Schema), "a fitted model has no schema")
+    require(isinstance(model.history, History), "a fitted model has no history")
+    has_parts = (
+        isinstance(model.ensemble, Ensemble)
+        if model.members is None
+        else isinstance(model.members, Members) and model.ensemble is None
+    )
+    require(has_parts, "a fitted model has neither an ensemble nor members, or both")
+    is_plain = (
+        model.combine in ("sum", "mean", "median")
+        and type(model.quantiles) is tuple
+        and all(map(_is_finite, model.quantiles))
+    )
+    are_flags = all(type(flag) is bool for flag in (model.keeps_columns, model.needs_offset))
+    require(is_plain and are_flags and model.tie_class in (0, 1), "a model's settings are malformed")
+    require(_is_finite(model.decision_scale) and model.decision_scale > 0, "a model's scale is not positive")
+    require((model.votes is None) == (model.combine != "median"), "only a median has votes")
+    if model.votes is not None:
+        check_finite(model, "votes", len(model.baseline))
+    _check_targets(model)
+    level_counts, n_columns = model.schema.level_counts, len(model.schema.columns)
+    if model.ensemble:
+        _check_reads(model.ensemble, level_counts, n_columns)
+        if model.history.leaf_shares is not None:
+            check_trees(model.member_trees)
+    if model.intervals is not None:
+        require(isinstance(model.intervals, Intervals), "the prediction intervals are malformed")
+        _check_reads(model.intervals.spread, np.append(level_counts[:n_columns], 0), n_columns + 1)
+    if samplings := model.history.samplings:
+        require(sum(size for size, _ in samplings) == len(model.member_weights), "the samples don't match the members")
+        widths = {width for _, own in samplings for width in (own.n_features, own.features_drawn)}
+        require(max(widths) == n_columns, "the samples don't match the columns")
+
+
+def _check_targets(model: Model) -> None:
+    require(
+        type(model.classes) is tuple and bool(model.classes) == (model.task is Task.classification),
+        "the classes don't match the task",
+    )
+    for labels in model.classes:
+        is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1
+        require(is_vector and 0 < len(labels) == len(set(labels.tolist())), "the classes are not distinct labels")
+    outputs = 1 if model.votes is not None else len(model.baseline)
+    if model.classes:
+        columns = LINKS[model.link](np.zeros((1, outputs))).shape[1]
+        require(columns == sum(map(len, model.classes)), "the number of classes doesn't match the trees' outputs")
+    targets = [len(model.classes)] if model.classes else [outputs, 1] if model.combine == "sum" else [outputs]
+    require(
+        is_index(model.n_targets, np.inf) and model.n_targets in targets,
+        "the number of targets doesn't match the classes or trees",
+    )
+
+
+def _check_reads(ensemble: Ensemble, level_counts: np.ndarray, n_columns: int) -> None:
+    check_features(ensemble, level_counts)
+    require(type(ensemble.terms) is tuple, "an ensemble's terms are malformed")
+    for term in ensemble.terms:
+        is_term = isinstance(term, Offset | Trend) and is_index(term.column, n_columns)
+        require(
+            is_term and (term.output is None or is_index(term.output, ensemble.n_outputs)),
+            "an offset or a trend is out of range",
+        )
+
+
+def check_members(members: Members) -> None:
+    count, columns = len(members.estimators), members.columns
+    check_finite(members, "weights", count)
+    is_whole = (
+        count > 0 and len(check_finite(members, "baseline", None)) > 0 and (columns is None or len(columns) == count)
+    )
+    require(
+        is_whole and members.link in LINKS and _is_finite(members.divisor) and members.divisor > 0,
+        "the members are malformed",
+    )
+
+
+def check_history(history: History) -> None:
+    texts = (history.method, history.criterion, history.importance, history.measure)
+    curves = (
+        history.training_curve,
+        history.validation_curve,
+        history.oob_losses,
+        history.oob_improvements,
+        history.oob_curve,
+    )
+    require(
+        all(isinstance(text, str) for text in texts)
+        and all(curve is None or (isinstance(curve, np.ndarray) and curve.dtype.kind == "f") for curve in curves)
+        and all(isinstance(own, Mapping) for own in (history.settings, history.choices or {}))
+        and all(is_index(first, np.inf) and isinstance(own, Mapping) for first, own in history.tree_parameters)
+        and all(is_index(size - 1, np.inf) and isinstance(own, Sampling) for size, own in history.samplings)
+        and isinstance(history.file, TrainingFile),
+        "the record of a fit is malformed",
+    )
+
+
+def check_intervals(intervals: Intervals) -> None:
+    ratios = check_finite(intervals, "ratios", None)
+    shares = check_finite(intervals, "shares", len(ratios))
+    are_sorted = len(ratios) > 0 and (np.diff(ratios) >= 0).all() and (np.diff(shares) >= 0).all()
+    is_whole = isinstance(intervals.spread, Ensemble) and intervals.floor in (0, -np.inf)
+    require(are_sorted and is_whole, "the prediction intervals are malformed")
+
+
+def check_term(term: Term) -> None:
+    numbers = [term.mean] if isinstance(term, Offset) else dataclasses.astuple(term)
+    require(
+        all(map(_is_finite, numbers)) and (isinstance(term, Offset) or term.reach > 0),
+        "an offset or a trend is malformed",
+    )
+
+
+def check_loss(loss: Any) -> None:
+    settings = [value for field in dataclasses.astuple(loss) for value in (field if np.ndim(field) else [field])]
+    require(all(isinstance(value, Real) for value in settings), "a loss has a setting that is not a number")
+
+
+def _is_finite(number: Any) -> bool:
+    return isinstance(number, Real) and bool(np.isfinite(float(number)))

@@ -1,0 +1,95 @@
+"""Every record of the model file, field by field.
+
+The tags and the fields' names are the format. If an attribute is renamed, write it here as `field=attribute`.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from aranya import features, losses
+from aranya.data.column import Column
+from aranya.data.schema import NumberColumns, Schema
+from aranya.growth.sampling import Sampling
+from aranya.model.ensemble import Ensemble
+from aranya.model.history import History, TrainingFile
+from aranya.model.intervals import Intervals
+from aranya.model.members import Members
+from aranya.model.model import Model, Task
+from aranya.model.stack import TreeStack
+from aranya.model.terms import Offset, Trend
+from aranya.storage import checks, model_checks
+from aranya.storage.values import Record
+
+_COLUMN = Record.of("column", Column, "name kind levels blank zone spelling recurs", checks.check_column)
+_MODEL = Record.of(
+    "model",
+    Model,
+    "task schema classes n_targets ensemble combine votes members start quantiles keeps_columns tie_class "
+    "decision_scale needs_offset intervals history",
+    model_checks.check_model,
+)
+
+
+def _column_fields(column: Column) -> dict[str, Any]:
+    """Only the name for a plain column of numbers, of which there may be very many."""
+    is_plain = column.kind == "number" and not (column.blank or column.spelling)
+    return {"name": column.name} if is_plain else _COLUMN.fields_of(column)
+
+
+MODEL_RECORDS = (
+    replace(
+        _MODEL,
+        fields_of=lambda model: _MODEL.fields_of(model) | {"task": model.task.value},
+        build=lambda fields: _MODEL.build(fields | {"task": Task(fields["task"])}),
+    ),
+    Record.of("schema", Schema, "columns named derived trimmed", checks.check_schema),
+    replace(_COLUMN, fields_of=_column_fields),
+    Record.of("number columns", NumberColumns, "size", checks.check_number_columns),
+    *(Record.of(kind.tag, kind, kind.stored) for kind in features.KINDS),  # their schema checks them
+    Record.of(
+        "ensemble",
+        Ensemble,
+        "trees weights outputs rounds baseline n_features link divisor terms",
+        checks.check_ensemble,
+    ),
+    Record.of(
+        "trees",
+        TreeStack,
+        "sizes left right feature threshold missing_left category_counts gain categories value cover rows impurity "
+        "inner_value",
+        checks.check_trees,
+    ),
+    Record.of("offset", Offset, "column name is_exposure output mean", model_checks.check_term),
+    Record.of("trend", Trend, "column first last centre slope reach gain", model_checks.check_term),
+    Record.of("intervals", Intervals, "spread ratios shares floor", model_checks.check_intervals),
+    Record.of(
+        "members", Members, "estimators weights baseline gives link divisor columns labels", model_checks.check_members
+    ),
+    Record.of(
+        "history",
+        History,
+        "method settings seed criterion importance file measure training_curve validation_curve oob_losses "
+        "oob_improvements oob_curve choices tree_parameters samplings oob_score oob_predictions row_weights "
+        "leaf_shares teacher fidelity rows_made rows_kept_aside",
+        model_checks.check_history,
+    ),
+    Record.of("training file", TrainingFile, "roles spellings missing_markers"),
+    Record.of(
+        "sampling", Sampling, "seed n_rows rows_drawn bootstrap weights n_features features_drawn bootstrap_features"
+    ),
+    *(
+        Record.of(tag, kind, fields, model_checks.check_loss)
+        for tag, kind, fields in (
+            ("squared error", losses.SquaredError, ""),
+            ("absolute error", losses.AbsoluteError, ""),
+            ("huber", losses.Huber, "quantile delta"),
+            ("quantile", losses.Quantile, "levels"),
+            ("tweedie", losses.Tweedie, "power"),
+            ("poisson", losses.Poisson, "power"),
+            ("gamma", losses.Gamma, "power"),
+            ("log loss", losses.LogLoss, ""),
+            ("softmax loss", losses.SoftmaxLoss, "n_classes"),
+            ("exponential loss", losses.ExponentialLoss, ""),
+        )
+    ),
+)

@@ -1,0 +1,195 @@
+"""Opens a table in any format, and yields its rows in batches."""
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import shutil
+import sys
+import tempfile
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aranya.tables.delimited import Delimited
+from aranya.tables.layout import ReadOptions, Source
+from aranya.tables.learning_formats import ARFF_START, LIBSVM_START, Arff, LibSvm
+from aranya.tables.names import ColumnNames
+from aranya.tables.parquet import Parquet
+from aranya.tables.sheets import Sheet
+
+STANDARD_INPUT = "-"
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowException)
+_TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
+_LABEL_COLUMNS = 100  # so many are searched for the word "Total", wanted or not
+_SAMPLE = 2**18
+# Among all the code pages, a few accents in a table of numbers are too little to go by.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Columns as the file has them, and the rows' numbers for messages."""
+
+    columns: Mapping[str, pa.Array]
+    rows: np.ndarray
+    row_label: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def place(self, index: int | np.integer) -> str:
+        return f"{self.row_label} {self.rows[index]}"
+
+    def filter(self, keep: np.ndarray) -> "Batch":
+        columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[keep])
+
+
+class TableFile(ColumnNames):
+    """An open table. `remark` is told of each guess and of anything that is left out."""
+
+    def __init__(self, source: Source, remark: Callable[[str], None]) -> None:
+        super().__init__([name for name in source.header if name])
+        self.source, self.remark = source, remark
+        for text in source.remarks:
+            remark(text)
+
+    def batches(self, columns: Mapping[str, str]) -> Iterator[Batch]:
+        """Yield the columns that are `columns`' values, under its keys. There is at least one row."""
+        counts, place_of = Counter(self.names), {name: place for place, name in enumerate(self.source.header)}
+        for name in columns.values():
+            if counts[name] > 1:
+                raise ValueError(f"It has more than one column named {name!r}. Rename or remove the extra ones.")
+        places = [place_of[name] for name in columns.values()]
+        faults = [self.source.unreadable[place] for place in places if place in self.source.unreadable]
+        is_empty = True
+        for cells, rows in self.source.batches(places) if self.source.is_typed else self._tidy(places):
+            for row, cause in faults:
+                if row in rows:
+                    raise ValueError(cause)
+            if len(rows):
+                is_empty = False
+                yield Batch(dict(zip(columns, cells.columns, strict=True)), rows, self.source.row_label)
+        if is_empty:
+            raise ValueError("It has no rows below the header.")
+
+    def read(self, columns: Mapping[str, str]) -> Batch:
+        parts = list(self.batches(columns))
+        whole = {name: pa.chunked_array([part.columns[name] for part in parts]) for name in columns}
+        return replace(parts[0], columns=whole, rows=np.concatenate([part.rows for part in parts]))
+
+    def _tidy(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        """Leave out a last row of totals, and tell of the blank rows and the columns with no name."""
+        unnamed = {place for place, name in enumerate(self.source.header) if not name}
+        read = sorted({*places, *unnamed, *range(len(self.source.header))[:_LABEL_COLUMNS]})
+        index = {place: position for position, place in enumerate(read)}
+        chosen, last, count = [index[place] for place in places], None, 0
+        for cells, rows in self.source.batches(read):
+            for place in sorted(unnamed):
+                if _is_filled(cells.column(index[place])).any():
+                    self.remark(f"left out column {place + 1}, which has no name")
+                    unnamed.remove(place)
+            if len(rows):
+                if last:
+                    yield last[0].select(chosen), last[1]
+                last, count = (cells, rows), count + len(rows)
+        if last:
+            cells, rows = last
+            if blanks := rows[-1] - self.source.first_row + 1 - count:
+                self.remark(f"left out the blank rows ({blanks:,})")
+            if count > 2 and _ends_in_totals(cells):
+                self.remark(f"left out the totals in {self.source.row_label} {rows[-1]}")
+                cells, rows = cells.slice(0, len(rows) - 1), rows[:-1]
+            yield cells.select(chosen), rows
+
+
+def _is_filled(cells: pa.Array) -> np.ndarray:
+    filled = pc.not_equal(pc.utf8_trim_whitespace(cells), "") if cells.type == pa.string() else cells.is_valid()
+    return filled.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def _ends_in_totals(batch: pa.RecordBatch) -> bool:
+    """Whether the last row's only word is "Total", in a column that has it nowhere else."""
+    texts = [cells for cells in batch.columns if cells.type == pa.string()]
+    words = [cells for cells in texts if re.search(r"[^\W\d_]{2}", cells[-1].as_py() or "")]
+    if len(words) != 1:
+        return False
+    return pc.indices_nonzero(pc.match_substring_regex(words[0], _TOTAL)).to_pylist() == [len(batch) - 1]
+
+
+@contextmanager
+def open_table(
+    path: str, options: ReadOptions, wanted: Sequence[str], remark: Callable[[str], None] = lambda text: None
+) -> Iterator[TableFile]:
+    """Open a local file, or standard input for "-". `wanted` names help to find the sheet and the header."""
+    with ExitStack() as stack:
+        file = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
+        if path == STANDARD_INPUT or not file.seekable():
+            path = str(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="aranya-")), "input"))
+            with open(path, "wb") as copy:
+                shutil.copyfileobj(file, copy)
+        try:
+            yield TableFile(_open_source(path, stack, options, wanted), remark)
+        except _DAMAGE as error:
+            raise ValueError(f"It is damaged or cut short ({error}).") from error
+        except UnicodeDecodeError as error:
+            raise ValueError(
+                f"It is not a table in {options.encoding or 'UTF-8, UTF-16 or cp1252'} throughout ({error.reason}). "
+                "If it is text, give its --encoding."
+            ) from None
+
+
+def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequence[str]) -> Source:
+    """Tell the format by the first bytes, which standard input has too."""
+
+    def raw() -> IO[bytes]:
+        return stack.enter_context(open(path, "rb"))
+
+    def unpacked() -> Any:
+        if start.startswith(b"\x1f\x8b"):
+            return gzip.open(raw())
+        if start.startswith(b"BZh") and start[4:] == b"1AY&SY":
+            return bz2.open(raw())
+        if start.startswith(b"\xfd7zXZ"):
+            return lzma.open(raw())
+        if start.startswith(b"\x28\xb5\x2f\xfd"):
+            return io.BufferedReader(pa.CompressedInputStream(raw(), "zstd"))
+        return zipfile.ZipFile(raw()).open(members[0]) if members else raw()
+
+    start, members = raw().read(10), []
+    if start.startswith(b"PAR1\x15"):
+        return Parquet(raw())
+    if start.startswith(b"PK\x03\x04"):
+        members = [name for name in zipfile.ZipFile(raw()).namelist() if name[-1] != "/" and "__MACOSX" not in name]
+    if len(members) > 1 or start.startswith(b"\xd0\xcf\x11\xe0"):
+        return Sheet(raw(), options, wanted)
+    guess = chardet.detect(
+        unpacked().read(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
+    )
+    encoding = options.encoding or guess["encoding"] or "utf-8"
+    text = io.TextIOWrapper(unpacked(), encoding)
+    top = (text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff")
+    source: Source
+    if not top.strip():
+        raise ValueError("It is empty.")
+    if ARFF_START.match(top):
+        source = Arff(top + text.read())
+    elif LIBSVM_START.match(top) and options.delimiter is None:
+        source = LibSvm(top + text.read(), wanted)
+    else:
+        source = Delimited(top, text, options, wanted)
+    if not options.encoding and not encoding.startswith("utf-8"):
+        source.remarks = [f"decoded as {encoding} (see --encoding)", *source.remarks]
+    return source

@@ -1,1 +1,0 @@
-"""The methods, as plain functions and classes with no scikit-learn in them."""

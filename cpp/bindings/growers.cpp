@@ -28,24 +28,33 @@ Team read_team(nb::handle team) {
             in_place<double>(team.attr("max_in_place")), nb::cast<size_t>(team.attr("nodes_per_exchange"))};
 }
 
+PathLimits read_path_limits(nb::handle settings, size_t features) {
+    const auto lists = [&](const char* name) {
+        return nb::cast<std::vector<std::vector<int32_t>>>(settings.attr(name));
+    };
+    const auto limit = [&](const char* name) {
+        return nb::cast<std::optional<size_t>>(settings.attr(name)).value_or(PathLimits::kNoLimit);
+    };
+    PathLimits read{lists("interaction_groups"), limit("features_per_path"), limit("columns_per_path"),
+                    lists("feature_sources")};
+    require(read.columns_per_path == PathLimits::kNoLimit || read.feature_sources.size() == features, "shapes differ");
+    for (auto& group : read.interaction_groups) {
+        std::ranges::sort(group);
+        require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
+    }
+    return read;
+}
+
 HistogramGrower::Settings read_settings(nb::handle settings, size_t features, int threads) {
     const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
     HistogramGrower::Settings read{
         read_limits(settings.attr("limits"), features),
         {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
+        read_path_limits(settings, features),
         number("subsample"),
-        nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("interaction_groups")),
-        nb::cast<std::optional<size_t>>(settings.attr("features_per_path")).value_or(SIZE_MAX),
-        nb::cast<std::optional<size_t>>(settings.attr("columns_per_path")).value_or(SIZE_MAX),
-        nb::cast<std::vector<std::vector<int32_t>>>(settings.attr("feature_sources")),
         std::clamp(threads, 1, kMaxThreads)};
     read.limits.min_gain = number("min_gain");
     if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
-    require(read.columns_per_path == SIZE_MAX || read.feature_sources.size() == features, "shapes differ");
-    for (auto& group : read.interaction_groups) {
-        std::ranges::sort(group);
-        require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
-    }
     return read;
 }
 

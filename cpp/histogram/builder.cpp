@@ -1,26 +1,25 @@
 #include "builder.hpp"
 
 #include <numeric>
+#include <optional>
 #include <utility>
 
 namespace aranya {
-namespace {
 
-size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
-
-}  // namespace
-
-HistogramBuilder::HistogramBuilder(const Binned& data, int threads) : data_(data), starts_{0} {
-    // Each feature has a bin for gaps, and room for a scan to overrun its last cut.
-    for (const size_t codes : std::span(data.code_counts, data.features))
-        starts_.push_back(starts_.back() + divide_up(codes + (codes > kMostScalarCuts ? 3 : 1), 4) * 4);
-    data.sparse() ? lay_out_sparse(threads) : lay_out_dense(threads);
+HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
+                                   RowPartition& partition, int threads)
+    : data_(data), layout_(layout), gradients_(gradients), partition_(partition), threads_(threads) {
+    data.sparse() ? lay_out_sparse() : lay_out_dense();
 }
 
-void HistogramBuilder::lay_out_dense(int threads) {
+void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram) {
+    build(tree, node, parent_rows, histogram, [](size_t, size_t) {});
+}
+
+void HistogramBuilder::lay_out_dense() {
     const size_t features = data_.features, slabs = divide_up(features, kSlabWidth);
-    by_shard_ = threads > 1 && slabs < 4 * static_cast<size_t>(threads);
-    const size_t strips_each = by_shard_ && slabs % threads ? threads : 1;
+    may_share_by_shard_ = threads_ > 1 && slabs < 4 * static_cast<size_t>(threads_);
+    const size_t strips_each = may_share_by_shard_ && slabs % threads_ ? threads_ : 1;
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = features * s / slabs, last = features * (s + 1) / slabs,
                      stride = std::bit_ceil(last - first);
@@ -32,7 +31,7 @@ void HistogramBuilder::lay_out_dense(int threads) {
             strips_.push_back({first + (last - first) * part / parts, first + (last - first) * (part + 1) / parts, s});
         }
     }
-    parallel_blocks(data_.rows, 512, threads, [&](size_t begin, size_t end, int) {
+    parallel_blocks(data_.rows, 512, threads_, [&](size_t begin, size_t end, int) {
         for (const Slab& slab : slabs_) {
             const size_t stride = slab.stride;
             for (size_t f = slab.first; f < slab.last; ++f) {
@@ -42,8 +41,8 @@ void HistogramBuilder::lay_out_dense(int threads) {
             }
         }
     });
-    const size_t size = (by_shard_ ? features : kSlabWidth) * kScratchStride;
-    for (int thread = 0; thread < threads; ++thread) {
+    const size_t size = (may_share_by_shard_ ? features : kSlabWidth) * kScratchStride;
+    for (int thread = 0; thread < threads_; ++thread) {
         scratch_.push_back({Buffer<uint32_t>(size),
                             Buffer<Bin>(size),
                             Buffer<uint8_t>(size / kScratchStride),
@@ -52,14 +51,14 @@ void HistogramBuilder::lay_out_dense(int threads) {
     }
 }
 
-void HistogramBuilder::lay_out_sparse(int threads) {
-    const size_t wanted = threads == 1 ? 1 : 2 * threads;
+void HistogramBuilder::lay_out_sparse() {
+    const size_t wanted = threads_ == 1 ? 1 : 2 * threads_;
     for (size_t f = 0; f < data_.features; ++f) {
-        if (starts_[f] * wanted >= size() * strips_.size()) strips_.push_back({f, f, strips_.size()});
+        if (layout_.start(f) * wanted >= layout_.size() * strips_.size()) strips_.push_back({f, f, strips_.size()});
         strips_.back().last = f + 1;
     }
     sparse_slabs_.resize(strips_.size());
-    parallel_for(strips_.size(), threads, [&](size_t s, int) {
+    parallel_for(strips_.size(), threads_, [&](size_t s, int) {
         const int64_t* starts = data_.column_starts;
         const Strip& strip = strips_[s];
         auto& [row_starts, places, total] = sparse_slabs_[s];
@@ -70,32 +69,54 @@ void HistogramBuilder::lay_out_sparse(int threads) {
         for (size_t f = strip.first; f < strip.last; ++f) {
             for (int64_t at = starts[f]; at < starts[f + 1]; ++at) {
                 places[row_starts[data_.entry_rows[at] + 1]++] =
-                    static_cast<uint32_t>(starts_[f] + data_.byte_codes[at]);
+                    static_cast<uint32_t>(layout_.start(f) + data_.byte_codes[at]);
             }
         }
     });
-    scratch_.push_back({{}, Buffer<Bin>(size()), {}, {}, {}});  // strips don't overlap, so one serves all
+    scratch_.push_back({{}, Buffer<Bin>(layout_.size()), {}, {}, {}});  // strips don't overlap, so one serves all
 }
 
-void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRows& shard,
-                                 const RoundedGradients& gradients, int thread) {
+bool HistogramBuilder::shares_by_shard(int64_t rows) const {
+    return may_share_by_shard_ && partition_.shards() > 1 && rows >= 3000 * static_cast<int64_t>(threads_);
+}
+
+// One task splits a shard and adds it, which spares the threads a wait between the two.
+void HistogramBuilder::add_by_shard(const Sapling& tree, int32_t node, ParentRows parent_rows) {
+    std::optional<RowSplit> split;
+    if (parent_rows == ParentRows::kToSplit) split.emplace(tree, tree.nodes[node].parent, data_);
+    parallel_for(partition_.shards(), threads_, [&](size_t shard, int thread) {
+        if (split) partition_.split_shard(*split, shard, thread);
+        const ShardRows rows = partition_.rows(node, shard);
+        for (size_t s = 0; s < slabs_.size(); ++s)
+            add_dense({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, rows, thread);
+    });
+}
+
+void HistogramBuilder::add_strip(const Strip& strip, int32_t node, int thread) {
+    for (size_t shard = 0; shard < partition_.shards(); ++shard) {
+        const ShardRows rows = partition_.rows(node, shard);
+        data_.sparse() ? add_sparse(strip, rows) : add_dense(strip, 0, rows, thread);
+    }
+}
+
+void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRows& shard, int thread) {
     const Slab& slab = slabs_[strip.slab];
     Scratch& scratch = scratch_[thread];
     const size_t width = strip.last - strip.first;
     Bin* wide = scratch.wide.data() + place * kScratchStride;
     const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (strip.first - slab.first);
-    if (!gradients.is_narrow) {
-        add_rows<Bin, false>(width, {codes, slab.stride, shard.rows, &gradients.wide[shard.first_row], wide, nullptr});
+    if (!gradients_.is_narrow) {
+        add_rows<Bin, false>(width, {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], wide, nullptr});
         return;
     }
     uint32_t* narrow = scratch.narrow.data() + place * kScratchStride;
-    RowsToAdd job{codes, slab.stride, shard.rows, &gradients.narrow[shard.first_row], narrow, nullptr};
-    const size_t full = size_t{1} << (32 - gradients.format.count_shift);
+    RowsToAdd job{codes, slab.stride, shard.rows, &gradients_.narrow[shard.first_row], narrow, nullptr};
+    const size_t full = size_t{1} << (32 - gradients_.format.count_shift);
     if (!slab.is_even) {
         // A word takes at least 64 rows, but each may be about to fill up.
         job.carries = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
         for (const Carry carry : std::span(job.carries, add_rows<uint32_t, true>(width, job))) {
-            wide[carry.bin] += gradients.widen(carry.sums, static_cast<int64_t>(full));
+            wide[carry.bin] += gradients_.widen(carry.sums, static_cast<int64_t>(full));
             scratch.spilled[place + carry.bin / kScratchStride] = true;
         }
         return;
@@ -107,8 +128,8 @@ void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRo
             unchecked = 0;
             for (size_t f = 0; f < width; ++f) {
                 scratch.spilled[place + f] |=
-                    kernels().spill_narrow(narrow + f * kScratchStride, bins(strip.first + f), gradients.format,
-                                           gradients.grid.count_bits, wide + f * kScratchStride);
+                    kernels().spill_narrow(narrow + f * kScratchStride, layout_.bins(strip.first + f),
+                                           gradients_.format, gradients_.grid.count_bits, wide + f * kScratchStride);
             }
         }
         job.rows = rest.first(std::min(rest.size(), 16 * full - unchecked));
@@ -118,43 +139,40 @@ void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRo
 }
 
 // A word that overflowed has lost rows from its count.
-void HistogramBuilder::mend(const Strip& strip, size_t feature, const NodeRows& node, const RoundedGradients& gradients,
-                            Bin* cumulative) {
-    if (gradients.grid.rows(cumulative[bins(feature) - 1]) == node.size) return;
-    build_from_column(feature, node, gradients, cumulative);
-    __atomic_fetch_add(&slabs_[strip.slab].mended, node.size, __ATOMIC_RELAXED);
+void HistogramBuilder::mend(const Strip& strip, size_t feature, int32_t node, int64_t rows, Bin* cumulative) {
+    if (gradients_.grid.rows(cumulative[layout_.bins(feature) - 1]) == rows) return;
+    build_column(feature, node, cumulative);
+    __atomic_fetch_add(&slabs_[strip.slab].mended, rows, __ATOMIC_RELAXED);
 }
 
-void HistogramBuilder::build_from_column(size_t feature, const NodeRows& node, const RoundedGradients& gradients,
-                                         Bin* cumulative) const {
-    const size_t size = bins(feature);
+void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulative) const {
+    const size_t size = layout_.bins(feature);
     uint32_t words[kScratchStride] = {};
     Bin carried[kScratchStride] = {};
-    for (const ShardRows& shard : node.shards) {
+    for (size_t s = 0; s < partition_.shards(); ++s) {
+        const ShardRows shard = partition_.rows(node, s);
         const uint8_t* codes = data_.byte_codes + feature * data_.rows + shard.first_row;
-        const uint32_t* own = &gradients.narrow[shard.first_row];
+        const uint32_t* own = &gradients_.narrow[shard.first_row];
         for (const uint16_t row : shard.rows) {
             if (const size_t code = codes[row]; add_word<0>(words, code, own[row])) [[unlikely]]
                 carried[code] +=
-                    gradients.widen(std::exchange(words[code], 0), int64_t{1} << (32 - gradients.format.count_shift));
+                    gradients_.widen(std::exchange(words[code], 0), int64_t{1} << (32 - gradients_.format.count_shift));
         }
     }
-    kernels().drain_narrow(words, size, gradients.format, gradients.grid.count_bits, false, cumulative);
+    kernels().drain_narrow(words, size, gradients_.format, gradients_.grid.count_bits, false, cumulative);
     kernels().drain_wide(carried, size, true, cumulative);
 }
 
 // Mending a cell costs about as much as watching for carries in 16.
-void HistogramBuilder::end_node(const NodeRows& node) {
+void HistogramBuilder::end_node(int64_t rows) {
     for (Scratch& scratch : scratch_) std::ranges::fill(scratch.unchecked, 0);
     for (Slab& slab : slabs_) {
-        slab.added += node.size * static_cast<int64_t>(slab.last - slab.first);
+        slab.added += rows * static_cast<int64_t>(slab.last - slab.first);
         slab.is_even &= 16 * slab.mended <= slab.added;
     }
 }
 
-void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, const RoundedGradients& gradients,
-                                    int thread) {
-    if (!data_.sparse()) return add_dense(strip, 0, shard, gradients, thread);
+void HistogramBuilder::add_sparse(const Strip& strip, const ShardRows& shard) {
     SparseSlab& slab = sparse_slabs_[strip.slab];
     const uint32_t* places = slab.places.data();
     Bin *bins = scratch_[0].wide.data(), total{};
@@ -162,37 +180,30 @@ void HistogramBuilder::add_to_strip(const Strip& strip, const ShardRows& shard, 
     for (size_t i = 0, last = shard.rows.size() - 1; i < shard.rows.size(); ++i) {
         const uint16_t far = shard.rows[std::min(i + 16, last)], near = shard.rows[std::min(i + 8, last)];
         __builtin_prefetch(starts + far);
-        __builtin_prefetch(&gradients.wide[shard.first_row + far]);
+        __builtin_prefetch(&gradients_.wide[shard.first_row + far]);
         __builtin_prefetch(places + starts[near]);
         const size_t row = shard.first_row + shard.rows[i];
-        const Bin word = gradients.wide[row];
+        const Bin word = gradients_.wide[row];
         total += word;
         for (size_t at = slab.row_starts[row], end = slab.row_starts[row + 1]; at < end; ++at) bins[places[at]] += word;
     }
     slab.total += total;
 }
 
-void HistogramBuilder::add_to_all(const ShardRows& shard, const RoundedGradients& gradients, int thread) {
-    for (size_t s = 0; s < slabs_.size(); ++s)
-        add_dense({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, shard, gradients, thread);
-}
-
-void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, const RoundedGradients& gradients,
-                                   bool add, Bin* cumulative) {
-    if (gradients.is_narrow) {
-        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], bins(feature), gradients.format,
-                               gradients.grid.count_bits, add, cumulative);
+void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, bool add, Bin* cumulative) {
+    if (gradients_.is_narrow) {
+        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], layout_.bins(feature), gradients_.format,
+                               gradients_.grid.count_bits, add, cumulative);
         if (!std::exchange(scratch.spilled[place], false)) return;
     }
-    kernels().drain_wide(&scratch.wide[place * kScratchStride], bins(feature), add || gradients.is_narrow, cumulative);
+    kernels().drain_wide(&scratch.wide[place * kScratchStride], layout_.bins(feature), add || gradients_.is_narrow,
+                         cumulative);
 }
 
-void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const RoundedGradients& gradients, int thread,
-                                   Bin* cumulative) {
-    if (!data_.sparse())
-        return drain_dense(feature, feature - strip.first, scratch_[thread], gradients, false, cumulative);
-    const size_t size = bins(feature);
-    kernels().drain_wide(&scratch_[0].wide[start(feature)], size, false, cumulative);
+void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, int thread, Bin* cumulative) {
+    if (!data_.sparse()) return drain_dense(feature, feature - strip.first, scratch_[thread], false, cumulative);
+    const size_t size = layout_.bins(feature);
+    kernels().drain_wide(&scratch_[0].wide[layout_.start(feature)], size, false, cumulative);
     // Rows with no entry belong to the bin of zero.
     Bin& total = sparse_slabs_[strip.slab].total;
     const Bin absent = total - cumulative[size - 1];
@@ -200,9 +211,9 @@ void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, const Rou
     if (feature + 1 == strip.last) total = Bin{};
 }
 
-void HistogramBuilder::drain_all(size_t feature, const RoundedGradients& gradients, Bin* cumulative) {
+void HistogramBuilder::drain_all_threads(size_t feature, Bin* cumulative) {
     for (size_t thread = 0; thread < scratch_.size(); ++thread)
-        drain_dense(feature, feature, scratch_[thread], gradients, thread > 0, cumulative);
+        drain_dense(feature, feature, scratch_[thread], thread > 0, cumulative);
 }
 
 }  // namespace aranya

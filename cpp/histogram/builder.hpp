@@ -3,61 +3,54 @@
 #include <span>
 #include <vector>
 
-#include "../binned.hpp"
 #include "add_rows.hpp"
+#include "layout.hpp"
 #include "rounded_gradients.hpp"
+#include "row_partition.hpp"
 
 namespace aranya {
 
-// A run of features that one task handles.
-struct Strip {
-    size_t first, last;
-    size_t slab;
-};
+// Whether a node's rows have still to be parted from its sibling's.
+enum class ParentRows { kToSplit, kAlreadySplit };
 
-// The rows of one node within one shard.
-struct ShardRows {
-    std::span<const uint16_t> rows;
-    size_t first_row;
-};
-
-struct NodeRows {
-    std::vector<ShardRows> shards;
-    int64_t size = 0;
-};
-
-// Adds rows into scratch histograms, and drains those into cumulative ones. Small nodes are shared between
+// Adds a node's rows into scratch histograms, and drains those into cumulative ones. Small nodes are shared between
 // threads by strip. Large ones are shared by shard, so that each row is fetched once.
 //
 // Watching narrow words for carries takes a quarter of the time. Where rows spread evenly over many bins, words
 // seldom fill up, so they go unwatched, and a feature whose counts come out short is built again.
+//
+// A `visit` is called as visit(feature, slot), from any thread. Calls that overlap have different slots.
 class HistogramBuilder {
 public:
-    HistogramBuilder(const Binned& data, int threads);
+    HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
+                     RowPartition& partition, int threads);
 
-    const std::vector<Strip>& strips() const { return strips_; }
-    size_t size() const { return starts_.back(); }
-    size_t start(size_t feature) const { return starts_[feature]; }
-    size_t bins(size_t feature) const { return starts_[feature + 1] - starts_[feature]; }
-    bool shares_by_shard(int64_t rows) const {
-        return by_shard_ && rows >= 3000 * static_cast<int64_t>(scratch_.size());
+    size_t slots() const { return std::max<size_t>(strips_.size(), threads_); }
+
+    // Writes the histogram of this worker's rows, and visits each feature as soon as its bins are complete.
+    template <class Visit>
+    void build(const Sapling& tree, int32_t node, ParentRows, Bin* histogram, const Visit& visit);
+    void build(const Sapling& tree, int32_t node, ParentRows, Bin* histogram);
+
+    // The same for a few features, leaving the other bins stale. Call it only where it is quicker.
+    template <class Visit>
+    void build_by_column(const Sapling& tree, int32_t node, ParentRows, std::span<const int32_t> features,
+                         Bin* histogram, const Visit& visit);
+    bool is_quicker_by_column(size_t features) const {
+        return gradients_.is_narrow && kColumnCost * features <= data_.features;
     }
 
-    void add_to_strip(const Strip&, const ShardRows&, const RoundedGradients&, int thread);
-    void drain_strip(const Strip&, size_t feature, const RoundedGradients&, int thread, Bin* cumulative);
-
-    void add_to_all(const ShardRows&, const RoundedGradients&, int thread);
-    void drain_all(size_t feature, const RoundedGradients&, Bin* cumulative);
-
-    // Call the first after draining a feature of narrow words, and the second after the last feature.
-    void mend(const Strip&, size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative);
-    void end_node(const NodeRows&);
-
-    // One feature alone, from narrow words.
-    void build_from_column(size_t feature, const NodeRows&, const RoundedGradients&, Bin* cumulative) const;
+    template <class Visit>
+    void for_each_feature(const Visit& visit) const;
 
 private:
-    struct Slab {  // up to 32 features, row by row
+    static constexpr size_t kColumnCost = 4;  // of a cell that is read by column, against one read by row
+
+    struct Strip {  // a run of features that one task handles
+        size_t first, last;
+        size_t slab;
+    };
+    struct Slab {  // up to kSlabWidth features, row by row
         size_t first, last, stride;
         Buffer<uint8_t> codes;
         bool is_even;                   // whether its words go unwatched
@@ -76,18 +69,74 @@ private:
         std::vector<size_t> unchecked;  // by slab: rows since the last look for half-full words
     };
 
-    void lay_out_dense(int threads);
-    void lay_out_sparse(int threads);
-    void add_dense(const Strip&, size_t place, const ShardRows&, const RoundedGradients&, int thread);
-    void drain_dense(size_t feature, size_t place, Scratch&, const RoundedGradients&, bool add, Bin* cumulative);
+    void lay_out_dense();
+    void lay_out_sparse();
+
+    bool shares_by_shard(int64_t rows) const;
+    void add_by_shard(const Sapling& tree, int32_t node, ParentRows);
+    void add_strip(const Strip&, int32_t node, int thread);
+    void add_dense(const Strip&, size_t place, const ShardRows&, int thread);
+    void add_sparse(const Strip&, const ShardRows&);
+
+    void drain_all_threads(size_t feature, Bin* cumulative);
+    void drain_strip(const Strip&, size_t feature, int thread, Bin* cumulative);
+    void drain_dense(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
+
+    void mend(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
+    void build_column(size_t feature, int32_t node, Bin* cumulative) const;
+    void end_node(int64_t rows);
 
     Binned data_;
-    std::vector<size_t> starts_;
+    const HistogramLayout& layout_;
+    const RoundedGradients& gradients_;
+    RowPartition& partition_;
+    int threads_;
     std::vector<Strip> strips_;
     std::vector<Slab> slabs_;
     std::vector<SparseSlab> sparse_slabs_;
-    std::vector<Scratch> scratch_;
-    bool by_shard_ = false;
+    std::vector<Scratch> scratch_;  // by thread
+    bool may_share_by_shard_ = false;
 };
+
+template <class Visit>
+void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram,
+                             const Visit& visit) {
+    const bool by_shard = shares_by_shard(tree.nodes[node].rows);
+    if (by_shard) {
+        add_by_shard(tree, node, parent_rows);
+    } else if (parent_rows == ParentRows::kToSplit) {
+        partition_.split(tree, tree.nodes[node].parent);
+    }
+    const int64_t rows = partition_.count(node);
+    parallel_for(strips_.size(), threads_, [&](size_t slot, int thread) {
+        const Strip& strip = strips_[slot];
+        if (!by_shard) add_strip(strip, node, thread);
+        for (size_t feature = strip.first; feature < strip.last; ++feature) {
+            Bin* cumulative = histogram + layout_.start(feature);
+            by_shard ? drain_all_threads(feature, cumulative) : drain_strip(strip, feature, thread, cumulative);
+            if (gradients_.is_narrow) mend(strip, feature, node, rows, cumulative);
+            visit(feature, slot);
+        }
+    });
+    end_node(rows);
+}
+
+template <class Visit>
+void HistogramBuilder::build_by_column(const Sapling& tree, int32_t node, ParentRows parent_rows,
+                                       std::span<const int32_t> features, Bin* histogram, const Visit& visit) {
+    if (parent_rows == ParentRows::kToSplit) partition_.split(tree, tree.nodes[node].parent);
+    parallel_for(features.size(), threads_, [&](size_t i, int thread) {
+        build_column(features[i], node, histogram + layout_.start(features[i]));
+        visit(features[i], thread);
+    });
+}
+
+template <class Visit>
+void HistogramBuilder::for_each_feature(const Visit& visit) const {
+    parallel_for(strips_.size(), threads_, [&](size_t slot, int) {
+        const Strip& strip = strips_[slot];
+        for (size_t feature = strip.first; feature < strip.last; ++feature) visit(feature, slot);
+    });
+}
 
 }  // namespace aranya

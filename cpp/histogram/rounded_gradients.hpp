@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "../binned.hpp"
 #include "../buffer.hpp"
 #include "../fixed_point.hpp"
 #include "../kernels/kernels.hpp"
@@ -27,27 +28,43 @@ class RoundedGradients {
 public:
     static constexpr size_t kMinNarrowRows = 32768;
 
-    void round(const GradientRows& rows, bool repeat_counts, const uint32_t* row_ids, uint64_t seed, bool needs_wide,
-               int threads, const Team& team) {
-        rows_ = rows;
-        repeat_counts_ = repeat_counts;
-        summarise(threads, team);
+    // `weights` and `row_ids` may be null. All of a team's workers must construct and round together.
+    RoundedGradients(const Binned& data, const double* weights, const uint32_t* row_ids, const Team& team, int threads)
+        : rows_{nullptr, nullptr, weights, data.rows},
+          row_ids_(row_ids),
+          team_(team),
+          threads_(threads),
+          needs_wide_(data.sparse()),
+          repeat_counts_(weights && are_repeat_counts(weights, data.rows)) {
+        if (team.alone() || !weights) return;
+        double any_fractional = !repeat_counts_;
+        team.max_reals({&any_fractional, 1});
+        repeat_counts_ = any_fractional == 0;
+    }
+
+    const double* weights() const { return rows_.weight; }
+
+    // `hessian` may be null. Both arrays must last until the tree is finished.
+    void round(const double* gradient, const double* hessian, uint64_t seed) {
+        rows_.gradient = gradient;
+        rows_.hessian = hessian;
+        summarise();
         const int count_bits = 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(summary.rows)));
         fine = {grid_scale(summary.gradient_sum, 50), grid_scale(summary.hessian_sum, std::min(50, 61 - count_bits)),
                 count_bits};
         weight_scale = grid_scale(summary.weight_sum, 50);
 
-        const bool plain = !rows.hessian && !rows.weight;
+        const bool plain = !hessian && !rows_.weight;
         is_coarse = summary.rows >= kMinNarrowRows && choose_format(plain);
-        is_narrow = is_coarse && !needs_wide;
+        is_narrow = is_coarse && !needs_wide_;
         grid = fine;
         if (is_coarse) {
             grid = {format.gradient_offset / summary.gradient_max, plain ? 1 : format.hessian_max / summary.hessian_max,
                     count_bits};
-            round_narrow(row_ids, seed, threads);
+            round_narrow(seed);
         } else {
-            Bin* bins = wide.at_least(rows.size);
-            parallel_blocks(rows.size, kBlock, threads,
+            Bin* bins = wide.at_least(rows_.size);
+            parallel_blocks(rows_.size, kBlock, threads_,
                             [&](size_t begin, size_t end, int) { round_finely(begin, end, bins + begin); });
         }
     }
@@ -81,9 +98,9 @@ private:
         return {from(rows_.gradient), from(rows_.hessian), from(rows_.weight), end - begin};
     }
 
-    void summarise(int threads, const Team& team) {
+    void summarise() {
         blocks_.resize((rows_.size + kBlock - 1) / kBlock);
-        parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
+        parallel_blocks(rows_.size, kBlock, threads_, [&](size_t begin, size_t end, int) {
             blocks_[begin / kBlock] = kernels().summarise(slice(begin, end));
         });
         double sums[5] = {}, maxima[2] = {};
@@ -94,7 +111,7 @@ private:
             maxima[0] = std::max(maxima[0], block.gradient_max);
             maxima[1] = std::max(maxima[1], block.hessian_max);
         }
-        if (!team.alone()) team.sum_reals(sums), team.max_reals(maxima);
+        if (!team_.alone()) team_.sum_reals(sums), team_.max_reals(maxima);
         summary = {sums[0], sums[1], sums[2], sums[3], sums[4], maxima[0], maxima[1]};
         if (!std::isfinite(sums[0] + sums[1] + sums[2])) {
             throw std::domain_error("the loss's gradients overflowed or are NaN: lower learning_rate, or rescale y");
@@ -119,20 +136,23 @@ private:
         return false;
     }
 
-    void round_narrow(const uint32_t* row_ids, uint64_t seed, int threads) {
+    void round_narrow(uint64_t seed) {
         const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format};
         uint32_t* words = narrow.at_least(rows_.size);
         Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
-        parallel_blocks(rows_.size, kBlock, threads, [&](size_t begin, size_t end, int) {
-            const RowDraws draws{static_cast<uint32_t>(seed), row_ids ? row_ids + begin : nullptr,
+        parallel_blocks(rows_.size, kBlock, threads_, [&](size_t begin, size_t end, int) {
+            const RowDraws draws{static_cast<uint32_t>(seed), row_ids_ ? row_ids_ + begin : nullptr,
                                  static_cast<uint32_t>(begin)};
             kernels().round_narrow(slice(begin, end), rounding, draws, words + begin);
             for (size_t i = begin; bins && i < end; ++i) bins[i] = widen(words[i] - (1u << format.count_shift), 1);
         });
     }
 
-    GradientRows rows_{};
-    bool repeat_counts_ = false;
+    GradientRows rows_;
+    const uint32_t* row_ids_;
+    const Team& team_;
+    int threads_;
+    bool needs_wide_, repeat_counts_;
     std::vector<GradientSummary> blocks_;
 };
 

@@ -1,17 +1,17 @@
-#pragma once
+#include "exchange.hpp"
 
 #include <cstring>
-#include <span>
-
-#include "rounded_gradients.hpp"
 
 namespace aranya {
+namespace {
+
+constexpr size_t kWordsPerBin = sizeof(Bin) / sizeof(int64_t);
 
 // How one node's bins travel between workers. Where coarse gradients leave room, a bin's three sums share
 // one word instead of two, and can still be added as they are.
 class BinPacking {
 public:
-    // `rows` counts the node's rows on all workers.
+    // `rows` is at least the node's rows on all workers.
     BinPacking(const RoundedGradients& gradients, int64_t rows) : grid_bits_(gradients.grid.count_bits) {
         const auto bits = [rows](uint64_t per_row) { return static_cast<int>(std::bit_width(rows * per_row)); };
         count_bits_ = bits(1);
@@ -21,7 +21,7 @@ public:
 
     // Both return the end of the words.
     int64_t* pack(std::span<const Bin> bins, int64_t* words) const {
-        if (!fits_) return std::memcpy(words, bins.data(), bins.size_bytes()), words + 2 * bins.size();
+        if (!fits_) return std::memcpy(words, bins.data(), bins.size_bytes()), words + kWordsPerBin * bins.size();
         const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_bits = grid_bits_;
         for (const Bin bin : bins)
             *words++ = (bin[0] << hessian_bits | bin[1] >> grid_bits) << count_bits | low(bin[1], grid_bits);
@@ -29,7 +29,7 @@ public:
     }
 
     const int64_t* unpack(const int64_t* words, std::span<Bin> bins) const {
-        if (!fits_) return std::memcpy(bins.data(), words, bins.size_bytes()), words + 2 * bins.size();
+        if (!fits_) return std::memcpy(bins.data(), words, bins.size_bytes()), words + kWordsPerBin * bins.size();
         const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_bits = grid_bits_;
         for (Bin& bin : bins) {
             const int64_t word = *words++, sums = word >> count_bits;
@@ -44,5 +44,25 @@ private:
     int grid_bits_, count_bits_, hessian_bits_;
     bool fits_;
 };
+
+}  // namespace
+
+// On many rows a wrong guess costs more than a message, and a small tree gains little from many guesses.
+size_t HistogramExchange::nodes_per_message(int64_t max_leaves) const {
+    constexpr double kManyRows = 500000;
+    constexpr int64_t kFewestNodes = 4, kLeavesPerNode = 15;
+    if (gradients_.summary.rows < kManyRows) return team_.nodes_per_exchange;
+    return std::min<size_t>(team_.nodes_per_exchange, std::max(kFewestNodes, max_leaves / kLeavesPerNode));
+}
+
+void HistogramExchange::sum_queued() {
+    int64_t* const message = message_.at_least(kWordsPerBin * bins_ * queued_.size());
+    int64_t* end = message;
+    for (const auto& [histogram, most_rows] : queued_) end = BinPacking(gradients_, most_rows).pack(histogram, end);
+    team_.sum_integers({message, end});
+    const int64_t* next = message;
+    for (const auto& [histogram, most_rows] : queued_) next = BinPacking(gradients_, most_rows).unpack(next, histogram);
+    queued_.clear();
+}
 
 }  // namespace aranya

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "rounded_gradients.hpp"
+#include "row_sample.hpp"
+#include "team.hpp"
+
+namespace aranya {
+
+struct LeafSums {
+    double gradient, hessian, cover;
+};
+
+// Writes the leaf of each drawn row, and returns the sums over all workers' drawn rows, in the finished tree's order.
+// Inner nodes get zeros. `totals` are the nodes' sums in the histograms, which serve unless they are coarse.
+// The labels of the rows that were left out are spoilt, so route those afterwards.
+std::vector<LeafSums> label_and_sum_leaves(const Sapling& tree, std::span<const Bin> totals, const RowSample& sample,
+                                           const RoundedGradients& gradients, const Team& team, int threads,
+                                           int32_t* leaves);
+
+}  // namespace aranya

@@ -6,13 +6,15 @@
 #include <span>
 #include <utility>
 
-#include "../kernels/kernels.hpp"
+#include "layout.hpp"
 
 // The hottest loop of all: adding a node's rows to the histograms of up to 32 features.
 namespace aranya {
 
 inline constexpr size_t kSlabWidth = 32;
-inline constexpr size_t kScratchStride = 260;  // not 256, at which every feature's first bins would share a cache set
+// Not 256, at which every feature's first bins would share a cache set.
+inline constexpr size_t kScratchStride = kMostPaddedBins;
+inline constexpr size_t kCodesPerLoad = sizeof(uint64_t);
 
 // A narrow word that filled up. Its count has wrapped to 0.
 struct Carry {
@@ -20,7 +22,7 @@ struct Carry {
 };
 
 struct RowsToAdd {
-    const uint8_t* codes;  // row by row, with 8 bytes to spare at the end
+    const uint8_t* codes;  // row by row, with kCodesPerLoad bytes to spare at the end
     size_t stride;
     std::span<const uint16_t> rows;
     const void* words;
@@ -46,7 +48,7 @@ inline bool add_word(uint32_t* bins, size_t code, uint32_t word) {
 // With kWatch, words that fill up are reset and listed as carries, whose end is returned.
 template <class Word, bool kWatch, size_t kWidth>
 Carry* add_rows(const RowsToAdd& job) {
-    constexpr size_t kPrefetch = 24;
+    constexpr size_t kRowsAhead = 24;
     const uint8_t* const codes = job.codes;
     const size_t stride = job.stride;
     const auto* const words = static_cast<const Word*>(job.words);
@@ -57,12 +59,12 @@ Carry* add_rows(const RowsToAdd& job) {
         __builtin_prefetch(words + row, 0, 3);
     };
     const uint16_t *row = job.rows.data(), *const end = row + job.rows.size();
-    for (size_t i = 0; i < std::min(kPrefetch, job.rows.size()); ++i) prefetch(row[i]);
+    for (size_t i = 0; i < std::min(kRowsAhead, job.rows.size()); ++i) prefetch(row[i]);
     for (; row != end; ++row) {
-        prefetch(row[kPrefetch]);
+        prefetch(row[kRowsAhead]);
         const uint8_t* row_codes = codes + *row * stride;
         const Word word = words[*row];
-        uint64_t eight = 0;
+        uint64_t loaded = 0;
         const auto add = [&]<size_t kFeature>() __attribute__((always_inline)) {
             constexpr size_t kOffset = kFeature * kScratchStride;
             if constexpr (kWatch) {
@@ -72,22 +74,24 @@ Carry* add_rows(const RowsToAdd& job) {
             } else {
                 // With no branches, loads are the bottleneck, so one brings eight codes.
                 static_assert(std::endian::native == std::endian::little);
-                if constexpr (kFeature % 8 == 0) std::memcpy(&eight, row_codes + kFeature, 8);
-                const size_t code = eight >> (kFeature % 2 * 8) & 255;
-                if constexpr (sizeof(Word) == 4) {
+                if constexpr (kFeature % kCodesPerLoad == 0) std::memcpy(&loaded, row_codes + kFeature, kCodesPerLoad);
+                const size_t code = loaded >> (kFeature % 2 * 8) & UINT8_MAX;
+                if constexpr (sizeof(Word) == sizeof(uint32_t)) {
                     add_word<kOffset>(bins, code, word);
                 } else {
                     (bins + kOffset)[code] += word;
                 }
                 if constexpr (kFeature % 2) {
-                    eight >>= 16;
-                    asm("" : "+r"(eight));  // or the compiler would copy and shift for each code
+                    loaded >>= 16;
+                    asm("" : "+r"(loaded));  // or the compiler would copy and shift for each code
                 }
             }
         };
-        [&]<size_t... kFeatures>(std::index_sequence<kFeatures...>) __attribute__((always_inline)) {
+        const auto add_all = [&]<size_t... kFeatures>(std::index_sequence<kFeatures...>)
+            __attribute__((always_inline)) {
             (add.template operator()<kFeatures>(), ...);
-        }(std::make_index_sequence<kWidth>());
+        };
+        add_all(std::make_index_sequence<kWidth>());
     }
     return carries;
 }

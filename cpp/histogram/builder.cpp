@@ -5,6 +5,23 @@
 #include <utility>
 
 namespace aranya {
+namespace {
+
+constexpr size_t kSlabsToBusyAThread = 4;     // with fewer, large nodes are shared by shard
+constexpr int64_t kRowsToBusyAThread = 3000;  // and a node is large from so many rows a thread
+constexpr size_t kSparseStripsPerThread = 2;
+constexpr size_t kTransposeRows = 512;
+constexpr uint32_t kFinelyBinnedCodes = 128;
+constexpr int64_t kRebuildCost = 16;  // of a cell, against watching one for carries
+
+// Half-full words are spilled after this many words' worth of rows, so one overflows only if it gets over a 32nd of
+// the rows between.
+constexpr size_t kWordsBetweenSpills = 16;
+
+// For one shard. Each word may be about to fill up when it starts.
+constexpr size_t kMostCarries = kSlabWidth * (kMostShardRows / RoundedGradients::kFewestRowsPerWord + kByteCodes);
+
+}  // namespace
 
 HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
                                    RowPartition& partition, int threads)
@@ -18,20 +35,21 @@ void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows paren
 
 void HistogramBuilder::lay_out_dense() {
     const size_t features = data_.features, slabs = divide_up(features, kSlabWidth);
-    may_share_by_shard_ = threads_ > 1 && slabs < 4 * static_cast<size_t>(threads_);
+    may_share_by_shard_ = threads_ > 1 && slabs < kSlabsToBusyAThread * static_cast<size_t>(threads_);
     const size_t strips_each = may_share_by_shard_ && slabs % threads_ ? threads_ : 1;
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = features * s / slabs, last = features * (s + 1) / slabs,
                      stride = std::bit_ceil(last - first);
         bool finely_binned = true;
-        for (size_t f = first; f < last; ++f) finely_binned &= data_.code_counts[f] >= 128 && !data_.categorical[f];
-        slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride + 8), finely_binned});
+        for (size_t f = first; f < last; ++f)
+            finely_binned &= data_.code_counts[f] >= kFinelyBinnedCodes && !data_.categorical[f];
+        slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride + kCodesPerLoad), finely_binned});
         const size_t parts = std::min(strips_each, last - first);
         for (size_t part = 0; part < parts; ++part) {
             strips_.push_back({first + (last - first) * part / parts, first + (last - first) * (part + 1) / parts, s});
         }
     }
-    parallel_blocks(data_.rows, 512, threads_, [&](size_t begin, size_t end, int) {
+    parallel_blocks(data_.rows, kTransposeRows, threads_, [&](size_t begin, size_t end, int) {
         for (const Slab& slab : slabs_) {
             const size_t stride = slab.stride;
             for (size_t f = slab.first; f < slab.last; ++f) {
@@ -52,7 +70,7 @@ void HistogramBuilder::lay_out_dense() {
 }
 
 void HistogramBuilder::lay_out_sparse() {
-    const size_t wanted = threads_ == 1 ? 1 : 2 * threads_;
+    const size_t wanted = threads_ == 1 ? 1 : kSparseStripsPerThread * threads_;
     for (size_t f = 0; f < data_.features; ++f) {
         if (layout_.start(f) * wanted >= layout_.size() * strips_.size()) strips_.push_back({f, f, strips_.size()});
         strips_.back().last = f + 1;
@@ -62,6 +80,7 @@ void HistogramBuilder::lay_out_sparse() {
         const int64_t* starts = data_.column_starts;
         const Strip& strip = strips_[s];
         auto& [row_starts, places, total] = sparse_slabs_[s];
+        // Counts go two places on, so that filling in the entries leaves each start in its own place.
         row_starts.assign(data_.rows + 2, 0);
         for (int64_t at = starts[strip.first]; at < starts[strip.last]; ++at) ++row_starts[data_.entry_rows[at] + 2];
         std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
@@ -77,7 +96,7 @@ void HistogramBuilder::lay_out_sparse() {
 }
 
 bool HistogramBuilder::shares_by_shard(int64_t rows) const {
-    return may_share_by_shard_ && partition_.shards() > 1 && rows >= 3000 * static_cast<int64_t>(threads_);
+    return may_share_by_shard_ && partition_.shards() > 1 && rows >= kRowsToBusyAThread * threads_;
 }
 
 // One task splits a shard and adds it, which spares the threads a wait between the two.
@@ -110,39 +129,46 @@ void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRo
         return;
     }
     uint32_t* narrow = scratch.narrow.data() + place * kScratchStride;
-    RowsToAdd job{codes, slab.stride, shard.rows, &gradients_.narrow[shard.first_row], narrow, nullptr};
-    const size_t full = size_t{1} << (32 - gradients_.format.count_shift);
-    if (!slab.is_even) {
-        // A word takes at least 64 rows, but each may be about to fill up.
-        job.carries = scratch.carries.at_least(kSlabWidth * (65536 / 64 + 256));
-        for (const Carry carry : std::span(job.carries, add_rows<uint32_t, true>(width, job))) {
-            wide[carry.bin] += gradients_.widen(carry.sums, static_cast<int64_t>(full));
-            scratch.spilled[place + carry.bin / kScratchStride] = true;
-        }
-        return;
+    const RowsToAdd job{codes, slab.stride, shard.rows, &gradients_.narrow[shard.first_row], narrow, nullptr};
+    slab.is_unwatched ? add_unwatched(job, strip, place, scratch) : add_watched(job, width, place, scratch);
+}
+
+inline void HistogramBuilder::add_watched(RowsToAdd job, size_t width, size_t place, Scratch& scratch) {
+    Bin* wide = scratch.wide.data() + place * kScratchStride;
+    const int64_t rows_per_word = gradients_.rows_per_word();
+    job.carries = scratch.carries.at_least(kMostCarries);
+    for (const Carry carry : std::span(job.carries, add_rows<uint32_t, true>(width, job))) {
+        wide[carry.bin] += gradients_.widen(carry.sums, rows_per_word);
+        scratch.spilled[place + carry.bin / kScratchStride] = true;
     }
-    // Half-full words are spilled now and then, so one overflows only if it gets over a 32nd of the rows between.
-    size_t& unchecked = scratch.unchecked[strip.slab];
-    for (auto rest = shard.rows; !rest.empty(); rest = rest.subspan(job.rows.size())) {
-        if (unchecked >= 16 * full) {
+}
+
+inline void HistogramBuilder::add_unwatched(RowsToAdd job, const Strip& strip, size_t place, Scratch& scratch) {
+    const size_t width = strip.last - strip.first,
+                 rows_between_spills = kWordsBetweenSpills * gradients_.rows_per_word();
+    size_t& unchecked = scratch.rows_unchecked[strip.slab];
+    for (auto rest = job.rows; !rest.empty(); rest = rest.subspan(job.rows.size())) {
+        if (unchecked >= rows_between_spills) {
             unchecked = 0;
             for (size_t f = 0; f < width; ++f) {
+                const size_t at = (place + f) * kScratchStride;
                 scratch.spilled[place + f] |=
-                    kernels().spill_narrow(narrow + f * kScratchStride, layout_.bins(strip.first + f),
-                                           gradients_.format, gradients_.grid.count_bits, wide + f * kScratchStride);
+                    kernels().spill_narrow(&scratch.narrow[at], layout_.bins(strip.first + f), gradients_.format,
+                                           gradients_.grid.count_bits, &scratch.wide[at]);
             }
         }
-        job.rows = rest.first(std::min(rest.size(), 16 * full - unchecked));
+        job.rows = rest.first(std::min(rest.size(), rows_between_spills - unchecked));
         add_rows<uint32_t, false>(width, job);
         unchecked += job.rows.size();
     }
 }
 
 // A word that overflowed has lost rows from its count.
-void HistogramBuilder::mend(const Strip& strip, size_t feature, int32_t node, int64_t rows, Bin* cumulative) {
+void HistogramBuilder::rebuild_if_short(const Strip& strip, size_t feature, int32_t node, int64_t rows,
+                                        Bin* cumulative) {
     if (gradients_.grid.rows(cumulative[layout_.bins(feature) - 1]) == rows) return;
     build_column(feature, node, cumulative);
-    __atomic_fetch_add(&slabs_[strip.slab].mended, rows, __ATOMIC_RELAXED);
+    __atomic_fetch_add(&slabs_[strip.slab].cells_rebuilt, rows, __ATOMIC_RELAXED);
 }
 
 void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulative) const {
@@ -155,30 +181,30 @@ void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulativ
         const uint32_t* own = &gradients_.narrow[shard.first_row];
         for (const uint16_t row : shard.rows) {
             if (const size_t code = codes[row]; add_word<0>(words, code, own[row])) [[unlikely]]
-                carried[code] +=
-                    gradients_.widen(std::exchange(words[code], 0), int64_t{1} << (32 - gradients_.format.count_shift));
+                carried[code] += gradients_.widen(std::exchange(words[code], 0), gradients_.rows_per_word());
         }
     }
     kernels().drain_narrow(words, size, gradients_.format, gradients_.grid.count_bits, false, cumulative);
     kernels().drain_wide(carried, size, true, cumulative);
 }
 
-// Mending a cell costs about as much as watching for carries in 16.
 void HistogramBuilder::end_node(int64_t rows) {
-    for (Scratch& scratch : scratch_) std::ranges::fill(scratch.unchecked, 0);
+    for (Scratch& scratch : scratch_) std::ranges::fill(scratch.rows_unchecked, 0);
     for (Slab& slab : slabs_) {
-        slab.added += rows * static_cast<int64_t>(slab.last - slab.first);
-        slab.is_even &= 16 * slab.mended <= slab.added;
+        slab.cells_added += rows * static_cast<int64_t>(slab.last - slab.first);
+        slab.is_unwatched &= kRebuildCost * slab.cells_rebuilt <= slab.cells_added;
     }
 }
 
 void HistogramBuilder::add_sparse(const Strip& strip, const ShardRows& shard) {
+    constexpr size_t kFarAhead = 16, kNearAhead = 8;  // a row's start must arrive before its entries can be fetched
     SparseSlab& slab = sparse_slabs_[strip.slab];
     const uint32_t* places = slab.places.data();
     Bin *bins = scratch_[0].wide.data(), total{};
     const size_t* starts = slab.row_starts.data() + shard.first_row;
     for (size_t i = 0, last = shard.rows.size() - 1; i < shard.rows.size(); ++i) {
-        const uint16_t far = shard.rows[std::min(i + 16, last)], near = shard.rows[std::min(i + 8, last)];
+        const uint16_t far = shard.rows[std::min(i + kFarAhead, last)],
+                       near = shard.rows[std::min(i + kNearAhead, last)];
         __builtin_prefetch(starts + far);
         __builtin_prefetch(&gradients_.wide[shard.first_row + far]);
         __builtin_prefetch(places + starts[near]);

@@ -53,36 +53,39 @@ private:
     struct Slab {  // up to kSlabWidth features, row by row
         size_t first, last, stride;
         Buffer<uint8_t> codes;
-        bool is_even;                   // whether its words go unwatched
-        int64_t added = 0, mended = 0;  // cells
+        bool is_unwatched;
+        int64_t cells_added = 0, cells_rebuilt = 0;
     };
     struct SparseSlab {  // a strip's entries, row by row, as places in the histogram
         std::vector<size_t> row_starts;
         Buffer<uint32_t> places;
-        alignas(64) Bin total{};
+        alignas(kCacheLine) Bin total{};
     };
     struct Scratch {
         Buffer<uint32_t> narrow;
         Buffer<Bin> wide;
         Buffer<uint8_t> spilled;  // by feature: whether narrow words have spilled into `wide`
         Buffer<Carry> carries;
-        std::vector<size_t> unchecked;  // by slab: rows since the last look for half-full words
+        std::vector<size_t> rows_unchecked;  // by slab: since the last look for half-full words
     };
 
     void lay_out_dense();
     void lay_out_sparse();
 
+    // A `place` is where a feature, or a strip's first, lies in the scratch histograms.
     bool shares_by_shard(int64_t rows) const;
     void add_by_shard(const Sapling& tree, int32_t node, ParentRows);
     void add_strip(const Strip&, int32_t node, int thread);
     void add_dense(const Strip&, size_t place, const ShardRows&, int thread);
+    void add_watched(RowsToAdd, size_t width, size_t place, Scratch&);
+    void add_unwatched(RowsToAdd, const Strip&, size_t place, Scratch&);
     void add_sparse(const Strip&, const ShardRows&);
 
     void drain_all_threads(size_t feature, Bin* cumulative);
     void drain_strip(const Strip&, size_t feature, int thread, Bin* cumulative);
     void drain_dense(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
 
-    void mend(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
+    void rebuild_if_short(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
     void build_column(size_t feature, int32_t node, Bin* cumulative) const;
     void end_node(int64_t rows);
 
@@ -114,7 +117,7 @@ void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows paren
         for (size_t feature = strip.first; feature < strip.last; ++feature) {
             Bin* cumulative = histogram + layout_.start(feature);
             by_shard ? drain_all_threads(feature, cumulative) : drain_strip(strip, feature, thread, cumulative);
-            if (gradients_.is_narrow) mend(strip, feature, node, rows, cumulative);
+            if (gradients_.is_narrow) rebuild_if_short(strip, feature, node, rows, cumulative);
             visit(feature, slot);
         }
     });

@@ -34,12 +34,13 @@ private:
         size_t index = 0;
     };
 
-    Cut best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin shift, double to_beat) const;
+    // `also_left` joins each cut's left side: it is the missing rows, or nothing.
+    Cut best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin also_left, double to_beat) const;
     void improve_by_categories(size_t feature, const Bin* cumulative, Candidate& best) const;
     double plain_score(Bin left) const;
-    double score_few_cuts(const Bin* cumulative, size_t cuts, Bin shift, double* scores) const;
+    double score_few_cuts(const Bin* cumulative, size_t cuts, Bin also_left, double* scores) const;
     double gain_of(double score) const;
-    bool promises(double plain_score, double gain) const;  // whether such a cut may gain as much
+    bool may_gain(double plain_score, double gain) const;
     double value(Bin) const;
     double score(Bin, double value) const;
 

@@ -5,6 +5,7 @@
 namespace aranya {
 namespace {
 
+constexpr int kWordBits = 64;
 constexpr size_t kWordsPerBin = sizeof(Bin) / sizeof(int64_t);
 
 // How one node's bins travel between workers. Where coarse gradients leave room, a bin's three sums share
@@ -12,37 +13,42 @@ constexpr size_t kWordsPerBin = sizeof(Bin) / sizeof(int64_t);
 class BinPacking {
 public:
     // `rows` is at least the node's rows on all workers.
-    BinPacking(const RoundedGradients& gradients, int64_t rows) : grid_bits_(gradients.grid.count_bits) {
+    BinPacking(const RoundedGradients& gradients, int64_t rows) : grid_count_bits_(gradients.grid.count_bits) {
         const auto bits = [rows](uint64_t per_row) { return static_cast<int>(std::bit_width(rows * per_row)); };
         count_bits_ = bits(1);
         hessian_bits_ = bits(gradients.format.hessian_max + 1);
-        fits_ = gradients.is_coarse && count_bits_ + hessian_bits_ + bits(gradients.format.gradient_offset + 1) < 64;
+        fits_one_word_ =
+            gradients.is_coarse && count_bits_ + hessian_bits_ + bits(gradients.format.gradient_offset + 1) < kWordBits;
     }
 
     // Both return the end of the words.
     int64_t* pack(std::span<const Bin> bins, int64_t* words) const {
-        if (!fits_) return std::memcpy(words, bins.data(), bins.size_bytes()), words + kWordsPerBin * bins.size();
-        const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_bits = grid_bits_;
+        if (!fits_one_word_)
+            return std::memcpy(words, bins.data(), bins.size_bytes()), words + kWordsPerBin * bins.size();
+        const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_count_bits = grid_count_bits_;
         for (const Bin bin : bins)
-            *words++ = (bin[0] << hessian_bits | bin[1] >> grid_bits) << count_bits | low(bin[1], grid_bits);
+            *words++ = (bin[kGradient] << hessian_bits | bin[kHessianAndRows] >> grid_count_bits) << count_bits |
+                       low_bits(bin[kHessianAndRows], grid_count_bits);
         return words;
     }
 
     const int64_t* unpack(const int64_t* words, std::span<Bin> bins) const {
-        if (!fits_) return std::memcpy(bins.data(), words, bins.size_bytes()), words + kWordsPerBin * bins.size();
-        const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_bits = grid_bits_;
+        if (!fits_one_word_)
+            return std::memcpy(bins.data(), words, bins.size_bytes()), words + kWordsPerBin * bins.size();
+        const int count_bits = count_bits_, hessian_bits = hessian_bits_, grid_count_bits = grid_count_bits_;
         for (Bin& bin : bins) {
             const int64_t word = *words++, sums = word >> count_bits;
-            bin = Bin{sums >> hessian_bits, low(sums, hessian_bits) << grid_bits | low(word, count_bits)};
+            bin =
+                Bin{sums >> hessian_bits, low_bits(sums, hessian_bits) << grid_count_bits | low_bits(word, count_bits)};
         }
         return words;
     }
 
 private:
-    static int64_t low(int64_t word, int bits) { return word & ((int64_t{1} << bits) - 1); }
+    static int64_t low_bits(int64_t word, int bits) { return word & ((int64_t{1} << bits) - 1); }
 
-    int grid_bits_, count_bits_, hessian_bits_;
-    bool fits_;
+    int grid_count_bits_, count_bits_, hessian_bits_;
+    bool fits_one_word_;
 };
 
 }  // namespace

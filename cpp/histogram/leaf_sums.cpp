@@ -25,8 +25,8 @@ void sum_rows(size_t first, size_t last, const int32_t* leaves, size_t nodes, co
             weights[leaves[row]] += round_to_int(weight[row] * gradients.weight_scale);
     }
     for (size_t i = 0; i < nodes; ++i, sums += kFields) {
-        sums[kGradientField] = bins[i][0];
-        sums[kHessianField] = bins[i][1];
+        sums[kGradientField] = bins[i][kGradient];
+        sums[kHessianField] = bins[i][kHessianAndRows];
         sums[kWeightField] = weights[i];
     }
 }
@@ -58,7 +58,7 @@ std::vector<LeafSums> label_and_sum_leaves(const Sapling& tree, std::span<const 
         const Bin bin = gradients.is_coarse ? Bin{sum(kGradientField), sum(kHessianField)} : totals[tree.order[i]];
         const double cover = gradients.weights() ? static_cast<double>(sum(kWeightField)) / gradients.weight_scale
                                                  : static_cast<double>(node.rows);
-        result[i] = {gradients.fine.gradient(bin), gradients.fine.hessian(bin), cover};
+        result[i] = {gradients.fine_grid.gradient(bin), gradients.fine_grid.hessian(bin), cover};
     }
     return result;
 }

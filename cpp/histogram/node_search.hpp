@@ -44,7 +44,7 @@ public:
     }
 
 private:
-    struct alignas(64) Slot {  // so that threads share no cache line
+    struct alignas(kCacheLine) Slot {  // so that threads share no cache line
         Candidate best;
     };
 

@@ -70,8 +70,12 @@ def add_fault(parts, draw):
 def rows_for(schema):
     """A faulty file may describe other columns than were fitted."""
     random = np.random.default_rng(0)
-    days = np.datetime64("2021-01-01") + np.arange(900)
-    choices = [days if column.kind == "datetime" else column.levels or np.arange(-2, 9) for column in schema.columns]
+    choices = [
+        pd.date_range("2021-01-01", periods=900, tz="UTC" if column.zone else None)
+        if column.kind == "datetime"
+        else column.levels or np.arange(-2, 9)
+        for column in schema.columns
+    ]
     return pd.DataFrame({name: random.choice(own, 40) for name, own in zip(schema.names, choices, strict=True)})
 
 
@@ -81,7 +85,7 @@ def run_compiled_code(model, X):
     if hasattr(model, "ensemble_"):
         ensemble, features = model.ensemble_, model.schema_.encode(X)
         np.testing.assert_array_equal(ensemble.raw(features[:5]), ensemble.raw(features)[:5])
-        assert (ensemble.apply(features) < ensemble.trees.sizes).all()
+        assert (model.model_.apply(X) < ensemble.trees.sizes).all()
         shap_values(model, X[:3])
 
 

@@ -135,7 +135,8 @@ def check_column(column: Column) -> None:
     require(type(levels) is tuple and (column.kind == "category" or not levels), "a column's levels are malformed")
     are_plain = all(isinstance(level, str | int | float) and level == level for level in levels)
     require(are_plain and len(set(levels)) == len(levels), "a column's levels are not distinct plain values")
-    require(isinstance(column.zone, str | None), "a column's time zone is malformed")
+    has_zone = isinstance(column.zone, str) and column.kind == "datetime"
+    require(has_zone or column.zone in (None, ""), "a column's time zone is malformed")
     require(column.spelling is None or _is_spelling(column.spelling), "a column's spelling is malformed")
 
 

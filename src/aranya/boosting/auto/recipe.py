@@ -85,6 +85,7 @@ class Plan:
     trial_rate_factor: float = 1.0  # the trials' learning rate over the final one
     round_growth: float = 1.0  # the final number of rounds over the trials' best
     probe: Shape | None = None  # a quick shape, to choose a trend by
+    rows_a_judge: int = 1  # how many held-out rows tell as much as one that is drawn at random
     balances: bool = False  # whether the level is set last, so that predictions add up to the targets
 
 
@@ -105,8 +106,9 @@ def make_plan(settings: Settings, size: TableSize) -> Plan:
     # Past some 30,000 rows, a larger validation set tells little more.
     fraction = settings.validation_fraction or min(0.25 if size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
     folds = _folds(size) if tunes and not settings.validation_fraction else 1
-    if size.division in ("latest", "blocks") and not settings.validation_fraction:
-        fraction = max(fraction, 0.1)  # however many its rows, a short stretch is a few days or subjects
+    are_alike = size.division in ("latest", "blocks")  # however many its rows, a stretch is a few days or subjects
+    if are_alike and not settings.validation_fraction:
+        fraction = max(fraction, 0.1)
     # On a large table, a trial at a high rate tells how many rounds a lower rate will need.
     hurries = tunes and size.rows >= LARGE_TABLE and not size.has_validation and "learning_rate" not in settings.shape
     rate_factor = 2.0 if hurries else 1.0
@@ -125,6 +127,7 @@ def make_plan(settings: Settings, size: TableSize) -> Plan:
         # More rows bear more rounds, and half the rate bears over twice as many.
         round_growth=(2.3 if hurries else 1.0) * (1 + 0.75 * fraction) if open_ended else 1.0,
         probe=replace(_PROBE, **settings.shape) if tunes else None,
+        rows_a_judge=9 if are_alike else 1,
         balances=tunes,
     )
 
@@ -181,7 +184,7 @@ def _candidates(size: TableSize) -> list[Shape]:
     return [*scaled, _PAIRS] if size.rows >= LARGE_TABLE else scaled
 
 
-def blend_shares(scores: np.ndarray, judges: int) -> np.ndarray:
+def blend_shares(scores: np.ndarray, judges: float) -> np.ndarray:
     """Weigh the shapes by their held-out scores, the more decisively the more rows or queries judged them.
 
     A shape that would get under a tenth isn't worth fitting again.

@@ -48,7 +48,7 @@ def try_shapes(runner: Runner, phase: str, plan: Plan, stages: Sequence[Stage], 
         judges = [stage.held_out for stage in stages if stage.held_out is not None]
         count = sum(stages[0].loss.for_queries(rows.y, rows.groups).total_weight(rows.y, None) for rows in judges)
         scores = np.array([np.mean([run.validation_curve.min() for run in own]) for own in runs])
-        shares = blend_shares(scores, int(judges[0].team.sum(round(count))))
+        shares = blend_shares(scores, int(judges[0].team.sum(round(count))) / plan.rows_a_judge)
     order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
     return [Trial(plan.shapes[index], runs[index], float(shares[index])) for index in order]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.metrics import get_scorer, get_scorer_names, log_loss
 from zoo import numbers
 
@@ -15,6 +16,7 @@ TARGETS = {
     "one is first": (SIGNAL > 1) + 1,
     "three": np.digitize(SIGNAL, [-1, 2]),
 }
+LACKS_BRIER_FOR_MANY = sklearn.__version__.startswith("1.6.")
 
 
 @pytest.mark.filterwarnings("ignore:Precision is ill-defined")
@@ -24,6 +26,8 @@ def test_quick_scores_are_scikit_learns(task, weighted):
     y, weights = TARGETS[task], 1 + np.arange(100) % 3 / 2 if weighted else None
     kind = aranya.BoostedTreesRegressor if task == "numbers" else aranya.BoostedTreesClassifier
     names = [name for name in get_scorer_names() if quick_score(name, None if task == "numbers" else np.unique(y))]
+    if task == "three" and LACKS_BRIER_FOR_MANY:
+        names.remove("neg_brier_score")
     assert len(names) >= 5
     for name in names:
         model = kind(n_estimators=4, learning_rate=0.5, max_leaf_nodes=4, scoring=name)  # few leaves, so scores tie
@@ -36,6 +40,8 @@ def test_quick_scores_are_scikit_learns(task, weighted):
 @pytest.mark.parametrize("by_name", [True, False])
 @pytest.mark.filterwarnings("ignore:'k'")
 def test_a_class_of_one_row(scoring, by_name):
+    if scoring == "neg_brier_score" and not by_name and LACKS_BRIER_FOR_MANY:
+        pytest.skip("scikit-learn's own scorer takes many classes from 1.7")
     y = np.append(TARGETS["three"][:-1], 3)
     model = aranya.BoostedTreesClassifier(scoring=scoring if by_name else get_scorer(scoring), n_estimators=20)
     assert model.set_params(random_state=0).fit(X, y).score(X, y) > 0.7

@@ -60,7 +60,8 @@ def test_recovers_a_rule_from_a_teacher_that_reads_the_users_table(container):
 
 
 def test_xgboost_teaches_with_categories_and_is_left_out_of_the_file(tmp_path):
-    xgboost = pytest.importorskip("xgboost")
+    import xgboost
+
     X, targets = shop_table(500)
     X = X.drop(columns="day").astype({"city": "category"})
     teacher = xgboost.XGBClassifier(n_estimators=10, max_depth=2, enable_categorical=True, n_jobs=1)

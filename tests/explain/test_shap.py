@@ -83,7 +83,8 @@ def test_a_statistic_of_two_columns_is_shared_between_them():
 
 
 def test_matches_the_shap_package_where_paths_need_many_points():
-    shap = pytest.importorskip("shap")
+    import shap
+
     random = np.random.default_rng(0)
     X = random.normal(size=(3000, 40)).astype(np.float32)
     model = aranya.DecisionTreeRegressor(max_depth=24, random_state=0).fit(X, random.normal(size=3000))
@@ -193,7 +194,8 @@ def test_a_tree_with_no_split_credits_nothing():
 
 @pytest.mark.parametrize("target", ["buys", "tier"])
 def test_shaps_own_plots_take_the_result(target):
-    shap = pytest.importorskip("shap")
+    import shap
+
     import matplotlib.pyplot as plt
 
     X, targets = shop_table(200)

@@ -191,6 +191,17 @@ def test_kinds_of_level(levels, dtype):
     assert_matches(model, X)
 
 
+@pytest.mark.parametrize("kind", [aranya.RandomForestClassifier, aranya.BoostedTreesRegressor])
+@pytest.mark.parametrize("most_copies", [0, 50])
+def test_large_sets_become_columns(kind, most_copies, monkeypatch):
+    X, signal = mixed_frame(600)
+    model = fit(kind, X, target(kind, signal))
+    whole = str(to_onnx(model).graph.node)
+    monkeypatch.setattr("aranya.export.large_sets._MOST_COPIED_NODES", most_copies)
+    assert most_copies or str(to_onnx(model).graph.node) != whole
+    assert_matches(model, X)
+
+
 def test_column_names_are_kept_even_where_they_clash_with_ours():
     X, y = numbers(columns=6)
     frame = pd.DataFrame(X, columns=["label", "Concat_0", "größe (m²)", "", "_", "probabilities"])

@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya.data.schema import Schema
 from aranya.export.inputs import Features
+from aranya.export.large_sets import with_large_sets_looked_up
 from aranya.export.terms import term_scores
 from aranya.graph import Graph
 from aranya.model.ensemble import Ensemble
@@ -26,10 +27,12 @@ def raw_scores(graph: Graph, ensemble: Ensemble, schema: Schema) -> str:
     features = Features(graph, schema, _FIRST_CODE)
     ensemble = _without_single_leaves(ensemble)
     trees, leaf_counts = ensemble.trees, ensemble.trees.sizes // 2 + 1
-    used, columns = np.unique(trees.feature, return_inverse=True)
-    table = features.table(used.tolist())
     threshold = np.where(schema.categorical[trees.feature], np.floor(trees.threshold) + _FIRST_CODE, trees.threshold)
-    trees = replace(trees, feature=columns, threshold=threshold)
+    trees, looked_up = with_large_sets_looked_up(graph, features, schema, replace(trees, threshold=threshold))
+    used, columns = np.unique(trees.feature, return_inverse=True)
+    plain = used[used < schema.n_features].tolist()
+    blocks = [features.table(plain), *looked_up] if plain else looked_up
+    table, trees = graph.op("Concat", *blocks, axis=1) if looked_up else blocks[0], replace(trees, feature=columns)
 
     raw: str | np.ndarray = ensemble.baseline.astype(np.float64)
     for term in ensemble.terms:

@@ -194,9 +194,8 @@ def test_a_tree_with_no_split_credits_nothing():
 
 @pytest.mark.parametrize("target", ["buys", "tier"])
 def test_shaps_own_plots_take_the_result(target):
-    import shap
-
     import matplotlib.pyplot as plt
+    import shap
 
     X, targets = shop_table(200)
     explanation = shap_values(aranya.BoostedTreesClassifier(n_estimators=5).fit(X, targets[target]), X).to_shap()

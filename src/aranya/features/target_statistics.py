@@ -18,6 +18,8 @@ Sources = tuple[int, ...]
 
 FOLDS, PERIODS = 10, 20
 SMOOTHING = 1.0  # in rows: how strongly a level's mean is drawn towards the overall one
+# Of the variance. Other columns tend to carry a small share too, so on its own it isn't worth the statistics' cost.
+_SHARE_TO_START, _SHARE_TO_JOIN = 0.05, 0.01
 _MAX_CLASSES = 6
 _MAX_PAIRED_COLUMNS = 7
 
@@ -167,8 +169,8 @@ def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pai
 
 
 def columns_past_the_bins(plan: StatisticsPlan, rows: Rows) -> list[Sources]:
-    """Return the columns whose rarer levels, which get no bin of their own, explain over 1% of a target's variance."""
-    found: list[Sources] = []
+    """Return the columns whose rarer levels, which get no bin of their own, explain much of a target's variance."""
+    lost: dict[int, float] = {}
     for index, count in _level_counts(plan.schema, rows).items():
         if count > MAX_BINS:
             levels = combine_levels(rows.features, (index,), (count,))
@@ -182,10 +184,9 @@ def columns_past_the_bins(plan: StatisticsPlan, rows: Rows) -> list[Sources]:
                 variance = rows.team.sum(((amount - prior * exposure) ** 2 / exposure).sum())
                 between = ((amounts[rare] - prior * exposures[rare]) ** 2 / exposures[rare]).sum()
                 by_chance = len(rare) + 3 * np.sqrt(2 * len(rare))
-                if between > variance * (0.01 + by_chance / rows.total_rows):
-                    found.append((index,))
-                    break
-    return found
+                lost[index] = max(lost.get(index, 0.0), between / (variance or 1.0) - by_chance / rows.total_rows)
+    is_needed = max(lost.values(), default=0.0) > _SHARE_TO_START
+    return [(index,) for index, share in lost.items() if is_needed and share > _SHARE_TO_JOIN]
 
 
 def _level_counts(schema: Schema, rows: Rows) -> dict[int, int]:

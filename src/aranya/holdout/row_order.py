@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse
-import scipy.stats
 
 from aranya.caching import cached_property
 from aranya.data.column import Column
@@ -218,7 +217,10 @@ def _may_be_time(column: Column) -> bool:
 
 
 def _ranked(values: np.ndarray) -> np.ndarray:
-    return scipy.stats.rankdata(np.nan_to_num(values, nan=np.finfo(float).max))
+    """Ties share their mean rank. SciPy's `rankdata` pays for a stable sort, which that doesn't need."""
+    filled = np.nan_to_num(values, nan=np.finfo(float).max)
+    _, kinds, counts = np.unique(filled, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[kinds]
 
 
 def _is_sorted(values: np.ndarray, is_category: bool) -> bool:

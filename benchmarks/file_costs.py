@@ -41,7 +41,7 @@ def _predict(rows: int, columns: int, used: int) -> Job:
 
 def _read(rows: int, columns: int) -> Job:
     _write_csv(rows, columns)
-    return lambda: read_local("table.csv", ReadOptions(), Roles("c0"), None, (), ())
+    return lambda: read_local("table.csv", ReadOptions(), Roles("c0"), None, (), (), {})
 
 
 def _stray_cell() -> Job:

@@ -88,7 +88,7 @@ class ColumnReader:
         """Say which columns had categories that the model never saw."""
         for name, (example, rows) in self._unseen.items():
             self.table.remark(
-                f"column {name!r} has categories that the model doesn't know, such as {example!r}, in {rows:,} rows"
+                f"column {name!r} has categories unknown to the model, such as {example!r}, in {rows:,} of its rows"
             )
 
     def _without_markers(self, cells: Any) -> Any:

@@ -15,6 +15,7 @@ from aranya.features.calendar import CALENDAR_PARTS
 from aranya.losses import Loss
 from aranya.losses.classification import checked_for_classes
 from aranya.losses.ranking import LambdaRank
+from aranya.model.history import measure_name
 from aranya.model.model import Model, Task
 from aranya.model.terms import Offset
 from aranya.threads import thread_count
@@ -86,13 +87,7 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Setti
 def labelled(model: Model, params: Mapping[str, Any]) -> Model:
     """Add to a fitted model what only the parameters tell."""
     loss, quantile = params["loss"], params.get("quantile", 0.5)
-    measure = (
-        "Negated score"
-        if params.get("scoring", "loss") != "loss"
-        else f"Loss ({loss})"
-        if isinstance(loss, str)
-        else "Loss"
-    )
+    measure = measure_name(loss, params.get("scoring", "loss"))
     made = loss_of(params, model)
     quantiles = made.levels if isinstance(made, losses.Quantile) else ()
     return replace(model, quantiles=quantiles, keeps_columns=bool(np.ndim(quantile))).noting(measure=measure)

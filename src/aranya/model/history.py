@@ -53,3 +53,10 @@ class History:
     @property
     def sampling_by_member(self) -> list[Sampling]:
         return [sampling for size, sampling in self.samplings for _ in range(size)]
+
+
+def measure_name(loss: object, scoring: object) -> str:
+    """Say what a booster's learning curves show."""
+    if scoring != "loss":
+        return "Negated score"
+    return f"Loss ({loss})" if isinstance(loss, str) else "Loss"

@@ -13,7 +13,7 @@ from aranya.classic.adaboost import with_voters
 from aranya.features import CalendarPart, LevelStatistic
 from aranya.forests.bagging import mean_of
 from aranya.growth.sampling import Sampling
-from aranya.model.history import History, TrainingFile
+from aranya.model.history import History, TrainingFile, measure_name
 from aranya.model.intervals import Intervals
 from aranya.model.members import Members
 from aranya.model.model import Model, Task
@@ -87,13 +87,7 @@ def upgraded_model(name: str, state: Mapping[str, Any]) -> Model | None:
         return model.noting(importance="gain" if family == "Bagging" else "gain per tree")
     levels = state.get("quantile", state.get("alpha"))
     quantiles = np.atleast_1d(0.5 if levels is None else levels).tolist() if loss == "quantile" else ()
-    measure = (
-        "Negated score"
-        if state.get("scoring", "loss") != "loss"
-        else f"Loss ({loss})"
-        if isinstance(loss, str)
-        else "Loss"
-    )
+    measure = measure_name(loss, state.get("scoring", "loss"))
     model = replace(model, quantiles=tuple(quantiles), keeps_columns=bool(np.ndim(levels))).noting(measure=measure)
     if family == "BoostedTrees":
         return model

@@ -11,6 +11,7 @@ from aranya.data.team import ALONE, Team
 from aranya.threads import map_in_threads
 
 _SAMPLE_ROWS = 200_000
+_ROWS_IN_CACHE = 2**15
 # Distances from the median at which a tail is cut, in widths of the middle 90%. A normal column ends before the first.
 _TAIL_STEPS = np.append(1.4567, np.full(200, 1.2)).cumprod()
 _BINS_PER_TAIL_CUT = 8
@@ -27,8 +28,7 @@ def bin_table(
 ) -> BinnedData:
     """Find bins on a sample of every worker's rows, and code these. Whether a row is drawn depends on its id alone."""
     n_rows, sample = table.shape[0], table
-    draws = _core.hash_rows(0, np.arange(n_rows, dtype=np.uint32) if row_ids is None else row_ids)
-    if not (chosen := draws <= 2.0**32 * min(1.0, _SAMPLE_ROWS / int(team.sum(n_rows)))).all():
+    if len(chosen := _drawn_rows(n_rows, row_ids, _SAMPLE_ROWS / int(team.sum(n_rows)))) < n_rows:
         sample, repeats = table[chosen], None if repeats is None else repeats[chosen]
     if team.size > 1:
         samples, all_repeats = zip(*team.gather((sample, repeats)), strict=True)
@@ -38,8 +38,17 @@ def bin_table(
         bins = Bins.of(*_sparse_edges(sample.tocsc(), max_bins, repeats), categorical)
     else:
         bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, repeats, threads), categorical)
-    del sample, draws, chosen
+    del sample, chosen
     return apply_bins(table, bins, threads)
+
+
+def _drawn_rows(n_rows: int, row_ids: np.ndarray | None, share: float) -> np.ndarray:
+    highest, drawn = np.uint32(min(2.0**32 * share, 2**32 - 1)), [np.empty(0, np.intp)]
+    for start in range(0, n_rows, _ROWS_IN_CACHE):
+        end = min(n_rows, start + _ROWS_IN_CACHE)
+        ids = np.arange(start, end, dtype=np.uint32) if row_ids is None else row_ids[start:end]
+        drawn.append(start + np.flatnonzero(_core.hash_rows(0, ids) <= highest))
+    return np.concatenate(drawn)
 
 
 def _dense_edges(

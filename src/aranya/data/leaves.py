@@ -30,7 +30,7 @@ class Leaves:
         return self.team.sum(np.bincount(self.of_row, weighted, self.count).astype(np.float64))
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return ratio(self.sum(values), self.sum(np.ones(len(values))))
+        return ratio(self.sum(values), self.sum(np.broadcast_to(1.0, len(values))))
 
     def quantile(self, values: np.ndarray, level: float) -> np.ndarray:
         """Return each leaf's lowest value with at least `level` of the weight at or below it."""

@@ -58,6 +58,9 @@ class Rows:
 
     def start_scores(self, baseline: np.ndarray) -> np.ndarray:
         """Return the raw scores before any tree, with a row per output."""
-        raw = np.empty((len(baseline), len(self)))
-        raw[:] = baseline[:, None] if self.offset is None else baseline[:, None] + self.offset.T
+        raw = np.zeros((len(baseline), len(self)))  # which costs nothing until it is written to
+        if self.offset is not None:
+            np.add(baseline[:, None], self.offset.T, out=raw)
+        elif baseline.any():
+            raw[:] = baseline[:, None]
         return raw

@@ -101,20 +101,23 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         codes = np.fromiter(map(places.__getitem__, labels), np.float64, len(labels))
         return np.fromiter(classes, object, len(classes)), codes
     if labels.dtype.kind in "iu":
-        distinct, codes = distinct_integers(labels)
-        return distinct, codes.astype(np.float64)
+        return distinct_integers(labels, np.float64)
     distinct = np.unique(labels)
     if distinct.dtype.kind not in "bU":
         check_classification_targets(labels)
+    if len(distinct) == 2:
+        return distinct, (labels == distinct[1]).astype(np.float64)
     return distinct, distinct.searchsorted(labels).astype(np.float64)
 
 
-def distinct_integers(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct_integers(values: np.ndarray, code_type: type = np.intp) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` with `return_inverse`, but by counting if the values are small enough for that to be quicker."""
     if not (len(values) and values.min() >= 0 and values.max() < 4 * len(values)):
-        return np.unique(values, return_inverse=True)
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct, codes.astype(code_type, copy=False)
     is_present = np.bincount(values.astype(np.intp, copy=False)) > 0
-    return np.flatnonzero(is_present).astype(values.dtype), (is_present.cumsum() - 1)[values]
+    codes = values.astype(code_type) if is_present.all() else (is_present.cumsum() - 1).astype(code_type)[values]
+    return np.flatnonzero(is_present).astype(values.dtype), codes
 
 
 def _sorted_classes(labels: list[Any]) -> list[Any]:

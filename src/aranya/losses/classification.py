@@ -22,7 +22,10 @@ def checked_for_classes(loss: Loss, count: int) -> Loss:
 
 
 def _log_shares(y: np.ndarray, rows: Leaves, n_classes: int) -> np.ndarray:
-    totals = Leaves(y.astype(np.int32), n_classes, rows.weight, rows.team).sum(np.ones(len(y)))
+    if rows.weight is None and n_classes == 2:
+        totals = rows.team.sum(np.array([len(y) - (seconds := y.sum()), seconds]))
+    else:
+        totals = Leaves(y.astype(np.int32), n_classes, rows.weight, rows.team).sum(np.ones(len(y)))
     return log(np.maximum(totals / totals.sum(), _RAREST))
 
 

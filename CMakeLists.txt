@@ -43,3 +43,6 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 install(TARGETS _core LIBRARY DESTINATION aranya)
+# The GPU's kernels ship as source, with the rules that they share with the core.
+install(DIRECTORY cpp/rules DESTINATION aranya/cuda/source)
+install(DIRECTORY cpp/cuda/kernels DESTINATION aranya/cuda/source/cuda)

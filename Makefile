@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find src cpp -name __pycache__ 
 # With the build tools in .venv, their paths stay put, and only the C++ files that changed are compiled again.
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 
-.PHONY: demo test test-oldest lint sanitize sanitize-threads
+.PHONY: demo test test-oldest test-gpu lint sanitize sanitize-threads
 
 demo: $(VENV)/.user
 	$(BIN)/aranya train examples/penguins.csv --target species --out penguins.aranya
@@ -20,6 +20,21 @@ test: $(VENV)/.dev
 # The same tests in a venv of their own, with each package that pyproject.toml names at its lower bound.
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/pytest -n 2 $(TESTS)
+
+# On a real GPU: the tests of tests/cuda, and then some of them under each of compute-sanitizer's tools.
+# GPU_PYTHON=python3 takes a Python that already has aranya[cuda], pandas and pytest, in the place of .venv.
+GPU_PYTEST := ARANYA_TEST_GPU=1 $(or $(GPU_PYTHON),$(BIN)/python) -m pytest -q
+GPU_TOOLS := $(addprefix test-gpu-,memcheck racecheck synccheck initcheck)
+.PHONY: test-gpu-plain $(GPU_TOOLS)
+
+test-gpu: test-gpu-plain $(GPU_TOOLS)
+
+test-gpu-plain: $(if $(GPU_PYTHON),,$(VENV)/.gpu)
+	$(GPU_PYTEST) tests/cuda
+
+$(GPU_TOOLS): test-gpu-%: $(if $(GPU_PYTHON),,$(VENV)/.gpu)
+	PATH=$$PATH:$$(echo $(abspath $(VENV))/lib/*/site-packages/nvidia/*/bin) \
+	    compute-sanitizer --tool $* --error-exitcode 1 env $(GPU_PYTEST) tests/cuda -m sanitized
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -38,6 +53,10 @@ $(VENV)/.user: $(VENV)/.tools $(SOURCES)
 
 $(VENV)/.dev: $(VENV)/.tools $(SOURCES)
 	$(INSTALL) -C cmake.define.ARANYA_WERROR=ON '.[dev]'
+	touch $@ $(VENV)/.user
+
+$(VENV)/.gpu: $(VENV)/.tools $(SOURCES)
+	$(INSTALL) '.[cuda]' nvidia-cuda-sanitizer-api pandas pytest pytest-timeout
 	touch $@ $(VENV)/.user
 
 $(OLDEST)/.packages: pyproject.toml
@@ -69,6 +88,7 @@ SANITIZED_PYTEST := ARROW_DEFAULT_MEMORY_POOL=system $(BIN)/python -m pytest --c
 
 sanitize: build/sanitize-address/.installed
 	PYTHONPATH=$(abspath $(<D))/site ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	    ARANYA_HOST_GPU_FLAGS="-g1 -fsanitize=$(SANITIZERS_address) -fno-sanitize-recover=all" \
 	    $(call preload,libasan.so) $(SANITIZED_PYTEST) $(TESTS)
 
 # The thread sanitizer can't follow a fork, and needs addresses that aren't randomised.

@@ -2,20 +2,15 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "binned.hpp"
-#include "random.hpp"
+#include "rules/gains.hpp"
 
 // The one growth loop. A finder owns the rows and searches for splits; the loop decides which to make.
 namespace aranya {
-
-inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-enum class Missing : uint8_t { kRight, kLeft, kUnseen };
 
 struct CategorySides {
     std::vector<uint32_t> left, right;  // sorted codes; any other code goes with the missing values
@@ -167,6 +162,25 @@ void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tr
         if (best_first) std::ranges::push_heap(frontier, is_later);
     };
 
+    // Plays the growth forward through the nodes that are known, and takes those at which it would have to wait.
+    const auto add_guesses = [&](int64_t splits) {
+        for (std::vector<int32_t> ahead = frontier; splits > 0 && !ahead.empty() && batch.size() < finder.batch_size();
+             --splits) {
+            std::ranges::pop_heap(ahead, is_later);
+            const int32_t id = ahead.back(), left = nodes[id].left;
+            ahead.pop_back();
+            if (left < 0) {
+                batch.push_back(id);
+                continue;
+            }
+            for (const int32_t child : {left, left + 1}) {
+                if (!worth_splitting(child)) continue;
+                ahead.push_back(child);
+                std::ranges::push_heap(ahead, is_later);
+            }
+        }
+    };
+
     adopt(0);
     for (int64_t budget = best_first ? limits.max_leaves - 1 : INT64_MAX; budget > 0 && !frontier.empty();) {
         if (best_first) std::ranges::pop_heap(frontier, is_later);
@@ -177,16 +191,8 @@ void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tr
 
         --budget;
         if (nodes[id].left < 0) {
-            batch.clear();
-            if (finder.batch_size() > 1) {
-                // Children will outrank some of the frontier, so guess no further than half of the budget.
-                batch = frontier;
-                std::ranges::sort(batch, [&](int32_t a, int32_t b) { return is_later(b, a); });
-                batch.resize(std::min<size_t>(batch.size(), budget / 2));
-                std::erase_if(batch, [&](int32_t other) { return nodes[other].left >= 0 || !worth_splitting(other); });
-                batch.resize(std::min(batch.size(), finder.batch_size() - 1));
-            }
-            batch.push_back(id);
+            batch.assign(1, id);
+            if (best_first && finder.batch_size() > 1) add_guesses(budget);
             for (const int32_t parent : batch) tree.add_children(parent, limits);
             finder.expand(tree, std::span<const int32_t>(batch), budget > 0);
         }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "matrix.hpp"
-#include "random.hpp"
+#include "rules/random.hpp"
 
 namespace aranya {
 

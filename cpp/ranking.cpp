@@ -4,8 +4,8 @@
 #include <utility>
 #include <vector>
 
-#include "exp_log.hpp"
 #include "kernels/kernels.hpp"
+#include "rules/exp_log.hpp"
 #include "thread_pool.hpp"
 
 namespace aranya {

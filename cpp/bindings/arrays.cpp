@@ -4,6 +4,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
+#include "../thread_pool.hpp"
+
 namespace aranya {
 
 HeldMatrix::HeldMatrix(nb::handle table) {
@@ -89,6 +91,36 @@ GrowthLimits read_limits(nb::handle source, size_t features) {
         limits.monotone.push_back(static_cast<int8_t>(direction));
     require(limits.monotone.empty() || limits.monotone.size() == features, "monotone needs an entry for each feature");
     return limits;
+}
+
+static PathLimits read_path_limits(nb::handle settings, size_t features) {
+    const auto lists = [&](const char* name) {
+        return nb::cast<std::vector<std::vector<int32_t>>>(settings.attr(name));
+    };
+    const auto limit = [&](const char* name) {
+        return nb::cast<std::optional<size_t>>(settings.attr(name)).value_or(PathLimits::kNoLimit);
+    };
+    PathLimits read{lists("interaction_groups"), limit("features_per_path"), limit("columns_per_path"),
+                    lists("feature_sources")};
+    require(read.columns_per_path == PathLimits::kNoLimit || read.feature_sources.size() == features, "shapes differ");
+    for (auto& group : read.interaction_groups) {
+        std::ranges::sort(group);
+        require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
+    }
+    return read;
+}
+
+HistogramSettings read_histogram_settings(nb::handle settings, size_t features, int threads) {
+    const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
+    HistogramSettings read{
+        read_limits(settings.attr("limits"), features),
+        {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
+        read_path_limits(settings, features),
+        number("subsample"),
+        std::clamp(threads, 1, kMaxThreads)};
+    read.limits.min_gain = number("min_gain");
+    if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
+    return read;
 }
 
 nb::dict to_fields(TreeArrays&& tree) {

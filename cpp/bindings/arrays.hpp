@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../binned.hpp"
-#include "../growth.hpp"
+#include "../histogram/settings.hpp"
 #include "../matrix.hpp"
 #include "../weighted_trees.hpp"
 
@@ -92,12 +92,15 @@ struct HeldTrees : WeightedTrees, Holder {
 
 // From a Limits.
 GrowthLimits read_limits(nb::handle limits, size_t features);
+// From a Growth.
+HistogramSettings read_histogram_settings(nb::handle settings, size_t features, int threads);
 // The arguments of a Tree.
 nb::dict to_fields(TreeArrays&& tree);
 
 void bind_data(nb::module_&);
 void bind_losses(nb::module_&);
 void bind_growers(nb::module_&);
+void bind_cuda(nb::module_&);
 void bind_prediction(nb::module_&);
 void bind_shap(nb::module_&);
 

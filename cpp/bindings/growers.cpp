@@ -1,4 +1,3 @@
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -28,36 +27,6 @@ Team read_team(nb::handle team) {
             in_place<double>(team.attr("max_in_place")), nb::cast<size_t>(team.attr("nodes_per_exchange"))};
 }
 
-PathLimits read_path_limits(nb::handle settings, size_t features) {
-    const auto lists = [&](const char* name) {
-        return nb::cast<std::vector<std::vector<int32_t>>>(settings.attr(name));
-    };
-    const auto limit = [&](const char* name) {
-        return nb::cast<std::optional<size_t>>(settings.attr(name)).value_or(PathLimits::kNoLimit);
-    };
-    PathLimits read{lists("interaction_groups"), limit("features_per_path"), limit("columns_per_path"),
-                    lists("feature_sources")};
-    require(read.columns_per_path == PathLimits::kNoLimit || read.feature_sources.size() == features, "shapes differ");
-    for (auto& group : read.interaction_groups) {
-        std::ranges::sort(group);
-        require(group.empty() || (group[0] >= 0 && static_cast<size_t>(group.back()) < features), "no such feature");
-    }
-    return read;
-}
-
-HistogramGrower::Settings read_settings(nb::handle settings, size_t features, int threads) {
-    const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
-    HistogramGrower::Settings read{
-        read_limits(settings.attr("limits"), features),
-        {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
-        read_path_limits(settings, features),
-        number("subsample"),
-        std::clamp(threads, 1, kMaxThreads)};
-    read.limits.min_gain = number("min_gain");
-    if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
-    return read;
-}
-
 // Grows a call's trees on `copies` growers at once, each of which uses `threads` threads.
 class PyHistogramGrower {
 public:
@@ -69,7 +38,7 @@ public:
         require(copies == 1 || (copies > 1 && copies <= kMaxThreads && team.is_none()), "a team needs one grower");
         while (std::ssize(growers_) < copies) {
             growers_.emplace_back(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
-                                  read_settings(settings, data_.features, threads), read_team(team));
+                                  read_histogram_settings(settings, data_.features, threads), read_team(team));
         }
     }
 

@@ -19,7 +19,7 @@ nb::object elementwise(In<double> values) {
 
 template <auto kKernel>
 double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<double> gradient, Out<double> hessian,
-                  int threads) {
+                  int threads, double power) {
     const size_t size = target.size();
     if (size == 0) return 0;
     const NoGilIfLong released(raw.size());
@@ -28,22 +28,22 @@ double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<doub
     const double* weights = data_or_null(weight, size);
     double* hessians = data_or_null(hessian, raw.size());
     std::vector<double> losses((size + kLossBlock - 1) / kLossBlock);
-    parallel_blocks(
-        size, std::max(kLossBlock, kRowsPerTask / (raw.size() / size) / kLossBlock * kLossBlock), threads,
-        [&](size_t begin, size_t end, int) {
-            for (size_t at = begin; at < end; at += kLossBlock) {
-                losses[at / kLossBlock] = (kernels().*kKernel)(
-                    {target.data() + at, raw.data() + at, weights ? weights + at : nullptr, gradient.data() + at,
-                     hessians ? hessians + at : nullptr, std::min(kLossBlock, end - at), raw.size() / size, size});
-            }
-        });
+    parallel_blocks(size, std::max(kLossBlock, kRowsPerTask / (raw.size() / size) / kLossBlock * kLossBlock), threads,
+                    [&](size_t begin, size_t end, int) {
+                        for (size_t at = begin; at < end; at += kLossBlock) {
+                            losses[at / kLossBlock] = (kernels().*kKernel)(
+                                {target.data() + at, raw.data() + at, weights ? weights + at : nullptr,
+                                 gradient.data() + at, hessians ? hessians + at : nullptr,
+                                 std::min(kLossBlock, end - at), raw.size() / size, size, power});
+                        }
+                    });
     return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 template <auto kKernel>
 void bind_fused_loss(nb::module_& module, const char* name) {
     module.def(name, &fused_loss<kKernel>, "target"_a, "raw"_a, "weight"_a.none(), "gradient"_a.noconvert(),
-               "hessian"_a.noconvert().none(), "threads"_a,
+               "hessian"_a.noconvert().none(), "threads"_a, "power"_a = 0.0,
                "Write the unweighted derivatives, and return the weighted sum of the losses.");
 }
 
@@ -82,6 +82,7 @@ void bind_losses(nb::module_& module) {
     bind_fused_loss<&Kernels::squared_error>(module, "squared_error");
     bind_fused_loss<&Kernels::logistic>(module, "logistic");
     bind_fused_loss<&Kernels::softmax>(module, "softmax");
+    bind_fused_loss<&Kernels::tweedie>(module, "tweedie");
     module.def("add_leaf_values", &add_leaf_values, "raw"_a.noconvert(), "leaves"_a, "values"_a, "threads"_a);
     module.def(
         "lambda_gradients",

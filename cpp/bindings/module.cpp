@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
     bind_data(module);
     bind_losses(module);
     bind_growers(module);
+    bind_cuda(module);
     bind_prediction(module);
     bind_shap(module);
 }

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "../buffer.hpp"
-#include "../exp_log.hpp"
 #include "../growth.hpp"
 #include "../kernels/kernels.hpp"
+#include "../rules/exp_log.hpp"
 
 // A criterion judges the ways to part one node's rows. Gains are falls in weight × impurity. It has:
 //   prepare(rows)              once per tree;

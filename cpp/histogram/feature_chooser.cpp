@@ -23,9 +23,7 @@ std::optional<std::span<const int32_t>> FeatureChooser::full_path(const Sapling&
 // The list stays empty where no limit would read it.
 void FeatureChooser::list_path(const Sapling& tree, int32_t node) {
     path_.clear();
-    if (std::min(limits_.features_per_path, limits_.columns_per_path) == PathLimits::kNoLimit &&
-        limits_.interaction_groups.empty())
-        return;
+    if (!limits_.any()) return;
     for (int32_t above = tree.nodes[node].parent; above >= 0; above = tree.nodes[above].parent) {
         const int32_t feature = tree.nodes[above].split.feature;
         if (std::ranges::find(path_, feature) == path_.end()) path_.push_back(feature);

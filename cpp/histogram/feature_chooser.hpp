@@ -16,6 +16,10 @@ struct PathLimits {
     size_t features_per_path = kNoLimit;
     size_t columns_per_path = kNoLimit;                 // counts the sources of the path's features
     std::vector<std::vector<int32_t>> feature_sources;  // needed only for that
+
+    bool any() const {
+        return std::min(features_per_path, columns_per_path) != kNoLimit || !interaction_groups.empty();
+    }
 };
 
 // Says which features a node may split on: a draw, keyed by the node's seed, from those that its path allows.
@@ -23,6 +27,8 @@ class FeatureChooser {
 public:
     FeatureChooser(size_t features, int32_t features_per_split, const PathLimits& limits)
         : features_(features), features_per_split_(features_per_split), limits_(limits), draws_(features) {}
+
+    bool chooses_all() const { return static_cast<size_t>(features_per_split_) >= features_ && !limits_.any(); }
 
     // Writes 1 or 0 for each feature.
     void choose(const Sapling& tree, int32_t node, std::vector<uint8_t>& chosen);

@@ -9,8 +9,8 @@ constexpr int32_t kRoot = 0;
 
 }  // namespace
 
-HistogramGrower::HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, Settings settings,
-                                 Team team)
+HistogramGrower::HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids,
+                                 HistogramSettings settings, Team team)
     : data_(data),
       settings_(std::move(settings)),
       team_(std::move(team)),
@@ -31,16 +31,8 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     grow(*this, settings_.limits, seed, tree_);
 
     const auto sums = label_and_sum_leaves(tree_, totals_, sample_, gradients_, team_, settings_.threads, leaves);
-    for (size_t i = 0; i < sums.size(); ++i) tree_.nodes[tree_.order[i]].cover = sums[i].cover;
-    tree_.settle();
+    TreeArrays arrays = finish_tree(tree_, sums, data_);
     sample_.route_left_out(tree_, leaves);
-
-    TreeArrays arrays(tree_, data_);
-    arrays.value.resize(2 * sums.size());
-    for (size_t i = 0; i < sums.size(); ++i) {
-        arrays.value[2 * i] = sums[i].gradient;
-        arrays.value[2 * i + 1] = sums[i].hessian;
-    }
     return arrays;
 }
 

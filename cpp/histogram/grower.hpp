@@ -5,22 +5,16 @@
 #include "exchange.hpp"
 #include "node_search.hpp"
 #include "row_sample.hpp"
+#include "settings.hpp"
 
 namespace aranya {
 
 // Grows trees on gradients, from histograms of byte codes. It is the growth loop's finder for boosting.
 class HistogramGrower {
 public:
-    struct Settings {
-        GrowthLimits limits;
-        Penalties penalties;
-        PathLimits path_limits;
-        double subsample = 1;
-        int threads = 1;
-    };
-
     // `weights` and `row_ids` may be null. The ids key the rows' random draws, and default to their places.
-    HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, Settings settings, Team team);
+    HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, HistogramSettings settings,
+                    Team team);
     HistogramGrower(const HistogramGrower&) = delete;  // its parts refer to each other
 
     // Returns a tree whose values are each leaf's gradient and Hessian sums, and fills in every row's leaf.
@@ -53,7 +47,7 @@ private:
     void record_split(int32_t node, Candidate);
 
     Binned data_;
-    Settings settings_;
+    HistogramSettings settings_;
     Team team_;
     HistogramLayout layout_;
     RoundedGradients gradients_;

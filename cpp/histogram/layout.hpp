@@ -8,16 +8,10 @@
 
 namespace aranya {
 
-// The two words of a Bin. The second has the row count in its low bits.
-inline constexpr int kGradient = 0, kHessianAndRows = 1;
-
 inline constexpr size_t kCacheLine = 64;
-inline constexpr size_t kByteCodes = 256;
 inline constexpr size_t kBinsPerLine = kCacheLine / sizeof(Bin);  // the kernels take whole lines
 inline constexpr size_t kScanOverrun = 3;                         // places that score_cuts may touch past the last cut
 inline constexpr size_t kMostPaddedBins = kByteCodes + kBinsPerLine;
-
-constexpr size_t divide_up(size_t a, size_t b) { return (a + b - 1) / b; }
 
 // Where each feature's bins lie in a node's histogram. The bins hold running sums, so a feature's last is the
 // node's total.

@@ -56,11 +56,18 @@ std::vector<LeafSums> label_and_sum_leaves(const Sapling& tree, std::span<const 
         if (node.is_split) continue;
         const auto sum = [&](Field field) { return sums[kFields * i + field]; };
         const Bin bin = gradients.is_coarse ? Bin{sum(kGradientField), sum(kHessianField)} : totals[tree.order[i]];
-        const double cover = gradients.weights() ? static_cast<double>(sum(kWeightField)) / gradients.weight_scale
-                                                 : static_cast<double>(node.rows);
-        result[i] = {gradients.fine_grid.gradient(bin), gradients.fine_grid.hessian(bin), cover};
+        result[i] =
+            LeafSums::of(node, gradients, bin, gradients.weights() ? &sums[kFields * i + kWeightField] : nullptr);
     }
     return result;
+}
+
+TreeArrays finish_tree(Sapling& tree, std::span<const LeafSums> sums, const Binned& data) {
+    for (size_t i = 0; i < sums.size(); ++i) tree.nodes[tree.order[i]].cover = sums[i].cover;
+    tree.settle();
+    TreeArrays arrays(tree, data);
+    for (const LeafSums& own : sums) arrays.value.insert(arrays.value.end(), {own.gradient, own.hessian});
+    return arrays;
 }
 
 }  // namespace aranya

@@ -11,7 +11,16 @@ namespace aranya {
 
 struct LeafSums {
     double gradient, hessian, cover;
+
+    // From sums on the fine grid. Without a `weight`, each row counts as 1.
+    static LeafSums of(const Node& leaf, const Rounding& rounding, Bin bin, const int64_t* weight) {
+        return {rounding.fine_grid.gradient(bin), rounding.fine_grid.hessian(bin),
+                weight ? static_cast<double>(*weight) / rounding.weight_scale : static_cast<double>(leaf.rows)};
+    }
 };
+
+// Settles a tree by its leaves' covers, and returns it with their gradient and Hessian sums as its values.
+TreeArrays finish_tree(Sapling& tree, std::span<const LeafSums> sums, const Binned& data);
 
 // Writes the leaf of each drawn row, and returns the sums over all workers' drawn rows, in the finished tree's order.
 // Inner nodes get zeros. `totals` are the nodes' sums in the histograms, which serve unless they are coarse.

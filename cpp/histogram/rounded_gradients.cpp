@@ -1,11 +1,13 @@
 #include "rounded_gradients.hpp"
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <stdexcept>
 
 namespace aranya {
 namespace {
 
-constexpr size_t kBlockRows = 4096;
 constexpr double kFewestCoarseRows = 32768;
 constexpr int kFineBits = 50;            // of a total; round_to_int needs it under 2^51
 constexpr int kHessianAndRowsBits = 61;  // leaves the word room for rounding and a sign
@@ -24,84 +26,16 @@ constexpr NarrowFormat kHessianFormats[] = {
     {.count_shift = 26, .gradient_shift = 12, .gradient_offset = 127, .hessian_max = 63},
 };
 static_assert(std::ranges::all_of(kHessianFormats, [](NarrowFormat format) {
-    return size_t{1} << (RoundedGradients::kWordBits - format.count_shift) >= RoundedGradients::kFewestRowsPerWord;
+    return size_t{1} << (RoundedGradients::kWordBits - format.count_shift) >= RoundedGradients::kFewestRowsPerWord &&
+           format.gradient_offset <= kMostGradientSteps && format.hessian_max <= kMostHessianSteps;
 }));
+static_assert(kHeavyUnitFormat.gradient_offset <= kMostGradientSteps);
 
-}  // namespace
-
-RoundedGradients::RoundedGradients(const Binned& data, const double* weights, const uint32_t* row_ids, const Team& team,
-                                   int threads)
-    : rows_{nullptr, nullptr, weights, data.rows},
-      row_ids_(row_ids),
-      team_(team),
-      threads_(threads),
-      needs_wide_(data.sparse()),
-      repeat_counts_(weights && are_repeat_counts(weights, data.rows)) {
-    if (team.alone() || !weights) return;
-    double any_fractional = !repeat_counts_;
-    team.max_reals({&any_fractional, 1});
-    repeat_counts_ = any_fractional == 0;
-}
-
-void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed) {
-    rows_.gradient = gradient;
-    rows_.hessian = hessian;
-    summarise();
-    const int count_bits = 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(summary.rows)));
-    const int hessian_bits = std::min(kFineBits, kHessianAndRowsBits - count_bits);
-    fine_grid = {grid_scale(summary.gradient_sum, kFineBits), grid_scale(summary.hessian_sum, hessian_bits),
-                 count_bits};
-    weight_scale = grid_scale(summary.weight_sum, kFineBits);
-
-    const bool unit_hessians = !hessian && !rows_.weight;
-    is_coarse = summary.rows >= kFewestCoarseRows && choose_format(unit_hessians);
-    is_narrow = is_coarse && !needs_wide_;
-    if (is_coarse) {
-        const double hessian_scale = unit_hessians ? 1 : format.hessian_max / summary.hessian_max;
-        grid = {format.gradient_offset / summary.gradient_max, hessian_scale, count_bits};
-        round_coarsely(seed);
-    } else {
-        grid = fine_grid;
-        Bin* bins = wide.at_least(rows_.size);
-        parallel_blocks(rows_.size, kBlockRows, threads_,
-                        [&](size_t begin, size_t end, int) { round_finely(begin, end, bins + begin); });
-    }
-}
-
-void RoundedGradients::round_finely(size_t begin, size_t end, Bin* bins) const {
-    const WideRounding rounding{fine_grid.gradient_scale, fine_grid.hessian_scale, fine_grid.count_bits,
-                                repeat_counts_};
-    kernels().round_wide(slice(begin, end), rounding, bins);
-}
-
-void RoundedGradients::round_coarsely(uint64_t seed) {
-    const NarrowRounding rounding{grid.gradient_scale, grid.hessian_scale, format};
-    uint32_t* words = narrow.at_least(rows_.size);
-    Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
-    parallel_blocks(rows_.size, kBlockRows, threads_, [&](size_t begin, size_t end, int) {
-        const RowDraws draws{static_cast<uint32_t>(seed), row_ids_ ? row_ids_ + begin : nullptr,
-                             static_cast<uint32_t>(begin)};
-        kernels().round_narrow(slice(begin, end), rounding, draws, words + begin);
-        const uint32_t one_row = 1u << format.count_shift;
-        for (size_t i = begin; bins && i < end; ++i) bins[i] = widen(words[i] - one_row, 1);
-    });
-}
-
-GradientRows RoundedGradients::slice(size_t begin, size_t end) const {
-    const auto from = [&](const double* values) { return values ? values + begin : nullptr; };
-    return {from(rows_.gradient), from(rows_.hessian), from(rows_.weight), end - begin};
-}
-
-// Blocks are added in order, so that the sums don't depend on the threads.
-void RoundedGradients::summarise() {
-    blocks_.resize(divide_up(rows_.size, kBlockRows));
-    parallel_blocks(rows_.size, kBlockRows, threads_, [&](size_t begin, size_t end, int) {
-        blocks_[begin / kBlockRows] = kernels().summarise(slice(begin, end));
-    });
+GradientSummary add_up(std::span<const GradientSummary> blocks, const Team& team) {
     double sums[5] = {}, maxima[2] = {};  // arrays, for the team
     auto& [gradient_sum, hessian_sum, square_sum, weight_sum, rows] = sums;
     auto& [gradient_max, hessian_max] = maxima;
-    for (const GradientSummary& block : blocks_) {
+    for (const GradientSummary& block : blocks) {
         gradient_sum += block.gradient_sum;
         hessian_sum += block.hessian_sum;
         square_sum += block.square_sum;
@@ -110,18 +44,18 @@ void RoundedGradients::summarise() {
         gradient_max = std::max(gradient_max, block.gradient_max);
         hessian_max = std::max(hessian_max, block.hessian_max);
     }
-    if (!team_.alone()) {
-        team_.sum_reals(sums);
-        team_.max_reals(maxima);
+    if (!team.alone()) {
+        team.sum_reals(sums);
+        team.max_reals(maxima);
     }
-    summary = {gradient_sum, hessian_sum, square_sum, weight_sum, rows, gradient_max, hessian_max};
     if (!std::isfinite(gradient_sum + hessian_sum + square_sum)) {
         throw std::domain_error("the loss's gradients overflowed or are NaN: lower learning_rate, or rescale y");
     }
+    return {gradient_sum, hessian_sum, square_sum, weight_sum, rows, gradient_max, hessian_max};
 }
 
 // Returns false if no format will do.
-bool RoundedGradients::choose_format(bool unit_hessians) {
+bool choose_format(const GradientSummary& summary, bool unit_hessians, NarrowFormat& format) {
     if (summary.gradient_max < kSmallestToScale || summary.hessian_max < kSmallestToScale) return false;
     const double gradient_tail = summary.gradient_max * summary.rows / summary.gradient_sum;
     const double hessian_tail = summary.hessian_max * summary.rows / summary.hessian_sum;
@@ -135,6 +69,71 @@ bool RoundedGradients::choose_format(bool unit_hessians) {
         if (gradient_tail <= format.gradient_offset && 2 * hessian_tail <= format.hessian_max) return true;
     }
     return false;
+}
+
+}  // namespace
+
+void plan_rounding(std::span<const GradientSummary> blocks, bool unit_hessians, const Team& team, Rounding& rounding) {
+    const GradientSummary& summary = rounding.summary = add_up(blocks, team);
+    const int count_bits = 1 + static_cast<int>(std::bit_width(static_cast<uint64_t>(summary.rows)));
+    const int hessian_bits = std::min(kFineBits, kHessianAndRowsBits - count_bits);
+    rounding.grid = rounding.fine_grid = {grid_scale(summary.gradient_sum, kFineBits),
+                                          grid_scale(summary.hessian_sum, hessian_bits), count_bits};
+    rounding.weight_scale = grid_scale(summary.weight_sum, kFineBits);
+    rounding.is_coarse = summary.rows >= kFewestCoarseRows && choose_format(summary, unit_hessians, rounding.format);
+    if (!rounding.is_coarse) return;
+    rounding.grid.gradient_scale = rounding.format.gradient_offset / summary.gradient_max;
+    rounding.grid.hessian_scale = unit_hessians ? 1 : rounding.format.hessian_max / summary.hessian_max;
+}
+
+RoundedGradients::RoundedGradients(const Binned& data, const double* weights, const uint32_t* row_ids, const Team& team,
+                                   int threads)
+    : rows_{nullptr, nullptr, weights, data.rows},
+      row_ids_(row_ids),
+      team_(team),
+      threads_(threads),
+      needs_wide_(data.sparse()) {
+    repeat_counts = weights && are_repeat_counts(weights, data.rows);
+    if (team.alone() || !weights) return;
+    double any_fractional = !repeat_counts;
+    team.max_reals({&any_fractional, 1});
+    repeat_counts = any_fractional == 0;
+}
+
+void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed) {
+    rows_.gradient = gradient;
+    rows_.hessian = hessian;
+    blocks_.resize(divide_up(rows_.size, kSummaryBlock));
+    parallel_blocks(rows_.size, kSummaryBlock, threads_, [&](size_t begin, size_t end, int) {
+        blocks_[begin / kSummaryBlock] = kernels().summarise(slice(begin, end));
+    });
+    plan_rounding(blocks_, !hessian && !rows_.weight, team_, *this);
+    is_narrow = is_coarse && !needs_wide_;
+    if (is_coarse) return round_coarsely(seed);
+    Bin* bins = wide.at_least(rows_.size);
+    parallel_blocks(rows_.size, kSummaryBlock, threads_,
+                    [&](size_t begin, size_t end, int) { round_finely(begin, end, bins + begin); });
+}
+
+void RoundedGradients::round_finely(size_t begin, size_t end, Bin* bins) const {
+    kernels().round_wide(slice(begin, end), *this, bins);
+}
+
+void RoundedGradients::round_coarsely(uint64_t seed) {
+    uint32_t* words = narrow.at_least(rows_.size);
+    Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
+    parallel_blocks(rows_.size, kSummaryBlock, threads_, [&](size_t begin, size_t end, int) {
+        const RowDraws draws{static_cast<uint32_t>(seed), row_ids_ ? row_ids_ + begin : nullptr,
+                             static_cast<uint32_t>(begin)};
+        kernels().round_narrow(slice(begin, end), *this, draws, words + begin);
+        const uint32_t one_row = 1u << format.count_shift;
+        for (size_t i = begin; bins && i < end; ++i) bins[i] = widen(words[i] - one_row, 1);
+    });
+}
+
+GradientRows RoundedGradients::slice(size_t begin, size_t end) const {
+    const auto from = [&](const double* values) { return values ? values + begin : nullptr; };
+    return {from(rows_.gradient), from(rows_.hessian), from(rows_.weight), end - begin};
 }
 
 }  // namespace aranya

@@ -1,31 +1,22 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "../binned.hpp"
 #include "../buffer.hpp"
-#include "../fixed_point.hpp"
 #include "../thread_pool.hpp"
 #include "layout.hpp"
 #include "team.hpp"
 
 namespace aranya {
 
-// Scales from true sums to the integers in a Bin.
-struct Grid {
-    double gradient_scale = 1, hessian_scale = 1;
-    int count_bits = 32;
+// Adds up the blocks' summaries, in order and over the team, and chooses the grids and the format for them.
+void plan_rounding(std::span<const GradientSummary> blocks, bool unit_hessians, const Team& team, Rounding& rounding);
 
-    int64_t rows(Bin bin) const { return bin[kHessianAndRows] & ((int64_t{1} << count_bits) - 1); }
-    double scaled_gradient(Bin bin) const { return static_cast<double>(bin[kGradient]); }
-    double scaled_hessian(Bin bin) const { return static_cast<double>(bin[kHessianAndRows] >> count_bits); }
-    double gradient(Bin bin) const { return scaled_gradient(bin) / gradient_scale; }
-    double hessian(Bin bin) const { return scaled_hessian(bin) / hessian_scale; }
-};
-
-// One tree's gradients as integers. Wide rows are Bins, exact to some 12 digits. Narrow rows are 32-bit words,
-// which keep a histogram in the L1 cache; they serve only to choose splits, on large, well-spread gradients.
-class RoundedGradients {
+// One tree's gradients as integers. Wide rows are Bins. Narrow rows are 32-bit words on the coarse grid, which keep a
+// histogram in the L1 cache.
+class RoundedGradients : public Rounding {
 public:
     static constexpr int kWordBits = 32;
     static constexpr size_t kFewestRowsPerWord = 64;  // in any format
@@ -49,25 +40,19 @@ public:
     int64_t rows_per_word() const { return int64_t{1} << (kWordBits - format.count_shift); }
     const double* weights() const { return rows_.weight; }
 
-    GradientSummary summary{};  // over all workers
-    Grid grid, fine_grid;       // that of the histograms, and that of the leaves
-    double weight_scale = 1;
-    bool is_coarse = false, is_narrow = false;  // whether the rows are rounded to fit words, and are held in them
-    NarrowFormat format{};
+    bool is_narrow = false;
     Buffer<uint32_t> narrow;
     Buffer<Bin> wide;
 
 private:
     GradientRows slice(size_t begin, size_t end) const;
-    void summarise();
-    bool choose_format(bool unit_hessians);
     void round_coarsely(uint64_t seed);
 
     GradientRows rows_;
     const uint32_t* row_ids_;
     const Team& team_;
     int threads_;
-    bool needs_wide_, repeat_counts_;
+    bool needs_wide_;
     std::vector<GradientSummary> blocks_;
 };
 

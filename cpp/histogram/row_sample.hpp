@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <optional>
 
 #include "row_partition.hpp"
@@ -19,8 +18,7 @@ public:
     // Puts each row at the root of one of the two partitions.
     void draw(uint32_t seed) {
         if (!left_out_) return drawn_.take_all();
-        const auto highest_draw = static_cast<uint32_t>(std::ceil(share_ * kPossibleDraws) - 1);
-        drawn_.take_drawn(seed, row_ids_, highest_draw, *left_out_);
+        drawn_.take_drawn(seed, row_ids_, highest_draw(share_), *left_out_);
     }
 
     RowPartition& drawn() { return drawn_; }
@@ -33,8 +31,6 @@ public:
     }
 
 private:
-    static constexpr double kPossibleDraws = 0x1p32;
-
     double share_;
     const uint32_t* row_ids_;
     RowPartition drawn_;

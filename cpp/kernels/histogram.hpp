@@ -1,6 +1,6 @@
 #pragma once
 
-#include "../fixed_point.hpp"
+#include "../rules/gains.hpp"
 #include "simd.hpp"
 
 namespace aranya {
@@ -16,6 +16,7 @@ inline auto specialise(const GradientRows& rows, Body body) {
 
 GradientSummary summarise(const GradientRows& rows) {
     return specialise(rows, [rows]<bool kHessian, bool kWeight>() {
+        static_assert(kSummaryLanes == 4);
         constexpr size_t kParts = 4 / kLanes;  // four running sums at any vector width
         Doubles sums[4][kParts] = {}, gradient_max{}, hessian_max{};
         const auto add = [&](size_t i, size_t part, size_t bytes) __attribute__((always_inline)) {
@@ -45,38 +46,29 @@ GradientSummary summarise(const GradientRows& rows) {
     });
 }
 
-// Rounds up or down at random, in proportion, so that sums stay unbiased.
-void round_narrow(const GradientRows& rows, const NarrowRounding& rounding, const RowDraws& draws, uint32_t* words) {
+void round_narrow(const GradientRows& rows, const Rounding& rounding, const RowDraws& draws, uint32_t* words) {
     draw(draws, 0, rows.size, words);
-    specialise(rows, [rows, rounding, words]<bool kHessian, bool kWeight>() {
+    specialise(rows, [rows, grid = rounding.grid, format = rounding.format, words]<bool kHessian, bool kWeight>() {
         for (size_t i = 0; i < rows.size; ++i) {
-            // In 1/4096ths of a step, to which 12 random bits are added.
-            const auto rounded = [](double steps, uint32_t dither) {
-                return static_cast<uint32_t>((static_cast<int32_t>(steps) + static_cast<int32_t>(dither)) >> 12);
-            };
             const double weight = kWeight ? rows.weight[i] : 1.0,
                          hessian = kHessian ? rows.hessian[i] * weight : weight;
-            const uint32_t gradient =
-                rounded(rows.gradient[i] * weight * (rounding.gradient_scale * 4096), words[i] >> 20);
-            const NarrowFormat format = rounding.format;
+            const uint32_t gradient = coarse_gradient(rows.gradient[i] * weight, grid.gradient_scale, words[i]);
             uint32_t word = 1u << format.count_shift | (gradient + format.gradient_offset) << format.gradient_shift;
-            if (kHessian || kWeight) word |= rounded(hessian * (rounding.hessian_scale * 4096), words[i] & 4095);
+            if (kHessian || kWeight) word |= coarse_hessian(hessian, grid.hessian_scale, words[i]);
             words[i] = word;
         }
     });
 }
 
-void round_wide(const GradientRows& rows, const WideRounding& rounding, Bin* bins) {
-    specialise(rows, [rows, rounding, bins]<bool kHessian, bool kWeight>() {
+void round_wide(const GradientRows& rows, const Rounding& rounding, Bin* bins) {
+    const bool repeat_counts = rounding.repeat_counts;
+    specialise(rows, [rows, grid = rounding.fine_grid, repeat_counts, bins]<bool kHessian, bool kWeight>() {
         for_vectors(rows.size, [&](size_t i, size_t bytes) {
-            const auto on_grid = [&](Doubles scaled) {
-                if (kWeight && rounding.repeat_counts) scaled = (scaled + kRounder) - kRounder;  // as weigh_on_grid
-                if (kWeight) scaled *= load(rows.weight + i, bytes);
-                return std::bit_cast<Int64s>(scaled + kRounder) - std::bit_cast<int64_t>(kRounder);
-            };
+            const Doubles weights = kWeight ? load(rows.weight + i, bytes) : Doubles{} + 1;
+            const auto steps = [&](Doubles own) { return fine_steps<Int64s>(own, weights, kWeight && repeat_counts); };
             const Doubles hessians = kHessian ? load(rows.hessian + i, bytes) : Doubles{} + 1;
-            const Int64s first = on_grid(load(rows.gradient + i, bytes) * rounding.gradient_scale);
-            const Int64s second = on_grid(hessians * rounding.hessian_scale) << rounding.count_bits | 1;
+            const Int64s first = steps(load(rows.gradient + i, bytes) * grid.gradient_scale);
+            const Int64s second = steps(hessians * grid.hessian_scale) << grid.count_bits | 1;
             for (size_t lane = 0; lane < bytes / 8; ++lane) bins[i + lane] = Bin{first[lane], second[lane]};
         });
     });
@@ -188,8 +180,7 @@ double score_cuts(const Bin* cumulative, size_t cuts, const CutScan& settings, d
 #endif
         const Doubles left = std::bit_cast<Doubles>(gradients + gradient_shift) - kRounder;
         const Doubles left_hessian = std::bit_cast<Doubles>((packed >> count_bits) + hessian_shift) - kRounder;
-        const Doubles a = left_hessian + scan.l2, b = (hessian - left_hessian) + scan.l2;
-        const Doubles contrast = left * b - (gradient - left) * a, ratio = contrast * contrast / (a * b);
+        const Doubles ratio = contrast_score(left, left_hessian, gradient, hessian, scan.l2);
 #ifdef __AVX2__
         const Doubles ordered = __builtin_shufflevector(ratio, ratio, 0, 2, 1, 3);
 #else

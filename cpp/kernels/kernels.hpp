@@ -3,48 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "../rules/losses.hpp"
+#include "../rules/rounding.hpp"
+
 // The vector loops. They are compiled once per instruction set, and every build gives the same bits.
 namespace aranya {
 
-// One histogram bin: the gradient sum, and the Hessian sum shifted above the row count.
-using Bin = int64_t __attribute__((vector_size(16)));
-
 // One row or bucket of the exact search: weighted target, weight, distance from the node's mean, rows.
 using Moments = double __attribute__((vector_size(32)));
-
-struct GradientSummary {
-    double gradient_sum, hessian_sum, square_sum, weight_sum, rows;  // the first of absolute values
-    double gradient_max, hessian_max;
-};
-
-struct GradientRows {
-    const double *gradient, *hessian, *weight;  // without Hessians or weights, each counts as 1
-    size_t size;
-};
-
-// A 32-bit word holds, from the top: a row count, a gradient sum and a Hessian sum. The sums have room for as
-// many rows as the count does, so the word's carry is the only overflow to watch for. With no bits for the
-// Hessian, the count stands for it.
-struct NarrowFormat {
-    int count_shift, gradient_shift, gradient_offset, hessian_max;
-};
 
 // A row's draw is a hash of the seed and its id. Without `ids`, they run from `first_id`.
 struct RowDraws {
     uint32_t seed;
     const uint32_t* ids;
     uint32_t first_id;
-};
-
-struct NarrowRounding {
-    double gradient_scale, hessian_scale;
-    NarrowFormat format;
-};
-
-struct WideRounding {
-    double gradient_scale, hessian_scale;
-    int count_bits;
-    bool repeat_counts;
 };
 
 inline constexpr size_t kMostScalarCuts = 3;  // more go to score_cuts, which reads up to three bins past the last
@@ -55,12 +27,6 @@ struct CutScan {
     double l2;
 };
 
-struct LossRows {
-    const double *target, *raw, *weight;
-    double *gradient, *hessian;
-    size_t size, outputs, output_stride;
-};
-
 // One query in order of falling score. The arrays are padded with zeros to a multiple of 8, plus 8.
 struct RankedQuery {
     const double *score, *gain, *discount;
@@ -69,7 +35,7 @@ struct RankedQuery {
     bool divide_by_gap;
 };
 
-inline constexpr size_t kLossBlock = 1024, kSweepRows = 256, kSmallSort = 64, kMostScreenedRows = 32;
+inline constexpr size_t kSweepRows = 256, kSmallSort = 64, kMostScreenedRows = 32;
 
 // A small node, with the sums that VarianceCriterion has for it.
 struct ScreenedNode {
@@ -166,19 +132,19 @@ struct Kernels {
     double (*squared_error)(const LossRows&);
     double (*logistic)(const LossRows&);
     double (*softmax)(const LossRows&);
+    double (*tweedie)(const LossRows&);
     double (*pull_pairs_apart)(const RankedQuery&);
 
     GradientSummary (*summarise)(const GradientRows&);
-    void (*round_narrow)(const GradientRows&, const NarrowRounding&, const RowDraws&, uint32_t* words);
-    void (*round_wide)(const GradientRows&, const WideRounding&, Bin* bins);
+    void (*round_narrow)(const GradientRows&, const Rounding&, const RowDraws&, uint32_t* words);
+    void (*round_wide)(const GradientRows&, const Rounding&, Bin* bins);
     // These zero a multiple of 4 bins, and write or add their running sums to `cumulative`.
     void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
     void (*drain_wide)(Bin* bins, size_t size, bool add, Bin* cumulative);
     // If any word is half full, moves them all into `bins` and returns true.
     bool (*spill_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, Bin* bins);
     void (*subtract)(Bin* from, const Bin* bins, size_t size);
-    // Writes (G_L b - G_R a)² / (a b) for each cut, where a and b are the sides' H + l2, and returns the largest.
-    // It may read and write up to 3 places too far.
+    // Writes each cut's contrast_score, and returns the largest. It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
     // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. It may read
     // 64 rows too far; `spare` has room for the rows and 8 more.

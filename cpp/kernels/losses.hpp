@@ -1,9 +1,9 @@
 #pragma once
 
-#include "../exp_log.hpp"
+#include "../rules/losses.hpp"
 #include "simd.hpp"
 
-// Fused forms of the losses in aranya/losses, which define them and against which they are tested.
+// The fused losses, for a block of rows.
 namespace aranya {
 namespace {
 
@@ -27,9 +27,21 @@ double squared_error(const LossRows& block) {
     const LossRows rows = block;
     double losses[kLossBlock];
     for_vectors(rows.size, [&](size_t i, size_t bytes) {
-        const Doubles error = load(rows.raw + i, bytes) - load(rows.target + i, bytes);
-        store(rows.gradient + i, error, bytes);
-        store(losses + i, 0.5 * error * error);
+        const auto own = squared_error_of(load(rows.target + i, bytes), load(rows.raw + i, bytes));
+        store(rows.gradient + i, own.gradient, bytes);
+        store(losses + i, own.loss);
+    });
+    return weighted_sum(losses, rows);
+}
+
+double tweedie(const LossRows& block) {
+    const LossRows rows = block;
+    double losses[kLossBlock];
+    for_vectors(rows.size, [&](size_t i, size_t bytes) {
+        const auto own = tweedie_of<UInt64s>(load(rows.target + i, bytes), load(rows.raw + i, bytes), rows.power);
+        store(rows.gradient + i, own.gradient, bytes);
+        store(rows.hessian + i, own.hessian, bytes);
+        store(losses + i, own.loss);
     });
     return weighted_sum(losses, rows);
 }
@@ -40,11 +52,10 @@ double logistic(const LossRows& block) {
     double odds[kLossBlock], losses[kLossBlock];  // of the less likely class
     for_vectors(rows.size, [&](size_t i, size_t bytes) { store(odds + i, exp(-absolute(load(rows.raw + i, bytes)))); });
     for_vectors(rows.size, [&](size_t i, size_t bytes) {
-        const Doubles raw = load(rows.raw + i, bytes), target = load(rows.target + i, bytes);
-        const Doubles likelier = 1.0 / (1.0 + load(odds + i)), other = load(odds + i) * likelier;
-        store(rows.gradient + i, raw >= 0 ? (1.0 - target) - other : other - target, bytes);
-        store(rows.hessian + i, likelier * other, bytes);
-        store(losses + i, larger(raw, Doubles{}) - target * raw);
+        const auto own = logistic_of(load(rows.target + i, bytes), load(rows.raw + i, bytes), load(odds + i));
+        store(rows.gradient + i, own.gradient, bytes);
+        store(rows.hessian + i, own.hessian, bytes);
+        store(losses + i, own.loss);
     });
     if (rows.weight) {
         for_vectors(rows.size,
@@ -86,9 +97,9 @@ double softmax(const LossRows& block) {
     for (size_t k = 0, at = 0; k < rows.outputs; ++k, at += rows.output_stride) {
         for_vectors(rows.size, [&](size_t i, size_t bytes) {
             const Doubles share = load(rows.gradient + at + i, bytes) * load(total + i);
-            const auto is_label = load(rows.target + i, bytes) == static_cast<double>(k);
-            store(rows.gradient + at + i, is_label ? share - 1.0 : share, bytes);
-            store(rows.hessian + at + i, share * absolute(1.0 - share), bytes);
+            const auto own = softmax_of(load(rows.target + i, bytes), static_cast<double>(k), share);
+            store(rows.gradient + at + i, own.gradient, bytes);
+            store(rows.hessian + at + i, own.hessian, bytes);
         });
     }
     return weighted_sum(losses, rows);

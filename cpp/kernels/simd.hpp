@@ -9,7 +9,7 @@
 #include <immintrin.h>
 #endif
 
-#include "../random.hpp"
+#include "../rules/random.hpp"
 #include "kernels.hpp"
 
 namespace aranya {
@@ -49,7 +49,6 @@ template <class Body>
     if (i < size) body(i, (size - i) % kLanes * 8);
 }
 
-inline Doubles larger(Doubles a, Doubles b) { return a > b ? a : b; }
 inline Doubles absolute(Doubles x) { return std::bit_cast<Doubles>(std::bit_cast<Int64s>(x) & INT64_MAX); }
 
 inline double largest(Doubles vector) {
@@ -121,6 +120,7 @@ inline Int8s outside_set(Int8s codes, const uint8_t* set) {
 
 // Adds in the same order whatever the vector width.
 inline double sum(const double* values, size_t size) {
+    static_assert(kLossLanes == 8);
     Doubles partial[8 / kLanes] = {};
     size_t i = 0;
     for (; i + 8 <= size; i += 8) {

@@ -22,6 +22,7 @@ const Kernels ARANYA_TABLE = {
     .squared_error = squared_error,
     .logistic = logistic,
     .softmax = softmax,
+    .tweedie = tweedie,
     .pull_pairs_apart = pull_pairs_apart,
     .summarise = summarise,
     .round_narrow = round_narrow,

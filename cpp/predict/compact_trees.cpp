@@ -4,7 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "../random.hpp"
+#include "../rules/random.hpp"
 
 namespace aranya {
 namespace {

@@ -10,9 +10,7 @@ inline constexpr double kRounder = 0x1.8p52;
 
 static inline double round_to_whole(double x) { return (x + kRounder) - kRounder; }
 
-static inline int64_t round_to_int(double x) {
-    return bits_as<int64_t>(x + kRounder) - bits_as<int64_t>(kRounder);
-}
+static inline int64_t round_to_int(double x) { return bits_as<int64_t>(x + kRounder) - bits_as<int64_t>(kRounder); }
 
 // The largest power of two that keeps `total` under 2^bits.
 static inline double grid_scale(double total, int bits) {

@@ -2,6 +2,7 @@
 
 from aranya import dask as dask  # not in __all__, where it would hide Dask itself
 from aranya import explain, export, losses, plot
+from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
 from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
@@ -33,6 +34,7 @@ __all__ = [
     "BornAgainTreeRegressor",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "DeviceError",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,12 @@ def squared_error(
     gradient: np.ndarray,
     hessian: np.ndarray | None,
     threads: int,
+    power: float = 0.0,
 ) -> float: ...
 
 logistic = squared_error
 softmax = squared_error
+tweedie = squared_error
 
 def add_leaf_values(raw: np.ndarray, leaves: np.ndarray, values: np.ndarray, threads: int) -> None: ...
 def lambda_gradients(
@@ -74,6 +77,55 @@ class HistogramGrower:
         sample_seed: int,
         leaves: np.ndarray,
     ) -> list[dict[str, Any]]: ...
+
+DEVICE_KERNELS: dict[str, tuple[int, int]]  # each one's threads to a block, and bytes of shared memory
+
+class DeviceLoss(Enum):
+    squared_error = ...
+    logistic = ...
+    softmax = ...
+    tweedie = ...
+
+class Device:
+    histogram_bytes: int
+    def __init__(
+        self, calls: dict[str, int], context: int, kernels: dict[str, int], resident_blocks: int, histogram_bytes: int
+    ) -> None: ...
+    def differentiate(
+        self,
+        kind: DeviceLoss,
+        target: DeviceArray,
+        raw: DeviceArray,
+        weight: DeviceArray | None,
+        gradient: DeviceArray,
+        hessian: DeviceArray | None,
+        block_losses: DeviceArray,
+        power: float,
+    ) -> float: ...
+
+class DeviceArray:
+    def __init__(self, device: Device, size: int) -> None: ...
+    def write(self, values: np.ndarray, start: int = 0) -> None: ...
+    def read(self, out: np.ndarray) -> None: ...
+    def assign(self, other: DeviceArray, /) -> None: ...
+
+class DeviceGrower:
+    def __init__(
+        self,
+        device: Device,
+        data: Any,
+        held_out: Any,
+        weights: np.ndarray | None,
+        row_ids: np.ndarray | None,
+        settings: Any,
+    ) -> None: ...
+    def grow(
+        self, gradient: DeviceArray, hessian: DeviceArray | None, output: int, seed: int, sample_seed: int
+    ) -> dict[str, Any]: ...
+    def add_leaf_values(
+        self, values: np.ndarray, raw: DeviceArray, held_out_raw: DeviceArray | None, output: int
+    ) -> None: ...
+    def read_leaves(self, leaves: np.ndarray) -> None: ...
 
 class ExactGrower:
     def __init__(self, data: Any, impurity: str, outputs: int, class_counts: Sequence[int]) -> None: ...

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 from aranya import _core
-from aranya.boosting.cpu import Growth
+from aranya.boosting.growth import Growth
 from aranya.data.binning import bin_table
 from aranya.growth.limits import Limits
 from aranya.model.tree import Tree

@@ -59,8 +59,8 @@ class HostBackend(Backend):
         rounds_kinks: bool = True,
     ) -> None:
         self.loss, self.train, self.validation, self.threads, self.team = loss, train, validation, threads, team
-        self.gradient = np.empty_like(train.raw)
-        self.hessian = np.empty_like(train.raw) if loss.has_hessian else None
+        self.gradient = np.empty(train.raw.shape)
+        self.hessian = np.empty(train.raw.shape) if loss.has_hessian else None
         self._all_rows, self._rounds_kinks = Leaves.single(len(train.y), train.weight, team), rounds_kinks
         self._total_weight = float(team.sum(loss.total_weight(train.y, train.weight))) or 1.0
 

@@ -12,6 +12,7 @@ from aranya.boosting.auto.outlook import choose_outlook
 from aranya.boosting.auto.planning import Layout, lay_out
 from aranya.boosting.auto.trials import Trial, stop_blend, try_shapes
 from aranya.boosting.callbacks import Callback
+from aranya.boosting.devices import check_device
 from aranya.boosting.loop import Job, Runner
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
@@ -31,6 +32,7 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
         problem.loss.check(rows.y)  # type: ignore[union-attr]
     if previous and not _has_rounds_to_add(previous, problem, settings):
         return previous
+    check_device(problem, settings)
     terms, outputs = _given_terms(problem, settings), problem.loss.n_outputs
     held_out = None if given_held_out is None else with_terms(given_held_out, terms, outputs)
     problem, layout = lay_out(

@@ -10,7 +10,8 @@ import numpy as np
 
 from aranya.boosting.backend import Backend
 from aranya.boosting.callbacks import Callback, Round
-from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE, CpuBackend
+from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE
+from aranya.boosting.devices import make_backend
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.growth.stopping import Stopping, Watch
@@ -86,22 +87,23 @@ class Runner:
         free_threads: Callable[[], int],
         report: Callable[[Round, int], None],
     ) -> Run:
-        stage, backend = job.stage, CpuBackend(job.stage, job.shape, self._settings, free_threads())
+        stage, backend = job.stage, make_backend(job.stage, job.shape, self._settings, free_threads())
         first, watch = stage.first_round, Watch(stopping, (own.validation_loss for own in rounds))
         backend.add([tree for own in rounds[: watch.best_rounds] for tree in own.members])
-        best_raw = backend.held_out_scores()
+        backend.mark_best()
         backend.add([tree for own in rounds[watch.best_rounds :] for tree in own.members])
         for latest in (
             () if watch.has_stalled else boost(backend, range(first + len(rounds), first + job.rounds), watch)
         ):
             rounds.append(latest)
             if watch.best_rounds == len(rounds):
-                best_raw = backend.held_out_scores()
+                backend.mark_best()
             report(latest, len(rounds))
             if self._cancelled.is_set():
                 break
             backend.use_threads(free_threads())  # more, once the other boosters have finished
         trees = [tree for own in rounds[: watch.best_rounds] for tree in own.members]
         ensemble = Ensemble.of_rounds(trees, backend.baseline, stage.data.n_features, stage.loss.link, first)
+        best_raw = backend.best_held_out_scores()
         curves = np.array([own.train_loss for own in rounds]), np.array([] if best_raw is None else watch.curve)
         return Run(ensemble, watch.best_rounds, *curves, best_raw)

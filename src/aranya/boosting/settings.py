@@ -49,3 +49,4 @@ class Settings:
     resumable: bool = False  # later fits may add rounds, so one plain sequence of trees is needed
     seed: int = 0
     threads: int = 1
+    device: str = "cpu"

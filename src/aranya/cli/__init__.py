@@ -17,6 +17,7 @@ from aranya.cli.evaluate import evaluate
 from aranya.cli.options import reads_a_table
 from aranya.cli.predict import predict
 from aranya.cli.train import train
+from aranya.cuda.errors import DeviceError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
 for command in (train, predict, evaluate, explain):
@@ -71,6 +72,6 @@ def _describe(error: Exception) -> str:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError):
         return "There is not enough memory."
-    if isinstance(error, ValueError | TypeError | OSError | ImportError):
+    if isinstance(error, ValueError | TypeError | OSError | ImportError | DeviceError):
         return str(error)
     return f"{type(error).__name__}: {error}. This may be a bug in Aranya; ARANYA_TRACEBACK=1 shows where."

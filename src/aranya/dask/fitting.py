@@ -23,6 +23,8 @@ def check_can_spread(estimator: Any) -> None:
         raise TypeError(
             f"{type(estimator).__name__} can't be fitted on a cluster. BoostedTrees, forests and bagging can."
         )
+    if getattr(estimator, "device", "cpu") == "cuda":
+        raise ValueError("device='cuda' can't be used on a cluster. Leave it out, or fit on one machine.")
 
 
 def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client | None, wait: float) -> None:

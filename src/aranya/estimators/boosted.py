@@ -86,6 +86,7 @@ class BoostedTrees(Estimator):
     offset_column: Any = param(None, COLUMN, SEQUENCE, None)
     warm_start: bool = param(False, BOOLEAN)
     n_jobs: int | None = param(None, N_JOBS, None)
+    device: str = param("cpu", "cpu", "cuda")
     random_state: Any = param(None, *SEEDS)
     verbose: int | None = param(None, whole(0), BOOLEAN, None)
 

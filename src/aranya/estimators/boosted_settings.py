@@ -81,6 +81,7 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Setti
         resumable=params["warm_start"],
         seed=seed,
         threads=thread_count(params["n_jobs"]),
+        device=params["device"],
     )
 
 

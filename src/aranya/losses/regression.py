@@ -154,6 +154,9 @@ class Tweedie(Loss):
             raise ValueError(f"The {type(self).__name__} loss needs some y above 0.")
         return log(ratio(total, rows.sum(expected)))
 
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.tweedie(*arguments, power=self.power)  # type: ignore[misc]
+
 
 @dataclass(frozen=True)
 class Poisson(Tweedie):

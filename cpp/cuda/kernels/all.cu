@@ -1,0 +1,6 @@
+// The GPU's kernels. They ship as source, and are compiled for the user's GPU on first use.
+#include "derivatives.cuh"
+#include "histograms.cuh"
+#include "leaves.cuh"
+#include "rows.cuh"
+#include "search.cuh"

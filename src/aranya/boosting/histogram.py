@@ -1,0 +1,139 @@
+"""What the CPU and GPU back ends share: the core grows a histogram tree, and its leaves take a penalised step."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aranya import _core
+from aranya.boosting.backend import HostBackend, Scores
+from aranya.boosting.growth import Growth
+from aranya.boosting.metrics import metric_of
+from aranya.boosting.settings import Settings, Shape
+from aranya.boosting.staging import Stage
+from aranya.data.binned import BinnedData
+from aranya.data.rows import Rows
+from aranya.growth.splittable import Splittable
+from aranya.losses import Leaves
+from aranya.model.ensemble import Ensemble
+from aranya.model.monotone import enforce_monotone
+from aranya.model.tree import Tree
+
+_CELLS_AT_ONCE = 2**22
+
+
+class HistogramBackend(HostBackend):
+    """Its draws depend on the seed, the round and the rows' ids alone."""
+
+    def __init__(self, stage: Stage, shape: Shape, settings: Settings, threads: int) -> None:
+        rows, previous, loss = stage.rows, stage.previous, stage.loss.for_queries(stage.rows.y, stage.rows.groups)
+        self.baseline = previous.baseline if previous else loss.best_constant(rows)
+
+        def start(rows: Rows) -> Scores:
+            if previous is None:
+                return Scores(rows.y, rows.weight, self._first_scores(rows), rows.groups)
+            raw = previous.raw(rows.features, threads, rows.offset)
+            return Scores(rows.y, rows.weight, np.ascontiguousarray(raw.T), rows.groups)
+
+        validation = None if stage.held_out is None else start(stage.held_out)
+        super().__init__(loss, start(rows), validation, threads, rows.team)
+        self._stage, self._rate, self._growth = stage, shape.learning_rate, Growth.of(stage, shape, settings)
+        self._metric = self.validation and metric_of(
+            settings.scoring, stage.loss, stage.classes, self.validation, rows.team
+        )
+        # Shapes draw apart, so that their errors differ.
+        mark = repr([str(shape.splitter == "random"), str(shape.max_leaf_nodes)])
+        self._seed = settings.seed + (zlib.crc32(mark.encode()) << 32)
+        self._kept = Splittable.of_codes(stage.data, shape.min_samples_leaf, rows.team)
+        self._best: np.ndarray | None = None
+
+    def use_threads(self, threads: int) -> None:
+        self.threads = threads
+
+    def evaluate(self) -> float:
+        return self._metric(self.validation) if self._metric and self.validation else np.nan
+
+    def mark_best(self) -> None:
+        """Remember the held-out rows' raw scores as they are now."""
+        self._best = self.validation.raw.copy() if self.validation else None
+
+    def best_held_out_scores(self) -> np.ndarray | None:
+        return self._best
+
+    def add(self, trees: Sequence[Tree]) -> None:
+        """Add ready trees to the raw scores, one after another as they were added when they were grown."""
+        for scores, data in ((self.train, self._stage.data), (self.validation, self._stage.held_out_data)):
+            if trees and scores and data:
+                ensemble, raw = Ensemble.of_rounds(trees, np.zeros(len(scores.raw)), data.n_features), scores.raw
+                step = _CELLS_AT_ONCE // data.n_features + 1 if data.entries is None else data.n_rows + 1
+                for rows in (slice(start, start + step) for start in range(0, data.n_rows, step)):
+                    raw[:, rows] = ensemble.raw(data.decoded(rows), self.threads, raw[:, rows].T).T
+
+    def _first_scores(self, rows: Rows) -> np.ndarray:
+        return rows.start_scores(self.baseline)
+
+    def _splittable(self) -> tuple[BinnedData, BinnedData | None, Growth]:
+        """Return the training and held-out codes, and the settings, for the features that a grower is given."""
+        data, held_out, kept = self._stage.data, self._stage.held_out_data, self._kept
+        if kept.is_all:
+            return data, held_out, self._growth
+        held_out = held_out and held_out.of_features(kept.features)
+        return data.of_features(kept.features), held_out, self._growth.for_features(kept)
+
+    def _seeds(self, number: int) -> tuple[list[int], int]:
+        """Return a round's seed for each output's tree, and that of its sample of rows."""
+        round_seed = _mix(self._seed, number)
+        return [_mix(round_seed, output) for output in range(len(self.gradient))], round_seed >> 32
+
+    def _take(self, fields: dict[str, Any], output: int, leaves: np.ndarray, sample_seed: int, threads: int) -> Tree:
+        """Finish a tree and add it to the raw scores. `leaves` are the training rows', and then the held-out rows'."""
+        n_rows = len(self.train.y)
+        if self.loss.newton_leaves:
+            steps = self._newton_steps(*fields["value"].T)
+        else:
+            steps = self._searched_steps(output, leaves[:n_rows], fields["cover"], sample_seed)
+        tree = self._with_steps(fields, steps)
+        _core.add_leaf_values(self.train.raw[output], leaves[:n_rows], tree.value[:, 0], threads)
+        if self.validation:
+            _core.add_leaf_values(self.validation.raw[output], leaves[n_rows:], tree.value[:, 0], threads)
+        return tree
+
+    def _with_steps(self, fields: dict[str, Any], steps: np.ndarray) -> Tree:
+        """Make a tree whose leaves hold their shrunken steps, where the core left their sums of derivatives."""
+        values = steps * self._rate
+        fields["value"] = values[:, None]
+        tree = Tree(**fields)
+        self._kept.restore(tree.feature)
+        if directions := self._growth.limits.monotone:
+            values[:] = enforce_monotone(tree, directions)
+        return tree
+
+    def _newton_steps(self, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
+        """Return -T(G) / (H + l2), where T draws G towards 0 by l1."""
+        l1, l2, max_step = self._growth.l1, self._growth.l2, self.loss.max_step
+        if l1:
+            gradient = gradient - np.clip(gradient, -l1, l1)
+        steps = gradient / -np.maximum(hessian + l2, 1e-150)
+        return steps if max_step == np.inf else np.minimum(np.maximum(steps, -max_step), max_step)
+
+    def _searched_steps(self, output: int, leaves: np.ndarray, cover: np.ndarray, sample_seed: int) -> np.ndarray:
+        """Return the loss's own best steps on the sampled rows, shrunk as the penalties shrink Newton's."""
+        growth, train, spare = self._growth, self.train, len(cover)
+        if growth.subsample < 1:
+            leaves = np.where(
+                _core.hash_rows(sample_seed, self._stage.rows.row_ids) < growth.subsample * 2.0**32, leaves, spare
+            )
+        groups = Leaves(leaves, spare + 1, train.weight, self.team)
+        steps = self.loss.steps(train.y, train.for_loss, groups, output)[:spare]
+        if growth.l1:
+            steps *= np.maximum(
+                0, 1 - growth.l1 / np.maximum(np.abs(groups.sum(self.gradient[output])[:spare]), 1e-150)
+            )
+        return steps * (cover / np.maximum(cover + growth.l2, 1e-150))
+
+
+def _mix(seed: int, item: int) -> int:
+    """Derive a 64-bit seed."""
+    value = (seed + (item + 1) * 0x9E3779B97F4A7C15) % 2**64
+    return (value ^ value >> 31) * 0xD6E8FEB86659FD93 % 2**64

@@ -1,0 +1,1 @@
+"""Opens an NVIDIA GPU, and compiles the kernels for it."""

@@ -1,0 +1,2 @@
+class DeviceError(RuntimeError):
+    """The GPU that a fit asked for is missing, too small or not to be trusted."""

@@ -1,0 +1,74 @@
+"""Opens the first visible GPU for the core."""
+
+from typing import Any
+
+from aranya import _core
+from aranya.cuda.compiler import compile_kernels
+from aranya.cuda.errors import DeviceError
+from aranya.extras import require
+
+DRIVER_CALLS = (
+    "cuCtxPushCurrent",
+    "cuCtxPopCurrent",
+    "cuGetErrorString",
+    "cuMemAlloc",
+    "cuMemFree",
+    "cuMemcpy",
+    "cuMemsetD8",
+    "cuLaunchKernel",
+)
+_CUDA_VERSION, _OLDEST_ARCHITECTURE = 13_000, 75
+_HISTOGRAM_BYTES = 2**30
+_NEEDS = "device='cuda' needs an NVIDIA GPU of compute capability 7.5 or more, and a driver of version 580 or later"
+_HINTS = {
+    "CUDA_ERROR_NO_DEVICE": "no GPU is visible (see CUDA_VISIBLE_DEVICES)",
+    "CUDA_ERROR_NOT_INITIALIZED": "CUDA can't be used in a process that was forked after its use (spawn it instead)",
+    "CUDA_ERROR_OUT_OF_MEMORY": "the GPU has no memory free",
+}
+
+
+def open_gpu() -> _core.Device:
+    cuda = require("cuda.bindings.driver", "cuda")
+    try:
+        started = cuda.cuInit(0)
+    except RuntimeError as error:
+        raise _refusal("no NVIDIA driver was found") from error
+    _checked(started)
+    if (version := _checked(cuda.cuDriverGetVersion())) < _CUDA_VERSION:
+        raise _refusal(f"this driver is older, and runs only CUDA {version // 1000}")
+    gpu = _checked(cuda.cuDeviceGet(0))
+
+    def attribute(name: str) -> int:
+        return _checked(cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute["CU_DEVICE_ATTRIBUTE_" + name], gpu))
+
+    architecture = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    if architecture < _OLDEST_ARCHITECTURE:
+        raise _refusal(f"this GPU's is {architecture / 10}")
+    code, context = compile_kernels(architecture)[0], _checked(cuda.cuDevicePrimaryCtxRetain(gpu))
+    _checked(cuda.cuCtxPushCurrent(context))
+    try:
+        module = _checked(cuda.cuModuleLoadData(code))
+        kernels = {name: _checked(cuda.cuModuleGetFunction(module, name.encode())) for name in _core.DEVICE_KERNELS}
+        shared_size = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        for name, (_, shared_bytes) in _core.DEVICE_KERNELS.items():
+            _checked(cuda.cuFuncSetAttribute(kernels[name], shared_size, shared_bytes))
+        busiest = kernels["add_coarse_rows"], *_core.DEVICE_KERNELS["add_coarse_rows"]
+        blocks_each = _checked(cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(*busiest))
+    finally:
+        cuda.cuCtxPopCurrent()
+    own_stream = cuda.CUdriverProcAddress_flags.CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM.value
+    calls = {name: _checked(cuda.cuGetProcAddress(name.encode(), _CUDA_VERSION, own_stream)) for name in DRIVER_CALLS}
+    handles = {name: int(kernel) for name, kernel in kernels.items()}
+    return _core.Device(calls, int(context), handles, blocks_each * attribute("MULTIPROCESSOR_COUNT"), _HISTOGRAM_BYTES)
+
+
+def _checked(reply: tuple[Any, ...]) -> Any:
+    """Take a driver call's status and results, and return the first result."""
+    status, *results = reply
+    if status.value:
+        raise _refusal(_HINTS.get(status.name, f"the driver answered {status.name}"))
+    return results[0] if results else None
+
+
+def _refusal(cause: str) -> DeviceError:
+    return DeviceError(f"{_NEEDS}, but {cause}. device='cpu' fits the same model.")

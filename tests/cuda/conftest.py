@@ -1,0 +1,60 @@
+"""These tests run the kernels on the host. With ARANYA_TEST_GPU=1, as in `make test-gpu`, they use a real GPU."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+from functools import cache
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+
+from aranya import _core
+from aranya.boosting import devices
+from aranya.cuda import compiler, gpu
+
+ON_GPU = os.environ.get("ARANYA_TEST_GPU") == "1"
+
+
+@cache
+def real_gpu(histogram_bytes):
+    with patch.object(gpu, "_HISTOGRAM_BYTES", histogram_bytes):
+        return gpu.open_gpu()
+
+
+@pytest.fixture(scope="session")
+def host_gpu(tmp_path_factory):
+    """The stand-in for the driver. ARANYA_HOST_GPU_FLAGS is where `make sanitize` adds its flags."""
+    library, source = tmp_path_factory.mktemp("cuda") / "host_gpu.so", Path(__file__).with_name("host_gpu.cpp")
+    flags = "-std=c++20 -O2 -shared -fPIC -Wall -Wextra -Werror -ffp-contract=off -fno-strict-aliasing"
+    flags += " -Wl,-Bsymbolic " + os.environ.get("ARANYA_HOST_GPU_FLAGS", "")
+    command = [*shlex.split(f"{os.environ.get('CXX', 'c++')} {flags}"), f"-I{compiler.SOURCE.parents[2]}"]
+    subprocess.run([*command, source, "-o", library], check=True)
+    loaded = ctypes.CDLL(str(library))
+    loaded.set_capacity.argtypes, loaded.bytes_allocated.restype = [ctypes.c_size_t], ctypes.c_size_t
+    return loaded
+
+
+@pytest.fixture
+def use_gpu(request, monkeypatch):
+    """Makes device='cuda' work. Call it for a GPU of another size, or for the host's even if there is a real one."""
+    trusted = devices._trusted_gpu
+
+    def use(resident_blocks=2, histogram_bytes=2**26, on_host=False, checked=False):
+        if ON_GPU and not on_host:
+            opened = real_gpu(histogram_bytes)
+            return monkeypatch.setattr(devices, "_trusted_gpu", lambda process: opened)
+        library = request.getfixturevalue("host_gpu")
+        calls, kernels = (
+            {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in names}
+            for names in (gpu.DRIVER_CALLS, _core.DEVICE_KERNELS)
+        )
+        device = _core.Device(calls, 0, kernels, resident_blocks, histogram_bytes)
+        monkeypatch.setattr(devices, "open_gpu", lambda: device)
+        monkeypatch.setattr(devices, "_trusted_gpu", trusted if checked else lambda process: device)
+        trusted.cache_clear()
+        return request.addfinalizer(trusted.cache_clear)
+
+    use()
+    return use

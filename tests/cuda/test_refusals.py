@@ -1,0 +1,110 @@
+"""What device='cuda' can't do is refused by name, and never done on the CPU instead."""
+
+import ctypes
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import aranya
+from aranya import BoostedTreesClassifier, BoostedTreesRegressor, DeviceError
+from aranya.boosting import cuda, devices
+from aranya.cli import main
+
+X = np.random.default_rng(0).normal(size=(5000, 40))
+y = X[:, 0] + X[:, 1] ** 2
+
+
+def model(rounds=2, **params):
+    return BoostedTreesRegressor(device="cuda", n_estimators=rounds, max_leaf_nodes=4, random_state=0, **params)
+
+
+def test_without_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    devices._trusted_gpu.cache_clear()
+    with pytest.raises(ImportError, match=r"pip install 'aranya\[cuda\]'"):
+        model().fit(X, y)
+
+
+def test_with_no_driver_or_no_gpu(tmp_path):
+    pytest.importorskip("cuda.bindings")
+    (tmp_path / "table.csv").write_text("x,y\n" + "".join(f"{row},{row / 7}\n" for row in range(50)))
+    command = [sys.executable, "-m", "aranya", "train", tmp_path / "table.csv", "-t", "y", "--set", "device=cuda"]
+    ended = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, text=True)
+    message = " ".join(ended.stderr.split())
+    assert ended.returncode == 1
+    assert "needs an NVIDIA GPU" in message and "bug" not in message
+    assert "no NVIDIA driver was found" in message or "no GPU is visible" in message
+
+
+def test_another_device():
+    with pytest.raises(ValueError, match="'cpu' or 'cuda'"):
+        BoostedTreesClassifier(device="gpu").fit(X, y > 1)
+
+
+def test_sparse_tables(use_gpu):
+    with pytest.raises(ValueError, match="device='cuda' doesn't take sparse tables"):
+        model().fit(scipy.sparse.csr_array(X), y)
+    with pytest.raises(ValueError, match="device='cuda' doesn't take sparse tables"):
+        model().fit(X, y, X_val=scipy.sparse.csr_array(X), y_val=y)
+
+
+def test_a_cluster():
+    pytest.importorskip("distributed")
+    with pytest.raises(ValueError, match="device='cuda' can't be used on a cluster"):
+        aranya.dask.fit(model(), X, y)
+
+
+def test_too_little_memory_says_how_much_is_enough(use_gpu, host_gpu, monkeypatch, request):
+    use_gpu(on_host=True, histogram_bytes=2**20)
+    needs, before = [], host_gpu.bytes_allocated()
+    monkeypatch.setattr(devices, "bytes_needed", lambda *given: needs.append(cuda.bytes_needed(*given)) or needs[0])
+    request.addfinalizer(lambda: host_gpu.set_capacity(2**62))
+    arguments = {"sample_weight": np.abs(y), "X_val": X, "y_val": y}
+    host_gpu.set_capacity(before + 1_000_000)
+    with pytest.raises(DeviceError, match=r"needs up to \d MB of GPU memory for 5,000 rows of 40 features"):
+        model().fit(X, y, **arguments)
+    assert host_gpu.bytes_allocated() == before
+    host_gpu.set_capacity(before + needs[0])
+    assert model().fit(X, y, **arguments).score(X, y, np.abs(y)) > 0
+    assert host_gpu.bytes_allocated() == before
+
+
+def test_the_first_use_checks_the_gpu_against_the_cpu(use_gpu, monkeypatch):
+    use_gpu(on_host=True, checked=True)
+    assert model().fit(X, y).score(X, y) > 0
+    devices._trusted_gpu.cache_clear()
+    mean_loss = cuda._DeviceScores.mean_loss
+    monkeypatch.setattr(cuda._DeviceScores, "mean_loss", lambda *given: np.nextafter(mean_loss(*given), 1))
+    with pytest.raises(DeviceError, match="differ from the CPU's"):
+        model().fit(X, y)
+
+
+def test_overflow_is_reported_as_on_the_cpu(use_gpu):
+    with pytest.raises(ValueError, match="gradients overflowed"):
+        model(rounds=4, learning_rate=1e200).fit(X, y)
+
+
+def test_nothing_by_the_row_travels_between_rounds(use_gpu, host_gpu):
+    use_gpu(on_host=True)
+    copied, table, costs = ctypes.c_size_t.in_dll(host_gpu, "bytes_copied"), np.tile(X[:, :2], (10, 1)), []
+    for rounds in (1, 5):
+        copied.value = 0
+        model(rounds, subsample=0.8).fit(table, table[:, 0], X_val=table, y_val=table[:, 0])
+        costs.append(copied.value)
+    assert 0 < costs[1] - costs[0] < len(table)
+
+
+def test_the_command_line(use_gpu, tmp_path):
+    np.savetxt(
+        tmp_path / "table.csv", np.column_stack([X[:500, :2], y[:500]]), delimiter=",", header="a,b,y", comments=""
+    )
+    for device in ("cpu", "cuda"):
+        settings = ["--set", f"device={device}", "--set", "n_estimators=3", "--out", str(tmp_path / device)]
+        assert main(["train", str(tmp_path / "table.csv"), "--target", "y", *settings]) == 0
+    on_cpu, on_gpu = (aranya.load(tmp_path / device) for device in ("cpu", "cuda"))
+    assert on_gpu.device == "cuda"
+    np.testing.assert_array_equal(*(own.predict({"a": X[:, 0], "b": X[:, 1]}) for own in (on_cpu, on_gpu)))

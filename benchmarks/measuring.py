@@ -18,13 +18,19 @@ def _megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
-def measure(job: Callable[[], object], budget: float = 3.0) -> tuple[float, float]:
-    """Return the best time of up to five runs within `budget` seconds, and the first run's added peak MB."""
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, added, times = _megabytes("VmRSS"), 0.0, []
+def best_time(job: Callable[[], object], budget: float, after_each: Callable[[], None] = lambda: None) -> float:
+    """Return the best time of up to five runs within `budget` seconds."""
+    times: list[float] = []
     while len(times) < 5 and sum(times) < budget:
         start = time.perf_counter()
         job()
         times.append(time.perf_counter() - start)
-        added = added or _megabytes("VmHWM") - before
-    return min(times), added
+        after_each()
+    return min(times)
+
+
+def measure(job: Callable[[], object], budget: float = 3.0) -> tuple[float, float]:
+    """Return the best time, and the first run's added peak MB."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, peaks = _megabytes("VmRSS"), []
+    return best_time(job, budget, lambda: peaks.append(_megabytes("VmHWM"))), peaks[0] - before

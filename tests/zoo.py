@@ -1,5 +1,7 @@
 """Every public estimator behind one way to fit and compare, for tests that hold for all of them."""
 
+from numbers import Real
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,6 +21,10 @@ def is_distilled(kind):
 
 def is_ranker(kind):
     return kind.__name__.endswith("Ranker")
+
+
+def is_survival(kind):
+    return kind.__name__.endswith("Survival")
 
 
 def takes(kind, *names):
@@ -67,7 +73,16 @@ def refit(model, X, y, sample_weight=None, groups=None):
         return model.fit(X)
     if is_ranker(type(model)):
         return model.fit(X, y, sample_weight, groups=np.arange(len(y)) // 20 if groups is None else groups)
-    return model.fit(X, y, sample_weight)
+    return model.fit(X, outcomes(type(model), y), sample_weight)
+
+
+def outcomes(kind, y):
+    """For survival, durations and events, of which those with the higher targets come sooner."""
+    if not is_survival(kind) or np.ndim(y) != 1 or np.asarray(y).dtype.kind not in "ifO":
+        return y
+    both = pd.DataFrame({"duration": y, "event": 1})
+    both["duration"] = [4 - own if isinstance(own, Real) and np.isfinite(own) else own for own in both["duration"]]
+    return both
 
 
 def scores(model, X):

@@ -99,6 +99,7 @@ nb::dict to_fields(TreeArrays&& tree);
 
 void bind_data(nb::module_&);
 void bind_losses(nb::module_&);
+void bind_vector_leaves(nb::module_&);
 void bind_growers(nb::module_&);
 void bind_cuda(nb::module_&);
 void bind_prediction(nb::module_&);

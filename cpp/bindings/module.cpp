@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
     module.def("use_instruction_set", &use_instruction_set, "name"_a, "Switch kernels; false if they can't run here.");
     bind_data(module);
     bind_losses(module);
+    bind_vector_leaves(module);
     bind_growers(module);
     bind_cuda(module);
     bind_prediction(module);

@@ -5,7 +5,12 @@ from aranya import explain, export, losses, plot
 from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
-from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor
+from aranya.estimators.boosted import (
+    BoostedTreesClassifier,
+    BoostedTreesRanker,
+    BoostedTreesRegressor,
+    BoostedTreesSurvival,
+)
 from aranya.estimators.born_again import BornAgainTreeClassifier, BornAgainTreeRegressor
 from aranya.estimators.forest import (
     ExtraTreesClassifier,
@@ -30,6 +35,7 @@ __all__ = [
     "BoostedTreesClassifier",
     "BoostedTreesRanker",
     "BoostedTreesRegressor",
+    "BoostedTreesSurvival",
     "BornAgainTreeClassifier",
     "BornAgainTreeRegressor",
     "DecisionTreeClassifier",

@@ -30,6 +30,16 @@ softmax = squared_error
 tweedie = squared_error
 
 def add_leaf_values(raw: np.ndarray, leaves: np.ndarray, values: np.ndarray, threads: int) -> None: ...
+def combine_outputs(values: np.ndarray, factors: np.ndarray, sums: np.ndarray, threads: int) -> None: ...
+def sum_by_leaf(
+    values: np.ndarray,
+    weight: np.ndarray | None,
+    scales: np.ndarray,
+    leaves: np.ndarray,
+    sums: np.ndarray,
+    threads: int,
+) -> None: ...
+def add_leaf_vectors(raw: np.ndarray, leaves: np.ndarray, values: np.ndarray, threads: int) -> None: ...
 def lambda_gradients(
     starts: np.ndarray,
     gains: np.ndarray,

@@ -201,3 +201,41 @@ def test_bagging_of_another_kind_of_estimator(client):
     X, y = numbers()
     X = np.nan_to_num(X)
     assert_same(*fit_both(client, aranya.BaggingRegressor(Ridge(), 4, random_state=0), X, y), X)
+
+
+@pytest.mark.parametrize("labels", [False, True])
+def test_several_targets_with_vector_leaves(client, labels):
+    X, y = numbers()
+    Y, kind = (
+        np.column_stack([y, np.nan_to_num(X[:, 1]) * 1000]),
+        BoostedTreesClassifier if labels else BoostedTreesRegressor,
+    )
+    fitted, local = fit_both(
+        client, kind(**PLAIN | {"subsample": 0.8}, vector_leaves=True), X, Y > 0.4 if labels else Y
+    )
+    assert_same(fitted, local, X)
+    lazy = (aranya.dask.predict_proba if labels else aranya.dask.predict)(fitted, da.from_array(X, (300, -1)))
+    assert_allclose(lazy.compute(), local.predict_proba(X) if labels else local.predict(X), atol=1e-9)
+
+
+def test_text_and_derived_features_that_the_defaults_choose(client):
+    rng = np.random.default_rng(0)
+    words = rng.choice([f"{first}{second}word" for first in "abcdefgh" for second in "abcdefgh"], (900, 6))
+    X = pd.DataFrame(np.exp(rng.normal(size=(900, 2))), columns=["a", "b"]).assign(note=[*map(" ".join, words)])
+    y = np.sign(np.sin(3 * np.log(X.a / X.b))) + (words == "abword").any(axis=1) * 2
+    model = BoostedTreesRegressor(
+        max_leaf_nodes=4, learning_rate=0.5, splitter="best", n_iter_no_change=2, random_state=0
+    )
+    fitted, local = fit_both(client, model, X, y, workers=2)
+    assert {'"abword" in note'} < set(local.choices_["derived_features"]) and local.choices_["members"][0][
+        "derived_features"
+    ]
+    assert_same(fitted, local, X)
+    requests = [["linear", "a", "b"], ["product", "a", "b"]]
+    assert_same(*fit_both(client, BoostedTreesRegressor(**PLAIN, derived_features=requests), X, y + X.a - X.b), X)
+
+
+def test_a_time_limit_is_refused(client):
+    X, y = numbers()
+    with pytest.raises(ValueError, match="time_limit can't be used on a cluster"):
+        fit_both(client, BoostedTreesRegressor(time_limit=5), X, y)

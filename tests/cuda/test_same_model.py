@@ -231,6 +231,19 @@ def test_more_rows_than_are_copied_at_once():
     check(BoostedTreesClassifier, X, np.digitize(X.sum(axis=1), [0, 1]), {"n_estimators": 1, "max_leaf_nodes": 3})
 
 
+@pytest.mark.parametrize("vector_leaves", [False, True])
+def test_several_outputs(vector_leaves):
+    (X, signal), params = table(900), {"vector_leaves": vector_leaves, "subsample": 0.8, "early_stopping": True}
+    check(BoostedTreesClassifier, X, np.digitize(signal, [0, 0.5, 1]), params)
+    check(BoostedTreesRegressor, X, np.column_stack([signal, X["a"]]), params)
+
+
+def test_survival_and_derived_features():
+    X, signal = table(900)
+    params = {"derived_features": [["linear", "a", "b", "c"], ["ratio", "a", "c"]]}
+    check(aranya.BoostedTreesSurvival, X, np.exp(-signal).round(1), params, event=X["steps"] > 1)
+
+
 def test_ranking():
     X, signal = table(600)
     check(BoostedTreesRanker, X, np.digitize(signal, [0.5, 1.5]), groups=np.arange(600) // 20)

@@ -35,6 +35,8 @@ def models():
     few = {"n_estimators": 3, "random_state": 0}
     small = few | {"max_depth": 3}
     boosted = small | {"target_statistics": True, "early_stopping": True}
+    pairs = [["ratio", "size", "day"], ["against", "size", "colour"], ["linear", "size", "day"]]
+    derived = {"derived_features": pairs, "text_features": ["shop"], "max_bins": 15, "min_samples_leaf": 10}
     stump = aranya.DecisionTreeRegressor(max_depth=2)
     forest = aranya.RandomForestClassifier(**small).fit(X, labels)
     return {
@@ -42,6 +44,9 @@ def models():
         "boosted_regressor": aranya.BoostedTreesRegressor(loss="poisson", **boosted).fit(X, np.abs(y)),
         "boosted_quantiles": aranya.BoostedTreesRegressor(loss="quantile", quantile=[0.1, 0.9], **small).fit(X, y),
         "boosted_ranker": aranya.BoostedTreesRanker(**small).fit(X, y > 2, groups=np.arange(len(y)) // 20),
+        "boosted_survival": aranya.BoostedTreesSurvival(**small).fit(X, np.exp(-y).round(2), event=y % 1 < 0.8),
+        "boosted_labels": aranya.BoostedTreesClassifier(vector_leaves=True, **small).fit(X, y[:, None] > [1, 3]),
+        "boosted_derived": aranya.BoostedTreesRegressor(**few, **derived).set_params(n_estimators=100).fit(X, y),
         "tree": aranya.DecisionTreeClassifier(max_depth=4, random_state=0).fit(X, np.column_stack([y > 1, y > 3])),
         "forest": forest,
         "extra_trees": aranya.ExtraTreesRegressor(**small).fit(X, y),

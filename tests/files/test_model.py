@@ -6,7 +6,7 @@ import pickletools
 import numpy as np
 import pytest
 from command_runner import run
-from zoo import ALL, each, fit, is_ranker, mixed_frame, target
+from zoo import ALL, each, fit, is_ranker, mixed_frame, outcomes, target
 
 import aranya
 from aranya import explain
@@ -21,7 +21,7 @@ def test_a_model_predicts_explains_exports_and_saves_as_its_estimator(kind, tmp_
     groups = np.arange(len(y)) // 20 if is_ranker(kind) else None
 
     def readings(source):
-        falls = explain.permutation_importance(source, X, y, groups=groups, n_repeats=1, random_state=0)
+        falls = explain.permutation_importance(source, X, outcomes(kind, y), groups=groups, n_repeats=1, random_state=0)
         found = [explain.summary(source), source.predict(X).tolist(), falls.to_dict()]
         found.append(explain.partial_dependence(source, X, "size").average.tolist())
         if kind is not aranya.AdaBoostRegressor:

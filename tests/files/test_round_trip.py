@@ -232,3 +232,14 @@ def test_a_missing_folder_or_file_is_named(tmp_path):
         fit(aranya.DecisionTreeRegressor, *numbers()).save(tmp_path / "nowhere" / "model.aranya")
     with pytest.raises(FileNotFoundError):
         aranya.load(tmp_path / "absent.aranya")
+
+
+def test_repeated_thresholds_and_row_counts_are_stored_once(tmp_path):
+    X = np.random.default_rng(0).normal(size=(2000, 3))
+    model = aranya.BoostedTreesRegressor(n_estimators=200, random_state=0).fit(X, np.sin(3 * X).sum(axis=1))
+    model.save(tmp_path / "model.aranya")
+    stored, loaded = vars(model.ensemble_.trees), aranya.load(tmp_path / "model.aranya").ensemble_.trees
+    arrays = {name: array for name, array in stored.items() if not name.startswith("_")}
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(getattr(loaded, name), array, strict=True)
+    assert (tmp_path / "model.aranya").stat().st_size < 0.9 * sum(array.nbytes for array in arrays.values())

@@ -9,7 +9,21 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from zoo import ALL, SUPERVISED, agreement, assert_same, each, fit, make, mixed_frame, numbers, scores, takes, target
+from zoo import (
+    ALL,
+    SUPERVISED,
+    agreement,
+    assert_same,
+    each,
+    fit,
+    make,
+    mixed_frame,
+    numbers,
+    outcomes,
+    scores,
+    takes,
+    target,
+)
 
 import aranya
 from aranya.export import to_onnx
@@ -40,9 +54,10 @@ def test_validation_columns_are_matched_by_name(kind):
     (X, signal), (X_val, signal_val) = mixed_frame(), mixed_frame(seed=1)
     queries = np.arange(len(X)) // 20
     rest = {"groups": queries, "groups_val": queries} if kind is aranya.BoostedTreesRanker else {}
+    y, y_val = (outcomes(kind, target(kind, own)) for own in (signal, signal_val))
 
     def curve(X_val):
-        model = make(kind).fit(X, target(kind, signal), X_val=X_val, y_val=target(kind, signal_val), **rest)
+        model = make(kind).fit(X, y, X_val=X_val, y_val=y_val, **rest)
         return model.validation_loss_.tolist()
 
     assert curve(X_val) == curve(X_val[X.columns[::-1]].assign(extra="x")) != []

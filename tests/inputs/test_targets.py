@@ -14,6 +14,7 @@ from zoo import (
     each,
     fit,
     is_ranker,
+    is_survival,
     numbers,
     refit,
     scores,
@@ -130,7 +131,11 @@ def test_a_constant_table_or_target_or_a_single_row(kind):
         assert (values == values[0]).all()
     for rows in (1, 2, 200):
         predicted = fit(kind, X[:rows], np.full(rows, 3)).predict(NEW)
-        np.testing.assert_allclose(predicted, 0 if is_ranker(kind) else 3, rtol=1e-14)
+        np.testing.assert_allclose(
+            predicted,
+            0 if is_ranker(kind) else 1 if is_survival(kind) else 3,
+            rtol=1e-12 if is_survival(kind) else 1e-14,
+        )
 
 
 @each(REGRESSORS)

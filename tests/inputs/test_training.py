@@ -23,6 +23,7 @@ from zoo import (
     is_ranker,
     make,
     numbers,
+    outcomes,
     refit,
     scores,
     takes,
@@ -111,7 +112,7 @@ def test_no_parameter_is_silently_without_effect(kind):
 @each(BOOSTED)
 def test_every_method_uses_the_best_round(kind):
     noisy = SIGNAL + 2 * np.random.default_rng(1).normal(size=len(X))
-    y, queries = target(kind, noisy), np.arange(150) // 15
+    y, queries = outcomes(kind, target(kind, noisy)), np.arange(150) // 15
     groups = {"groups": queries, "groups_val": queries} if is_ranker(kind) else {}
     shape = {
         "min_samples_leaf": 3,
@@ -136,7 +137,7 @@ def test_every_method_uses_the_best_round(kind):
 @each([kind for kind in SUPERVISED if not is_ranker(kind)], taking=["n_iter_no_change"])
 def test_early_stopping_inside_cross_validation_and_a_pipeline(kind):
     pipeline = make_pipeline(StandardScaler(), make(kind, n_estimators=50, n_iter_no_change=5))
-    assert cross_val_score(pipeline, X, target(kind, SIGNAL), cv=3, error_score="raise").mean() > 0.7
+    assert cross_val_score(pipeline, X, outcomes(kind, target(kind, SIGNAL)), cv=3, error_score="raise").mean() > 0.7
 
 
 @each(SUPERVISED, taking=["warm_start"])

@@ -1,5 +1,8 @@
 """The CPU back end, and how it shares a round's trees among threads."""
 
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 
 from aranya import _core
@@ -7,7 +10,6 @@ from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.data.binned import BinnedData
-from aranya.model.tree import Tree
 
 ROWS_TO_SHARE_A_TREE = 100_000  # under this, threads do better with a booster or an output each
 _CELLS_A_THREAD = 200_000  # with less work in a tree, one more thread costs more in waiting than it saves
@@ -26,8 +28,8 @@ class CpuBackend(HistogramBackend):
             self._make_grower()
 
     def _make_grower(self) -> None:
-        rows, outputs, team = self._stage.rows, self.loss.n_outputs, self.team if self.team.size > 1 else None
-        data, held_out, growth = self._splittable()
+        rows, team = self._stage.rows, self.team if self.team.size > 1 else None
+        (data, held_out, growth), outputs = self._splittable(), self._trees_a_round
         copies, self._tree_threads = _share_threads(data, 1 if team else outputs, self.threads)
         self._grower = _core.HistogramGrower(
             data, held_out, rows.weight, rows.ids, growth, team, copies, self._tree_threads
@@ -35,16 +37,14 @@ class CpuBackend(HistogramBackend):
         n_rows = data.n_rows + (held_out.n_rows if held_out else 0)
         self._leaves = np.empty((outputs if copies > 1 else 1, n_rows), np.int32)  # for each tree of a call
 
-    def grow(self, number: int) -> list[Tree]:
-        (seeds, sample_seed), trees = self._seeds(number), []
-        for first in range(0, len(self.gradient), len(self._leaves)):
-            outputs = range(first, first + len(self._leaves))
-            gradients = [self.gradient[own] for own in outputs]
-            hessians = [] if self.hessian is None else [self.hessian[own] for own in outputs]
-            grown = self._grower.grow(gradients, hessians, seeds[first : outputs.stop], sample_seed, self._leaves)
-            for output, fields, leaves in zip(outputs, grown, self._leaves, strict=True):
-                trees.append(self._take(fields, output, leaves, sample_seed, self._tree_threads))
-        return trees
+    def _grow_trees(
+        self, gradients: np.ndarray, hessians: np.ndarray | None, seeds: list[int], sample_seed: int
+    ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        for first in range(0, len(seeds), len(self._leaves)):
+            own = slice(first, first + len(self._leaves))
+            own_hessians = [] if hessians is None else list(hessians[own])
+            grown = self._grower.grow(list(gradients[own]), own_hessians, seeds[own], sample_seed, self._leaves)
+            yield from zip(grown, self._leaves, strict=True)
 
 
 def _share_threads(data: BinnedData, outputs: int, threads: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """The GPU back ends. Their models are the CPU's, bit for bit."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -31,20 +32,20 @@ class CudaBackend(HistogramBackend):
         super().__init__(stage, shape, settings, threads)
         data, held_out, growth = self._splittable()
         self._grower = _core.DeviceGrower(device, data, held_out, stage.rows.weight, stage.rows.ids, growth)
-        self._gradient = _core.DeviceArray(device, self.gradient.size)
-        self._hessian = None if self.hessian is None else _core.DeviceArray(device, self.hessian.size)
+        self._gradient = _core.DeviceArray(device, size := self._trees_a_round * data.n_rows)
+        self._hessian = None if self.hessian is None else _core.DeviceArray(device, size)
 
-    def grow(self, number: int) -> list[Tree]:
-        (seeds, sample_seed), trees = self._seeds(number), []
+    def _grow_trees(
+        self, gradients: np.ndarray, hessians: np.ndarray | None, seeds: list[int], sample_seed: int
+    ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
         leaves = np.empty(len(self.train.y) + (len(self.validation.y) if self.validation else 0), np.int32)
-        self._gradient.write(self.gradient)
-        if self._hessian and self.hessian is not None:
-            self._hessian.write(self.hessian)
+        self._gradient.write(gradients)
+        if self._hessian and hessians is not None:
+            self._hessian.write(hessians)
         for output, seed in enumerate(seeds):
             fields = self._grower.grow(self._gradient, self._hessian, output, seed, sample_seed)
             self._grower.read_leaves(leaves)
-            trees.append(self._take(fields, output, leaves, sample_seed, self.threads))
-        return trees
+            yield fields, leaves
 
 
 class ResidentCudaBackend(CudaBackend):

@@ -38,7 +38,8 @@ def check_device(problem: Problem, settings: Settings) -> None:
 def make_backend(stage: Stage, shape: Shape, settings: Settings, threads: int) -> HistogramBackend:
     if settings.device == "cpu":
         return CpuBackend(stage, shape, settings, threads)
-    gpu, kind = _trusted_gpu(os.getpid()), ResidentCudaBackend if type(stage.loss) in DEVICE_LOSSES else CudaBackend
+    gpu, is_resident = _trusted_gpu(os.getpid()), type(stage.loss) in DEVICE_LOSSES and not shape.vector_leaves
+    kind = ResidentCudaBackend if is_resident else CudaBackend
     try:
         return kind(stage, shape, settings, threads, gpu)
     except MemoryError:

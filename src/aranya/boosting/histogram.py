@@ -1,7 +1,8 @@
 """What the CPU and GPU back ends share: the core grows a histogram tree, and its leaves take a penalised step."""
 
 import zlib
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from aranya.boosting.growth import Growth
 from aranya.boosting.metrics import metric_of
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
+from aranya.boosting.vector_leaves import Sketcher
 from aranya.data.binned import BinnedData
 from aranya.data.rows import Rows
 from aranya.growth.splittable import Splittable
@@ -27,14 +29,14 @@ class HistogramBackend(HostBackend):
     """Its draws depend on the seed, the round and the rows' ids alone."""
 
     def __init__(self, stage: Stage, shape: Shape, settings: Settings, threads: int) -> None:
-        rows, previous, loss = stage.rows, stage.previous, stage.loss.for_queries(stage.rows.y, stage.rows.groups)
+        rows, previous, loss = stage.rows, stage.previous, stage.loss.for_queries(stage.rows.truth, stage.rows.groups)
         self.baseline = previous.baseline if previous else loss.best_constant(rows)
 
         def start(rows: Rows) -> Scores:
             if previous is None:
-                return Scores(rows.y, rows.weight, self._first_scores(rows), rows.groups)
+                return Scores(rows.truth, rows.weight, self._first_scores(rows), rows.groups)
             raw = previous.raw(rows.features, threads, rows.offset)
-            return Scores(rows.y, rows.weight, np.ascontiguousarray(raw.T), rows.groups)
+            return Scores(rows.truth, rows.weight, np.ascontiguousarray(raw.T), rows.groups)
 
         validation = None if stage.held_out is None else start(stage.held_out)
         super().__init__(loss, start(rows), validation, threads, rows.team)
@@ -45,8 +47,18 @@ class HistogramBackend(HostBackend):
         # Shapes draw apart, so that their errors differ.
         mark = repr([str(shape.splitter == "random"), str(shape.max_leaf_nodes)])
         self._seed = settings.seed + (zlib.crc32(mark.encode()) << 32)
+        self._tree_threads = threads
         self._kept = Splittable.of_codes(stage.data, shape.min_samples_leaf, rows.team)
         self._best: np.ndarray | None = None
+        self._sketcher = Sketcher(rows, loss) if shape.vector_leaves else None
+        self._trees_a_round = 1 if shape.vector_leaves else loss.n_outputs
+
+    def grow(self, number: int) -> list[Tree]:
+        seeds, sample_seed = self._seeds(number)
+        if self._sketcher:
+            return [self._grow_for_all(self._sketcher, seeds[0], sample_seed)]
+        grown = self._grow_trees(self.gradient, self.hessian, seeds, sample_seed)
+        return [self._take(fields, output, leaves, sample_seed) for output, (fields, leaves) in enumerate(grown)]
 
     def use_threads(self, threads: int) -> None:
         self.threads = threads
@@ -70,6 +82,31 @@ class HistogramBackend(HostBackend):
                 for rows in (slice(start, start + step) for start in range(0, data.n_rows, step)):
                     raw[:, rows] = ensemble.raw(data.decoded(rows), self.threads, raw[:, rows].T).T
 
+    @abstractmethod
+    def _grow_trees(
+        self, gradients: np.ndarray, hessians: np.ndarray | None, seeds: list[int], sample_seed: int
+    ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
+        """Yield a tree's fields for each row of derivatives, and the training and then the held-out rows' leaves."""
+
+    def _grow_for_all(self, sketcher: Sketcher, seed: int, sample_seed: int) -> Tree:
+        gradient, hessian = sketcher.sketch(self.gradient, self.hessian, seed, self.threads)
+        fields, leaves = next(self._grow_trees(gradient, hessian, [seed], sample_seed))
+        own, held_out = leaves[: len(self.train.y)], leaves[len(self.train.y) :]
+        sampled = self._sampled(own, len(fields["cover"]), sample_seed)
+        sums = sketcher.leaf_sums(self.gradient, self.hessian, sampled, fields["cover"], self.threads)
+        tree = self._with_steps(fields, (steps := self._newton_steps(*sums)).T)
+        steps *= self._rate
+        _core.add_leaf_vectors(self.train.raw, own, steps, self.threads)
+        if self.validation:
+            _core.add_leaf_vectors(self.validation.raw, held_out, steps, self.threads)
+        return tree
+
+    def _sampled(self, leaves: np.ndarray, spare: int, sample_seed: int) -> np.ndarray:
+        """Label the rows that the tree wasn't grown on as `spare`."""
+        if (share := self._growth.subsample) == 1:
+            return leaves
+        return np.where(_core.hash_rows(sample_seed, self._stage.rows.row_ids) < share * 2.0**32, leaves, spare)
+
     def _first_scores(self, rows: Rows) -> np.ndarray:
         return rows.start_scores(self.baseline)
 
@@ -82,13 +119,13 @@ class HistogramBackend(HostBackend):
         return data.of_features(kept.features), held_out, self._growth.for_features(kept)
 
     def _seeds(self, number: int) -> tuple[list[int], int]:
-        """Return a round's seed for each output's tree, and that of its sample of rows."""
+        """Return a round's seed for each tree, and that of its sample of rows."""
         round_seed = _mix(self._seed, number)
-        return [_mix(round_seed, output) for output in range(len(self.gradient))], round_seed >> 32
+        return [_mix(round_seed, output) for output in range(self._trees_a_round)], round_seed >> 32
 
-    def _take(self, fields: dict[str, Any], output: int, leaves: np.ndarray, sample_seed: int, threads: int) -> Tree:
-        """Finish a tree and add it to the raw scores. `leaves` are the training rows', and then the held-out rows'."""
-        n_rows = len(self.train.y)
+    def _take(self, fields: dict[str, Any], output: int, leaves: np.ndarray, sample_seed: int) -> Tree:
+        """Finish one output's tree, and add it to the raw scores."""
+        n_rows, threads = len(self.train.y), self._tree_threads
         if self.loss.newton_leaves:
             steps = self._newton_steps(*fields["value"].T)
         else:
@@ -101,12 +138,11 @@ class HistogramBackend(HostBackend):
 
     def _with_steps(self, fields: dict[str, Any], steps: np.ndarray) -> Tree:
         """Make a tree whose leaves hold their shrunken steps, where the core left their sums of derivatives."""
-        values = steps * self._rate
-        fields["value"] = values[:, None]
+        fields["value"] = values = np.multiply(steps.reshape(len(steps), -1), self._rate, order="C")
         tree = Tree(**fields)
         self._kept.restore(tree.feature)
         if directions := self._growth.limits.monotone:
-            values[:] = enforce_monotone(tree, directions)
+            values[:, 0] = enforce_monotone(tree, directions)
         return tree
 
     def _newton_steps(self, gradient: np.ndarray, hessian: np.ndarray) -> np.ndarray:
@@ -120,11 +156,7 @@ class HistogramBackend(HostBackend):
     def _searched_steps(self, output: int, leaves: np.ndarray, cover: np.ndarray, sample_seed: int) -> np.ndarray:
         """Return the loss's own best steps on the sampled rows, shrunk as the penalties shrink Newton's."""
         growth, train, spare = self._growth, self.train, len(cover)
-        if growth.subsample < 1:
-            leaves = np.where(
-                _core.hash_rows(sample_seed, self._stage.rows.row_ids) < growth.subsample * 2.0**32, leaves, spare
-            )
-        groups = Leaves(leaves, spare + 1, train.weight, self.team)
+        groups = Leaves(self._sampled(leaves, spare, sample_seed), spare + 1, train.weight, self.team)
         steps = self.loss.steps(train.y, train.for_loss, groups, output)[:spare]
         if growth.l1:
             steps *= np.maximum(

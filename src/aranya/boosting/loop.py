@@ -8,12 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aranya.boosting import clock
 from aranya.boosting.backend import Backend
 from aranya.boosting.callbacks import Callback, Round
 from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE
 from aranya.boosting.devices import make_backend
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
+from aranya.data.rows import Rows
 from aranya.growth.stopping import Stopping, Watch
 from aranya.model.ensemble import Ensemble
 from aranya.threads import map_in_threads
@@ -45,6 +47,8 @@ class Run:
     train_curve: np.ndarray
     validation_curve: np.ndarray  # empty with no held-out rows
     validation_raw: np.ndarray | None  # at the last round kept
+    seconds: float
+    was_cut: bool  # by the deadline
 
 
 class Runner:
@@ -54,9 +58,15 @@ class Runner:
         self._settings, self._callbacks = settings, callbacks
         self._numbers, self._cancelled = count(), threading.Event()
 
-    def run_all(self, phase: str, jobs: Sequence[Job], stopping: Stopping | None = None) -> list[Run]:
-        rows, threads = jobs[0].stage.rows, self._settings.threads
-        side_by_side = rows.team.size == 1 and len(rows) < ROWS_TO_SHARE_A_TREE
+    def at_once(self, rows: Rows) -> int:
+        """How many boosters run side by side."""
+        return self._settings.threads if rows.team.size == 1 and len(rows) < ROWS_TO_SHARE_A_TREE else 1
+
+    def run_all(
+        self, phase: str, jobs: Sequence[Job], stopping: Stopping | None = None, deadline: float = np.inf
+    ) -> list[Run]:
+        """Each gets at least one round, whatever the deadline."""
+        threads, side_by_side = self._settings.threads, self.at_once(jobs[0].stage.rows) > 1
         numbers, done, unfinished = [next(self._numbers) for _ in jobs], [0.0] * len(jobs), set(range(len(jobs)))
 
         def free_threads() -> int:
@@ -70,12 +80,13 @@ class Runner:
                     callback.after_round(numbers[index], latest, phase, sum(done) / len(done))
 
             earlier = [own for callback in self._callbacks for own in callback.earlier_rounds(numbers[index])]
-            result = self._run(jobs[index], stopping, earlier, free_threads, report)
+            result = self._run(jobs[index], stopping, earlier, free_threads, report, deadline)
             unfinished.remove(index)
             return result
 
         # The slowest start first, so that the threads end together.
         order = np.argsort([-job.rounds * np.sqrt(job.shape.max_leaf_nodes or 1) for job in jobs]).tolist()
+        order = order if deadline == np.inf else list(range(len(jobs)))  # or under a deadline, those that matter most
         runs = map_in_threads(run, order, threads if side_by_side else 1, self._cancelled.set)
         return [runs[order.index(index)] for index in range(len(jobs))]
 
@@ -86,7 +97,9 @@ class Runner:
         rounds: list[Round],
         free_threads: Callable[[], int],
         report: Callable[[Round, int], None],
+        deadline: float,
     ) -> Run:
+        started, was_cut = clock.now(), False
         stage, backend = job.stage, make_backend(job.stage, job.shape, self._settings, free_threads())
         first, watch = stage.first_round, Watch(stopping, (own.validation_loss for own in rounds))
         backend.add([tree for own in rounds[: watch.best_rounds] for tree in own.members])
@@ -99,11 +112,11 @@ class Runner:
             if watch.best_rounds == len(rounds):
                 backend.mark_best()
             report(latest, len(rounds))
-            if self._cancelled.is_set():
+            if self._cancelled.is_set() or (was_cut := clock.now() > deadline):
                 break
             backend.use_threads(free_threads())  # more, once the other boosters have finished
         trees = [tree for own in rounds[: watch.best_rounds] for tree in own.members]
         ensemble = Ensemble.of_rounds(trees, backend.baseline, stage.data.n_features, stage.loss.link, first)
         best_raw = backend.best_held_out_scores()
         curves = np.array([own.train_loss for own in rounds]), np.array([] if best_raw is None else watch.curve)
-        return Run(ensemble, watch.best_rounds, *curves, best_raw)
+        return Run(ensemble, watch.best_rounds, *curves, best_raw, clock.now() - started, was_cut)

@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from aranya.caching import cached_property
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
+from aranya.data.table import Matrix
 from aranya.data.targets import weights_of_classes
+from aranya.features.text_scores import is_free_text
 from aranya.losses import Loss
 from aranya.model.model import Model, Task
 
@@ -22,6 +25,21 @@ class Problem:
     held_out: Rows | None = None
     classes: np.ndarray | None = None
     previous: Model | None = None  # to add rounds to
+    text_columns: tuple[int, ...] = ()  # those whose words may be read, from the rows' `texts`
+
+    @cached_property
+    def free_text(self) -> frozenset[int]:
+        """The columns of text that are no categories too."""
+        return frozenset(
+            own for own in self.text_columns if is_free_text(self.schema.columns[own], self.rows.total_rows)
+        )
+
+    def derive(self, schema: Schema, rows: Rows) -> Matrix:
+        """Return all that a model with this schema reads of the training or the held-out rows."""
+        return schema.derive(rows.features, self.texts_of(rows))
+
+    def texts_of(self, rows: Rows) -> dict[int, np.ndarray]:
+        return {} if rows.texts is None else dict(zip(self.text_columns, rows.texts.T, strict=True))
 
     @property
     def n_classes(self) -> int:

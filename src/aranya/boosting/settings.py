@@ -1,10 +1,15 @@
 """What the user asked BoostedTrees for."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from aranya.boosting import clock
+from aranya.features.requests import Request
 from aranya.model.terms import Offset
+
+_BOOSTING_SHARE = 0.92
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +27,8 @@ class Shape:
     max_depth: int | None = None
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0
+    vector_leaves: bool = False
+    derived_features: tuple[Request, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +48,7 @@ class Settings:
     calendar_parts: tuple[str, ...] | None = None
     ignored: frozenset[int] | None = None
     offsets: tuple[Offset, ...] = ()
+    text: tuple[int, ...] | None = None
     max_bins: int = 255
     category_cost: float = 0.5  # see `Growth`
     monotone: tuple[int, ...] = ()
@@ -50,3 +58,14 @@ class Settings:
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
+    time_limit: float | None = None
+    started: float = 0.0  # by `clock.now`
+
+    @property
+    def deadline(self) -> float:
+        """When the last tree must be grown, so that the model can be finished within the limit."""
+        return self.started + _BOOSTING_SHARE * self.time_limit if self.time_limit else math.inf
+
+    @property
+    def time_left(self) -> float:
+        return self.deadline - clock.now()

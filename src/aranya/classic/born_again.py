@@ -37,8 +37,10 @@ class Lesson:
 
 def schema_like(teacher: Model) -> Schema:
     """Read the columns as a teacher of ours does. Its calendar parts are kept, since they make plain rules."""
+    schema = teacher.schema
+    columns = tuple(replace(own, vocabulary=None) for own in schema.columns) if schema.text_features else schema.columns
     return replace(
-        teacher.schema, derived=tuple(own for own in teacher.schema.derived if isinstance(own, CalendarPart))
+        schema, columns=columns, derived=tuple(own for own in schema.derived if isinstance(own, CalendarPart))
     )
 
 

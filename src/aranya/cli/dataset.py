@@ -16,6 +16,10 @@ from aranya.tables.files import STANDARD_INPUT, Batch, TableFile, open_table
 from aranya.tables.kinds import ColumnReader
 from aranya.tables.layout import ReadOptions
 
+_EVENT_WORDS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0) | dict.fromkeys(
+    ("0", "0.0", "0,0", "false", "no"), 0.0
+)
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -25,6 +29,7 @@ class Roles:
     weight: str | None = None
     group: str | None = None
     offset: str | None = None
+    event: str | None = None
 
     @classmethod
     def of(cls, model: Model) -> "Roles":
@@ -49,9 +54,15 @@ class Dataset:
     weight: Any = None
     group: Any = None
     offset: Any = None
+    event: Any = None
 
     def __len__(self) -> int:
         return len(self.X)
+
+    @property
+    def truth(self) -> Any:
+        """The targets as the scores take them."""
+        return self.y if self.event is None or self.y is None else np.column_stack([self.y, self.event])
 
     def take(self, rows: np.ndarray) -> "Dataset":
         return replace(self, **{name: part.take(rows) for name, part in vars(self).items() if part is not None})
@@ -99,7 +110,7 @@ def finite_numbers(reader: ColumnReader, batch: Batch, name: str, *, gaps_allowe
 
 
 def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[str, np.ndarray]:
-    """Read the weights, groups and offsets, of which every row needs one."""
+    """Read the weights, groups, offsets and events, of which every row needs one."""
     parts = {}
     if roles.weight is not None:
         parts["weight"] = finite_numbers(reader, batch, roles.weight)
@@ -107,6 +118,8 @@ def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[
             raise ValueError(f"The weight {roles.weight!r} is negative in {batch.place(parts['weight'].argmin())}.")
     if roles.offset is not None:
         parts["offset"] = finite_numbers(reader, batch, roles.offset)
+    if roles.event is not None:
+        parts["event"] = _events(reader, batch, roles.event)
     if roles.group is not None:
         groups = reader.categories(batch, roles.group)
         if groups.null_count:
@@ -114,3 +127,16 @@ def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[
             raise ValueError(f"The group {roles.group!r} has a gap in {batch.place(row)}.")
         parts["group"] = groups.indices.to_numpy()
     return parts
+
+
+def _events(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
+    cells = reader.categories(batch, name)
+    meanings = [_EVENT_WORDS.get(text.strip().lower(), np.nan) for text in cells.dictionary.to_pylist()]
+    events = np.append(meanings, np.nan)[cells.indices.fill_null(-1).to_numpy()]
+    if (wrong := np.isnan(events)).any():
+        row = int(wrong.argmax())
+        raise ValueError(
+            f"The event {name!r} needs 1, true or yes where it happened, and 0, false or no where the row is censored. "
+            f"{batch.place(row).capitalize()} has {cells[row].as_py() or 'a gap'!r}."
+        )
+    return events

@@ -26,6 +26,7 @@ def explain(
     target: Annotated[str | None, column_option("The true values. By default, as in training if present.")] = None,
     group: Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
+    event: Annotated[str | None, column_option("Each row's event, for survival. By default, as in training.")] = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -35,19 +36,26 @@ def explain(
     """
     check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
     model = model_of(aranya.load(model_file))
-    given = Roles(target, group=group, offset=offset).given()
+    given = Roles(target, group=group, offset=offset, event=event).given()
+    if event is not None and model.task is not Task.survival:
+        raise ValueError("--event has no effect unless the model is for survival.")
     roles = replace(Roles.of(model), **given).for_scoring(model.task, is_group_given=group is not None)
     reading = as_in_training(reading, model)
     check_offset(model, roles)
-    rows = read_for_model(data, reading, model, roles, optional={"target", "weight", "group"}.difference(given))
+    rows = read_for_model(
+        data, reading, model, roles, optional={"target", "weight", "group", "event"}.difference(given)
+    )
     if rows.group is None and model.task is Task.ranking:
         rows = replace(rows, y=None)
         terminal.note("The report has no scores, for want of the queries (see --group).")
+    elif rows.event is None and model.task is Task.survival:
+        rows = replace(rows, y=None)
+        terminal.note("The report has no scores, for want of the events (see --event).")
     elif rows.y is None:
         terminal.note("The report has no scores, for want of the true values (see --target).")
     if not quiet:
         terminal.progress(f"Explaining the model on {len(rows):,} rows")
-    aranya.report(model, rows.X, rows.y, sample_weight=rows.weight, groups=rows.group, offset=rows.offset).save(out)
+    aranya.report(model, rows.X, rows.truth, sample_weight=rows.weight, groups=rows.group, offset=rows.offset).save(out)
     _announce(out, as_json)
 
 

@@ -20,7 +20,9 @@ def fit_arguments(estimator: Any, rows: Dataset, validation: Dataset | None) -> 
         if own is not None:
             groups = own.group if takes(estimator.fit, "groups" + suffix) else None
             parts = {"X": own.X, "y": own.y, "sample_weight": own.weight, "offset": own.offset, "groups": groups}
-            arguments |= {name + suffix: part for name, part in parts.items() if part is not None}
+            arguments |= {
+                name + suffix: part for name, part in (parts | {"event": own.event}).items() if part is not None
+            }
     return arguments
 
 

@@ -26,6 +26,8 @@ from aranya.cli.scores import mean_over_folds, score
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
 from aranya.data.column import Column
 from aranya.data.schema import Schema
+from aranya.data.words import Vocabulary
+from aranya.features.text_scores import may_be_text
 from aranya.model.model import Model, Task
 from aranya.tables.files import Batch
 from aranya.tables.kinds import ColumnReader, Reading
@@ -78,10 +80,13 @@ class LocalTable(TrainingTable):
 
     def _outline(self) -> Model:
         """Return as much of the model as it takes to read another file as the model will."""
-        columns = (
-            Column(name, column.kind, tuple(_levels(column)), zone=getattr(column.values.type, "tz", None) or "")
-            for name, column in self.readings.items()
-        )
+        columns = []
+        for name, reading in self.readings.items():
+            column = Column(
+                name, reading.kind, tuple(_levels(reading)), zone=getattr(reading.values.type, "tz", None) or ""
+            )
+            is_text = may_be_text(column) and len(column.levels) > self.n_rows / 8  # of which new ones are no surprise
+            columns.append(replace(column, vocabulary=Vocabulary((), np.empty(0))) if is_text else column)
         classes = (np.array(self.classes, self.rows.y.dtype),) if self.classes else ()
         outline = Model(Schema(tuple(columns), True), self.task, classes=classes)
         return remembering(outline, self.columns.roles, self.spellings, self.options)

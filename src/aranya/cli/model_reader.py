@@ -52,7 +52,7 @@ class ModelReader:
     def _known(self, batch: Batch, column: Column) -> Any:
         """Make gaps of unseen categories, which get one note for the file in place of a warning for each batch."""
         cells = self.reader.typed(batch, column)
-        if column.kind != "category":
+        if column.kind != "category" or column.vocabulary or not column.recurs:
             return cells
         levels = [None if column.matcher.code_of(text) is None else text for text in cells.dictionary.to_pylist()]
         return pa.array(levels, pa.string()).dictionary_encode().take(cells.indices)

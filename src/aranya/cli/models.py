@@ -34,7 +34,12 @@ _SHORT_NAMES = {
     "forest": "RandomForest",
     "bornagain": "BornAgainTree",
 }
-_SUFFIXES = {Task.classification: "Classifier", Task.regression: "Regressor", Task.ranking: "Ranker"}
+_SUFFIXES = {
+    Task.classification: "Classifier",
+    Task.regression: "Regressor",
+    Task.ranking: "Ranker",
+    Task.survival: "Survival",
+}
 
 
 def task_of_settings(settings: Mapping[str, Any]) -> Task | None:
@@ -42,9 +47,9 @@ def task_of_settings(settings: Mapping[str, Any]) -> Task | None:
     loss = settings.get("loss", settings.get("criterion"))
     if loss is None:
         return Task.classification if "class_weight" in settings else None
-    return (
-        Task.ranking if loss == "lambdarank" else Task.classification if loss in _LOSSES_OF_CLASSES else Task.regression
-    )
+    if loss in ("lambdarank", "cox"):
+        return Task.ranking if loss == "lambdarank" else Task.survival
+    return Task.classification if loss in _LOSSES_OF_CLASSES else Task.regression
 
 
 def task_of_numbers(y: np.ndarray) -> Task:
@@ -83,6 +88,8 @@ def make_estimator(family: str, task: Task, settings: Mapping[str, Any], default
     """Return an estimator whose parameters have been checked. It takes those of `defaults` that it has."""
     if task is Task.ranking and family != "BoostedTrees":
         raise ValueError("Only --model boosted-trees can rank.")
+    if task is Task.survival and family != "BoostedTrees":
+        raise ValueError("Only --model boosted-trees takes --event.")
     estimator = getattr(aranya, family + _SUFFIXES[task])()
     if family in ("AdaBoost", "Bagging") and any(name.startswith("estimator__") for name in settings):
         depth = None if family == "Bagging" else 1 if task is Task.classification else 3

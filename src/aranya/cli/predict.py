@@ -35,6 +35,9 @@ def predict(
     interval: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9.")
     ] = None,
+    survival_at: Annotated[
+        list[float] | None, typer.Option(metavar="TIME", help="Add the chance of lasting past this time. Repeatable.")
+    ] = None,
     id: Annotated[list[str] | None, column_option("Copy this column to the output. Repeatable.")] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
     verbatim: Annotated[
@@ -64,6 +67,8 @@ def predict(
         raise ValueError(
             "This model has no intervals. They need early stopping, 10 held-out rows and one quantile at most."
         )
+    if survival_at and model.task is not Task.survival:
+        raise ValueError(f"--survival-at needs a BoostedTreesSurvival, and this is a {kind}.")
     roles = Roles(offset=offset or Roles.of(model).offset)
     check_offset(model, roles)
     count = 0
@@ -73,6 +78,9 @@ def predict(
         due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
         for rows, ids in _read_batches(data, reading, model, roles, id or ()):
             found = _predict_columns(model, rows, probabilities, interval)
+            if survival_at:
+                chances = model.predict_survival(rows.X, survival_at, rows.offset)
+                found |= {f"survival_{own:.15g}": column for own, column in zip(survival_at, chances.T, strict=True)}
             if clashes := [name for name in ids if name in found]:
                 raise ValueError(f"--id {clashes[0]!r} has the name of a column of predictions. Rename it.")
             yield pa.table(ids | found)
@@ -113,8 +121,7 @@ def _plain(cells: pa.Array) -> pa.Array:
 def _predict_columns(model: Model, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
     offset, columns = rows.offset, {}
     if model.task is Task.classification:
-        shares = model.predict_proba(rows.X, offset)
-        outputs = list(zip(model.classes, shares if isinstance(shares, list) else [shares], strict=True))
+        outputs = list(zip(model.classes, model.probabilities_by_target(rows.X, offset), strict=True))
         for output, (classes, shares) in enumerate(outputs):
             suffix = f"_{output}" if outputs[1:] else ""
             columns[f"prediction{suffix}"] = pa.array(classes.tolist()).take(shares.argmax(axis=1))

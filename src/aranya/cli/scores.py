@@ -16,6 +16,7 @@ _BASELINES = {
     Task.classification: "always gives the classes' shares",
     Task.regression: "always gives the best constant",
     Task.ranking: "ranks at random",
+    Task.survival: "gives every row the same risk",
 }
 
 
@@ -30,7 +31,8 @@ def score(model: Any, rows: Dataset, reference: Dataset) -> Scores:
 
 
 def _truth(rows: Dataset) -> Truth:
-    return Truth(rows.y[:, None], np.ones(len(rows)) if rows.weight is None else rows.weight, rows.group, rows.offset)
+    weights = np.ones(len(rows)) if rows.weight is None else rows.weight
+    return Truth(rows.truth.reshape(len(rows), -1), weights, rows.group, rows.offset)
 
 
 def mean_over_folds(folds: Sequence[Scores]) -> Scores:

@@ -41,19 +41,26 @@ def train(
     ] = None,
     model: Annotated[str, _model_option("KIND", f"One of {', '.join(FAMILIES)}.")] = "boosted-trees",
     task: Annotated[
-        Task | None, _model_option("TASK", "classification, regression or ranking. By default, inferred.")
+        Task | None, _model_option("TASK", "classification, regression, ranking or survival. By default, inferred.")
     ] = None,
     settings: Annotated[
         list[str] | None, _model_option("NAME=VALUE", "A parameter, as in Python. Repeatable.", "--set")
     ] = None,
+    time_limit: Annotated[
+        float | None, _model_option("SECONDS", "The best model that fits in this time. Scoring takes as long again.")
+    ] = None,
     seed: Annotated[int, _model_option("N", "Seeds the model and the held-out rows.", min=0, max=2**32 - 1)] = 0,
     ignore: Annotated[list[str] | None, column_option("Don't learn from this column. Repeatable.")] = None,
     categorical: Annotated[list[str] | None, column_option("Read this column as categories. Repeatable.")] = None,
+    text: Annotated[list[str] | None, column_option("Read the words of this column, and no other. Repeatable.")] = None,
     weight: Annotated[str | None, column_option("Each row's weight.")] = None,
     group: Annotated[
         str | None, column_option("Rows to hold out together, such as a customer's. For ranking, the query.")
     ] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores, such as the log of an exposure.")] = None,
+    event: Annotated[
+        str | None, column_option("For survival: 1 if the target's duration ended in the event, and 0 if censored.")
+    ] = None,
     exposure: Annotated[
         str | None, column_option("What a count or an amount is in proportion to, such as years insured.")
     ] = None,
@@ -94,21 +101,32 @@ def train(
     if out is not None:
         check_output(out, [data, validation])
     family, parameters = find_family(model), parse_settings(settings or ())
+    if family != "BoostedTrees" and (text or time_limit is not None):
+        raise ValueError(f"Only --model boosted-trees takes {'--text' if text else '--time-limit'}.")
+    if time_limit is not None:
+        parameters["time_limit"] = time_limit
     if exposure is not None:
-        if family != "BoostedTrees" or task not in (None, Task.regression):
+        if family != "BoostedTrees" or task not in (None, Task.regression) or event is not None:
             raise ValueError("--exposure needs --model boosted-trees and a target of numbers.")
         parameters.setdefault("loss", "poisson")
-    task = task or task_of_settings(parameters)
+    task = task or task_of_settings(parameters) or (None if event is None else Task.survival)
+    if (task is Task.survival) != (event is not None):
+        raise ValueError("Survival needs --event COLUMN, and no other task takes it.")
+    if event is not None and scheduler is not None:
+        raise ValueError("--event can't be used with --scheduler: survival is fitted on one machine.")
     if task is Task.ranking and group is None:
         raise ValueError("Ranking needs each row's query. Pass --group COLUMN.")
-    progress = (lambda text: None) if quiet else terminal.progress
+    progress = (lambda message: None) if quiet else terminal.progress
 
     special = {role: name for role, name in (("time", time_column), ("exposure", exposure)) if name is not None}
-    source = (data, reading, Roles(target, weight, group, offset), task, ignore or (), categorical or (), special)
+    roles, labels = Roles(target, weight, group, offset, event), [*(categorical or ()), *(text or ())]
+    source = (data, reading, roles, task, ignore or (), labels, special)
     with nullcontext(read_local(*source)) if scheduler is None else read_on_cluster(scheduler, *source) as table:
         defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
         special = table.columns.special
         estimator = make_estimator(family, table.task, parameters, defaults | {"exposure": special.get("exposure")})
+        if text:
+            estimator.set_params(text_features=table.columns.find_features(text, "for --text"))
         if "time" in special and stops_early(estimator):
             estimator.set_params(time_column=special["time"])
         if offset is not None and not takes(estimator.fit, "offset"):

@@ -55,6 +55,9 @@ class Columns:
     def target(self) -> str:
         return str(self.roles.target)
 
+    def find_features(self, names: Sequence[str], purpose: str) -> list[str]:
+        return ColumnNames(self.features).find_listed(names, purpose)
+
     def time_for(self, estimator: Any) -> Any:
         return self.special.get("time", getattr(estimator, "time_column", None))
 

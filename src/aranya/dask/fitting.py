@@ -14,17 +14,20 @@ from aranya.dask.boosting import fit_boosted
 from aranya.dask.cluster import Cluster
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import draw_seed, model_to_continue, signed
-from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.boosted import BoostedTrees, BoostedTreesSurvival
 from aranya.estimators.parameters import check_parameters
 
 
 def check_can_spread(estimator: Any) -> None:
-    if not isinstance(estimator, BoostedTrees | Bagged):
+    if not isinstance(estimator, BoostedTrees | Bagged) or isinstance(estimator, BoostedTreesSurvival):
         raise TypeError(
-            f"{type(estimator).__name__} can't be fitted on a cluster. BoostedTrees, forests and bagging can."
+            f"{type(estimator).__name__} can't be fitted on a cluster. Forests, bagging and BoostedTrees for classes, "
+            "numbers and rankings can."
         )
     if getattr(estimator, "device", "cpu") == "cuda":
         raise ValueError("device='cuda' can't be used on a cluster. Leave it out, or fit on one machine.")
+    if getattr(estimator, "time_limit", None) is not None:
+        raise ValueError("time_limit can't be used on a cluster, whose workers must all stop at the same round.")
 
 
 def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client | None, wait: float) -> None:

@@ -29,7 +29,8 @@ class Predictor:
             dtype = np.result_type(*model.classes) if model.classes[1:] else model.classes[0].dtype
             return cls(model, method, dtype, list(range(model.n_targets)) if model.classes[1:] else None)
         if model.classes:
-            return cls(model, method, _FLOAT, model.classes[0].tolist())
+            columns = list(range(model.n_targets)) if model.has_labels else model.classes[0].tolist()
+            return cls(model, method, _FLOAT, columns)
         if model.keeps_columns:
             return cls(model, method, _FLOAT, list(model.quantiles))
         shape = model.predict_a_blank_row().shape[1:]
@@ -65,7 +66,7 @@ def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
         raise TypeError(f"X must be a Dask data frame or 2-D array. For a table in memory, call model.{method}.")
     if offset is not None and not (is_dask_frame(offset) if is_dask_frame(X) else isinstance(offset, dask.array.Array)):
         raise TypeError("offset must be a Dask series or frame if X is a data frame, and otherwise a Dask array.")
-    if method == "predict_proba" and model.classes[1:]:
+    if method == "predict_proba" and model.classes[1:] and not model.has_labels:
         return [_mapped(Predictor.of_output(model, output), X, offset) for output in range(model.n_targets)]
     return _mapped(Predictor.of(model, method), X, offset)
 

@@ -16,9 +16,10 @@ from aranya.data.rows import Rows
 from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, read_labels, read_offset, read_values, repeat_counts
 from aranya.data.team import Item
-from aranya.estimators.base import empty_model, model_to_continue, read_targets
+from aranya.estimators.base import empty_model, model_to_continue
 from aranya.estimators.boosted import BoostedTrees
-from aranya.estimators.boosted_settings import loss_of
+from aranya.estimators.boosted_settings import loss_of, text_columns_of
+from aranya.estimators.boosted_targets import as_fields, count_targets, read_truth, with_targets
 from aranya.losses import Loss
 from aranya.model.model import Model, Task
 from aranya.model.used_levels import restore_levels
@@ -35,15 +36,15 @@ def read_problem(
         Share(team, names, own, partitions) for names, own in zip((TRAINING, VALIDATION), spans, strict=True)
     )
     params, model = estimator.get_params(deep=False), training.agree_on_model(estimator)
-    loss, classes = loss_of(params, model), model.classes[0] if model.classes else None
-    rows, held_out = training.read(model, loss), None
+    loss, classes = loss_of(params, model), model.classes[0] if len(model.classes) == 1 else None
+    text_columns = text_columns_of(params, model)
+    rows, held_out = training.read(model, loss, text_columns), None
     factors = class_factors(params.get("class_weight"), classes, rows)
     rows = training.counted(rows, model.task, factors)
     if VALIDATION[0] in partitions:
-        held_out = validation.counted(validation.read(model, loss), model.task, factors)
-    return Problem(
-        model.schema, model.task, loss, rows, held_out, classes, model if model.ensemble else None
-    ), model.history.seed
+        held_out = validation.counted(validation.read(model, loss, text_columns), model.task, factors)
+    previous = model if model.ensemble else None
+    return Problem(model.schema, model.task, loss, rows, held_out, classes, previous, text_columns), model.history.seed
 
 
 class Share:
@@ -68,25 +69,29 @@ class Share:
             lambda span: agreement.Outline.of(self._tables[span.number], estimator.categorical_features)
         )
         model = empty_model(estimator, agreement.agree_on_schema(self.team, outlines))
-        if model.task is not Task.classification:
+        counts = self._each(lambda span: count_targets(span.cut("y", self.partitions), span.rows))
+        model = with_targets(model, max(self.team.gather(max(counts.values(), default=1))))
+        if model.task is not Task.classification or model.n_targets > 1:
             return model
         classes = self._each(lambda span: encode_classes(read_labels(span.cut("y", self.partitions), span.rows))[0])
         return replace(model, classes=(agreement.agree_on_classes(self.team, classes),))
 
-    def read(self, model: Model, loss: Loss) -> Rows:
+    def read(self, model: Model, loss: Loss, text_columns: Sequence[int]) -> Rows:
         _, _, weight, offset, groups = (name if name in self.partitions else None for name in self.names)
         require_groups(model.task, groups, self.names[4])
+        texts = self._texts(model, text_columns) if text_columns else None
         features, targets = self._features(model), self._targets(model, loss)
         weights = None if weight is None else self._weights(weight)
         return Rows(
             features,
-            targets,
-            weights,
-            weights if weights is not None and self.team.all(repeat_counts(weights) is not None) else None,
-            None if offset is None else self._offsets(offset, loss.n_outputs),
-            None if groups is None else self._groups(groups),
-            _joined(self._each(lambda span: np.arange(span.start, span.start + span.rows, dtype=np.uint32)), np.uint32),
-            self.team,
+            **as_fields(targets, model.task, weights),
+            weight=weights,
+            repeats=weights if weights is not None and self.team.all(repeat_counts(weights) is not None) else None,
+            offset=None if offset is None else self._offsets(offset, loss.n_outputs),
+            groups=None if groups is None else self._groups(groups),
+            ids=_joined(self._each(lambda span: np.arange(span.start, span.start + span.rows, dtype="u4")), np.uint32),
+            team=self.team,
+            texts=texts,
         )
 
     def counted(self, rows: Rows, task: Task, factors: np.ndarray | None) -> Rows:
@@ -114,15 +119,21 @@ class Share:
             parts = [scipy.sparse.csr_array(part) for part in parts]
         return _stacked(parts)
 
+    def _texts(self, model: Model, columns: Sequence[int]) -> np.ndarray:
+        parts = self._each(lambda span: model.schema.read_texts(self._tables[span.number], columns, model.name))
+        return np.concatenate([np.empty((0, len(columns)), object), *parts.values()])
+
     def _targets(self, model: Model, loss: Loss) -> np.ndarray:
         def read(span: Span) -> np.ndarray:
             name = self.names[1]
-            targets = read_targets(model, span.cut(name, self.partitions), span.rows, False, name)[1][:, 0]
+            _, targets = read_truth(model, span.cut(name, self.partitions), None, span.rows, name.removeprefix("y"))
             if self.names[2] not in self.partitions:  # with weights, a row may not count
                 loss.check(targets)
             return targets
 
-        return _joined(self._each(read), np.float64)
+        return np.concatenate(
+            [np.empty((0, model.n_targets) if model.n_targets > 1 else 0), *self._each(read).values()]
+        )
 
     def _weights(self, name: str) -> np.ndarray | None:
         def read(span: Span) -> np.ndarray:

@@ -23,6 +23,7 @@ from aranya.data.cells import (
     seconds_of_date,
 )
 from aranya.data.levels import LevelMatcher
+from aranya.data.words import Vocabulary
 
 if TYPE_CHECKING:
     from aranya.data.text import TextColumn
@@ -49,6 +50,8 @@ class Column:
     zone: str | None = None  # of dates: "" if they had none, and None if that is unknown, so that any will do
     spelling: Mapping[str, str] | None = field(default=None, compare=False)  # of values that were read from text
     recurs: bool = field(default=False, compare=False)  # few rows had a level of their own, so new ones should be rare
+    vocabulary: Vocabulary | None = field(default=None, compare=False)  # of a column whose words are read
+    lists_texts: bool = field(default=False, compare=False)  # see `Schema.with_texts_of`
 
     @cached_property
     def matcher(self) -> LevelMatcher:
@@ -124,7 +127,7 @@ class Column:
             for place, level in enumerate(labels.levels):
                 if codes[place] is None:
                     codes[place] = self.code_of(level) if counts[place] else np.nan
-            if self.recurs and counts.sum() >= _SIZEABLE_BATCH:
+            if self.recurs and not self.vocabulary and counts.sum() >= _SIZEABLE_BATCH:
                 self._warn_if_most_are_new(labels.levels, counts, np.isnan(np.array(codes[:-1], float)))
         return np.array(codes, np.float32 if len(self.levels) < 2**24 else np.float64)[labels.codes]
 

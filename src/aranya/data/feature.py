@@ -2,14 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
 
 from aranya.data.column import Column
+from aranya.data.words import Vocabulary
 from aranya.graph import Graph
 
 Filler: TypeAlias = Callable[[np.ndarray, np.ndarray], None]  # takes the inputs, and the derived features to write to
+_TEXTS_AT_ONCE = 10_000
 
 
 class GraphInputs(Protocol):
@@ -45,6 +47,15 @@ class Derived(ABC):
     def suits(self, columns: Sequence[Column]) -> bool:
         """Whether fields that were read from a file are safe to compute with, given the source columns."""
 
+    @property
+    def shares(self) -> np.ndarray:
+        """How the sources share the credit for it."""
+        return np.full(len(self.sources), 1 / len(self.sources))
+
+    def share_out(self, credit: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """The same row by row, from an array of (rows, scores) to one of (rows, sources, scores)."""
+        return credit[:, None] * self.shares[:, None]
+
     @classmethod
     def filler(cls, features: dict[int, Self], n_columns: int, n_derived: int) -> Filler:
         """Return a function that writes each of these features to its place. A kind may share work among them."""
@@ -54,3 +65,41 @@ class Derived(ABC):
                 derived[:, place] = feature.compute(inputs)
 
         return fill
+
+
+class OfText(Derived):
+    """A feature of a text's terms. A number can't stand for a text, so the schema hands these the texts themselves."""
+
+    source: int
+
+    @abstractmethod
+    def of_terms(self, found: Any, weighed: Any) -> np.ndarray:
+        """Return its value for each row of the vocabulary's `find` and `weigh`."""
+
+    @staticmethod
+    def of_texts(features: Sequence["OfText"], vocabulary: Vocabulary, texts: Sequence[str | None]) -> np.ndarray:
+        """Return a row for each feature. A gap is a text with no words."""
+        (distinct, codes), parts = distinct_texts(texts), []
+        distinct.append("")
+        for start in range(0, len(distinct), _TEXTS_AT_ONCE):
+            found = vocabulary.find(distinct[start : start + _TEXTS_AT_ONCE])
+            weighed = vocabulary.weigh(found)
+            parts.append(np.array([own.of_terms(found, weighed) for own in features]))
+        return np.concatenate(parts, axis=1)[:, codes]
+
+    @property
+    def sources(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (self.source,)
+
+    def compute(self, inputs: np.ndarray) -> np.ndarray:
+        raise TypeError("A feature of text is computed by its schema.")
+
+    def to_onnx(self, graph: Graph, inputs: GraphInputs) -> str:
+        raise TypeError("A feature of text has no ONNX form.")
+
+
+def distinct_texts(texts: Sequence[str | None] | np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Return the distinct texts, and each one's place among them, or -1 for a gap."""
+    places: dict[Any, int] = {None: -1}
+    codes = np.fromiter((places.setdefault(text, len(places) - 1) for text in texts), np.intp, len(texts))
+    return list(places)[1:], codes

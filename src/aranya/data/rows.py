@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
+from aranya import _core
 from aranya.caching import cached_property
 from aranya.data.leaves import Leaves
 from aranya.data.schema import Schema
@@ -25,6 +26,8 @@ class Rows:
     team: Team = ALONE
     units: np.ndarray | None = None  # rows with the same one are held out together
     times: np.ndarray | None = None  # if the latest rows are held out; larger is later
+    outcomes: np.ndarray | None = None  # a column each, if one number isn't all that the loss needs; `y` then stands in
+    texts: np.ndarray | None = None  # strings, with a column for each of the problem's `text_columns`
 
     def __len__(self) -> int:
         return len(self.y)
@@ -32,6 +35,11 @@ class Rows:
     @property
     def row_ids(self) -> np.ndarray:
         return np.arange(len(self), dtype=np.uint32) if self.ids is None else self.ids
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """What the loss reads."""
+        return self.y if self.outcomes is None else np.asfortranarray(self.outcomes)
 
     @cached_property
     def total_rows(self) -> int:
@@ -46,6 +54,16 @@ class Rows:
         """Return the fields that have an entry per row, by name."""
         arrays = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "team"}
         return {name: array for name, array in arrays.items() if array is not None}
+
+    def drawn(self, size: int) -> np.ndarray:
+        """Return the places of this worker's part of a sample of about `size` rows. It goes by their ids alone."""
+        return np.flatnonzero(_core.hash_rows(1, self.row_ids) <= 2.0**32 * size / self.total_rows)
+
+    def gathered(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        """Join every worker's entries for these rows, in the order of their ids."""
+        ids, *parts = map(np.concatenate, zip(*self.team.gather((self.row_ids, *arrays)), strict=True))
+        order = ids.argsort(kind="stable")
+        return [own[order] for own in parts]
 
     def derived_by(self, schema: Schema) -> "Rows":
         return replace(self, features=schema.derive(self.features))

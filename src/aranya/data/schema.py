@@ -1,5 +1,6 @@
 """All that turns a user's table into numbers."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 import scipy.sparse
 
 from aranya.caching import cached_property
-from aranya.data.cells import Kind
+from aranya.data.cells import Kind, as_labels
 from aranya.data.column import Column, infer_column
-from aranya.data.feature import Derived, Filler
+from aranya.data.feature import Derived, Filler, OfText
 from aranya.data.table import Matrix, Table
 
 
@@ -109,17 +110,33 @@ class Schema:
     def _fillers(self) -> list[Filler]:
         by_kind: dict[type[Derived], dict[int, Derived]] = {}
         for place, feature in enumerate(self.derived):
-            by_kind.setdefault(type(feature), {})[place] = feature
+            if not isinstance(feature, OfText):
+                by_kind.setdefault(type(feature), {})[place] = feature
         return [kind.filler(own, len(self.columns), len(self.derived)) for kind, own in by_kind.items()]
+
+    @cached_property
+    def text_features(self) -> dict[int, dict[int, OfText]]:
+        """By the column that they read, and then by their place among all features."""
+        by_column: dict[int, dict[int, OfText]] = {}
+        for place, feature in enumerate(self.derived, len(self.columns)):
+            if isinstance(feature, OfText):
+                by_column.setdefault(feature.source, {})[place] = feature
+        return by_column
+
+    @cached_property
+    def _values_by_level(self) -> dict[int, np.ndarray]:
+        """Those of the features of text, for each level and last for gaps. Each is NaN until it is needed."""
+        sizes = {index: (len(own), len(self.columns[index].levels) + 1) for index, own in self.text_features.items()}
+        return {index: np.full(size, np.nan) for index, size in sizes.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def by_column(self, amounts: np.ndarray) -> np.ndarray:
-        """Sum amounts per feature, along the last axis, to input columns. Several sources share equally."""
+        """Sum amounts per feature, along the last axis, to input columns."""
         totals = np.array(amounts[..., : len(self.columns)], np.float64)
         for index, feature in enumerate(self.derived, len(self.columns)):
-            totals[..., feature.sources] += amounts[..., index, None] / len(feature.sources)
+            totals[..., feature.sources] += amounts[..., index, None] * feature.shares
         return totals
 
     def with_derived(self, derived: Sequence[Derived]) -> "Schema":
@@ -127,7 +144,39 @@ class Schema:
 
     def encode(self, X: Any, owner: str = "the model") -> Matrix:
         """Return the features that the trees read. The result may be `X` itself: never write to it."""
-        return self.derive(self.encode_inputs(X, owner))
+        if not (self.derived and self.text_features):
+            return self.derive(self.encode_inputs(X, owner))
+        table, columns = X if isinstance(X, Table) else Table(X), [*{*self.text_features} & {*self.of_kind("category")}]
+        inputs, texts = self.encode_inputs(table, owner), self.read_texts(table, columns, owner)
+        return self.derive(inputs, dict(zip(columns, texts.T, strict=True)))
+
+    def read_texts(self, table: Table, columns: Sequence[int], owner: str = "the model") -> np.ndarray:
+        """Return some columns' cells as strings, with None for gaps."""
+        texts, places = np.empty((table.shape[0], len(columns)), object), self.find_columns(table, owner)
+        for own, column in zip(texts.T, columns, strict=True):
+            labels = as_labels(table.cells(places[column]))
+            own[:] = np.array([*map(str, labels.levels), None], object)[labels.codes]
+        return texts
+
+    def with_texts_of(self, X: Any, owner: str = "the model") -> "Schema":
+        """List the table's new texts after each column's levels, so that `derive` needs only its encoded inputs.
+
+        No split names those levels, so the trees treat them as unknown ones.
+        """
+        if not self.text_features:
+            return self
+        columns, texts = list(self.columns), self.read_texts(Table(X), list(self.text_features), owner)
+        for index, cells in zip(self.text_features, texts.T, strict=True):
+            own = columns[index]
+            new = [text for text in dict.fromkeys(cells) if text is not None and own.matcher.code_of(text) is None]
+            if new or not own.lists_texts:
+                columns[index] = replace(own, levels=(*own.levels, *new), lists_texts=True)
+        return self if all(map(operator.is_, columns, self.columns)) else replace(self, columns=tuple(columns))
+
+    def as_numbers(self) -> "Schema":
+        """Return a twin that takes this schema's encoded inputs."""
+        columns = [replace(own, kind="number") if own.vocabulary else Column(own.name) for own in self.columns]
+        return replace(self, columns=tuple(columns), named=False)
 
     def encode_inputs(self, X: Any, owner: str = "the model") -> Matrix:
         """Return the input columns as numbers, in the schema's order."""
@@ -145,15 +194,35 @@ class Schema:
         encoded = [column.encode(table.cells(place)) for column, place in zip(self.columns, places, strict=True)]
         return np.array(encoded, np.result_type(np.float32, *{values.dtype for values in encoded})).T
 
-    def derive(self, inputs: Matrix) -> Matrix:
-        """Append the derived features to encoded inputs."""
+    def derive(self, inputs: Matrix, texts: Mapping[int, Any] | None = None) -> Matrix:
+        """Append the derived features to encoded inputs. Those of text need `texts`, or `with_texts_of`."""
         if not self.derived:
             return inputs
         features = np.empty((len(inputs), self.n_features), order="F")
         features[:, : len(self.columns)] = inputs
         for fill in self._fillers:
             fill(features[:, : len(self.columns)], features[:, len(self.columns) :])
+        for index, own in self.text_features.items():
+            if texts and index in texts:
+                features[:, list(own)] = self._of_texts(index, texts[index]).T
+            else:
+                features[:, list(own)] = self._of_levels(index, inputs[:, index]).T
         return features
+
+    def _of_texts(self, index: int, texts: Sequence[str | None]) -> np.ndarray:
+        vocabulary = self.columns[index].vocabulary
+        assert vocabulary is not None
+        return OfText.of_texts(list(self.text_features[index].values()), vocabulary, texts)
+
+    def _of_levels(self, index: int, codes: np.ndarray) -> np.ndarray:
+        column, values = self.columns[index], self._values_by_level[index]
+        if not column.lists_texts:
+            raise TypeError(f"The features of {column.name!r} need its text, which numbers don't hold. Use encode(X).")
+        codes = np.fmin(codes, len(column.levels)).astype(np.intp)
+        if new := np.unique(codes[np.isnan(values[0, codes])]).tolist():
+            texts = [str(column.levels[code]) if code < len(column.levels) else None for code in new]
+            values[:, new] = self._of_texts(index, texts)
+        return values[:, codes]
 
     def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:
         """The short path for one row of plain values. None leaves the row to the general path."""

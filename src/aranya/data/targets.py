@@ -80,6 +80,30 @@ def read_labels(y: Any, rows: int, name: str = "y", *, several: bool = False) ->
     return array
 
 
+def read_outcomes(y: Any, event: Any, rows: int, suffix: str = "") -> np.ndarray:
+    """Return durations, and beside them 1 for an event or 0 for a censored row. With no `event`, `y` has both."""
+    name, event_name = "y" + suffix, "event" + suffix
+    if event is None:
+        both = _as_array(y, rows, name)
+        if len(fields := sorted(both.dtype.names or (), key=lambda own: both.dtype[own].kind == "b")) == 2:
+            y, event = both[fields[0]], both[fields[1]]
+        elif both.shape[1:] == (2,):
+            (y, event), event_name = both.T, f"The second column of {name}"
+        else:
+            raise ValueError(
+                f"Survival needs {event_name}=, with 1 where the event happened and 0 where the row is censored. "
+                f"Or give {name} two columns, the duration and then that, which also works in cross-validation."
+            )
+    outcomes = np.column_stack([read_values(y, rows, name), read_values(event, rows, event_name)])
+    if (wrong := outcomes[:, 0] < 0).any():
+        raise ValueError(
+            f"A duration can't be negative, but {name} has {outcomes[wrong][0, 0]:g} in row {wrong.argmax()}."
+        )
+    if (wrong := (outcomes[:, 1] != 0) & (outcomes[:, 1] != 1)).any():
+        raise ValueError(f"{event_name} must be 0 or 1, but has {outcomes[wrong][0, 1]:g} in row {wrong.argmax()}.")
+    return outcomes
+
+
 def _refuse_gaps(array: np.ndarray, name: str) -> None:
     if any(map(is_gap, _distinct(array.ravel(), name))):
         row = next(row for row, cells in enumerate(array.reshape(len(array), -1)) if any(map(is_gap, cells)))

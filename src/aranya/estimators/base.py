@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier, is_regressor
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
@@ -81,16 +81,23 @@ class Estimator(BaseEstimator):
         return twin
 
     @property
+    def task(self) -> Task:
+        return Task.classification if is_classifier(self) else Task.regression
+
+    @property
     def _n_jobs(self) -> int | None:
         return None
 
     def _read_table(self, X: Any, categorical: Any, **beside: Any) -> tuple[Model, Matrix]:
         """Start a fit. Return an empty model, or the one that a warm start goes on from, and the encoded columns."""
+        return self._read_columns(X, categorical, **beside)[:2]
+
+    def _read_columns(self, X: Any, categorical: Any, **beside: Any) -> tuple[Model, Matrix, Table]:
         check_parameters(self)
         warn_if_reordered({"X": X, **beside})
         table, model = Table(X), model_to_continue(self)
         model = restore_levels(model, [table]) if model else empty_model(self, Schema.infer(table, categorical))
-        return model, model.schema.encode_inputs(table, type(self).__name__)
+        return model, model.schema.encode_inputs(table, type(self).__name__), table
 
     def _adopt(self, model: Model) -> Self:
         self.model_ = signed(trim_levels(model), self)
@@ -142,14 +149,7 @@ def model_to_continue(estimator: Estimator) -> Model | None:
 
 def empty_model(estimator: Estimator, schema: Schema) -> Model:
     """Return a model of no trees, with a newly drawn seed."""
-    task = (
-        Task.classification
-        if is_classifier(estimator)
-        else Task.regression
-        if is_regressor(estimator)
-        else Task.ranking
-    )
-    return Model(schema, task, history=History(type(estimator).__name__, seed=draw_seed(estimator)))
+    return Model(schema, estimator.task, history=History(type(estimator).__name__, seed=draw_seed(estimator)))
 
 
 def draw_seed(estimator: Any) -> int:

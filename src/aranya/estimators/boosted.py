@@ -1,4 +1,4 @@
-"""BoostedTrees for classes, numbers and rankings."""
+"""BoostedTrees for classes, numbers, rankings and durations."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -9,15 +9,17 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, get_scorer_names, r2_score
 from sklearn.utils import Tags
 
+from aranya.boosting import clock
 from aranya.boosting.callbacks import ShowProgress
 from aranya.boosting.fitting import fit
 from aranya.boosting.problem import Problem, check_validation, class_factors, counted_rows, require_groups
 from aranya.data.alignment import warn_if_far_apart, warn_if_reordered
 from aranya.data.rows import Rows
-from aranya.data.table import Matrix
-from aranya.data.targets import read_groups, read_offset, read_values, read_weights, repeat_counts
-from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, read_targets, signed, staged
-from aranya.estimators.boosted_settings import labelled, loss_of, settings_of
+from aranya.data.table import Matrix, Table
+from aranya.data.targets import read_groups, read_offset, read_outcomes, read_values, read_weights, repeat_counts
+from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, staged
+from aranya.estimators.boosted_settings import labelled, loss_of, settings_of, text_columns_of
+from aranya.estimators.boosted_targets import as_fields, count_targets, read_truth, with_targets
 from aranya.estimators.parameters import (
     BOOLEAN,
     COLUMN,
@@ -37,7 +39,9 @@ from aranya.features.calendar import CALENDAR_PARTS
 from aranya.holdout.division import METHODS
 from aranya.losses import Loss
 from aranya.losses.ranking import ndcg_scorer
+from aranya.losses.survival import concordance
 from aranya.model.links import log
+from aranya.model.model import Task
 from aranya.progress import ProgressBar
 
 _SCORER = Allowed(
@@ -70,10 +74,13 @@ class BoostedTrees(Estimator):
     max_features: float | str | None = param("auto", share(), whole(1), "sqrt", "log2", "auto", None)
     splitter: str = param("auto", "best", "random", "auto")
     features_per_path: int | str | None = param("auto", whole(1), "auto", None)
+    vector_leaves: bool | str = param("auto", BOOLEAN, "auto")
     max_bins: int = param(255, whole(2, 255))
     categorical_features: Any = param(None, SEQUENCE, None)
     ignored_features: Any = param("auto", SEQUENCE, "auto")
     target_statistics: bool | str = param("auto", BOOLEAN, "auto")
+    derived_features: Any = param("auto", SEQUENCE, "auto")
+    text_features: Any = param("auto", SEQUENCE, "auto")
     calendar_parts: Any = param("auto", _PARTS, "auto")
     trend: str | None = param("auto", "additive", "multiplicative", "auto", None)
     early_stopping: bool | str = param("auto", BOOLEAN, "auto")
@@ -84,6 +91,7 @@ class BoostedTrees(Estimator):
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
     offset_column: Any = param(None, COLUMN, SEQUENCE, None)
+    time_limit: float | None = param(None, real(0, brackets="()"), None)
     warm_start: bool = param(False, BOOLEAN)
     n_jobs: int | None = param(None, N_JOBS, None)
     device: str = param("cpu", "cpu", "cuda")
@@ -127,40 +135,53 @@ class BoostedTrees(Estimator):
         return self.model_.apply(X, self.n_jobs)
 
     def _fit(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> Self:
-        model, inputs = self._read_table(categorical=self.categorical_features, **training)
-        model, y = read_targets(model, training["y"], inputs.shape[0], several=False)
+        started = clock.now()
+        model, inputs, table = self._read_columns(categorical=self.categorical_features, **training)
+        if model.task is not Task.survival:
+            model = with_targets(model, count_targets(training["y"], inputs.shape[0]))
+        model, truth = read_truth(model, training["y"], training.get("event"), inputs.shape[0])
         params, held_out = self.get_params(deep=False), None
-        loss = loss_of(params, model)
+        loss, text_columns = loss_of(params, model), text_columns_of(params, model)
 
-        def read(inputs: Matrix, y: np.ndarray, given: Mapping[str, Any], suffix: str) -> Rows:
-            size, offset, groups = len(y), given["offset"], given.get("groups")
+        def read(table: Table, inputs: Matrix, truth: np.ndarray, given: Mapping[str, Any], suffix: str) -> Rows:
+            size, offset, groups = len(truth), given["offset"], given.get("groups")
             require_groups(model.task, groups, "groups" + suffix)
             weight = read_weights(given["sample_weight"], size, "sample_weight" + suffix)
             offset = None if offset is None else read_offset(offset, size, loss.n_outputs, "offset" + suffix)
             groups = None if groups is None else read_groups(groups, size, "groups" + suffix)
-            return Rows(inputs, y[:, 0], weight, repeat_counts(weight), offset, groups)
+            if model.task is Task.survival and not loss.total_weight(truth, weight):
+                raise ValueError(f"Every row is censored: event{suffix} has no 1 in a row that has weight.")
+            beside: dict[str, Any] = {
+                "weight": weight,
+                "repeats": repeat_counts(weight),
+                "offset": offset,
+                "groups": groups,
+            }
+            texts = model.schema.read_texts(table, text_columns, model.name) if text_columns else None
+            return Rows(inputs, texts=texts, **beside, **as_fields(truth, model.task, weight))
 
-        rows, classes = read(inputs, y, training, ""), model.classes[0] if model.classes else None
+        rows, classes = read(table, inputs, truth, training, ""), model.classes[0] if len(model.classes) == 1 else None
         factors = class_factors(params.get("class_weight"), classes, rows)
         if check_validation(validation, training["offset"]):
             warn_if_reordered({name + "_val": part for name, part in validation.items()})
-            inputs = model.schema.encode_inputs(validation["X"], model.name)
+            inputs = model.schema.encode_inputs(table := Table(validation["X"]), model.name)
             warn_if_far_apart(rows.features, inputs, model.schema)
-            held_out = read(
-                inputs, read_targets(model, validation["y"], inputs.shape[0], False, "y_val")[1], validation, "_val"
-            )
+            _, truth = read_truth(model, validation["y"], validation.get("event"), inputs.shape[0], "_val")
+            held_out = read(table, inputs, truth, validation, "_val")
             held_out = replace(counted_rows(held_out, model.task, factors), ids=None)
         rows = replace(counted_rows(rows, model.task, factors), ids=None)
-        problem = Problem(model.schema, model.task, loss, rows, held_out, classes, model if model.ensemble else None)
+        del table  # with its cells, as they were read
+        previous = model if model.ensemble else None
+        problem = Problem(model.schema, model.task, loss, rows, held_out, classes, previous, text_columns)
         with ProgressBar(self.verbose) as bar:
-            model = fit(problem, settings_of(params, problem, model.history.seed), [ShowProgress(bar)])
+            model = fit(problem, settings_of(params, problem, model.history.seed, started), [ShowProgress(bar)])
         self.model_ = signed(labelled(model, params), self)
         return self
 
 
 @parameters
 class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted trees classifier"):
-    """Boosted trees for two or more classes, with defaults that adapt to the table."""
+    """Boosted trees for two or more classes, or for several labels of 0 or 1, with defaults that adapt to the table."""
 
     loss: str | Loss = param("log_loss", "log_loss", LOSS)
     class_weight: Any = param(None, MAPPING, "balanced", None)
@@ -186,10 +207,15 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
         """Return the accuracy."""
         return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
 
 @parameters
 class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted trees regressor"):
-    """Boosted trees for numbers, with defaults that adapt to the table."""
+    """Boosted trees for one or several numbers, with defaults that adapt to the table."""
 
     loss: str | Loss = param(
         "squared_error", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", LOSS
@@ -207,6 +233,11 @@ class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted tre
         """Return the R² of the predictions."""
         return r2_score(y, self.predict(X, offset), sample_weight=sample_weight)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
 
 @parameters
 class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
@@ -214,6 +245,7 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
 
     loss: str = param("lambdarank", "lambdarank")
 
+    task = Task.ranking
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
@@ -248,6 +280,60 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
         scores = self.predict(X, offset)
         require_groups(self.model_.task, groups, "groups")
         return ndcg_scorer(read_values(y, len(scores)), read_groups(groups, len(scores)))(scores)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+
+@parameters
+class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
+    """Cox's proportional hazards with boosted trees, for times to an event that not every row has yet had."""
+
+    loss: str = param("cox", "cox")
+
+    task = Task.survival
+    __metadata_request__fit: ClassVar = {"event": True}
+    __metadata_request__score: ClassVar = {"event": True}
+
+    baseline_hazard_ = Fitted(lambda model: model.hazard, "The `times` of events, and the `cumulative` hazard at each.")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        event: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        event_val: Any = None,
+        sample_weight_val: Any = None,
+        offset: Any = None,
+        offset_val: Any = None,
+        groups: Any = None,
+    ) -> Self:
+        """Fit to durations `y`. `event` is 1 where the event happened, and 0 where the row is censored.
+
+        With no `event`, `y` holds both: as two columns, or as scikit-survival's structured array.
+        """
+        validation = {"X": X_val, "y": y_val, "event": event_val, "sample_weight": sample_weight_val}
+        training = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "groups": groups}
+        return self._fit(training | {"offset": offset}, validation | {"offset": offset_val})
+
+    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+        """Return each row's risk, as a ratio of its hazard to the baseline. The higher, the sooner the event."""
+        return super().predict(X, offset)
+
+    def predict_survival(self, X: Any, times: Any, offset: Any = None) -> np.ndarray:
+        """Return each row's chance of lasting past each of `times` with no event, as an array of (rows, times)."""
+        return self.model_.predict_survival(X, times, offset, self.n_jobs)
+
+    def score(self, X: Any, y: Any, event: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
+        """Return Harrell's concordance index: 1 for risks in perfect order, and 0.5 for chance."""
+        risks = self.predict(X, offset)
+        return concordance(read_outcomes(y, event, len(risks)), risks, read_weights(sample_weight, len(risks)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from aranya import losses
 from aranya.boosting.problem import Problem
@@ -12,20 +13,41 @@ from aranya.boosting.settings import Settings, Shape
 from aranya.data.schema import Schema, column_indices
 from aranya.estimators.parameters import COLUMN, SEQUENCE, monotone_directions
 from aranya.features.calendar import CALENDAR_PARTS
+from aranya.features.requests import Request
+from aranya.features.text_scores import may_be_text
 from aranya.losses import Loss
 from aranya.losses.classification import checked_for_classes
 from aranya.losses.ranking import LambdaRank
+from aranya.losses.several import SeveralTargets
+from aranya.losses.survival import Cox
 from aranya.model.history import measure_name
 from aranya.model.model import Model, Task
 from aranya.model.terms import Offset
 from aranya.threads import thread_count
 
+_FOR_SEVERAL = (losses.SquaredError, losses.Poisson, losses.Gamma, losses.Tweedie, losses.LogLoss)
+
 
 def loss_of(params: Mapping[str, Any], model: Model) -> Loss:
-    """`model` has the task and the classes."""
-    loss, count = params["loss"], sum(map(len, model.classes))
-    if model.task is Task.ranking:
-        return LambdaRank()
+    """`model` has the task, the number of targets and the classes."""
+    if model.task in (Task.ranking, Task.survival):
+        return LambdaRank() if model.task is Task.ranking else Cox()
+    each = _loss_of_one_target(params, model)
+    if model.n_targets == 1:
+        return each
+    if type(each) not in _FOR_SEVERAL:
+        raise ValueError(
+            f"loss={params['loss']!r} takes one target, and y has {model.n_targets}. Fit a model for each, or use "
+            + ("'log_loss'." if model.classes else "'squared_error', 'poisson', 'gamma' or 'tweedie'.")
+        )
+    for name, default in (("scoring", "loss"), ("class_weight", None)):
+        if params.get(name, default) != default:
+            raise ValueError(f"{name} takes one target, and y has {model.n_targets}. Leave it out.")
+    return SeveralTargets(each, (1.0,) * model.n_targets)
+
+
+def _loss_of_one_target(params: Mapping[str, Any], model: Model) -> Loss:
+    loss, count = params["loss"], len(model.classes[0]) if model.classes else 0
     if model.task is Task.classification:
         if isinstance(loss, Loss):
             return checked_for_classes(loss, count)
@@ -49,7 +71,7 @@ def loss_of(params: Mapping[str, Any], model: Model) -> Loss:
     }[loss]
 
 
-def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Settings:
+def settings_of(params: Mapping[str, Any], problem: Problem, seed: int, started: float = 0.0) -> Settings:
     schema, loss = problem.schema, problem.loss
     given = {name: value for name, value in params.items() if not (isinstance(value, str) and value == "auto")}
     time, ignored, parts = params["time_column"], given.get("ignored_features"), given.get("calendar_parts")
@@ -60,6 +82,10 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Setti
     monotone = monotone_directions(params["monotonic_cst"], schema)
     if monotone and loss.link == "softmax" and loss.n_outputs > 1:
         raise ValueError("monotonic_cst needs two classes: with more, the probabilities can't all rise together.")
+    if (vectors := _vector_leaves(given.get("vector_leaves"), problem, bool(monotone))) is not None:
+        given["vector_leaves"] = vectors
+    if "derived_features" in given or problem.previous:
+        given["derived_features"] = _requests(given.get("derived_features"), problem, monotone)
     return Settings(
         shape={field.name: given[field.name] for field in fields(Shape) if field.name in given},
         n_estimators=given.get("n_estimators"),
@@ -74,6 +100,7 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Setti
         calendar_parts=None if parts is None else tuple(own for own in CALENDAR_PARTS if own in list(parts)),
         ignored=None if ignored is None else frozenset(column_indices(ignored, schema.names, "ignored_features")),
         offsets=_offsets(params, schema, loss),
+        text=problem.text_columns if "text_features" in given else None,
         max_bins=params["max_bins"],
         monotone=monotone,
         interaction_groups=_interaction_groups(params["interaction_cst"], schema),
@@ -82,7 +109,25 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int) -> Setti
         seed=seed,
         threads=thread_count(params["n_jobs"]),
         device=params["device"],
+        time_limit=params["time_limit"],
+        started=started,
     )
+
+
+def text_columns_of(params: Mapping[str, Any], model: Model) -> tuple[int, ...]:
+    """Return the columns whose words may be read."""
+    schema, given = model.schema, params["text_features"]
+    if isinstance(given, str) and not model.ensemble:
+        forced = column_indices(params["categorical_features"], schema.names, "") if schema.of_kind("category") else ()
+        return tuple(
+            own for own in schema.of_kind("category") if own not in forced and may_be_text(schema.columns[own])
+        )
+    columns = (
+        () if isinstance(given, str) else tuple(sorted(set(_columns(given, schema, "text_features", ("category",)))))
+    )
+    if model.ensemble and not isinstance(given, str) and not set(schema.text_features) <= set(columns):
+        raise ValueError("warm_start can't change text_features.")
+    return tuple(schema.text_features) if model.ensemble else columns
 
 
 def labelled(model: Model, params: Mapping[str, Any]) -> Model:
@@ -92,6 +137,38 @@ def labelled(model: Model, params: Mapping[str, Any]) -> Model:
     made = loss_of(params, model)
     quantiles = made.levels if isinstance(made, losses.Quantile) else ()
     return replace(model, quantiles=quantiles, keeps_columns=bool(np.ndim(quantile))).noting(measure=measure)
+
+
+def _requests(given: Any, problem: Problem, monotone: tuple[int, ...]) -> tuple[Request, ...]:
+    """A model that is continued keeps those that it has."""
+    schema, requests = problem.schema, tuple(dict.fromkeys(Request.read(own, problem.schema) for own in given or ()))
+    if problem.previous:
+        members = (problem.previous.history.choices or {}).get("members", ())
+        had = dict.fromkeys(
+            Request.read(own, schema) for member in members for own in member.get("derived_features", ())
+        )
+        if given is not None and set(requests) != set(had):
+            raise ValueError("warm_start can't change derived_features.")
+        requests = tuple(had)
+    if requests and scipy.sparse.issparse(problem.rows.features):
+        raise ValueError("derived_features can't be used with a sparse matrix. Pass a dense table.")
+    for column in (own for request in requests for own in request.columns if monotone and monotone[own]):
+        raise ValueError(f"derived_features reads {schema.names[column]!r}, which would break its monotonic_cst.")
+    return requests
+
+
+def _vector_leaves(asked: bool | None, problem: Problem, is_monotone: bool) -> bool | None:
+    """None leaves the choice open."""
+    if problem.loss.n_outputs == 1:
+        return False
+    if problem.previous:
+        if asked not in (None, has_vectors := problem.previous.member_trees.width > 1):
+            raise ValueError("warm_start can't change vector_leaves.")
+        asked = has_vectors
+    obstacle = "monotonic_cst" if is_monotone else None if problem.loss.newton_leaves else "a loss that has no Hessian"
+    if asked and obstacle:
+        raise ValueError(f"vector_leaves=True can't be used with {obstacle}.")
+    return False if obstacle else asked
 
 
 def _stops_early(given: Mapping[str, Any], has_validation: bool) -> bool | None:

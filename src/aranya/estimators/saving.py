@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aranya.estimators.parameters import changed_settings, check_parameters
-from aranya.model.model import Model, Task, model_of
+from aranya.model.model import Model, model_of
 from aranya.storage import format_1
 from aranya.storage.archive import FORMAT, read_archive, write_archive
 from aranya.storage.checks import require
@@ -68,8 +68,7 @@ def _build_estimator(fields: dict[str, Any]) -> Any:
     require(method in METHODS, f"it holds a {str(method)[:80]!r}, which this version of Aranya doesn't have")
     estimator = METHODS[method](**fields["parameters"])
     if model is not None:
-        task = {"classifier": Task.classification, "regressor": Task.regression}.get(method.split()[-1], Task.ranking)
-        require(isinstance(model, Model) and model.task is task, "an estimator's model is for another task")
+        require(isinstance(model, Model) and model.task is estimator.task, "an estimator's model is for another task")
         estimator.model_ = model if model.history.settings else model.noting(settings=changed_settings(estimator))
     return estimator
 

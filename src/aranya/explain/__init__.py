@@ -7,6 +7,7 @@ from aranya.explain.importance import Importances, importances
 from aranya.explain.overview import summary
 from aranya.explain.permutation import permutation_importance
 from aranya.explain.shapley import ShapValues, shap_values
+from aranya.explain.words import words
 
 __all__ = [
     "Condition",
@@ -23,4 +24,5 @@ __all__ = [
     "rules",
     "shap_values",
     "summary",
+    "words",
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from aranya.data.schema import Schema
 from aranya.explain.wording import CALENDAR_NAMES, MISSING, format_date, format_list, format_number, printable
-from aranya.features import CalendarPart, LevelStatistic
+from aranya.features import CalendarPart, LevelStatistic, Word
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ def left_and_right(
         return _sides_of_statistic(schema, derived, threshold)
     part = derived.part if isinstance(derived, CalendarPart) else ""
     if derived:
-        name, kind = derived.describe(schema.names), "number"
+        name, kind = derived.describe(schema.names), "boolean" if isinstance(derived, Word) else "number"
     else:
         name, kind = schema.columns[feature].name, schema.columns[feature].kind
 
@@ -123,13 +123,16 @@ def _sides_of_statistic(schema: Schema, statistic: LevelStatistic, threshold: fl
     """A cut through a number per category is a set of categories."""
     columns = [schema.columns[source] for source in statistic.sources]
     if len(columns) == 1:
-        levels = columns[0].levels
+        levels = columns[0].levels[: statistic.level_counts[0]]
         goes_left = replace(statistic, sources=(0,)).compute(np.arange(len(levels) + 1.0)[:, None]) <= threshold
         apart = [levels[code] for code in np.flatnonzero(goes_left != goes_left[-1])]
         return _sides_of_set(columns[0].name, levels, apart, bool(goes_left[-1]))
     others_left = bool(statistic.default <= threshold)
     keys = statistic.keys[(statistic.values <= threshold) != others_left]
     digits = np.unravel_index(keys, [count + 1 for count in statistic.level_counts])
-    parts = [np.array([*column.levels, None], object)[codes] for column, codes in zip(columns, digits, strict=True)]
+    parts = [
+        np.array([*column.levels[:count], None], object)[codes]
+        for column, count, codes in zip(columns, statistic.level_counts, digits, strict=True)
+    ]
     name = f"({', '.join(column.name for column in columns)})"
     return _sides_of_set(name, (), list(zip(*parts, strict=True)), others_left)

@@ -67,7 +67,7 @@ def partial_dependence(
     and any other `grid_resolution` even steps between the `percentiles`. Over `max_rows` rows are sampled.
     A calendar part that the model derived, such as "weekday of day", can stand for a column.
     """
-    model = model_of(model)
+    model = model_of(model).with_texts_of(X)
     probe = Probe(model, X)
     features = [features] if np.isscalar(features) else list(features)
     schema, inputs = _with_calendar_columns(model.schema, probe, features)
@@ -128,7 +128,7 @@ def _with_calendar_columns(schema: Schema, probe: Probe, features: list[Any]) ->
     wider = Schema(tuple(columns), derived=schema.derived[len(parts) :])
     if any(columns[index].kind == "datetime" for index in column_indices(features, wider.names, "features")):
         raise ValueError("features can't pair a calendar part with a date column.")
-    probe.model = replace(probe.model, schema=replace(wider, columns=tuple(map(Column, wider.names))))
+    probe.model = replace(probe.model, schema=wider.as_numbers())
     return wider, replace(schema, derived=tuple(parts)).derive(probe.inputs)
 
 
@@ -139,7 +139,7 @@ def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
     if not classes:
         return AsEstimator.at_unit_exposure(model).predict(probe.table(inputs))
     shares = AsEstimator.at_unit_exposure(model).predict_proba(probe.table(inputs))
-    return np.hstack(shares) if len(classes) > 1 else shares[:, 1:] if len(classes[0]) == 2 else shares
+    return np.hstack(shares) if isinstance(shares, list) else shares[:, 1:] if [*map(len, classes)] == [2] else shares
 
 
 def _make_grid(column: Column, values: np.ndarray, size: int, percentiles: tuple[float, float]) -> np.ndarray:

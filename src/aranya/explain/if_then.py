@@ -77,7 +77,7 @@ def rules(model: Any, *, tree: int | None = None, max_depth: int | None = None, 
 
 def row_path(model: Any, X: Any, row: int = 0, *, tree: int | None = None) -> Path:
     """Return the way that one row of `X` takes from the root to its leaf."""
-    model = model_of(model)
+    model = model_of(model).with_texts_of(X)
     reader, inputs = ReadableTree(model, tree, missing=False), model.encode_inputs(X)
     if not -inputs.shape[0] <= row < inputs.shape[0]:
         raise ValueError(f"X has {inputs.shape[0]} rows, so there is no row {row}.")

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from aranya.data.column import Column
 from aranya.data.decoding import TableMaker
 from aranya.data.table import Matrix
 from aranya.explain.wording import format_list
@@ -31,10 +30,11 @@ class Probe:
     """
 
     def __init__(self, model: Model, X: Any, as_given: bool = False) -> None:
+        model = model.with_texts_of(X)
         self.model, self.inputs, schema = model, model.encode_inputs(X), model.schema
         self._maker = TableMaker(X, schema, self.inputs) if as_given or model.tree_sum is None else None
         if self._maker is None and (schema.named or schema.of_kind("category") or schema.of_kind("datetime")):
-            self.model = replace(model, schema=replace(schema, columns=tuple(map(Column, schema.names)), named=False))
+            self.model = replace(model, schema=schema.as_numbers())
 
     def table(self, inputs: Matrix) -> Any:
         return inputs if self._maker is None else self._maker.decode(inputs)
@@ -48,12 +48,16 @@ def class_lists(model: Model) -> list[list[Any]]:
 def output_names(model: Model, count: int) -> list[str]:
     """Name `count` scores or predictions. A lone score of two classes is the second one's."""
     classes = class_lists(model)
+    if model.has_labels:
+        return [f"label {target}" for target in range(count)]
     if len(classes) > 1:
         return [f"target {target}: {label}" for target, labels in enumerate(classes) for label in labels]
     if classes:
         return [str(label) for label in classes[0][-count:]]
     if count > 1 and model.quantiles:
         return [f"quantile {level:g}" for level in model.quantiles]
+    if model.hazard:
+        return ["risk"]
     return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
 
 
@@ -73,7 +77,8 @@ def raw_scale(model: Model) -> str:
     link = model.link
     if link == "identity" and class_lists(model):
         return "probability"
-    return {"identity": "prediction", "logistic": "log odds", "exp": "log of the prediction"}.get(link, "raw score")
+    names = {"identity": "prediction", "logistic": "log odds", "sigmoid": "log odds", "exp": "log of the prediction"}
+    return "log of the risk" if model.hazard else names.get(link, "raw score")
 
 
 def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> np.ndarray:

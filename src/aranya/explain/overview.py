@@ -12,7 +12,7 @@ from aranya.explain.models import (
     class_lists,
 )
 from aranya.explain.wording import format_count, format_list, format_score, format_table, printable, shortened
-from aranya.features import CalendarPart
+from aranya.features import AgainstCategory, Arithmetic, CalendarPart, LevelStatistic, Projection
 from aranya.model.importance import has_importances
 from aranya.model.model import Model, Task, model_of
 from aranya.model.terms import Trend
@@ -82,7 +82,7 @@ def facts(model: Model) -> dict[str, str]:
         chosen = {
             name: f"{value:.4g}" if isinstance(value, float) else repr(value)
             for name, value in member.items()
-            if value and name not in ("share", "target_statistics", "calendar_parts")
+            if value and name not in ("share", "target_statistics", "calendar_parts", "derived_features")
         }
         part = f"Booster {number} ({member['share']:.0%})"
         found["Fitted with" if len(members) == 1 else part] = _settings(chosen)
@@ -100,27 +100,34 @@ def reading(schema: Schema, index: int) -> str:
     text += f" in {column.zone}" * bool(column.zone)
     text += ", …" * (len(column.levels) > 5)
     derived = [feature for feature in schema.derived if index in feature.sources]
+    if column.vocabulary:
+        text = f"text, by {len(column.vocabulary.terms):,} words and parts of words"
     if parts := [feature.part for feature in derived if isinstance(feature, CalendarPart)]:
-        return f"{text}, and also its {', '.join(parts)}"
-    partners = sorted({source for feature in derived for source in feature.sources} - {index})
-    paired = f" and per pair with {format_list([schema.columns[other].name for other in partners], 3)}" * bool(partners)
-    return text + f"; also target statistics per category{paired}" * bool(derived)
+        text += f", and also its {', '.join(parts)}"
+    if statistics := [feature for feature in derived if isinstance(feature, LevelStatistic)]:
+        partners = [
+            schema.columns[own].name for own in sorted({s for own in statistics for s in own.sources} - {index})
+        ]
+        text += "; also target statistics per category" + f" and per pair with {format_list(partners, 3)}" * bool(
+            partners
+        )
+    pairs = [feature.describe(schema.names) for feature in derived if isinstance(feature, Arithmetic | AgainstCategory)]
+    uses = pairs + ["a linear score"] * any(isinstance(feature, Projection) for feature in derived)
+    return text + f"; also in {format_list(uses, 2)}" * bool(uses)
 
 
 def _task(model: Model) -> str:
     classes = class_lists(model)
     if model.classes and len(classes) == 1:
         return f"one of {format_count(len(classes[0]), 'class')}: {format_list(classes[0], 10)}"
+    if model.has_labels:
+        return f"{len(classes)} labels of 0 or 1"
     if model.classes:
         return f"a class for each of {len(classes)} targets"
+    if model.task is not Task.regression:
+        return "the risk of an event, and the chance of lasting without it" if model.hazard else "a score to rank by"
     outputs = len(model.quantiles) or model.n_targets
-    return (
-        "a score to rank by"
-        if model.task is not Task.regression
-        else "a number"
-        if outputs == 1
-        else f"{outputs} numbers"
-    )
+    return "a number" if outputs == 1 else f"{outputs} numbers"
 
 
 def _settings(values: Mapping[str, str]) -> str:

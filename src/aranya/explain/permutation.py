@@ -9,7 +9,7 @@ from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state
 
 from aranya.data.table import Matrix, column_of
-from aranya.data.targets import read_groups, read_labels, read_values, read_weights
+from aranya.data.targets import read_groups, read_values, read_weights
 from aranya.explain.importance import Importances
 from aranya.explain.models import (
     Probe,
@@ -17,10 +17,19 @@ from aranya.explain.models import (
     some_rows,
     with_column,
 )
+from aranya.explain.scores import read_known
 from aranya.losses.ranking import ndcg_scorer
+from aranya.losses.survival import concordance
 from aranya.model.as_estimator import AsEstimator
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model, Task, model_of
+
+_OWN_SCORES = {
+    Task.classification: "accuracy",
+    Task.regression: "R²",
+    Task.ranking: "NDCG@10",
+    Task.survival: "concordance",
+}
 
 
 def permutation_importance(
@@ -50,7 +59,7 @@ def permutation_importance(
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError("scoring must be one scorer or its name.")
     scorer = _own_score if scoring is None else get_scorer(scoring)
-    y = (read_labels if model.classes else read_values)(y, n_rows, several=True)
+    y = read_known(model, y, n_rows)
     y = y[:, 0] if y.shape[1] == 1 else y
     extras = {"sample_weight": read_weights(sample_weight, n_rows)}
     extras["groups"] = None if groups is None else read_groups(groups, n_rows)
@@ -72,12 +81,13 @@ def permutation_importance(
         falls = np.hstack([falls_on(tree, rows, n_repeats or 1) for tree, rows in trees])
     else:
         falls = falls_on(probe.model, np.arange(n_rows), n_repeats or 5)
-    own_score = "accuracy" if model.classes else "R²" if model.task is Task.regression else "NDCG@10"
-    name = own_score if scoring is None else scoring if isinstance(scoring, str) else "the score"
+    name = _OWN_SCORES[model.task] if scoring is None else scoring if isinstance(scoring, str) else "the score"
     return Importances(model.schema.names, falls, f"Fall in {name} when shuffled" + " (out of bag)" * oob)
 
 
 def _own_score(scored: AsEstimator, X: Any, y: np.ndarray, sample_weight: Any = None, groups: Any = None) -> float:
+    if scored.model.task is Task.survival:
+        return concordance(y, scored.predict(X), sample_weight)
     if scored.model.task is not Task.ranking:
         return scored.score(X, y, sample_weight)
     if groups is None:

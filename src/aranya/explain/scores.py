@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn import metrics
 
-from aranya.data.targets import read_groups, read_labels, read_values, read_weights
+from aranya.data.targets import read_groups, read_labels, read_outcomes, read_values, read_weights
 from aranya.explain.models import (
     class_lists,
 )
 from aranya.explain.wording import format_count, format_list
 from aranya.losses.ranking import NDCG_AT, ndcg_scorer
+from aranya.losses.survival import concordance
 from aranya.model.model import Model, Task
 
 _WORDING = {
@@ -25,6 +26,7 @@ _WORDING = {
     "mae": ("MAE", "The mean size of the errors. Lower is better."),
     "r2": ("R²", "The share of the target's variance that is explained."),
     "pinball_loss": ("Pinball loss", "The error of the quantiles. Lower is better."),
+    "concordance": ("Concordance", "How often, of two rows, the one whose event came first has the higher risk."),
     "ndcg": (f"NDCG@{NDCG_AT}", f"How near each query's top {NDCG_AT} come to the best order, which scores 1."),
 }
 _UNDER = "under_quantile_"
@@ -32,7 +34,7 @@ _UNDER = "under_quantile_"
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """What comes beside the table. `y` has a column per target."""
+    """What comes beside the table. `y` has a column per target, or for survival the duration and the event."""
 
     y: np.ndarray
     weights: np.ndarray
@@ -41,8 +43,8 @@ class Truth:
 
     @classmethod
     def read(cls, model: Model, n_rows: int, y: Any, weights: Any, groups: Any, offset: Any) -> "Truth":
-        y = (read_labels if model.classes else read_values)(y, n_rows, several=True)
-        if y.shape[1] != (expected := model.n_targets):
+        y = read_known(model, y, n_rows)
+        if y.shape[1] != (expected := model.n_targets) and not model.hazard:
             raise ValueError(
                 f"y has {format_count(y.shape[1], 'column')}, but the model has {format_count(expected, 'target')}."
             )
@@ -75,6 +77,12 @@ class Measure:
         return self.key in ("log_loss", "rmse", "mae", "pinball_loss")
 
 
+def read_known(model: Model, y: Any, n_rows: int) -> np.ndarray:
+    if model.hazard:
+        return read_outcomes(y, None, n_rows)
+    return (read_labels if model.classes else read_values)(y, n_rows, several=True)
+
+
 def wording(key: str) -> tuple[str, str]:
     """Return a measure's name and meaning."""
     level = key.removeprefix(_UNDER)
@@ -83,10 +91,10 @@ def wording(key: str) -> tuple[str, str]:
 
 def predictions(model: Model, X: Any, truth: Truth) -> list[np.ndarray]:
     """Return for each target its probabilities, its quantiles, or a column of values."""
-    found = (model.predict_proba if model.classes else model.predict)(X, truth.offset)
-    if isinstance(found, list):
-        return found
-    return np.split(found.reshape(len(found), -1), truth.y.shape[1], axis=1)
+    if model.classes:
+        return model.probabilities_by_target(X, truth.offset)
+    found = model.predict(X, truth.offset)
+    return np.split(found.reshape(len(found), -1), model.n_targets, axis=1)
 
 
 def measures(model: Model, truth: Truth, target: int = 0, reference: Truth | None = None) -> list[Measure]:
@@ -95,6 +103,8 @@ def measures(model: Model, truth: Truth, target: int = 0, reference: Truth | Non
     y, weights, known = truth.y[:, target], truth.weights, (reference.y[:, target], reference.weights)
     if model.classes:
         return _of_classes(y, weights, class_lists(model)[target], *known)
+    if model.hazard:
+        return [Measure("concordance", lambda given: concordance(truth.y, given[:, 0], weights), np.ones((len(y), 1)))]
     if model.task is not Task.regression:
         return [] if truth.groups is None else _of_ranking(y, weights, truth.groups)
     if levels := list(model.quantiles):

@@ -19,6 +19,7 @@ from aranya.explain.models import (
 )
 from aranya.explain.wording import format_cell
 from aranya.extras import require
+from aranya.features import Projection
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import model_of
 
@@ -63,14 +64,16 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
     """Share out each row's raw score among the input columns.
 
     A split on a column that is left out sends the row both ways, in the proportions of the training rows. A column
-    and the features derived from it are left out together. A feature of two columns is shared equally between them.
+    and the features derived from it are left out together. A feature of two columns is shared equally between them,
+    and a linear one by the row's terms.
     """
-    model = model_of(model)
+    model = model_of(model).with_texts_of(X)
     ensemble = ensemble_of(model, "shap_values")
     schema, inputs, threads = model.schema, model.encode_inputs(X), model.threads(n_jobs=n_jobs)
     features, n_rows, n_columns = schema.derive(inputs), inputs.shape[0], len(schema.columns)
-    numbers: dict[tuple[int, ...], int] = {}
-    players = np.array([numbers.setdefault(sources, len(numbers)) for sources in schema.feature_sources], np.int32)
+    numbers: dict[object, int] = {}
+    keys = [*zip(range(n_columns)), *(own if isinstance(own, Projection) else own.sources for own in schema.derived)]
+    players = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int32)
 
     values = np.zeros((n_rows, len(numbers), ensemble.n_outputs))
     batches = ensemble.trees.sizes.cumsum(dtype=np.int64) * ensemble.trees.width // _VALUES_PER_BATCH
@@ -81,8 +84,9 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
         for start in range(0, n_rows, step):
             plan.add(features[start : start + step], values[start : start + step], threads)
 
-    for sources, player in list(numbers.items())[n_columns:]:
-        values[:, sources] += values[:, [player]] / len(sources)
+    for player, feature in dict(zip(players[n_columns:].tolist(), schema.derived, strict=True)).items():
+        if player >= n_columns:
+            values[:, feature.sources] += feature.share_out(values[:, player], inputs)
     values, base = np.ascontiguousarray(values[:, :n_columns]), np.tile(_mean_raw_scores(ensemble), (n_rows, 1))
     for term in ensemble.terms:
         outputs = slice(None) if term.output is None else slice(term.output, term.output + 1)

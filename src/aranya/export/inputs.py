@@ -18,10 +18,19 @@ MATRIX = "X"
 def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     """Turn any table that `predict` takes into the arrays that `to_onnx(model)` takes, by input name."""
     model = model_of(model)
+    refuse_text(model.schema)
     schema, encoded = model.schema, model.encode_inputs(X)
     encoded = np.asarray(encoded.toarray() if scipy.sparse.issparse(encoded) else encoded, np.float64)
     columns = [_decoded(column, values)[:, None] for column, values in zip(schema.columns, encoded.T, strict=True)]
     return dict(zip(input_names(schema), [np.hstack(columns)] if _takes_matrix(schema) else columns, strict=True))
+
+
+def refuse_text(schema: Schema) -> None:
+    if columns := [schema.columns[own].name for own in schema.text_features]:
+        raise ValueError(
+            f"This model reads the words of {columns[0]!r}, which ONNX has no way to find. "
+            "To export it, fit it with text_features=[]."
+        )
 
 
 def input_names(schema: Schema) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aranya.export.inputs import input_names
+from aranya.export.inputs import input_names, refuse_text
 from aranya.export.trees import raw_scores
 from aranya.graph import Graph, free_name
 from aranya.model.ensemble import Ensemble
@@ -22,6 +22,7 @@ def to_onnx(model: Any) -> Any:
     model = model_of(model)
     if (ensemble := model.tree_sum) is None:
         raise ValueError(f"This {model.name} can't be exported to ONNX: {model.why_not_a_sum}.")
+    refuse_text(model.schema)
     names = input_names(model.schema)
     offset = free_name("offset", set(names))
     graph = Graph(reserved=[*names, offset])
@@ -30,11 +31,16 @@ def to_onnx(model: Any) -> Any:
         raw = graph.op("Add", raw, graph.input(offset, np.float64, ensemble.n_outputs))
     scores = _link(graph, raw, ensemble)
     metadata = {"estimator": model.name}
-    if model.classes:
+    if model.has_labels:
+        graph.output("label", graph.cast(graph.op("Greater", raw, 0.0), np.int64), np.int64, [model.n_targets])
+        graph.output("probabilities", scores, np.float64, [model.n_targets])
+    elif model.classes:
         metadata["classes"] = json.dumps(_add_class_outputs(graph, scores, model.classes))
     else:
         row_shape = model.predict_a_blank_row().shape[1:]
         graph.output("prediction", scores if row_shape else graph.op("Squeeze", scores, [1]), np.float64, row_shape)
+    if model.hazard:
+        metadata["baseline_hazard"] = json.dumps({name: own.tolist() for name, own in vars(model.hazard).items()})
     return graph.model(metadata)
 
 
@@ -48,6 +54,8 @@ def _link(graph: Graph, raw: str, ensemble: Ensemble) -> str:
         case "logistic" | "double_logistic":
             scale = 1.0 if ensemble.link == "logistic" else 2.0
             return graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Mul", raw, [scale, -scale])), 1.0))
+        case "sigmoid":
+            return graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Neg", raw)), 1.0))
         case "softmax":
             return graph.op("Softmax", raw, axis=1)
         case "sorted":

@@ -1,5 +1,6 @@
 """Numbers in place of many-level categories: each level's mean target and its frequency, free of leaks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -11,6 +12,7 @@ from aranya.data.binned import MAX_BINS
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.targets import distinct_integers
+from aranya.data.team import Team
 from aranya.features.level_statistic import LevelStatistic, combine_levels
 from aranya.holdout.division import time_slices
 
@@ -21,7 +23,8 @@ SMOOTHING = 1.0  # in rows: how strongly a level's mean is drawn towards the ove
 # Of the variance. Other columns tend to carry a small share too, so on its own it isn't worth the statistics' cost.
 _SHARE_TO_START, _SHARE_TO_JOIN = 0.05, 0.01
 _MAX_CLASSES = 6
-_MAX_PAIRED_COLUMNS = 7
+_MAX_PAIRED_COLUMNS, _MAX_CHAINED_COLUMNS = 7, 5
+_SHARE_TO_CHAIN = 0.003
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class StatisticsPlan:
     classes: tuple[int, ...]  # the most frequent first; empty for the mean of y
     log_link: bool
     seed: int
+    n_targets: int = 1
+    hidden: frozenset[int] = frozenset()  # columns of free text, whose cells a model must not keep
 
     @classmethod
     def empty(cls, rows: Rows, schema: Schema, n_classes: int, log_link: bool, seed: int) -> "StatisticsPlan":
@@ -44,7 +49,7 @@ class StatisticsPlan:
 
     @property
     def feature_sources(self) -> list[Sources]:
-        means = max(1, len(self.shared_classes))
+        means = max(len(self.shared_classes), min(self.n_targets, _MAX_CLASSES))
         return [sources for sources in self.sources for _ in range(1 + means + 2 * self._names_a_class(sources))]
 
     @property
@@ -70,13 +75,22 @@ class StatisticsPlan:
             return time_slices(rows, np.arange(1, PERIODS) / PERIODS)
         return _core.hash_rows(self.seed % 2**32, rows.row_ids if rows.units is None else rows.units) % FOLDS
 
-    def targets(self, rows: Rows, classes: Sequence[int]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    def coarse_folds(self, rows: Rows, count: int) -> np.ndarray:
+        """Fewer folds, for what costs more to fit. Periods stay in order."""
+        return self.folds(rows).astype(np.intp) * count // (FOLDS if rows.times is None else PERIODS)
+
+    def targets(
+        self, rows: Rows, classes: Sequence[int], most: int = _MAX_CLASSES
+    ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """Yield a label, and each row's share of the numerator and the denominator."""
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         if classes:
             for label in classes:
                 yield f"share of class {label}", weight * (rows.y == label), weight
-        elif rows.offset is None:
+        elif self.n_targets > 1:
+            for target, values in enumerate(rows.truth.T[:most]):
+                yield f"mean of target {target}", weight * values, weight
+        elif rows.offset is None or rows.outcomes is not None:
             yield "mean target", weight * rows.y, weight
         elif self.log_link:
             yield "mean target", weight * rows.y, weight * _core.exp(rows.offset[:, 0])
@@ -117,7 +131,7 @@ class _Tally:
 
     def means(self, amount: np.ndarray, exposure: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other or earlier folds."""
-        amounts, exposures = self.sums(self._on_grid(amount)), self.sums(self._on_grid(exposure))
+        amounts, exposures = (self.sums(on_grid(own, self._rows.team)) for own in (amount, exposure))
         prior, pull = amounts.sum() / exposures.sum(), SMOOTHING * exposures.sum() / self._rows.total_rows
         overall = (amounts.sum(axis=0) + pull * prior) / (exposures.sum(axis=0) + pull)
         # Sums on the grid are exact, so taking a fold from the total leaves no trace of it.
@@ -125,18 +139,19 @@ class _Tally:
         others = (total(amounts, 0) - amounts + pull * prior) / (total(exposures, 0) - exposures + pull)
         return float(prior), overall, others.ravel()[self._cells]
 
-    def _on_grid(self, amounts: np.ndarray) -> np.ndarray:
-        """Round so that every sum is exact, and so the same however the rows are shared among workers."""
-        step = np.ldexp(1.0, max(-1000, np.frexp(self._rows.team.sum(np.abs(amounts).sum()))[1] - 52))
-        return np.rint(amounts * (1 / step)) * step
-
     def statistic(self, label: str, values: np.ndarray, default: float) -> LevelStatistic:
         return LevelStatistic(self._sources, self._level_counts, label, self._keys, values, default)
 
 
+def on_grid(amounts: np.ndarray, team: Team) -> np.ndarray:
+    """Round so that every sum is exact, and so the same however the rows are shared among workers."""
+    step = np.ldexp(1.0, max(-1000, np.frexp(team.sum(np.abs(amounts).sum()))[1] - 52))
+    return np.rint(amounts * (1 / step)) * step
+
+
 def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pairs: int) -> StatisticsPlan:
     """Pick the columns with many levels, and the pairs of the strongest ones that tell more than their two columns."""
-    levels = _level_counts(plan.schema, rows)
+    levels = _level_counts(plan, rows)
     singles = [(index,) for index, count in levels.items() if count >= min_levels]
     if not singles or len(levels) == 1:
         return replace(plan, sources=tuple(singles))
@@ -150,7 +165,7 @@ def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pai
     def strength(*all_guesses: list[np.ndarray]) -> float:
         """Return the share of a target's variance that the last guesses explain, beyond the others."""
         return max(
-            _added_share(rows, amount, exposure, [own[at] for own in all_guesses])
+            added_share(rows, amount, exposure, [own[at] for own in all_guesses])
             for at, (_, amount, exposure) in enumerate(targets)
         )
 
@@ -164,14 +179,24 @@ def choose_statistics(plan: StatisticsPlan, rows: Rows, min_levels: int, max_pai
             own = guesses(pair)
             if strength(alone[pair[0]], alone[pair[1]], own) > noise:
                 pairs[pair] = strength(own)
-    useful = sorted(pairs, key=lambda pair: -pairs[pair])[: max_pairs // max(1, len(plan.shared_classes))]
-    return replace(plan, sources=(*singles, *useful))
+    useful = sorted(pairs, key=lambda pair: -pairs[pair])[: max_pairs // len(targets)]
+    # Where rows recur in all but the target, only more columns together tell their kinds apart.
+    chains: list[Sources] = [*useful[:1]]
+    while chains and len(chains[-1]) < min(_MAX_CHAINED_COLUMNS, len(alone)):
+        known = [guesses(own) for own in dict.fromkeys([*useful[:3], chains[-1]])]
+        longer = [tuple(sorted((*chains[-1], index))) for index in alone if index not in chains[-1]]
+        longer = [own for own in longer if math.prod(levels[index] + 1 for index in own) < 2**62]
+        gains = {own: strength(*known, guesses(own)) for own in longer}
+        if max(gains.values(), default=0) < max(noise, _SHARE_TO_CHAIN):
+            break
+        chains.append(max(gains, key=gains.__getitem__))
+    return replace(plan, sources=(*singles, *useful, *chains[1:]))
 
 
 def columns_past_the_bins(plan: StatisticsPlan, rows: Rows) -> list[Sources]:
     """Return the columns whose rarer levels, which get no bin of their own, explain much of a target's variance."""
     lost: dict[int, float] = {}
-    for index, count in _level_counts(plan.schema, rows).items():
+    for index, count in _level_counts(plan, rows).items():
         if count > MAX_BINS:
             levels = combine_levels(rows.features, (index,), (count,))
             sizes = rows.team.sum(np.bincount(levels, minlength=count + 1))
@@ -189,13 +214,17 @@ def columns_past_the_bins(plan: StatisticsPlan, rows: Rows) -> list[Sources]:
     return [(index,) for index, share in lost.items() if is_needed and share > _SHARE_TO_JOIN]
 
 
-def _level_counts(schema: Schema, rows: Rows) -> dict[int, int]:
+def _level_counts(plan: StatisticsPlan, rows: Rows) -> dict[int, int]:
     """Of the categories that are neither constants nor ids."""
-    counts = {index: len(schema.columns[index].levels) for index in np.flatnonzero(schema.categorical).tolist()}
-    return {index: count for index, count in counts.items() if 1 < count <= 0.8 * rows.total_rows}
+    counts = {index: len(plan.schema.columns[index].levels) for index in plan.schema.of_kind("category")}
+    return {
+        index: count
+        for index, count in counts.items()
+        if 1 < count <= 0.8 * rows.total_rows and index not in plan.hidden
+    }
 
 
-def _added_share(rows: Rows, amount: np.ndarray, exposure: np.ndarray, guesses: Sequence[np.ndarray]) -> float:
+def added_share(rows: Rows, amount: np.ndarray, exposure: np.ndarray, guesses: Sequence[np.ndarray]) -> float:
     totals = rows.team.sum(np.array([amount.sum(), exposure.sum()]))
     columns = [*guesses, amount / exposure - totals[0] / totals[1]]
     products = rows.team.sum(np.array([[(exposure * a * b).sum() for a in columns] for b in columns]))

@@ -92,7 +92,7 @@ class Loss(ABC):
     def best_constant(self, rows: Rows) -> np.ndarray:
         """Return the raw score for each output that does best on top of the rows' offset."""
         offset = rows.start_scores(np.zeros(self.n_outputs))
-        best = self.baseline(rows.y, offset[0] if len(offset) == 1 else offset, rows.as_one_leaf())
+        best = self.baseline(rows.truth, offset[0] if len(offset) == 1 else offset, rows.as_one_leaf())
         return np.array(best, np.float64, ndmin=1)
 
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:

@@ -52,8 +52,8 @@ class Ensemble:
         first_round: int = 0,
         weight: float = 1.0,
     ) -> "Ensemble":
-        """The sum of a booster's trees, which come one for each output in each round."""
-        rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline))
+        """The sum of a booster's trees, of which a round has one for each output, or one for all."""
+        rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline) // trees[0].value.shape[1])
         weights = np.full(len(trees), float(weight))
         return cls(TreeStack.of(trees), weights, outputs, rounds + first_round, baseline, n_features, link)
 

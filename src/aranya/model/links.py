@@ -42,6 +42,7 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "exp": exp,
     "logistic": logistic,
     "double_logistic": lambda raw: logistic(2 * raw),  # the exponential loss estimates half of the log odds
+    "sigmoid": sigmoid,  # a probability for each of several labels
     "softmax": softmax,
     "sorted": lambda raw: np.sort(raw, axis=1),  # keeps quantiles from crossing
 }

@@ -14,6 +14,7 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.data.targets import read_offset
 from aranya.model.ensemble import Ensemble
+from aranya.model.hazard import BaselineHazard
 from aranya.model.history import History
 from aranya.model.intervals import Intervals
 from aranya.model.links import LINKS, scores_before_link
@@ -29,6 +30,7 @@ class Task(StrEnum):
     classification = "classification"
     regression = "regression"
     ranking = "ranking"
+    survival = "survival"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +56,7 @@ class Model:
     decision_scale: float = 1.0  # of `decision_function`, over the raw scores
     needs_offset: bool = False
     intervals: Intervals | None = None
+    hazard: BaselineHazard | None = None
     history: History = field(default_factory=History)
     n_jobs: int | None = None  # where a call gives none
 
@@ -67,6 +70,11 @@ class Model:
     @property
     def link(self) -> str:
         return self._parts.link
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether it has several targets of 0 or 1, with one raw score each."""
+        return self.link == "sigmoid"
 
     @property
     def baseline(self) -> np.ndarray:
@@ -106,6 +114,11 @@ class Model:
     def noting(self, **facts: Any) -> "Model":
         """Return the model with more in its history."""
         return replace(self, history=replace(self.history, **facts))
+
+    def with_texts_of(self, X: Any) -> "Model":
+        """Return a model for explaining these rows, whose encoded inputs stand for their texts too."""
+        schema = self.schema.with_texts_of(X, self.history.method)
+        return self if schema is self.schema else replace(self, schema=schema)
 
     def encode(self, X: Any) -> Matrix:
         """Return the features that the trees read."""
@@ -148,12 +161,23 @@ class Model:
         return sums if self.combine == "sum" else map(np.divide, sums, running_totals(weights, self.decision_scale))
 
     def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
-        """Return classes, values or ranking scores."""
+        """Return classes, values, ranking scores or risks."""
         return self.predictions_of(self.raw(X, offset, n_jobs))
 
     def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Any:
-        """Return a column per class, or for several targets a list of such arrays."""
+        """Return a column per class, or per label of 0 or 1. A forest of several targets gives a list of arrays."""
         return self.probabilities_of(self.raw(X, offset, n_jobs))
+
+    def probabilities_by_target(self, X: Any, offset: Any = None) -> list[np.ndarray]:
+        """Return for each target a column per class."""
+        shares = LINKS[self.link](self.raw(X, offset))
+        return [np.column_stack([1 - own, own]) for own in shares.T] if self.has_labels else self._by_target(shares)
+
+    def predict_survival(self, X: Any, times: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
+        """Return each row's chance of lasting past each of `times` with no event."""
+        if self.hazard is None:
+            raise ValueError(f"predict_survival needs a survival model, and this is a {self.name}.")
+        return self.hazard.survival(self.predict(X, offset, n_jobs), times)
 
     def decision_function(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
         return self.decisions_of(self.raw(X, offset, n_jobs))
@@ -184,6 +208,8 @@ class Model:
         if not self.classes:
             values = LINKS[self.link](raw)
             return values if self.keeps_columns else flat(values)
+        if self.has_labels:
+            return (raw > 0).astype(np.int64)
         if "logistic" in self.link:
             return self.classes[0].take(raw[:, 0] >= 0 if self.tie_class else raw[:, 0] > 0)
         labels = [own.take(part.argmax(axis=1)) for own, part in zip(self.classes, self._by_target(raw), strict=True)]
@@ -191,7 +217,7 @@ class Model:
 
     def probabilities_of(self, raw: np.ndarray) -> Any:
         shares = LINKS[self.link](raw)
-        return shares if self.n_targets == 1 else self._by_target(shares)
+        return shares if self.n_targets == 1 or self.has_labels else self._by_target(shares)
 
     def decisions_of(self, raw: np.ndarray) -> np.ndarray:
         return flat(raw if self.decision_scale == 1 else raw * self.decision_scale)

@@ -99,6 +99,15 @@ class TreeStack:
     def with_categories(self, categories: np.ndarray) -> "TreeStack":
         return replace(self, categories=_narrowed(categories))
 
+    def with_features(self, numbers: np.ndarray) -> "TreeStack":
+        """`numbers` has the new number of each feature."""
+        return replace(self, feature=_narrowed(numbers[self.feature]))
+
+    def with_short_gains(self) -> "TreeStack":
+        """Gains only weigh importances, for which seven digits are plenty."""
+        is_in_range = self.gain.dtype == np.float64 and 1e-30 < self.gain.max(initial=0) < 1e30
+        return replace(self, gain=self.gain.astype(np.float32)) if is_in_range else self
+
     def between(self, first: int, last: int) -> "TreeStack":
         """Return trees [first, last), sharing this stack's memory."""
         return self._select(slice(first, last), *(slice(starts[first], starts[last]) for starts in self._starts))

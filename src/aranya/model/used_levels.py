@@ -12,6 +12,7 @@ import scipy.sparse
 
 from aranya.data.cells import Level
 from aranya.data.column import Column, infer_column
+from aranya.data.feature import OfText
 from aranya.data.table import Table
 from aranya.data.team import ALONE, Team
 from aranya.model.ensemble import Ensemble
@@ -30,7 +31,9 @@ def trim_levels(model: Model, keeps_idle_features: bool = False) -> Model:
     if not long or len(inner) < len(others):
         return model
     model = model if keeps_idle_features else _without_idle_features(model, long)
-    long -= {source for feature in model.schema.derived for source in feature.sources}
+    long -= {
+        source for feature in model.schema.derived if not isinstance(feature, OfText) for source in feature.sources
+    }
     of_others = {level for own in inner for column in own.schema.columns for level in column.levels}
     ensembles, kept = [own for own in (model.ensemble, model.intervals and model.intervals.spread) if own], {}
     for index in long:
@@ -90,10 +93,16 @@ def _without_idle_features(model: Model, columns: set[int]) -> Model:
     schema, ensemble, first = model.schema, model.ensemble, len(model.schema.columns)
     if ensemble is None or not schema.derived:
         return model
-    busy = {schema.derived[place - first].sources for place in set(ensemble.trees.feature.tolist()) if place >= first}
-    stays = [own.sources in busy or columns.isdisjoint(own.sources) for own in schema.derived]
+    busy = {
+        schema.derived[place - first].sources
+        for place in set(ensemble.trees.feature.tolist())
+        if place >= first and not isinstance(schema.derived[place - first], OfText)
+    }
+    stays = [
+        isinstance(own, OfText) or own.sources in busy or columns.isdisjoint(own.sources) for own in schema.derived
+    ]
     numbers = np.cumsum([True] * first + stays) - 1
-    trees = replace(ensemble.trees, feature=numbers[ensemble.trees.feature].astype(ensemble.trees.feature.dtype))
+    trees = ensemble.trees.with_features(numbers)
     schema = replace(schema, derived=tuple(own for own, stay in zip(schema.derived, stays, strict=True) if stay))
     model = replace(model, schema=schema, ensemble=replace(ensemble, trees=trees, n_features=schema.n_features))
     choices = model.history.choices

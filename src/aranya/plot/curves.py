@@ -121,7 +121,7 @@ def _score_name(model: Model) -> str:
 
 
 def _stages(model: Model, X: Any) -> Iterator[np.ndarray]:
-    if model.task is Task.ranking or len(model.classes) > 1:
+    if model.task in (Task.ranking, Task.survival) or len(model.classes) > 1:
         raise ValueError(
             "learning_curve scores rows for a regressor, or a classifier of one target. Leave out X and y."
         )

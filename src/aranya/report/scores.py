@@ -30,7 +30,7 @@ def score_section(model: Model, X: Any, truth: Truth) -> Section:
         for own in measures(model, truth, target):
             label, meaning = wording(own.key)
             rows.append((label, format_score(own.of(given)), format_score(own.of(own.baseline)), meaning))
-        name = f"Target {target} of 0 to {truth.y.shape[1] - 1}" if truth.y.shape[1] > 1 else "Measure"
+        name = f"Target {target} of 0 to {model.n_targets - 1}" if model.n_targets > 1 else "Measure"
         parts += [
             Table((name, "Model", "Baseline", "What it is"), rows, (1, 2)),
             _pictures(model, truth, target, given),

@@ -52,7 +52,7 @@ def report(
 
     Without `y` there are no scores. `sample_weight`, a ranker's `groups` and an `offset` count in the scores.
     """
-    model = model_of(model)
+    model = model_of(model).with_texts_of(X)
     for module in ("jinja2", "matplotlib"):  # before any work
         require(module, "plot")
     inputs, random = model.encode_inputs(X), check_random_state(random_state)
@@ -156,7 +156,7 @@ def _shuffled(
             np.argsort(random.permutation(truth.groups.max() + 1)[truth.groups[rows]], kind="stable")[:_SHUFFLED_ROWS]
         ]
     probe, truth = Probe(model, X), truth.take(rows)
-    main = [measures(model, truth, target)[0] for target in range(truth.y.shape[1])]
+    main = [measures(model, truth, target)[0] for target in range(model.n_targets)]
     name, (sign, change) = wording(main[0].key)[0], (-1, "Rise") if main[0].is_loss else (1, "Fall")
 
     def score(inputs: Matrix) -> float:
@@ -171,10 +171,12 @@ def _shuffled(
 def _effects_section(
     model: Model, X: Any, inputs: Matrix, order: np.ndarray, random: np.random.RandomState
 ) -> Section | None:
-    pictures, schema, most_outputs = [], model.schema, 1
+    pictures, tables, schema, most_outputs = [], [], model.schema, 1
     for index in order[:_DRAWN_COLUMNS].tolist():
         column, cells = schema.columns[index], column_of(inputs, index)
-        if not np.isfinite(cells).any() or len(np.unique(cells)) == 1:
+        if column.vocabulary:
+            tables.append(_words_table(model, index))
+        if column.vocabulary or not np.isfinite(cells).any() or len(np.unique(cells)) == 1:
             continue
         size = 15 if column.kind == "category" else 40
         for name, caption in _views_of(model, index, size).items():
@@ -197,7 +199,16 @@ def _effects_section(
         "It shows what the model does, which need not be what causes the outcome."
     )
     text += f" The {_DRAWN_CLASSES} lines that move most are drawn." * (most_outputs > _DRAWN_CLASSES)
-    return Section("What the main columns do", [text, pictures]) if pictures else None
+    parts: list[Any] = [*([text, pictures] if pictures else []), *tables]
+    return Section("What the main columns do", parts) if parts else None
+
+
+def _words_table(model: Model, index: int) -> Table:
+    rows = []
+    for label, effects in list(explain.words(model, index).items())[:_DRAWN_CLASSES]:
+        raising, lowering = ([word for word, own in effects.items() if own * sign > 0] for sign in (1, -1))
+        rows.append((label, ", ".join(raising), ", ".join(reversed(lowering))))
+    return Table((f"Words of {model.schema.columns[index].name}", "Raised by", "Lowered by"), rows)
 
 
 def _views_of(model: Model, index: int, size: int) -> dict[str, str]:
@@ -258,7 +269,7 @@ def _columns_section(model: Model, inputs: Matrix, order: np.ndarray) -> Section
     for index in order[:_LISTED_COLUMNS]:
         column, cells = schema.columns[index], column_of(inputs, index)
         cells = cells[~np.isnan(cells)]
-        if not len(cells):
+        if not len(cells) or column.vocabulary:
             span = ""
         elif column.kind in ("category", "boolean"):
             values, counts = np.unique(cells, return_counts=True)

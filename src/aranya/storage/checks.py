@@ -11,10 +11,13 @@ from aranya.data.cells import Kind
 from aranya.data.column import Column
 from aranya.data.feature import Derived
 from aranya.data.schema import NumberColumns, Schema
+from aranya.data.words import Vocabulary
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
 
+MAX_SOURCES = 1000  # of one derived feature
+_SHORT_FLOATS = ("gain", "rarities")
 MAX_NODES = 2**31 - 1
 MAX_FEATURES = 2**30 - 1
 MAX_SPARSE_COLUMNS = 2**26  # a file only states their number, but loading takes memory for each
@@ -32,10 +35,12 @@ def is_index(value: Any, size: float) -> bool:
 
 
 def check_array(owner: Any, name: str, kinds: str, *shape: int | None) -> np.ndarray:
-    """Return a field after checking its type and shape. None allows any length, and floats must be float64."""
+    """Return a field after checking its type and shape. None allows any length, and most floats must be float64."""
     array, label = getattr(owner, name), f"{type(owner).__name__}.{name}"
     require(isinstance(array, np.ndarray), f"{label} is not an array")
-    is_exact = array.dtype.kind != "f" or array.dtype == np.float64
+    is_exact = (
+        array.dtype.kind != "f" or array.dtype == np.float64 or (array.dtype == np.float32 and name in _SHORT_FLOATS)
+    )
     require(array.dtype.kind in kinds and is_exact, f"{label} has the wrong type, {array.dtype}")
     sides_match = all(wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=False))
     require(array.ndim == len(shape) and sides_match, f"{label} has the wrong shape, {array.shape}")
@@ -138,6 +143,16 @@ def check_column(column: Column) -> None:
     has_zone = isinstance(column.zone, str) and column.kind == "datetime"
     require(has_zone or column.zone in (None, ""), "a column's time zone is malformed")
     require(column.spelling is None or _is_spelling(column.spelling), "a column's spelling is malformed")
+    has_words = isinstance(column.vocabulary, Vocabulary) and column.kind == "category"
+    require(has_words or column.vocabulary is None, "a column's vocabulary is malformed")
+
+
+def check_vocabulary(vocabulary: Vocabulary) -> None:
+    terms = vocabulary.terms
+    are_terms = type(terms) is tuple and all(type(own) is str for own in terms) and 0 < len(terms) == len(set(terms))
+    require(are_terms, "a vocabulary's terms are not distinct strings")
+    rarities = check_finite(vocabulary, "rarities", len(terms))
+    require(rarities.dtype == np.float32 and _within(rarities, 1, 100), "a vocabulary's weights are out of range")
 
 
 def _is_spelling(spelling: Any) -> bool:
@@ -172,7 +187,9 @@ def check_schema(schema: Schema) -> None:
         require(isinstance(feature, Derived), "a derived feature is of an unknown kind")
         sources = feature.sources
         are_in_range = (
-            type(sources) is tuple and 0 < len(sources) < 64 and all(is_index(own, len(columns)) for own in sources)
+            type(sources) is tuple
+            and 0 < len(sources) <= MAX_SOURCES
+            and all(is_index(own, len(columns)) for own in sources)
         )
         require(are_in_range, "a source column is out of range")
         require(

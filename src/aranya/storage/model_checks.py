@@ -10,6 +10,7 @@ import numpy as np
 from aranya.data.schema import Schema
 from aranya.growth.sampling import Sampling
 from aranya.model.ensemble import Ensemble
+from aranya.model.hazard import BaselineHazard
 from aranya.model.history import History, TrainingFile
 from aranya.model.intervals import Intervals
 from aranya.model.links import LINKS
@@ -48,6 +49,8 @@ def check_model(model: Model) -> None:
     if model.intervals is not None:
         require(isinstance(model.intervals, Intervals), "the prediction intervals are malformed")
         _check_reads(model.intervals.spread, np.append(level_counts[:n_columns], 0), n_columns + 1)
+    has_hazard = isinstance(model.hazard, BaselineHazard) and model.link == "exp" and len(model.baseline) == 1
+    require(has_hazard if model.task is Task.survival else model.hazard is None, "only a survival model has a hazard")
     if samplings := model.history.samplings:
         require(sum(size for size, _ in samplings) == len(model.member_weights), "the samples don't match the members")
         widths = {width for _, own in samplings for width in (own.n_features, own.features_drawn)}
@@ -63,7 +66,9 @@ def _check_targets(model: Model) -> None:
         is_vector = isinstance(labels, np.ndarray) and labels.ndim == 1
         require(is_vector and 0 < len(labels) == len(set(labels.tolist())), "the classes are not distinct labels")
     outputs = 1 if model.votes is not None else len(model.baseline)
-    if model.classes:
+    if model.has_labels:
+        require([own.tolist() for own in model.classes] == [[0, 1]] * outputs, "the labels don't match the outputs")
+    elif model.classes:
         columns = LINKS[model.link](np.zeros((1, outputs))).shape[1]
         require(columns == sum(map(len, model.classes)), "the number of classes doesn't match the trees' outputs")
     targets = [len(model.classes)] if model.classes else [outputs, 1] if model.combine == "sum" else [outputs]
@@ -122,6 +127,12 @@ def check_intervals(intervals: Intervals) -> None:
     are_sorted = len(ratios) > 0 and (np.diff(ratios) >= 0).all() and (np.diff(shares) >= 0).all()
     is_whole = isinstance(intervals.spread, Ensemble) and intervals.floor in (0, -np.inf)
     require(are_sorted and is_whole, "the prediction intervals are malformed")
+
+
+def check_hazard(hazard: BaselineHazard) -> None:
+    times = check_finite(hazard, "times", None)
+    steps = np.diff([times, check_finite(hazard, "cumulative", len(times))], prepend=0)
+    require(bool((steps >= 0).all()), "the baseline hazard doesn't rise with time")
 
 
 def check_term(term: Term) -> None:

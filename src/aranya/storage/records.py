@@ -6,11 +6,15 @@ The tags and the fields' names are the format. If an attribute is renamed, write
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from aranya import features, losses
 from aranya.data.column import Column
 from aranya.data.schema import NumberColumns, Schema
+from aranya.data.words import Vocabulary
 from aranya.growth.sampling import Sampling
 from aranya.model.ensemble import Ensemble
+from aranya.model.hazard import BaselineHazard
 from aranya.model.history import History, TrainingFile
 from aranya.model.intervals import Intervals
 from aranya.model.members import Members
@@ -20,14 +24,46 @@ from aranya.model.terms import Offset, Trend
 from aranya.storage import checks, model_checks
 from aranya.storage.values import Record
 
-_COLUMN = Record.of("column", Column, "name kind levels blank zone spelling recurs", checks.check_column)
+_COLUMN = Record.of("column", Column, "name kind levels blank zone spelling recurs vocabulary", checks.check_column)
 _MODEL = Record.of(
     "model",
     Model,
     "task schema classes n_targets ensemble combine votes members start quantiles keeps_columns tie_class "
-    "decision_scale needs_offset intervals history",
+    "decision_scale needs_offset intervals hazard history",
     model_checks.check_model,
 )
+
+_TREES = Record.of(
+    "trees",
+    TreeStack,
+    "sizes left right feature threshold missing_left category_counts gain categories value cover rows impurity "
+    "inner_value",
+    checks.check_trees,
+)
+_FEWEST_SPLITS_TO_SHORTEN = 1000
+
+
+def _tree_fields(trees: TreeStack) -> dict[str, Any]:
+    """Trees on bins use the same few thresholds again and again, and without weights the covers are the row counts."""
+    fields = _TREES.fields_of(trees)
+    if len(trees.threshold) < _FEWEST_SPLITS_TO_SHORTEN:
+        return fields
+    if trees.rows.dtype == trees.cover.dtype and np.array_equal(trees.rows, trees.cover):
+        del fields["rows"]
+    if trees.threshold.dtype == np.float64 and 2 * len(np.unique(some := trees.threshold[: 2**16])) < len(some):
+        distinct, places = np.unique(trees.threshold, return_inverse=True)
+        fields |= {"threshold": distinct, "threshold_places": places.astype(np.min_scalar_type(len(distinct)))}
+    return fields
+
+
+def _built_trees(fields: dict[str, Any]) -> TreeStack:
+    fields = {"rows": fields.get("cover"), **fields}
+    if (places := fields.pop("threshold_places", None)) is not None:
+        distinct = fields["threshold"]
+        are_places = places.dtype.kind == "u" and distinct.ndim == 1 and places.max(initial=0) < len(distinct)
+        checks.require(are_places, "a threshold's place is out of range")
+        fields["threshold"] = distinct[places]
+    return _TREES.build(fields)
 
 
 def _column_fields(column: Column) -> dict[str, Any]:
@@ -44,6 +80,7 @@ MODEL_RECORDS = (
     ),
     Record.of("schema", Schema, "columns named derived trimmed", checks.check_schema),
     replace(_COLUMN, fields_of=_column_fields),
+    Record.of("vocabulary", Vocabulary, "terms rarities", checks.check_vocabulary),
     Record.of("number columns", NumberColumns, "size", checks.check_number_columns),
     *(Record.of(kind.tag, kind, kind.stored) for kind in features.KINDS),  # their schema checks them
     Record.of(
@@ -52,16 +89,11 @@ MODEL_RECORDS = (
         "trees weights outputs rounds baseline n_features link divisor terms",
         checks.check_ensemble,
     ),
-    Record.of(
-        "trees",
-        TreeStack,
-        "sizes left right feature threshold missing_left category_counts gain categories value cover rows impurity "
-        "inner_value",
-        checks.check_trees,
-    ),
+    replace(_TREES, fields_of=_tree_fields, build=_built_trees),
     Record.of("offset", Offset, "column name is_exposure output mean", model_checks.check_term),
     Record.of("trend", Trend, "column first last centre slope reach gain", model_checks.check_term),
     Record.of("intervals", Intervals, "spread ratios shares floor", model_checks.check_intervals),
+    Record.of("baseline hazard", BaselineHazard, "times cumulative", model_checks.check_hazard),
     Record.of(
         "members", Members, "estimators weights baseline gives link divisor columns labels", model_checks.check_members
     ),

@@ -108,7 +108,7 @@ class ColumnReader:
             is_gap = code is None and (text := tidy_level(text)) in self._missing_text
             if code is None:
                 code = column.matcher.code_of_tidied(text) if is_gap else column.matcher.code_of(value)
-            if code is None and not is_gap:
+            if code is None and not is_gap and not column.vocabulary:
                 unseen[text] += rows
             found.append(str(column.levels[code]) if code is not None else None if is_gap else text)
         if any(text is not None and not PLAIN_NUMBER.fullmatch(text) for text in found):

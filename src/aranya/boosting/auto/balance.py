@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from aranya.boosting.problem import Problem
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.losses import Leaves, LogLoss, Loss, Poisson, SoftmaxLoss, Tweedie
@@ -13,13 +14,14 @@ from aranya.model.links import log, softmax
 _SOFTMAX_PASSES = 10
 
 
-def balanced(ensemble: Ensemble, schema: Schema, rows: Rows, loss: Loss, threads: int) -> Ensemble:
+def balanced(ensemble: Ensemble, schema: Schema, problem: Problem, loss: Loss, threads: int) -> Ensemble:
     """Averaging raw scores under a curved link loses some of the total, and gamma and Tweedie fits never aim at it."""
     if not isinstance(loss, LogLoss | SoftmaxLoss | Tweedie) or not type(loss).__module__.startswith("aranya."):
         return ensemble
+    rows = problem.rows
     raw = np.zeros((len(rows), ensemble.n_outputs))
     if len(rows):
-        raw = ensemble.raw(schema.derive(rows.features), threads, rows.offset)
+        raw = ensemble.raw(problem.derive(schema, rows), threads, rows.offset)
     if isinstance(loss, SoftmaxLoss):
         shift = _class_shifts(raw, rows)
     elif isinstance(loss, LogLoss):

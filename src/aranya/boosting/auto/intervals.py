@@ -29,6 +29,7 @@ def fit_intervals(
     training: Rows,
     schema: Schema,
     time: int | None,
+    hidden: frozenset[int],
     multiplies: bool,
     settings: Settings,
 ) -> Intervals | None:
@@ -43,7 +44,7 @@ def fit_intervals(
     errors = np.abs(unseen.y - centres)
     typical = float(unseen.as_one_leaf().mean(errors)[0]) or 1.0
     # The gamma loss needs positive targets, and the margin keeps the spread from collapsing where errors are 0.
-    features = with_last_column(blanked(unseen.features, frozenset([] if time is None else [time])), centres)
+    features = with_last_column(blanked(unseen.features, hidden if time is None else hidden | {time}), centres)
     rows = replace(unseen, features=features, y=errors + 0.02 * typical, offset=None, groups=None)
     terms: tuple[Term, ...] = ()
     if time is not None and multiplies:  # a trend takes predictions past any that the spread's trees have seen

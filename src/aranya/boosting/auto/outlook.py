@@ -24,7 +24,7 @@ def choose_outlook(problem: Problem, settings: Settings, layout: Layout, runner:
     best, probe, division = _as_given(problem, settings, layout), layout.plan.probe, layout.division
     if probe is None or division is None:
         return best
-    if (time := division.time) is None:
+    if (time := division.time) is None or layout.plan.is_rushed:
         return replace(best, ignored=division.row_numbers) if settings.ignored is None else best
 
     @cache
@@ -70,8 +70,8 @@ def _as_given(problem: Problem, settings: Settings, layout: Layout) -> Outlook:
     ):
         others = f"Here it can be {kinds[0]!r}." if kinds else "Leave it at 'auto'."
         raise ValueError(
-            f"trend={trend!r} doesn't suit this fit. A trend needs numbers or two classes, and a multiplicative one a "
-            f"log link, or the squared error with no negative y, offset or interaction_cst. {others}"
+            f"trend={trend!r} doesn't suit this fit. A trend needs one number or two classes, and a multiplicative "
+            f"one a log link, or the squared error with no negative y, offset or interaction_cst. {others}"
         )
     parts = CALENDAR_PARTS if settings.calendar_parts is None else settings.calendar_parts
     return Outlook(settings.ignored or frozenset(), parts, trend, time)
@@ -80,7 +80,7 @@ def _as_given(problem: Problem, settings: Settings, layout: Layout) -> Outlook:
 def _possible_trends(problem: Problem, settings: Settings, time: int, is_asked: bool = False) -> list[str]:
     rows, loss = problem.rows, problem.loss
     comes_round = rows.team.all(is_cyclic(problem.schema.columns[time], column_of(rows.features, time)))
-    if (comes_round and not is_asked) or problem.n_classes not in (0, 2):
+    if (comes_round and not is_asked) or problem.n_classes not in (0, 2) or rows.outcomes is not None:
         return []
     if loss.link == "exp":
         return ["multiplicative"]

@@ -12,6 +12,7 @@ from aranya.features.target_statistics import StatisticsPlan, choose_statistics,
 from aranya.growth.splittable import Splittable
 from aranya.holdout.copies import numbered_by_content, spelled_out
 from aranya.holdout.division import Division, Split, divide, hold_out
+from aranya.losses.several import SeveralTargets
 from aranya.model.model import Task
 
 
@@ -28,7 +29,8 @@ def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
     size, division, splits = _size(problem), None, []
     plan = make_plan(settings, size)
     statistics = None if plan.stopping or plan.target_statistics else _statistics(problem, settings, plan)
-    if statistics is None or statistics.sources or settings.trend not in ("auto", None):
+    uses_folds = problem.free_text or settings.text or settings.shape.get("derived_features")
+    if statistics is None or statistics.sources or uses_folds or settings.trend not in ("auto", None):
         not_features = frozenset(term.column for term in settings.offsets)
         # In a tiny table every draw shows. So weights are made rows, and an order that tells nothing is undone.
         rows, is_tiny = problem.rows, plan.probe is not None and size.rows < TINY_TABLE
@@ -57,8 +59,10 @@ def _size(problem: Problem) -> TableSize:
         outputs=problem.loss.n_outputs,
         newton_leaves=problem.loss.newton_leaves,
         has_validation=problem.held_out is not None,
-        has_classes=problem.n_classes > 0,
+        has_classes=problem.task is Task.classification,
         ranks=problem.task is Task.ranking,
+        several_targets=isinstance(problem.loss, SeveralTargets),
+        is_censored=problem.task is Task.survival,
     )
 
 
@@ -66,6 +70,8 @@ def _statistics(problem: Problem, settings: Settings, plan: Plan) -> StatisticsP
     """Choose the target statistics, or take those of the model that is being continued."""
     rows, schema, groups = problem.rows, problem.schema, settings.interaction_groups
     chosen = StatisticsPlan.empty(rows, schema, problem.n_classes, problem.loss.link == "exp", settings.seed)
+    n_targets = problem.loss.n_outputs if isinstance(problem.loss, SeveralTargets) else 1
+    chosen = replace(chosen, n_targets=n_targets, hidden=problem.free_text | (settings.ignored or frozenset()))
     if problem.previous:
         sources = [feature.sources for feature in schema.derived if isinstance(feature, LevelStatistic)]
         return replace(chosen, sources=tuple(dict.fromkeys(sources)))
@@ -74,5 +80,4 @@ def _statistics(problem: Problem, settings: Settings, plan: Plan) -> StatisticsP
     else:
         sources = [] if plan.target_statistics is False else columns_past_the_bins(chosen, rows)
     sources = [own for own in sources if not groups or any(set(own) <= set(group) for group in groups)]
-    sources = [own for own in sources if (settings.ignored or frozenset()).isdisjoint(own)]
     return replace(chosen, sources=tuple(own for own in sources if len(own) <= (settings.columns_per_path or len(own))))

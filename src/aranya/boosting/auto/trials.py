@@ -5,52 +5,112 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aranya.boosting.auto.recipe import Plan, blend_shares
+from aranya.boosting.auto.recipe import PROBE_ROUNDS, PROBE_STOPPING, Plan, blend_shares
 from aranya.boosting.backend import Scores
 from aranya.boosting.loop import Job, Run, Runner
 from aranya.boosting.metrics import metric_of
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings, Shape
-from aranya.boosting.staging import Stage
+from aranya.boosting.staging import Stager
 from aranya.data.schema import Schema
+from aranya.holdout.division import Split
 from aranya.losses import Loss
 from aranya.model.ensemble import Ensemble
+
+_GREEDY_CANDIDATES, _GREEDY_STEPS = 16, 12
+_LEAST_SHARE = 0.1  # that is worth a fit on all rows
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    shape: Shape
+    shape: Shape  # for the fit on all rows, like the next
+    rounds: int
     runs: Sequence[Run]  # one for each stage
-    share: float
+    share: float = 1.0
 
     @property
-    def best_rounds(self) -> float:
-        return float(np.mean([run.rounds for run in self.runs]))
+    def loss(self) -> float:
+        return float(np.mean([run.validation_curve.min() for run in self.runs]))
 
     @property
     def held_out_raw(self) -> np.ndarray:
         return np.concatenate([run.validation_raw for run in self.runs if run.validation_raw is not None], axis=1)
 
 
-def try_shapes(runner: Runner, phase: str, plan: Plan, stages: Sequence[Stage], settings: Settings) -> list[Trial]:
-    """Boost each shape on each stage. Return those that earn a share of the blend, the best first."""
-    done = stages[0].first_round if settings.n_estimators else 0
-    quicker = [replace(shape, learning_rate=shape.learning_rate * plan.trial_rate_factor) for shape in plan.shapes]
-    jobs = [
-        Job(stage, shape, rounds - done)
-        for shape, rounds in zip(quicker, plan.max_rounds, strict=True)
-        for stage in stages
-    ]
-    flat = runner.run_all(phase, jobs, plan.stopping)
-    runs = [flat[start : start + len(stages)] for start in range(0, len(flat), len(stages))]
-    shares = np.ones(1)
-    if len(runs) > 1:
-        judges = [stage.held_out for stage in stages if stage.held_out is not None]
-        count = sum(stages[0].loss.for_queries(rows.y, rows.groups).total_weight(rows.y, None) for rows in judges)
-        scores = np.array([np.mean([run.validation_curve.min() for run in own]) for own in runs])
-        shares = blend_shares(scores, int(judges[0].team.sum(round(count))) / plan.rows_a_judge)
-    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-    return [Trial(plan.shapes[index], runs[index], float(shares[index])) for index in order]
+class Arena:
+    """The sets of held-out rows on which shapes compete. With no splits, it has one stage that fits every row."""
+
+    def __init__(self, runner: Runner, stager: Stager, splits: Sequence[Split], plan: Plan, settings: Settings) -> None:
+        self.runner, self.stager, self.splits, self.plan, self.settings = runner, stager, splits, plan, settings
+        self.stages = stager.stages(splits)
+
+    def try_shapes(self, shapes: Sequence[Shape], deadline: float = np.inf) -> list[Trial]:
+        plan, stages = self.plan, self.stages
+        done = stages[0].first_round if self.settings.n_estimators else 0
+        jobs = [
+            Job(
+                self.stager.with_features(stage, shape.derived_features),
+                replace(shape, learning_rate=shape.learning_rate * plan.trial_rate_factor),
+                plan.most_rounds(shape) - done,
+            )
+            for shape in shapes
+            for stage in stages
+        ]
+        phase = "Finding the best round" if self.splits else "Boosting"
+        flat = self.runner.run_all(phase, jobs, plan.stopping, deadline)
+        runs = [flat[start : start + len(stages)] for start in range(0, len(flat), len(stages))]
+        return [
+            Trial(shape, round(np.mean([run.rounds for run in own]) * plan.round_growth), own)
+            for shape, own in zip(shapes, runs, strict=True)
+        ]
+
+    def probe(self, shapes: Sequence[Shape], deadline: float = np.inf) -> list[Trial]:
+        """Run quick boosters on the first stage."""
+        jobs = [
+            Job(self.stager.with_features(self.stages[0], own.derived_features), own, PROBE_ROUNDS) for own in shapes
+        ]
+        runs = self.runner.run_all("Looking for features", jobs, PROBE_STOPPING, deadline)
+        return [Trial(shape, run.rounds, [run]) for shape, run in zip(shapes, runs, strict=True)]
+
+    def judges(self, trial: Trial) -> float:
+        """How many independent rows, queries or events a trial was judged by."""
+        sets, loss = [own.held_out for own in self.stages[: len(trial.runs)] if own.held_out], self.stages[0].loss
+        count = sum(loss.for_queries(rows.truth, rows.groups).total_weight(rows.truth, None) for rows in sets)
+        return int(self.stages[0].rows.team.sum(round(count))) / self.plan.rows_a_judge
+
+    def blend(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Return the trials that earn a share, the best first."""
+        if len(trials) == 1:
+            return list(trials)
+        losses = np.array([trial.loss for trial in trials])
+        shares = blend_shares(losses, self.judges(trials[0]), self.plan.loss_unit)
+        if len(trials) > len(self.plan.shapes):  # among a few, it does no better
+            shares = (shares + self._greedy_shares(trials, losses)) / 2
+        shares[shares < min(_LEAST_SHARE, 0.6 / len(trials))] = 0
+        order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        return [replace(trials[index], share=float(shares[index] / shares.sum())) for index in order]
+
+    def _greedy_shares(self, trials: Sequence[Trial], losses: np.ndarray) -> np.ndarray:
+        """Add again and again whichever trial most helps the blend. That favours those whose errors differ."""
+        sets, counts = [], np.zeros(len(trials))
+        for number, stage in enumerate(self.stages):
+            rows = stage.held_out
+            assert rows is not None
+            raws = [trial.runs[number].validation_raw for trial in trials]
+            scores = Scores(rows.truth, rows.weight, np.zeros_like(raws[0]), rows.groups)
+            sets.append((metric_of(self.settings.scoring, stage.loss, stage.classes, scores, rows.team), scores, raws))
+
+        def loss_with(index: int) -> float:
+            return sum(
+                metric(replace(own, raw=(own.raw + raws[index]) / (counts.sum() + 1))) for metric, own, raws in sets
+            )
+
+        for _ in range(_GREEDY_STEPS):
+            best = min(losses.argsort(kind="stable")[:_GREEDY_CANDIDATES].tolist(), key=loss_with)
+            counts[best] += 1
+            for _, own, raws in sets:
+                own.raw += raws[best]
+        return counts / counts.sum()
 
 
 def stop_blend(
@@ -59,11 +119,11 @@ def stop_blend(
     """End the blend at its best round on the user's validation rows. Also return its curve and its scores there."""
     rows, curve = problem.held_out, []
     assert rows is not None
-    scores, features = (
-        Scores(rows.y, rows.weight, rows.start_scores(ensemble.baseline), rows.groups),
-        schema.derive(rows.features),
+    scores = Scores(rows.truth, rows.weight, rows.start_scores(ensemble.baseline), rows.groups)
+    features, metric = (
+        problem.derive(schema, rows),
+        metric_of(settings.scoring, loss, problem.classes, scores, rows.team),
     )
-    metric = metric_of(settings.scoring, loss, problem.classes, scores, rows.team)
     for raw in ensemble.staged_raw(features, settings.threads, rows.offset):
         scores.raw[:] = raw.T
         curve.append(metric(scores))

@@ -1,0 +1,36 @@
+"""The words that a model reads in a text."""
+
+from typing import Any
+
+import numpy as np
+
+from aranya.data.schema import column_indices
+from aranya.explain.wording import format_list
+from aranya.features import TextScore
+from aranya.model.model import model_of
+
+
+def words(model: Any, column: Any, count: int = 10) -> dict[str, dict[str, float]]:
+    """Return for each linear score of a text column the `count` words that most raise it, and most lower it.
+
+    A score estimates the target or the share of a class, and the trees read it as a feature. A word's figure is how
+    much a text of that word alone moves the score.
+    """
+    model = model_of(model)
+    schema = model.schema
+    (index,) = column_indices([column], schema.names, "column")
+    if not (vocabulary := schema.columns[index].vocabulary):
+        read = format_list([repr(schema.names[own]) for own in schema.text_features], 10) or "none"
+        raise ValueError(f"The model doesn't read the words of {schema.names[index]!r}. Its text columns are: {read}.")
+    if count < 1:
+        raise ValueError(f"count must be at least 1. Got {count!r} instead.")
+    places = np.flatnonzero(~vocabulary.is_fragment)
+    terms = [vocabulary.terms[own] for own in places.tolist()]
+    found = vocabulary.find(terms)
+    weighed, result = vocabulary.weigh(found), {}
+    for score in schema.text_features[index].values():
+        if isinstance(score, TextScore):
+            effects = score.of_terms(found, weighed) - score.intercept
+            order = np.argsort(-effects, kind="stable").tolist()
+            result[score.label] = {terms[own]: float(effects[own]) for own in (*order[:count], *order[-count:])}
+    return result

@@ -1,0 +1,57 @@
+"""What trees read of a text: whether it has a word, and a linear score of all its terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aranya.data.column import Column
+from aranya.data.feature import OfText
+
+
+@dataclass(frozen=True, eq=False)
+class Word(OfText):
+    source: int
+    term: str
+    place: int  # in the column's vocabulary
+
+    tag, stored = "word", "source term place"
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f'"{self.term}" in {names[self.source]}'
+
+    def of_terms(self, found: Any, weighed: Any) -> np.ndarray:
+        has_it = np.zeros(found.shape[0])
+        has_it[found.indptr.searchsorted(np.flatnonzero(found.indices == self.place), "right") - 1] = 1
+        return has_it
+
+    def suits(self, columns: Sequence[Column]) -> bool:
+        terms = columns[0].vocabulary.terms if columns[0].vocabulary else ()
+        return type(self.place) is int and 0 <= self.place < len(terms) and terms[self.place] == self.term
+
+
+@dataclass(frozen=True, eq=False)
+class TextScore(OfText):
+    source: int
+    label: str
+    weights: np.ndarray  # float32, one for each term of the column's vocabulary
+    intercept: float
+
+    tag, stored = "text score", "source label weights intercept"
+
+    def describe(self, names: Sequence[str]) -> str:
+        return f"{self.label} by the words of {names[self.source]}"
+
+    def of_terms(self, found: Any, weighed: Any) -> np.ndarray:
+        return (weighed @ self.weights).astype(np.float64) + self.intercept
+
+    def suits(self, columns: Sequence[Column]) -> bool:
+        vocabulary, weights = columns[0].vocabulary, self.weights
+        return bool(
+            vocabulary
+            and (isinstance(self.label, str) and type(self.intercept) is float and np.isfinite(self.intercept))
+            and (
+                weights.dtype == np.float32 and weights.shape == (len(vocabulary.terms),) and np.isfinite(weights).all()
+            )
+        )

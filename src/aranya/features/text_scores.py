@@ -1,0 +1,155 @@
+"""Learns a text column's features: a ridge regression on its terms, out of fold, and the words that tell most."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from aranya.data.column import Column
+from aranya.data.feature import Derived, OfText, distinct_texts
+from aranya.data.rows import Rows
+from aranya.data.words import Vocabulary, word_finder
+from aranya.features.target_statistics import StatisticsPlan, added_share, on_grid
+from aranya.features.text import TextScore, Word
+from aranya.threads import map_in_threads
+
+MAX_TEXTS = 50_000  # that are learnt from
+_MAX_SCORES, _MAX_WORDS = 32, 24
+_PENALTY, _STEPS = np.float32(4), 12  # the steps are those of conjugate gradients
+_MOST_ROWS_A_TEXT = 20.0  # a text that recurs has quirks of its own, which its terms shouldn't all be blamed for
+_WORD_SIGMAS = 4.0
+
+
+def may_be_text(column: Column) -> bool:
+    """Whether a column has many distinct strings, which are mostly letters."""
+    sample = column.levels[:: len(column.levels) // 200 + 1]
+    if len(column.levels) < 30 or not all(isinstance(level, str) for level in sample):
+        return False
+    joined = "".join(map(str, sample))
+    letters = sum(own.isalpha() or not own.isascii() for own in joined)
+    return letters >= 0.6 * len(joined) and len(joined.encode(errors="replace")) >= 5 * len(sample)
+
+
+def is_free_text(column: Column, n_rows: int) -> bool:
+    """Whether it has sentences that seldom recur. Those are no categories, and a model must not keep them."""
+    if column.vocabulary:  # of a model that is being continued
+        return not column.recurs
+    sample = column.levels[:: len(column.levels) // 200 + 1]
+    is_wordy = sum(len(word_finder()(str(level))) for level in sample) >= 3 * len(sample)
+    return is_wordy and (not column.recurs or len(column.levels) > n_rows / 8)
+
+
+@dataclass(frozen=True, eq=False)
+class LearntText:
+    source: int
+    vocabulary: Vocabulary
+    pairs: Sequence[tuple[Derived, np.ndarray]]  # features, and the training rows' values. No score saw its row's fold
+
+
+class TextLearner:
+    """Every worker learns from all workers' distinct texts, and from exact sums of their rows."""
+
+    def __init__(self, plan: StatisticsPlan, rows: Rows, source: int, texts: np.ndarray, most_texts: int) -> None:
+        self._rows, self._source, self._column = rows, source, plan.schema.columns[source]
+        self._distinct, self._codes = distinct_texts(texts)
+        every = set().union(*rows.team.gather(self._distinct))
+        self._sample = sorted(every, key=lambda text: (zlib.crc32(text.encode(errors="replace")), text))[:most_texts]
+        places = {text: place for place, text in enumerate(self._sample)}
+        # Gaps, and texts outside the sample, come after its last.
+        self._places = np.array([*(places.get(text, len(places)) for text in self._distinct), len(places)])[self._codes]
+        self._targets = list(plan.targets(rows, sorted(plan.classes[:_MAX_SCORES]), _MAX_SCORES))
+        self._n_folds = 5 if len(self._targets) <= 4 else 3
+        self._folds = plan.coarse_folds(rows, self._n_folds)
+
+    @property
+    def rare_share(self) -> float:
+        """Of the rows, those whose text has too few rows to speak for itself."""
+        counts = self._rows.team.sum(np.bincount(self._places, minlength=len(self._sample) + 1))[:-1]
+        return counts[counts <= 5].sum() / max(1, counts.sum())
+
+    def learn(self, threads: int, needs_evidence: bool) -> LearntText | None:
+        """Return None if no term recurs, or if the scores tell no more of unseen rows than the texts' own means do."""
+        if vocabulary := self._column.vocabulary:  # of a model that is being continued
+            found = vocabulary.find(self._sample)
+        else:
+            vocabulary, found = Vocabulary.fit(self._sample, 3)
+        if not vocabulary.terms:
+            return None
+        weighed = vocabulary.weigh(found)
+        amounts, exposures = np.stack([[*map(self._sums, both)] for _, *both in self._targets], axis=-1)
+        priors = amounts[-1].sum(axis=0) / exposures[-1].sum(axis=0)
+        excess, sizes = (amounts - priors * exposures)[:, :-1], exposures[:, :-1]
+        typical = exposures[-1].sum(axis=0) / self._rows.total_rows
+        damping, transposed = 1 / (typical + sizes / _MOST_ROWS_A_TEXT), weighed.T.tocsr()
+
+        def solve(fold: int) -> np.ndarray:
+            return _ridge(weighed, transposed, sizes[fold] * damping[fold], excess[fold] * damping[fold])
+
+        weights, is_known = map_in_threads(solve, range(self._n_folds + 1), threads), self._places < len(self._sample)
+        cells = self._folds[is_known], self._places[is_known]
+        guesses = np.array([weighed @ own for own in weights[:-1]], np.float64)[cells]
+        if needs_evidence and not self._tell_more(guesses, (excess / (sizes + typical))[cells], is_known):
+            return None
+        scores = [
+            TextScore(self._source, label, own.copy(), float(prior))
+            for (label, _, _), own, prior in zip(self._targets, weights[-1].T, priors, strict=True)
+        ]
+        features = (*scores, *self._words(vocabulary, found, excess[-1] * damping[-1], sizes[-1] * damping[-1]))
+        values, others = np.empty((len(features), len(self._rows))), np.unique(self._codes[~is_known])
+        values[:, is_known] = np.array([own.of_terms(found, weighed) for own in features])[:, cells[1]]
+        values[: len(scores), is_known] = (guesses + priors).T
+        unseen = [None if code < 0 else self._distinct[code] for code in others.tolist()]
+        values[:, ~is_known] = OfText.of_texts(features, vocabulary, unseen)[
+            :, others.searchsorted(self._codes[~is_known])
+        ]
+        return LearntText(self._source, vocabulary, list(zip(features, values, strict=True)))
+
+    def _sums(self, amounts: np.ndarray) -> np.ndarray:
+        """Return by text the sums that each fold may learn from, and last those of all rows."""
+        size, team = len(self._sample) + 1, self._rows.team
+        sums = np.bincount(self._folds * size + self._places, on_grid(amounts, team), self._n_folds * size)
+        sums = team.sum(sums.astype(np.float64)).reshape(self._n_folds, size)
+        others = (sums.sum(axis=0) if self._rows.times is None else sums.cumsum(axis=0)) - sums
+        return np.vstack([others, sums.sum(axis=0)])
+
+    def _tell_more(self, guesses: np.ndarray, means: np.ndarray, is_known: np.ndarray) -> bool:
+        rows = self._rows.take(np.flatnonzero(is_known), features=False)
+        shares = [
+            added_share(rows, amount[is_known], exposure[is_known], [means[:, at], guesses[:, at]])
+            for at, (_, amount, exposure) in enumerate(self._targets)
+        ]
+        return max(shares) > max(0.002, 12 / rows.total_rows)
+
+    def _words(
+        self, vocabulary: Vocabulary, found: np.ndarray, excess: np.ndarray, sizes: np.ndarray
+    ) -> Sequence[Word]:
+        """Those whose texts differ from the rest by far more than chance."""
+        variances = (excess * excess).sum(axis=0) / sizes.sum(axis=0)
+        sums, weights = found.T @ excess, found.T @ sizes
+        chance = variances * weights * (1 - weights / sizes.sum(axis=0))
+        squares = (sums * sums / np.where(chance > 1e-9 * variances, chance, np.inf)).max(axis=1)
+        squares[vocabulary.is_fragment] = 0
+        best = np.argsort(-squares, kind="stable")[:_MAX_WORDS]
+        return [
+            Word(self._source, vocabulary.terms[own], own) for own in best[squares[best] > _WORD_SIGMAS**2].tolist()
+        ]
+
+
+def _ridge(table: np.ndarray, transposed: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
+    """Solve (X'WX + λI) b = X's for each column of `weights` and `sums`, in a way that every processor repeats."""
+    scale = np.abs(sums).max(axis=0) + 1e-300  # so that float32 has the range
+    weights, residual = weights.astype(np.float32), transposed @ (sums / scale).astype(np.float32)
+    solution, direction, norms = np.zeros_like(residual), residual.copy(), _dots(residual, residual)
+    for _ in range(_STEPS):
+        image = transposed @ (weights * (table @ direction)) + _PENALTY * direction
+        step = (norms / (_dots(direction, image) + 1e-30)).astype(np.float32)
+        solution += step * direction
+        residual -= step * image
+        before, norms = norms, _dots(residual, residual)
+        direction = residual + (norms / (before + 1e-30)).astype(np.float32) * direction
+    return (solution * scale).clip(-1e36, 1e36).astype(np.float32)
+
+
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first * second).sum(axis=0, dtype=np.float64)

@@ -36,21 +36,25 @@ class TextScore(OfText):
     source: int
     label: str
     weights: np.ndarray  # float32, one for each term of the column's vocabulary
+    unit: float  # of the weights
     intercept: float
 
-    tag, stored = "text score", "source label weights intercept"
+    tag, stored = "text score", "source label weights unit intercept"
 
     def describe(self, names: Sequence[str]) -> str:
         return f"{self.label} by the words of {names[self.source]}"
 
     def of_terms(self, found: Any, weighed: Any) -> np.ndarray:
-        return (weighed @ self.weights).astype(np.float64) + self.intercept
+        return (weighed @ self.weights).astype(np.float64) * self.unit + self.intercept
 
     def suits(self, columns: Sequence[Column]) -> bool:
         vocabulary, weights = columns[0].vocabulary, self.weights
         return bool(
             vocabulary
-            and (isinstance(self.label, str) and type(self.intercept) is float and np.isfinite(self.intercept))
+            and (
+                isinstance(self.label, str)
+                and all(type(own) is float and np.isfinite(own) for own in (self.unit, self.intercept))
+            )
             and (
                 weights.dtype == np.float32 and weights.shape == (len(vocabulary.terms),) and np.isfinite(weights).all()
             )

@@ -83,17 +83,19 @@ class TextLearner:
         typical = exposures[-1].sum(axis=0) / self._rows.total_rows
         damping, transposed = 1 / (typical + sizes / _MOST_ROWS_A_TEXT), weighed.T.tocsr()
 
+        units = np.abs(excess[-1] * damping[-1]).max(axis=0) + 1e-300  # so that float32 has the range
+
         def solve(fold: int) -> np.ndarray:
-            return _ridge(weighed, transposed, sizes[fold] * damping[fold], excess[fold] * damping[fold])
+            return _ridge(weighed, transposed, sizes[fold] * damping[fold], excess[fold] * damping[fold] / units)
 
         weights, is_known = map_in_threads(solve, range(self._n_folds + 1), threads), self._places < len(self._sample)
         cells = self._folds[is_known], self._places[is_known]
-        guesses = np.array([weighed @ own for own in weights[:-1]], np.float64)[cells]
+        guesses = np.array([weighed @ own for own in weights[:-1]], np.float64)[cells] * units
         if needs_evidence and not self._tell_more(guesses, (excess / (sizes + typical))[cells], is_known):
             return None
         scores = [
-            TextScore(self._source, label, own.copy(), float(prior))
-            for (label, _, _), own, prior in zip(self._targets, weights[-1].T, priors, strict=True)
+            TextScore(self._source, label, own.copy(), float(unit), float(prior))
+            for (label, _, _), own, unit, prior in zip(self._targets, weights[-1].T, units, priors, strict=True)
         ]
         features = (*scores, *self._words(vocabulary, found, excess[-1] * damping[-1], sizes[-1] * damping[-1]))
         values, others = np.empty((len(features), len(self._rows))), np.unique(self._codes[~is_known])
@@ -138,8 +140,7 @@ class TextLearner:
 
 def _ridge(table: np.ndarray, transposed: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Solve (X'WX + λI) b = X's for each column of `weights` and `sums`, in a way that every processor repeats."""
-    scale = np.abs(sums).max(axis=0) + 1e-300  # so that float32 has the range
-    weights, residual = weights.astype(np.float32), transposed @ (sums / scale).astype(np.float32)
+    weights, residual = weights.astype(np.float32), transposed @ sums.astype(np.float32)
     solution, direction, norms = np.zeros_like(residual), residual.copy(), _dots(residual, residual)
     for _ in range(_STEPS):
         image = transposed @ (weights * (table @ direction)) + _PENALTY * direction
@@ -148,7 +149,7 @@ def _ridge(table: np.ndarray, transposed: np.ndarray, weights: np.ndarray, sums:
         residual -= step * image
         before, norms = norms, _dots(residual, residual)
         direction = residual + (norms / (before + 1e-30)).astype(np.float32) * direction
-    return (solution * scale).clip(-1e36, 1e36).astype(np.float32)
+    return solution
 
 
 def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aranya.boosting.auto.recipe import Plan, with_vector_leaves
+from aranya.boosting.auto.recipe import TINY_TABLE, Plan, with_vector_leaves
 from aranya.boosting.auto.screening import screen_pairs
 from aranya.boosting.auto.trials import Arena, Trial
 from aranya.boosting.backend import Scores
@@ -93,7 +93,13 @@ def _usable_columns(problem: Problem, arena: Arena) -> tuple[list[int], list[int
     settings, schema = arena.settings, problem.schema
     is_limited = settings.interaction_groups or settings.columns_per_path or settings.shape.get("features_per_path")
     is_unsuited = problem.task is Task.ranking or problem.loss.n_outputs > _MOST_OUTPUTS or arena.stages[0].data.entries
-    if is_limited or is_unsuited or not problem.loss.newton_leaves or "derived_features" in settings.shape:
+    if (
+        is_limited
+        or is_unsuited
+        or arena.plan.size.rows < TINY_TABLE
+        or not problem.loss.newton_leaves
+        or "derived_features" in settings.shape
+    ):
         return [], []
     barred = {*arena.stager.unseen, arena.stager.outlook.time, *np.flatnonzero(settings.monotone).tolist()}
     numbers = sorted({*schema.of_kind("number"), *schema.of_kind("boolean")} - barred)

@@ -88,14 +88,17 @@ def _sample(problem: Problem, stage: Stage, probe: Ensemble) -> tuple[np.ndarray
 
 def _arithmetic(inputs: np.ndarray, numbers: Sequence[int]) -> Iterator[Request]:
     """A sum of columns on very different scales would be the larger one again."""
-    spreads = {
-        own: np.std(values[np.abs(values) < 1e150]) for own in numbers for values in [inputs[:, own].astype(float)]
-    }
+    spreads = {own: _spread(inputs[:, own].astype(np.float64)) for own in numbers}
     for pair in combinations(numbers, 2):
         low, high = sorted(spreads[own] for own in pair)
         yield from (
             Request(kind, pair) for kind in ("product", "ratio", *(("sum", "difference") * int(high < 5 * low)))
         )
+
+
+def _spread(values: np.ndarray) -> float:
+    usual = values[np.abs(values) < 1e150]
+    return float(usual.std()) if len(usual) else np.inf
 
 
 def _cells(values: np.ndarray) -> np.ndarray:

@@ -200,7 +200,7 @@ def _plain_shape(size: TableSize) -> Shape:
 def _candidates(size: TableSize) -> list[Shape]:
     """Return fewer, larger and faster-learning shapes as the table grows."""
     if size.work < _LIGHT_WORK:
-        shapes, speed = [_SHARP, _SMOOTH, _DEEP, _SHALLOW], 0.9
+        shapes, speed = [_SHARP, _SMOOTH, _DEEP, _SHALLOW], 1.0
     else:
         greedy = replace(_SHARP, max_leaf_nodes=24, l2_regularization=max(1.0, size.rows / 10_000))
         shapes, speed = ([_SMOOTH, greedy], 1.25) if size.work < _HEAVY_WORK else ([greedy], 1.75)

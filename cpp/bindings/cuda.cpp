@@ -87,7 +87,9 @@ private:
 template <class... Kernel>
 nb::dict describe(KernelList<Kernel...>) {
     nb::dict kernels;
-    ((kernels[Kernel::kName] = nb::make_tuple(uint32_t{Kernel::kThreads}, sizeof(typename Kernel::Shared))), ...);
+    ((kernels[Kernel::kName] =
+          nb::make_tuple(uint32_t{Kernel::kThreads}, sizeof(typename Kernel::Shared), sizeof(Kernel))),
+     ...);
     return kernels;
 }
 

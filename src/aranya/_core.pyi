@@ -88,7 +88,7 @@ class HistogramGrower:
         leaves: np.ndarray,
     ) -> list[dict[str, Any]]: ...
 
-DEVICE_KERNELS: dict[str, tuple[int, int]]  # each one's threads to a block, and bytes of shared memory
+DEVICE_KERNELS: dict[str, tuple[int, int, int]]  # threads to a block, and bytes of shared memory and of arguments
 
 class DeviceLoss(Enum):
     squared_error = ...

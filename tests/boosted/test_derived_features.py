@@ -143,6 +143,17 @@ def test_refusals(params, message):
         BoostedTreesRegressor(**params).fit(X, signals["ratio"])
 
 
-def test_sparse_tables_are_refused():
-    with pytest.raises(ValueError, match="derived_features can't be used with a sparse matrix"):
-        BoostedTreesRegressor(derived_features=[["sum", 0, 1]]).fit(scipy.sparse.eye_array(9), np.arange(9))
+def test_a_sparse_table_gets_the_dense_ones_model(tmp_path):
+    X, y = slope(400, 0)
+    X[np.abs(X) < 0.3] = 0
+    entries = scipy.sparse.csr_array(X)
+    dense, sparse = (BoostedTreesRegressor(random_state=0).fit(own, y) for own in (X, entries))
+    sparse.save(tmp_path / "model.aranya")
+    assert sparse.schema_.derived
+    assert_array_equal(aranya.load(tmp_path / "model.aranya").predict_interval(entries), dense.predict_interval(X))
+    assert_array_equal(explain.shap_values(sparse, entries).values, explain.shap_values(dense, X).values)
+    assert_allclose(*(explain.partial_dependence(*own, 0).average for own in ((dense, X), (sparse, entries))))
+    session = onnxruntime.InferenceSession(export.to_onnx(sparse).SerializeToString())
+    assert_allclose(session.run(None, export.onnx_inputs(sparse, entries))[0], dense.predict(X), atol=1e-9)
+    aranya.report(sparse, entries, y)
+    sparse.set_params(warm_start=True, n_estimators=sparse.n_estimators_ + 2).fit(entries, y)

@@ -43,18 +43,18 @@ def use_gpu(request, monkeypatch):
 
     def use(resident_blocks=2, histogram_bytes=2**26, on_host=False, checked=False):
         if ON_GPU and not on_host:
-            opened = real_gpu(histogram_bytes)
-            return monkeypatch.setattr(devices, "_trusted_gpu", lambda process: opened)
-        library = request.getfixturevalue("host_gpu")
-        calls, kernels = (
-            {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in names}
-            for names in (gpu.DRIVER_CALLS, _core.DEVICE_KERNELS)
-        )
-        device = _core.Device(calls, 0, kernels, resident_blocks, histogram_bytes)
+            device = real_gpu(histogram_bytes)
+        else:
+            library = request.getfixturevalue("host_gpu")
+            calls, kernels = (
+                {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in names}
+                for names in (gpu.DRIVER_CALLS, _core.DEVICE_KERNELS)
+            )
+            device = _core.Device(calls, 0, kernels, resident_blocks, histogram_bytes)
         monkeypatch.setattr(devices, "open_gpu", lambda: device)
         monkeypatch.setattr(devices, "_trusted_gpu", trusted if checked else lambda process: device)
         trusted.cache_clear()
-        return request.addfinalizer(trusted.cache_clear)
+        request.addfinalizer(trusted.cache_clear)
 
     use()
     return use

@@ -74,7 +74,7 @@ def test_too_little_memory_says_how_much_is_enough(use_gpu, host_gpu, monkeypatc
 
 
 def test_the_first_use_checks_the_gpu_against_the_cpu(use_gpu, monkeypatch):
-    use_gpu(on_host=True, checked=True)
+    use_gpu(checked=True)
     assert model().fit(X, y).score(X, y) > 0
     devices._trusted_gpu.cache_clear()
     mean_loss = cuda._DeviceScores.mean_loss

@@ -50,9 +50,9 @@ def open_gpu() -> _core.Device:
         module = _checked(cuda.cuModuleLoadData(code))
         kernels = {name: _checked(cuda.cuModuleGetFunction(module, name.encode())) for name in _core.DEVICE_KERNELS}
         shared_size = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        for name, (_, shared_bytes) in _core.DEVICE_KERNELS.items():
+        for name, (_, shared_bytes, _) in _core.DEVICE_KERNELS.items():
             _checked(cuda.cuFuncSetAttribute(kernels[name], shared_size, shared_bytes))
-        busiest = kernels["add_coarse_rows"], *_core.DEVICE_KERNELS["add_coarse_rows"]
+        busiest = kernels["add_coarse_rows"], *_core.DEVICE_KERNELS["add_coarse_rows"][:2]
         blocks_each = _checked(cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(*busiest))
     finally:
         cuda.cuCtxPopCurrent()

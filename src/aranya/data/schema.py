@@ -198,8 +198,8 @@ class Schema:
         """Append the derived features to encoded inputs. Those of text need `texts`, or `with_texts_of`."""
         if not self.derived:
             return inputs
-        features = np.empty((len(inputs), self.n_features), order="F")
-        features[:, : len(self.columns)] = inputs
+        features = np.empty((inputs.shape[0], self.n_features), order="F")
+        features[:, : len(self.columns)] = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
         for fill in self._fillers:
             fill(features[:, : len(self.columns)], features[:, len(self.columns) :])
         for index, own in self.text_features.items():

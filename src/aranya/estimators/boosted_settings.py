@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from aranya import losses
 from aranya.boosting.problem import Problem
@@ -150,8 +149,6 @@ def _requests(given: Any, problem: Problem, monotone: tuple[int, ...]) -> tuple[
         if given is not None and set(requests) != set(had):
             raise ValueError("warm_start can't change derived_features.")
         requests = tuple(had)
-    if requests and scipy.sparse.issparse(problem.rows.features):
-        raise ValueError("derived_features can't be used with a sparse matrix. Pass a dense table.")
     for column in (own for request in requests for own in request.columns if monotone and monotone[own]):
         raise ValueError(f"derived_features reads {schema.names[column]!r}, which would break its monotonic_cst.")
     return requests

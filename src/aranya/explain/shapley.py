@@ -86,7 +86,7 @@ def shap_values(model: Any, X: Any, *, n_jobs: int | None = None) -> ShapValues:
 
     for player, feature in dict(zip(players[n_columns:].tolist(), schema.derived, strict=True)).items():
         if player >= n_columns:
-            values[:, feature.sources] += feature.share_out(values[:, player], inputs)
+            values[:, feature.sources] += feature.share_out(values[:, player], features)
     values, base = np.ascontiguousarray(values[:, :n_columns]), np.tile(_mean_raw_scores(ensemble), (n_rows, 1))
     for term in ensemble.terms:
         outputs = slice(None) if term.output is None else slice(term.output, term.output + 1)

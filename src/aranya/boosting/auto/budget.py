@@ -30,6 +30,7 @@ def search_within_limit(problem: Problem, arena: Arena) -> tuple[Arena, list[Tri
     at_once = arena.runner.at_once(problem.rows)
     members = settings.time_left * min(at_once, 4) / (_PILOTS_A_MEMBER * pilot.runs[0].seconds)
     if pilot.runs[0].was_cut or members < 0.7 * min(at_once, 4):
+        arena.splits, arena.stages = arena.splits[:1], arena.stages[:1]  # the pilot's
         return arena, [_stretched(pilot, arena)]
 
     findings = None
@@ -46,11 +47,8 @@ def search_within_limit(problem: Problem, arena: Arena) -> tuple[Arena, list[Tri
         started = clock.now()
         trials += arena.try_shapes(wave, _after(allowed))
         wave_seconds = clock.now() - started
-    if (
-        len(arena.stages) == 1
-        and min(own.loss for own in trials) > pilot.loss
-        and any(own.runs[0].was_cut for own in trials)
-    ):
+    were_cut = any(own.runs[0].was_cut for own in trials)
+    if were_cut and len(arena.stages) == 1 and pilot.loss < min(own.loss for own in trials):
         trials.append(pilot)
     chosen = arena.blend(trials)
     while len(chosen) > 1 and _refit_seconds(chosen, arena, at_once) > settings.time_left:
@@ -82,14 +80,11 @@ def _stretched(pilot: Trial, arena: Arena) -> Trial:
     """Fit the pilot's shape again in the time that is left, at the rate that takes it as far as it seems safe to go."""
     run, rate = pilot.runs[0], pilot.shape.learning_rate
     if not arena.splits:
-        return arena.try_shapes(
-            [replace(pilot.shape, learning_rate=rate / arena.plan.trial_rate_factor)], arena.settings.deadline
-        )[0]
+        return arena.try_shapes([pilot.shape], arena.settings.deadline)[0]
     curve, affordable = run.validation_curve, max(1.0, 0.9 * arena.settings.time_left / _round_seconds(pilot, arena))
     is_falling = (run.was_cut or len(curve) == PROBE_ROUNDS) and run.rounds > 0.8 * len(curve)
-    is_steep = len(curve) < 8 or curve[len(curve) // 2] - curve.min() > 0.01 * (
-        arena.plan.loss_unit or abs(curve.min())
-    )
+    unit = arena.plan.loss_unit or abs(curve.min())
+    is_steep = len(curve) < 8 or curve[len(curve) // 2] - curve.min() > 0.01 * unit
     distance = rate * run.rounds * (1.3 if not is_falling else 6 if is_steep else 2)
     if "learning_rate" not in arena.settings.shape:
         rate = round(float(np.clip(distance / affordable, 0.05, 0.4)), 3)

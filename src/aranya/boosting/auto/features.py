@@ -92,7 +92,7 @@ def _usable_columns(problem: Problem, arena: Arena) -> tuple[list[int], list[int
     """Return the numbers and the categories that features may come from. A constrained column is left as it is."""
     settings, schema = arena.settings, problem.schema
     is_limited = settings.interaction_groups or settings.columns_per_path or settings.shape.get("features_per_path")
-    is_unsuited = problem.task is Task.ranking or problem.loss.n_outputs > _MOST_OUTPUTS or arena.stages[0].data.entries
+    is_unsuited = problem.task is Task.ranking or problem.loss.n_outputs > _MOST_OUTPUTS or not arena.plan.size.is_dense
     if (
         is_limited
         or is_unsuited

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse
 
 from aranya.boosting.auto.recipe import MANY_LEVELS, TINY_TABLE, Plan, TableSize, make_plan
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
+from aranya.data.rows import Rows
 from aranya.features.level_statistic import LevelStatistic
 from aranya.features.target_statistics import StatisticsPlan, choose_statistics, columns_past_the_bins
 from aranya.growth.splittable import Splittable
@@ -14,6 +16,8 @@ from aranya.holdout.copies import numbered_by_content, spelled_out
 from aranya.holdout.division import Division, Split, divide, hold_out
 from aranya.losses.several import SeveralTargets
 from aranya.model.model import Task
+
+_NARROW_COLUMNS, _FEW_CELLS = 200, 20_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,11 @@ def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
     """Also return the problem with its rows marked for parting."""
     size, division, splits = _size(problem), None, []
     plan = make_plan(settings, size)
+    size = replace(size, is_dense=plan.probe is not None and _is_dense_enough(problem.rows))
+    if size.is_dense or settings.shape.get("derived_features"):
+        problem = replace(
+            problem, rows=_dense(problem.rows), held_out=None if problem.held_out is None else _dense(problem.held_out)
+        )
     statistics = None if plan.stopping or plan.target_statistics else _statistics(problem, settings, plan)
     uses_folds = problem.free_text or settings.text or settings.shape.get("derived_features")
     if statistics is None or statistics.sources or uses_folds or settings.trend not in ("auto", None):
@@ -45,6 +54,18 @@ def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
         splits = hold_out(problem.rows, plan.validation_fraction, plan.folds, settings.seed, problem.n_classes > 0)
         plan = plan if splits else make_plan(replace(settings, early_stopping=False), size)
     return problem, Layout(plan, division, splits, statistics or _statistics(problem, settings, plan))
+
+
+def _is_dense_enough(rows: Rows) -> bool:
+    """Derived features need a dense table. This goes by the values alone, so that a sparse one gets the same model."""
+    table, cells = rows.features, rows.total_rows * rows.features.shape[1]
+    if table.shape[1] <= _NARROW_COLUMNS and cells <= _FEW_CELLS:
+        return True
+    return bool(rows.team.sum(np.count_nonzero(table.data if scipy.sparse.issparse(table) else table)) > cells / 4)
+
+
+def _dense(rows: Rows) -> Rows:
+    return replace(rows, features=rows.features.toarray()) if scipy.sparse.issparse(rows.features) else rows
 
 
 def _size(problem: Problem) -> TableSize:

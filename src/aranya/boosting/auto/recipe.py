@@ -60,6 +60,7 @@ class TableSize:
     ranks: bool = False
     several_targets: bool = False
     is_censored: bool = False
+    is_dense: bool = False  # enough for derived features
     division: str = "random"  # how rows are held out
 
     @property
@@ -147,11 +148,9 @@ def make_plan(settings: Settings, size: TableSize) -> Plan:
     rate_factor = 2.0 if hurries else 1.0
     rate = rate_factor * min(shape.learning_rate for shape in distinct)
     # On separable classes the log loss would fall for ever, to no purpose.
-    own_stopping = Stopping(
-        int(np.clip(2.4 / rate if hurries else 3 / rate, 15 if hurries else 25, 200)),
-        5e-5 if size.has_classes else 0.0,
-        4e-4 if hurries else 2e-4,
-    )
+    patience = max(15, 2.4 / rate) if hurries else max(25, 3 / rate)
+    own_stopping = Stopping(int(min(patience, 200)), 5e-5 if size.has_classes else 0.0, 2e-4 * rate_factor)
+    may_be_unlike = size.outputs < _MANY_OUTPUTS or size.several_targets
     if size.is_censored:  # most of Cox's loss is the logarithm of the rows at risk, which no model can lower
         own_stopping = replace(own_stopping, tolerance=1e-4, relative_tolerance=0.0)
     return Plan(
@@ -170,9 +169,7 @@ def make_plan(settings: Settings, size: TableSize) -> Plan:
         rows_a_judge=9 if are_alike else 1,
         loss_unit=1.0 if size.is_censored else None,
         balances=tunes and not is_rushed,
-        doubts_vector_leaves=vectors
-        and "vector_leaves" not in settings.shape
-        and (size.outputs < _MANY_OUTPUTS or size.several_targets),
+        doubts_vector_leaves=vectors and may_be_unlike and "vector_leaves" not in settings.shape,
         is_rushed=is_rushed,
     )
 

@@ -20,9 +20,8 @@ def learn_texts(problem: Problem, settings: Settings, layout: Layout) -> list[Le
         is_tried = is_free or (layout.plan.probe and not layout.plan.is_rushed)
         if source in (settings.ignored or ()) or not (is_settled or is_tried):
             continue
-        if not is_settled and sum(len(str(own)) for own in levels) > _LETTERS_A_SECOND * settings.time_left * (
-            0.8 if is_free else 0.2
-        ):
+        seconds = sum(len(str(own)) for own in levels) / _LETTERS_A_SECOND if settings.time_limit else 0
+        if not is_settled and seconds > settings.time_left * (0.8 if is_free else 0.2):
             if is_free:
                 name = problem.schema.columns[source].name
                 warnings.warn(f"time_limit is too short to read the text of {name!r}, so it is left out.", stacklevel=2)

@@ -59,7 +59,7 @@ def test_more_time_buys_a_better_model_that_its_record_repeats(clock):
 def test_a_short_limit_on_a_table_that_has_several_held_out_sets():
     model = BoostedTreesRegressor(time_limit=0.5, random_state=0).fit(X[:200], Y[:200])
     low, high = model.predict_interval(FRESH).T
-    assert 0.8 < np.mean((low <= TRUTH) & (TRUTH <= high)) < 1
+    assert 0.8 < np.mean((low <= TRUTH) & (high >= TRUTH)) < 1
 
 
 def test_it_caps_the_rounds_that_were_asked_for(clock):

@@ -2,6 +2,7 @@
 
 from aranya import dask as dask  # not in __all__, where it would hide Dask itself
 from aranya import explain, export, losses, plot
+from aranya.boosting.callbacks import Progress
 from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
@@ -46,6 +47,7 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "Model",
+    "Progress",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "explain",

@@ -235,7 +235,21 @@ def test_text_and_derived_features_that_the_defaults_choose(client):
     assert_same(*fit_both(client, BoostedTreesRegressor(**PLAIN, derived_features=requests), X, y + X.a - X.b), X)
 
 
-def test_a_time_limit_is_refused(client):
-    X, y = numbers()
-    with pytest.raises(ValueError, match="time_limit can't be used on a cluster"):
-        fit_both(client, BoostedTreesRegressor(time_limit=5), X, y)
+@pytest.mark.parametrize(("name", "value"), [("time_limit", 5), ("callbacks", [print])])
+def test_what_needs_one_machine_is_refused(client, name, value):
+    with pytest.raises(ValueError, match=f"{name} can't be used on a cluster"):
+        fit_both(client, BoostedTreesRegressor(**{name: value}), *numbers())
+
+
+def test_a_refit_with_a_plain_objective_and_several_metrics(client):
+    (X, y), (X_val, y_val) = numbers(), numbers(300, 1)
+    X, X_val = (pd.DataFrame(own).rename(columns=str) for own in (X, X_val))
+    X["shop"], X_val["shop"] = "old", ["old", "new"] * 150
+    y_val = y_val + (X_val.shop == "new").to_numpy()
+    model = BoostedTreesRegressor(
+        loss=lambda y, raw: (raw - y, 1.0), scoring=["loss", "r2"], refit=True, n_estimators=8, random_state=0
+    )
+    table, more = dd.from_pandas(X, 3), {"X_val": X_val, "y_val": y_val}
+    fitted = aranya.dask.fit(clone(model), table, da.from_array(y, 400), client=client, **more)
+    assert_same(fitted, model.fit(X, y, **more), X_val)
+    assert_allclose(fitted.validation_scores_["r2"], model.validation_scores_["r2"])

@@ -1,9 +1,9 @@
 """What the boosting loop asks of a back end, and the part that all back ends on the host share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Backend(ABC):
     def evaluate(self) -> float:
         """Return the loss of the held-out rows, or NaN if there are none."""
 
+    def latest_scores(self) -> Mapping[str, float]:
+        """Return each metric's value in that evaluation."""
+        return {}
+
 
 @dataclass(eq=False)
 class Scores:
@@ -40,9 +44,6 @@ class Scores:
     def for_loss(self) -> np.ndarray:
         """The raw scores in the shape that a `Loss` takes."""
         return self.raw[0] if len(self.raw) == 1 else self.raw
-
-
-Metric: TypeAlias = Callable[[Scores], float]  # lower is better
 
 
 class HostBackend(Backend):

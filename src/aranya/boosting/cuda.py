@@ -8,7 +8,7 @@ import numpy as np
 from aranya import _core, losses
 from aranya.boosting.backend import Scores
 from aranya.boosting.histogram import HistogramBackend
-from aranya.boosting.settings import Settings, Shape
+from aranya.boosting.settings import BY_LOSS, Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.data.rows import Rows
 from aranya.losses import Loss
@@ -53,7 +53,7 @@ class ResidentCudaBackend(CudaBackend):
 
     def __init__(self, stage: Stage, shape: Shape, settings: Settings, threads: int, device: _core.Device) -> None:
         super().__init__(stage, shape, settings, threads, device)
-        self._train, self._is_judged_by_loss = _DeviceScores(device, self.loss, self.train), settings.scoring == "loss"
+        self._train, self._is_judged_by_loss = _DeviceScores(device, self.loss, self.train), settings.scoring == BY_LOSS
         self._held_out = _DeviceScores(device, self.loss, self.validation) if self.validation else None
         held_out_size = self.validation.raw.size if self.validation else 0
         self._marked, *self._unused_derivatives = (_core.DeviceArray(device, held_out_size) for _ in range(3))
@@ -72,7 +72,8 @@ class ResidentCudaBackend(CudaBackend):
 
     def evaluate(self) -> float:
         if self._held_out and self._is_judged_by_loss:
-            return self._held_out.mean_loss(*self._unused_derivatives)
+            self._scores = {"loss": self._held_out.mean_loss(*self._unused_derivatives)}
+            return self._scores["loss"]
         if self._held_out and self.validation:
             self.validation.raw = _read(self._held_out.raw, self.validation.raw.shape)
         return super().evaluate()

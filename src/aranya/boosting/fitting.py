@@ -8,14 +8,14 @@ import numpy as np
 from aranya.boosting.auto.balance import balanced
 from aranya.boosting.auto.choices import record_choices
 from aranya.boosting.auto.intervals import fit_intervals
-from aranya.boosting.auto.members import fit_members, joined
+from aranya.boosting.auto.members import fit_members, joined, stopped_at
 from aranya.boosting.auto.outlook import choose_outlook
 from aranya.boosting.auto.planning import lay_out
 from aranya.boosting.auto.texts import learn_texts
 from aranya.boosting.auto.trials import stop_blend
 from aranya.boosting.callbacks import Callback
 from aranya.boosting.devices import check_device
-from aranya.boosting.loop import Runner
+from aranya.boosting.loop import Runner, StoppedError
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.boosting.staging import Stager
@@ -33,6 +33,8 @@ from aranya.model.used_levels import trim_levels
 
 
 def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()) -> Model:
+    if settings.refit and problem.held_out is not None:
+        problem = problem.with_held_out_among_rows()
     previous, given_rows, given_held_out = problem.previous, problem.rows, problem.held_out
     for rows in filter(lambda own: own is not None, (given_rows, given_held_out)):
         problem.loss.check(rows.truth)  # type: ignore[union-attr]
@@ -48,9 +50,11 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
         problem = replace(problem, loss=problem.loss.scaled_for(problem.rows))
     texts, runner = learn_texts(problem, settings, layout), Runner(settings, callbacks)
     problem = replace(problem, schema=_with_vocabularies(problem.schema, texts))
-    outlook = choose_outlook(problem, settings, layout, runner)
-    stager = Stager(problem, settings, outlook, layout.statistics, texts)
-    members, layout = fit_members(problem, layout, stager, runner, settings)
+    try:
+        stager = Stager(problem, settings, choose_outlook(problem, settings, layout, runner), layout.statistics, texts)
+        (members, layout), was_stopped = fit_members(problem, layout, stager, runner, settings), False
+    except StoppedError as stop:
+        (members, layout), was_stopped = stopped_at(stop, layout), True
     plan, splits, stage, trials = layout.plan, layout.splits, members[0].stage, [own.trial for own in members]
     if splits:
         held_out = problem.rows.take(np.concatenate([np.flatnonzero(split.held_out) for split in splits]))
@@ -58,11 +62,12 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
     (ensemble, derived), rounds = joined(members), [own.run.ensemble.n_rounds for own in members]
     schema = problem.schema if previous else problem.schema.with_derived(derived)
     ensemble = replace(ensemble, terms=stage.trend)
-    curves = [trials[0].runs[0].train_curve, trials[0].runs[0].validation_curve]
+    best, outlook = trials[0].runs[0], stage.outlook
+    curves, scores = [best.train_curve, best.validation_curve], best.score_curves
     held_out_raw = None if held_out is None else np.sum([trial.share * trial.held_out_raw for trial in trials], axis=0)
     if len(trials) > 1 and not splits:
         whole = ensemble.n_rounds
-        ensemble, curves[1], held_out_raw = stop_blend(ensemble, schema, stage.loss, problem, settings)
+        ensemble, curves[1], scores, held_out_raw = stop_blend(ensemble, schema, stage.loss, problem, settings)
         rounds = [-(-own * ensemble.n_rounds // whole) for own in rounds]
     if plan.balances and not (settings.time_limit and texts):  # which would take reading all of the text again
         ensemble = balanced(ensemble, schema, problem, stage.loss, settings.threads)
@@ -72,6 +77,8 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
         ensemble, earlier = Ensemble.concatenate([previous.ensemble, ensemble]), previous.history
         kept = [np.empty(0) if own is None else own for own in (earlier.training_curve, earlier.validation_curve)]
         curves = [np.append(own[: stage.first_round], new) for own, new in zip(kept, curves, strict=True)]
+        before = earlier.validation_scores or {}
+        scores = {name: np.append(before.get(name, [])[: stage.first_round], own) for name, own in scores.items()}
 
     intervals = None
     if problem.task is Task.regression and held_out is not None and held_out_raw is not None and outputs == 1:
@@ -80,7 +87,8 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
             unseen, centres, given_rows, schema, outlook.time, problem.free_text, ensemble.link == "exp", settings
         )
     choices = record_choices(problem, layout, outlook, trials, rounds) | {
-        "derived_features": schema.feature_names[len(schema.columns) :] if schema.derived else []
+        "derived_features": schema.feature_names[len(schema.columns) :] if schema.derived else [],
+        **({"stopped_by_callback": True} if was_stopped else {}),
     }
     classes = () if problem.classes is None else (problem.classes,)
     model = Model(
@@ -92,7 +100,13 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
         needs_offset=given_rows.offset is not None,
         intervals=intervals,
         hazard=_baseline_hazard(ensemble, schema, problem, settings) if problem.task is Task.survival else None,
-        history=History(seed=settings.seed, training_curve=curves[0], validation_curve=curves[1], choices=choices),
+        history=History(
+            seed=settings.seed,
+            training_curve=curves[0],
+            validation_curve=curves[1],
+            validation_scores=scores or None,
+            choices=choices,
+        ),
     )
     return trim_levels(model, keeps_idle_features=settings.resumable)
 

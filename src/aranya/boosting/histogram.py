@@ -2,7 +2,7 @@
 
 import zlib
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from aranya import _core
 from aranya.boosting.backend import HostBackend, Scores
 from aranya.boosting.growth import Growth
-from aranya.boosting.metrics import metric_of
+from aranya.boosting.metrics import Metrics
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.boosting.vector_leaves import Sketcher
@@ -41,9 +41,8 @@ class HistogramBackend(HostBackend):
         validation = None if stage.held_out is None else start(stage.held_out)
         super().__init__(loss, start(rows), validation, threads, rows.team)
         self._stage, self._rate, self._growth = stage, shape.learning_rate, Growth.of(stage, shape, settings)
-        self._metric = self.validation and metric_of(
-            settings.scoring, stage.loss, stage.classes, self.validation, rows.team
-        )
+        self._metrics = validation and Metrics(settings.scoring, stage.loss, stage.classes, validation, rows.team)
+        self._scores: Mapping[str, float] = {}
         # Shapes draw apart, so that their errors differ.
         mark = repr([str(shape.splitter == "random"), str(shape.max_leaf_nodes)])
         self._seed = settings.seed + (zlib.crc32(mark.encode()) << 32)
@@ -64,7 +63,13 @@ class HistogramBackend(HostBackend):
         self.threads = threads
 
     def evaluate(self) -> float:
-        return self._metric(self.validation) if self._metric and self.validation else np.nan
+        if not (self._metrics and self.validation):
+            return np.nan
+        self._scores = self._metrics.scores(self.validation)
+        return self._metrics.loss_among(self._scores)
+
+    def latest_scores(self) -> Mapping[str, float]:
+        return self._scores
 
     def mark_best(self) -> None:
         """Remember the held-out rows' raw scores as they are now."""

@@ -10,9 +10,10 @@ import numpy as np
 
 from aranya.boosting import clock
 from aranya.boosting.backend import Backend
-from aranya.boosting.callbacks import Callback, Round
+from aranya.boosting.callbacks import Callback, Progress, Round
 from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE
 from aranya.boosting.devices import make_backend
+from aranya.boosting.metrics import curves_of
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.data.rows import Rows
@@ -25,7 +26,7 @@ def boost(backend: Backend, numbers: range, watch: Watch) -> Iterator[Round]:
     """Yield each of these rounds, until the validation loss has stalled."""
     backend.differentiate()
     for number in numbers:
-        latest = Round(backend.grow(number), backend.differentiate(), backend.evaluate())
+        latest = Round(backend.grow(number), backend.differentiate(), backend.evaluate(), backend.latest_scores())
         watch.add(latest.validation_loss)
         yield latest
         if watch.has_stalled:
@@ -46,9 +47,17 @@ class Run:
     rounds: int  # that were added and kept
     train_curve: np.ndarray
     validation_curve: np.ndarray  # empty with no held-out rows
+    score_curves: dict[str, np.ndarray]
     validation_raw: np.ndarray | None  # at the last round kept
     seconds: float
     was_cut: bool  # by the deadline
+
+
+class StoppedError(Exception):
+    """A callback has ended the fit. This carries the booster that had done best."""
+
+    def __init__(self, job: Job, run: Run) -> None:
+        self.job, self.run = job, run
 
 
 class Runner:
@@ -57,6 +66,9 @@ class Runner:
     def __init__(self, settings: Settings, callbacks: Sequence[Callback] = ()) -> None:
         self._settings, self._callbacks = settings, callbacks
         self._numbers, self._cancelled = count(), threading.Event()
+        self._best: tuple[Job, Run] | None = (
+            None  # kept, with its copy of the table, only if a callback may stop the fit
+        )
 
     def at_once(self, rows: Rows) -> int:
         """How many boosters run side by side."""
@@ -72,12 +84,18 @@ class Runner:
         def free_threads() -> int:
             return 1 if side_by_side and len(unfinished) > 1 else threads
 
-        def run(index: int) -> Run:
+        def run(index: int) -> Run | None:
+            if self._cancelled.is_set():
+                return None
+
             def report(latest: Round, rounds: int) -> None:
                 # With early stopping the end is unknown, so the share done only nears it.
                 done[index] = rounds / min(jobs[index].rounds, rounds + 6 * stopping.patience if stopping else np.inf)
+                number, share = jobs[index].stage.first_round + rounds, sum(done) / len(done)
+                progress = Progress(phase, numbers[index], number, *latest[1:], share)
                 for callback in self._callbacks:
-                    callback.after_round(numbers[index], latest, phase, sum(done) / len(done))
+                    if callback.after_round(latest, progress):
+                        self._cancelled.set()
 
             earlier = [own for callback in self._callbacks for own in callback.earlier_rounds(numbers[index])]
             result = self._run(jobs[index], stopping, earlier, free_threads, report, deadline)
@@ -88,7 +106,14 @@ class Runner:
         order = np.argsort([-job.rounds * np.sqrt(job.shape.max_leaf_nodes or 1) for job in jobs]).tolist()
         order = order if deadline == np.inf else list(range(len(jobs)))  # or under a deadline, those that matter most
         runs = map_in_threads(run, order, threads if side_by_side else 1, self._cancelled.set)
-        return [runs[order.index(index)] for index in range(len(jobs))]
+        ran = [(job, own) for index, job in enumerate(jobs) if (own := runs[order.index(index)])]
+        if any(callback.may_stop for callback in self._callbacks):
+            self._best = min(
+                [*filter(None, [self._best]), *ran], key=lambda own: own[1].validation_curve.min(initial=np.inf)
+            )
+            if self._cancelled.is_set():
+                raise StoppedError(*self._best)
+        return [own for _, own in ran]
 
     def _run(
         self,
@@ -119,4 +144,5 @@ class Runner:
         ensemble = Ensemble.of_rounds(trees, backend.baseline, stage.data.n_features, stage.loss.link, first)
         best_raw = backend.best_held_out_scores()
         curves = np.array([own.train_loss for own in rounds]), np.array([] if best_raw is None else watch.curve)
-        return Run(ensemble, watch.best_rounds, *curves, best_raw, clock.now() - started, was_cut)
+        scores = curves_of([own.scores for own in rounds])
+        return Run(ensemble, watch.best_rounds, *curves, scores, best_raw, clock.now() - started, was_cut)

@@ -1,34 +1,65 @@
-"""The score that early stopping watches."""
+"""The scores of the held-out rows: the one that early stopping watches, and others that are only tracked."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from aranya.boosting.backend import Metric, Scores
+from aranya.boosting.backend import Scores
+from aranya.boosting.plain_metrics import is_plain, plain_score
 from aranya.boosting.quick_scores import Score, Weights, neg_log_loss, quick_score
 from aranya.data.team import Team
 from aranya.losses import AbsoluteError, Huber, Loss
+from aranya.losses.objective import Objective
 from aranya.losses.ranking import LambdaRank
 from aranya.model.links import LINKS
 
 MAX_GATHERED_SCORES = 10_000_000
 
 
-def metric_of(scoring: Any, loss: Loss, classes: np.ndarray | None, rows: Scores, team: Team) -> Metric:
-    return (
-        _loss_metric(loss, rows, team) if scoring == "loss" else _scorer_metric(scoring, loss.link, classes, rows, team)
-    )
+Metric: TypeAlias = Callable[[Scores], float]
+
+
+class Metrics:
+    """Scores one set of rows. The first metric judges."""
+
+    def __init__(
+        self, scoring: Mapping[str, Any], loss: Loss, classes: np.ndarray | None, rows: Scores, team: Team
+    ) -> None:
+        made = [
+            (_loss_metric(loss, rows, team), -1.0)
+            if own == "loss"
+            else _scorer_metric(own, loss.link, classes, rows, team)
+            for own in scoring.values()
+        ]
+        self._metrics = {name: metric for name, (metric, _) in zip(scoring, made, strict=True)}
+        self._judge, self._direction = made[0]
+
+    def scores(self, rows: Scores) -> dict[str, float]:
+        return {name: metric(rows) for name, metric in self._metrics.items()}
+
+    def loss_among(self, scores: Mapping[str, float]) -> float:
+        """Return the first, turned so that lower is better."""
+        return -self._direction * next(iter(scores.values()))
+
+    def loss(self, rows: Scores) -> float:
+        return -self._direction * self._judge(rows)
+
+
+def curves_of(scores: list[Mapping[str, float]]) -> dict[str, np.ndarray]:
+    """From each round's scores to each metric's curve."""
+    return {name: np.array([own[name] for own in scores]) for name in scores[0]} if scores else {}
 
 
 def _loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
     """The mean loss on `rows`. Huber's changes shape from round to round, so the absolute error stands in."""
     loss = AbsoluteError() if type(loss).value is Huber.value else loss.for_queries(rows.y, rows.queries)
     total_weight = float(team.sum(loss.total_weight(rows.y, rows.weight))) or 1.0
-    is_fused = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, LambdaRank)
+    is_fused = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, LambdaRank | Objective)
     unused = np.empty((2, *rows.for_loss.shape))
 
     def metric(scores: Scores) -> float:
@@ -42,8 +73,10 @@ def _loss_metric(loss: Loss, rows: Scores, team: Team) -> Metric:
     return metric
 
 
-def _scorer_metric(scoring: Any, link: str, classes: np.ndarray | None, rows: Scores, team: Team) -> Metric:
-    """A scikit-learn scorer on `rows`, negated so that lower is better. It needs every worker's predictions."""
+def _scorer_metric(
+    scoring: Any, link: str, classes: np.ndarray | None, rows: Scores, team: Team
+) -> tuple[Metric, float]:
+    """Also return 1 if higher is better, and otherwise -1. A scorer needs every worker's predictions."""
     if team.size > 1 and team.sum(rows.raw.size) > MAX_GATHERED_SCORES:
         raise ValueError(
             f"On a cluster, scoring takes at most {MAX_GATHERED_SCORES:,} held-out predictions. "
@@ -51,14 +84,17 @@ def _scorer_metric(scoring: Any, link: str, classes: np.ndarray | None, rows: Sc
         )
     y = np.concatenate(team.gather(rows.y if classes is None else rows.y.astype(np.intp)))
     weights = None if rows.weight is None else np.concatenate(team.gather(rows.weight))
-    score = _score_of(scoring, classes, y)
+    n_classes = 0 if classes is None else len(classes)
+    score, direction = (
+        plain_score(scoring, n_classes, y, weights) if is_plain(scoring) else (_score_of(scoring, classes, y), 1.0)
+    )
 
     def metric(scores: Scores) -> float:
         predictions = LINKS[link](np.concatenate(team.gather(scores.raw), axis=1).T)
         # All must stop at the same round, even if the scorer draws at random.
-        return team.gather(-float(score(y, predictions, weights)))[0]
+        return team.gather(float(score(y, predictions, weights)))[0]
 
-    return metric
+    return metric, direction
 
 
 def _score_of(scoring: Any, classes: np.ndarray | None, y: np.ndarray) -> Score:

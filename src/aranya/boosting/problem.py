@@ -1,16 +1,21 @@
 """What BoostedTrees is asked to fit."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from aranya.caching import cached_property
+from aranya.data.cells import Level, as_labels
+from aranya.data.column import column_of_levels
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, Table
 from aranya.data.targets import weights_of_classes
+from aranya.data.team import ALONE, Team
 from aranya.features.text_scores import is_free_text
 from aranya.losses import Loss
 from aranya.model.model import Model, Task
@@ -26,6 +31,25 @@ class Problem:
     classes: np.ndarray | None = None
     previous: Model | None = None  # to add rounds to
     text_columns: tuple[int, ...] = ()  # those whose words may be read, from the rows' `texts`
+    first_held_out: int = 0  # the id of the first of the user's validation rows, if those are among `rows`
+
+    def with_held_out_among_rows(self) -> "Problem":
+        """Put the user's validation rows after the others, so that the last fit can have them all."""
+        rows, more = self.rows, self.held_out
+        assert more is not None
+        first_group = 0 if rows.groups is None else 1 + max(rows.team.gather(rows.groups.max(initial=0)))
+        groups = None if rows.groups is None else first_group + (more.row_ids if more.groups is None else more.groups)
+        parts = [
+            {"ids": own.row_ids} | own.arrays()
+            for own in (rows, replace(more, ids=more.row_ids + np.uint32(rows.total_rows), groups=groups))
+        ]
+        for own in parts if any("weight" in own for own in parts) else ():
+            if "weight" not in own:
+                own["weight"] = own["repeats"] = np.ones(len(own["y"]))
+        joined: dict[str, Any] = {
+            name: _stacked(own, parts[1][name]) if name in parts[1] else None for name, own in parts[0].items()
+        }
+        return replace(self, rows=replace(rows, **joined), held_out=None, first_held_out=rows.total_rows)
 
     @cached_property
     def free_text(self) -> frozenset[int]:
@@ -44,6 +68,28 @@ class Problem:
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
+
+
+def _stacked(first: Matrix, second: Matrix) -> Matrix:
+    if scipy.sparse.issparse(first) or scipy.sparse.issparse(second):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(first), scipy.sparse.csr_array(second)], "csr")
+    width = np.broadcast_shapes(first.shape[1:], second.shape[1:])  # one offset may stand for all outputs
+    return np.concatenate([np.broadcast_to(own, (len(own), *width)) for own in (first, second)])
+
+
+def with_levels_of(schema: Schema, tables: Sequence[Table], team: Team = ALONE) -> Schema:
+    """Give each category the levels of all these tables, on every worker."""
+    columns, places = list(schema.columns), [schema.find_columns(table, "the model") for table in tables]
+    for index in schema.of_kind("category"):
+        counts: Counter[Level] = Counter()
+        for table, own in zip(tables, places, strict=True):
+            labels = as_labels(table.cells(own[index]))
+            counts.update(dict(zip(labels.levels, labels.counts().tolist(), strict=True)))
+        counts = sum(team.gather(counts), Counter())
+        for number in (level for level in counts if not isinstance(level, str)):
+            columns[index].check_takes_number(number)
+        columns[index] = column_of_levels(columns[index].name, list(counts), np.array([*counts.values()]), True, str)
+    return replace(schema, columns=tuple(columns)) if schema.of_kind("category") else schema
 
 
 def class_factors(class_weight: Any, classes: np.ndarray | None, rows: Rows) -> np.ndarray | None:

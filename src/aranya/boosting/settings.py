@@ -9,6 +9,7 @@ from aranya.boosting import clock
 from aranya.features.requests import Request
 from aranya.model.terms import Offset
 
+BY_LOSS = {"loss": "loss"}
 _BOOSTING_SHARE = 0.92
 
 
@@ -42,7 +43,8 @@ class Settings:
     patience: int | None = None
     validation: str = "auto"
     time: int | None = None
-    scoring: Any = "loss"
+    scoring: Mapping[str, Any] = field(default_factory=BY_LOSS.copy)  # by name; the first judges
+    refit: bool | None = None  # on the held-out rows too, which by default the user's own are not
     target_statistics: bool | None = None
     trend: str | None = "auto"
     calendar_parts: tuple[str, ...] | None = None

@@ -52,6 +52,7 @@ class Stage:
     trend: tuple[Trend, ...] = ()  # one or none, which both sets' offsets include
     previous: Ensemble | None = None  # whose predictions the scores start from
     split: Split | None = None  # that parted it from the whole table
+    outlook: Outlook = Outlook()
 
     @property
     def first_round(self) -> int:
@@ -116,6 +117,7 @@ class Stager:
             classes=problem.classes,
             derived=self._schema.derived,
             previous=previous and replace(previous, terms=()),  # the rows' offsets have those
+            outlook=outlook,
         )
         self._requested: dict[Request, _Block | None] = {}
         self._for_all = self._whole_block(self._with_those_of_previous([*chain(*(own.pairs for own in texts))]))

@@ -15,6 +15,7 @@ from aranya.dask.cluster import Cluster
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import draw_seed, model_to_continue, signed
 from aranya.estimators.boosted import BoostedTrees, BoostedTreesSurvival
+from aranya.estimators.following import has_sklearn_callbacks
 from aranya.estimators.parameters import check_parameters
 
 
@@ -26,6 +27,8 @@ def check_can_spread(estimator: Any) -> None:
         )
     if getattr(estimator, "device", "cpu") == "cuda":
         raise ValueError("device='cuda' can't be used on a cluster. Leave it out, or fit on one machine.")
+    if getattr(estimator, "callbacks", None) or has_sklearn_callbacks(estimator):
+        raise ValueError("callbacks can't be used on a cluster. verbose=1 shows the progress.")
     if getattr(estimator, "time_limit", None) is not None:
         raise ValueError("time_limit can't be used on a cluster, whose workers must all stop at the same round.")
 

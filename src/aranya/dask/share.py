@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
-from aranya.boosting.problem import Problem, class_factors, counted_rows, require_groups
+from aranya.boosting.problem import Problem, class_factors, counted_rows, require_groups, with_levels_of
 from aranya.dask import agreement
 from aranya.dask.partitions import TRAINING, VALIDATION, Span, naming
 from aranya.dask.team import ClusterTeam
@@ -36,6 +36,8 @@ def read_problem(
         Share(team, names, own, partitions) for names, own in zip((TRAINING, VALIDATION), spans, strict=True)
     )
     params, model = estimator.get_params(deep=False), training.agree_on_model(estimator)
+    if params["refit"] is True and not model.ensemble:
+        model = replace(model, schema=with_levels_of(model.schema, [*training.tables, *validation.tables], team))
     loss, classes = loss_of(params, model), model.classes[0] if len(model.classes) == 1 else None
     text_columns = text_columns_of(params, model)
     rows, held_out = training.read(model, loss, text_columns), None
@@ -60,6 +62,10 @@ class Share:
         """`names` are those of the five arguments, and `partitions` has those that were given."""
         self.team, self.names, self.spans, self.partitions = team, names, spans, partitions
         self._tables = self._each(lambda span: Table(partitions[names[0]][span.number]))
+
+    @property
+    def tables(self) -> list[Table]:
+        return list(self._tables.values())
 
     def agree_on_model(self, estimator: BoostedTrees) -> Model:
         """Return the model to go on from, or one of no trees that has the whole table's schema and classes."""

@@ -17,7 +17,7 @@ from distributed.comm import Comm, connect
 from distributed.core import Status
 from distributed.protocol import to_serialize
 
-from aranya.boosting.callbacks import Callback, Round
+from aranya.boosting.callbacks import Callback, Progress, Round
 from aranya.data.team import Item, Team
 
 _OPERATION = "aranya_listen"
@@ -201,9 +201,9 @@ class Checkpoints(Callback):
     def earlier_rounds(self, booster: int) -> Sequence[Round]:
         return self._team.mailbox.checkpoints.setdefault(booster, [])
 
-    def after_round(self, booster: int, latest: Round, phase: str, done: float) -> None:
-        self._team.mailbox.checkpoints[booster].append(latest)
-        self._team.mailbox.progress = (phase, done)
+    def after_round(self, latest: Round, progress: Progress) -> None:
+        self._team.mailbox.checkpoints[progress.booster].append(latest)
+        self._team.mailbox.progress = (progress.phase, progress.done)
         self._team.check()
 
 

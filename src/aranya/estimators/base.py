@@ -15,6 +15,7 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
 from aranya.estimators import saving
+from aranya.estimators.foreign import name_error
 from aranya.estimators.parameters import changed_settings, check_parameters
 from aranya.model.history import History
 from aranya.model.importance import gain_shares
@@ -60,6 +61,12 @@ class Estimator(BaseEstimator):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `aranya.load` reads. An existing file is replaced atomically."""
         saving.save(self, path)
+
+    def set_params(self, **params: Any) -> Self:
+        accepted = self._get_param_names()
+        if unknown := [name for name in params if name.partition("__")[0] not in accepted]:
+            raise ValueError("\n".join(name_error(name, type(self), "__init__", accepted) for name in unknown))
+        return super().set_params(**params)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in self.__dict__

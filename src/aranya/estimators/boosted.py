@@ -1,6 +1,6 @@
 """BoostedTrees for classes, numbers, rankings and durations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -10,9 +10,16 @@ from sklearn.metrics import accuracy_score, get_scorer_names, r2_score
 from sklearn.utils import Tags
 
 from aranya.boosting import clock
-from aranya.boosting.callbacks import ShowProgress
+from aranya.boosting.callbacks import Progress, ShowProgress, UsersCallbacks
 from aranya.boosting.fitting import fit
-from aranya.boosting.problem import Problem, check_validation, class_factors, counted_rows, require_groups
+from aranya.boosting.problem import (
+    Problem,
+    check_validation,
+    class_factors,
+    counted_rows,
+    require_groups,
+    with_levels_of,
+)
 from aranya.data.alignment import warn_if_far_apart, warn_if_reordered
 from aranya.data.rows import Rows
 from aranya.data.table import Matrix, Table
@@ -20,6 +27,8 @@ from aranya.data.targets import read_groups, read_offset, read_outcomes, read_va
 from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, staged
 from aranya.estimators.boosted_settings import labelled, loss_of, settings_of, text_columns_of
 from aranya.estimators.boosted_targets import as_fields, count_targets, read_truth, with_targets
+from aranya.estimators.following import CallbackSupportMixin, sklearn_task, with_callbacks
+from aranya.estimators.foreign import naming_ours
 from aranya.estimators.parameters import (
     BOOLEAN,
     COLUMN,
@@ -45,8 +54,24 @@ from aranya.model.model import Task
 from aranya.progress import ProgressBar
 
 _SCORER = Allowed(
-    "a scikit-learn scorer or its name",
-    lambda value: callable(value) or (isinstance(value, str) and value in get_scorer_names()),
+    "a scikit-learn scorer, its name, a function of (y_true, y_pred)",
+    lambda v: callable(v) or (isinstance(v, str) and (v == "loss" or v in get_scorer_names())),
+)
+_SCORERS = Allowed(
+    "a list or dict of those",
+    lambda v: (
+        isinstance(v, list | tuple | dict)
+        and len(v) > 0
+        and all(map(_SCORER.accepts, v.values() if isinstance(v, dict) else v))
+    ),
+)
+_OBJECTIVE = Allowed("a function of (y, raw)", lambda v: callable(v) and not isinstance(v, type))
+_CALLBACKS = Allowed(
+    "a list of functions",
+    lambda v: (
+        isinstance(v, list | tuple)
+        and all(callable(own) and not type(own).__module__.startswith(("lightgbm", "optuna")) for own in v)
+    ),
 )
 _PARTS = Allowed(
     f"a list from {CALENDAR_PARTS}", lambda v: SEQUENCE.accepts(v) and all(own in CALENDAR_PARTS for own in v)
@@ -59,7 +84,7 @@ _LEVELS = Allowed(
 
 
 @parameters
-class BoostedTrees(Estimator):
+class BoostedTrees(CallbackSupportMixin, Estimator):
     """Second-order boosting on histograms. Each parameter left at "auto" adapts to the table."""
 
     n_estimators: int | str = param("auto", whole(1), "auto")
@@ -88,10 +113,12 @@ class BoostedTrees(Estimator):
     validation: str = param("auto", *METHODS)
     time_column: Any = param(None, COLUMN, None)
     n_iter_no_change: int | str = param("auto", whole(1), "auto")
+    refit: bool | str = param("auto", BOOLEAN, "auto")
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
     offset_column: Any = param(None, COLUMN, SEQUENCE, None)
     time_limit: float | None = param(None, real(0, brackets="()"), None)
+    callbacks: Sequence[Callable[[Progress], Any]] | None = param(None, _CALLBACKS, None)
     warm_start: bool = param(False, BOOLEAN)
     n_jobs: int | None = param(None, N_JOBS, None)
     device: str = param("cpu", "cpu", "cuda")
@@ -103,7 +130,9 @@ class BoostedTrees(Estimator):
     choices_ = Fitted(lambda model: model.history.choices, "What was chosen for the parameters left at 'auto'.")
     train_loss_ = Fitted(lambda model: model.history.training_curve)
     validation_loss_ = Fitted(lambda model: model.history.validation_curve)
+    validation_scores_ = Fitted(lambda model: model.history.validation_scores, "The curve of each metric, by name.")
 
+    @naming_ours
     def fit(
         self,
         X: Any,
@@ -123,6 +152,7 @@ class BoostedTrees(Estimator):
             {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}, validation
         )
 
+    @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return a class, a value or a ranking score per row, or with a list of quantiles a column for each."""
         return self.model_.predict(X, offset, self.n_jobs)
@@ -134,9 +164,23 @@ class BoostedTrees(Estimator):
         """Return each row's leaf in each tree."""
         return self.model_.apply(X, self.n_jobs)
 
+    @with_callbacks
     def _fit(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> Self:
         started = clock.now()
+        problem, seed = self._read_problem(training, validation)
+        params = self.get_params(deep=False)
+        with sklearn_task(self, training["X"], training["y"]) as more, ProgressBar(self.verbose) as bar:
+            functions = [*(self.callbacks or ()), *more]
+            callbacks = [ShowProgress(bar), UsersCallbacks(functions)] if functions else [ShowProgress(bar)]
+            model = fit(problem, settings_of(params, problem, seed, started), callbacks)
+            self.model_ = signed(labelled(model, params), self)
+        return self
+
+    def _read_problem(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> tuple[Problem, int]:
         model, inputs, table = self._read_columns(categorical=self.categorical_features, **training)
+        if self.refit not in ("auto", False) and validation["X"] is not None and not model.ensemble:
+            model = replace(model, schema=with_levels_of(model.schema, [table, Table(validation["X"])]))
+            inputs = model.schema.encode_inputs(table, model.name)
         if model.task is not Task.survival:
             model = with_targets(model, count_targets(training["y"], inputs.shape[0]))
         model, truth = read_truth(model, training["y"], training.get("event"), inputs.shape[0])
@@ -170,27 +214,24 @@ class BoostedTrees(Estimator):
             held_out = read(table, inputs, truth, validation, "_val")
             held_out = replace(counted_rows(held_out, model.task, factors), ids=None)
         rows = replace(counted_rows(rows, model.task, factors), ids=None)
-        del table  # with its cells, as they were read
         previous = model if model.ensemble else None
         problem = Problem(model.schema, model.task, loss, rows, held_out, classes, previous, text_columns)
-        with ProgressBar(self.verbose) as bar:
-            model = fit(problem, settings_of(params, problem, model.history.seed, started), [ShowProgress(bar)])
-        self.model_ = signed(labelled(model, params), self)
-        return self
+        return problem, model.history.seed
 
 
 @parameters
 class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted trees classifier"):
     """Boosted trees for two or more classes, or for several labels of 0 or 1, with defaults that adapt to the table."""
 
-    loss: str | Loss = param("log_loss", "log_loss", LOSS)
+    loss: str | Loss | Callable[..., Any] = param("log_loss", "log_loss", LOSS, _OBJECTIVE)
     class_weight: Any = param(None, MAPPING, "balanced", None)
-    scoring: Any = param("loss", "loss", _SCORER)
+    scoring: Any = param("loss", "loss", _SCORER, _SCORERS)
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return the raw scores: the log odds for two classes, and otherwise a column per class."""
         return self.model_.decision_function(X, offset, self.n_jobs)
 
+    @naming_ours
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         return self.model_.predict_proba(X, offset, self.n_jobs)
 
@@ -217,13 +258,22 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
 class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted trees regressor"):
     """Boosted trees for one or several numbers, with defaults that adapt to the table."""
 
-    loss: str | Loss = param(
-        "squared_error", "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", LOSS
+    loss: str | Loss | Callable[..., Any] = param(
+        "squared_error",
+        "squared_error",
+        "absolute_error",
+        "huber",
+        "quantile",
+        "poisson",
+        "gamma",
+        "tweedie",
+        LOSS,
+        _OBJECTIVE,
     )
     quantile: Any = param(None, _LEVEL, _LEVELS, None)
     exposure: Any = param(None, COLUMN, None)
     tweedie_power: float | None = param(None, real(1, 2, "[]"), None)
-    scoring: Any = param("loss", "loss", _SCORER)
+    scoring: Any = param("loss", "loss", _SCORER, _SCORERS)
 
     def predict_interval(self, X: Any, coverage: float = 0.9, offset: Any = None) -> np.ndarray:
         """Return a lower and an upper bound for each row, which hold `coverage` of the targets of new rows."""
@@ -249,6 +299,7 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
 
+    @naming_ours
     def fit(
         self,
         X: Any,
@@ -299,6 +350,7 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
 
     baseline_hazard_ = Fitted(lambda model: model.hazard, "The `times` of events, and the `cumulative` hazard at each.")
 
+    @naming_ours
     def fit(
         self,
         X: Any,
@@ -322,6 +374,7 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         training = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "groups": groups}
         return self._fit(training | {"offset": offset}, validation | {"offset": offset_val})
 
+    @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return each row's risk, as a ratio of its hazard to the baseline. The higher, the sooner the event."""
         return super().predict(X, offset)

@@ -8,7 +8,7 @@ import numpy as np
 
 from aranya import losses
 from aranya.boosting.problem import Problem
-from aranya.boosting.settings import Settings, Shape
+from aranya.boosting.settings import BY_LOSS, Settings, Shape
 from aranya.data.schema import Schema, column_indices
 from aranya.estimators.parameters import COLUMN, SEQUENCE, monotone_directions
 from aranya.features.calendar import CALENDAR_PARTS
@@ -16,6 +16,7 @@ from aranya.features.requests import Request
 from aranya.features.text_scores import may_be_text
 from aranya.losses import Loss
 from aranya.losses.classification import checked_for_classes
+from aranya.losses.objective import Objective
 from aranya.losses.ranking import LambdaRank
 from aranya.losses.several import SeveralTargets
 from aranya.losses.survival import Cox
@@ -39,14 +40,16 @@ def loss_of(params: Mapping[str, Any], model: Model) -> Loss:
             f"loss={params['loss']!r} takes one target, and y has {model.n_targets}. Fit a model for each, or use "
             + ("'log_loss'." if model.classes else "'squared_error', 'poisson', 'gamma' or 'tweedie'.")
         )
-    for name, default in (("scoring", "loss"), ("class_weight", None)):
-        if params.get(name, default) != default:
+    for name, is_given in (("scoring", scorers_of(params) != BY_LOSS), ("class_weight", params.get("class_weight"))):
+        if is_given:
             raise ValueError(f"{name} takes one target, and y has {model.n_targets}. Leave it out.")
     return SeveralTargets(each, (1.0,) * model.n_targets)
 
 
 def _loss_of_one_target(params: Mapping[str, Any], model: Model) -> Loss:
     loss, count = params["loss"], len(model.classes[0]) if model.classes else 0
+    if callable(loss) and not isinstance(loss, Loss):
+        loss = Objective(loss, count)
     if model.task is Task.classification:
         if isinstance(loss, Loss):
             return checked_for_classes(loss, count)
@@ -57,7 +60,7 @@ def _loss_of_one_target(params: Mapping[str, Any], model: Model) -> Loss:
     if isinstance(loss, Loss):
         return loss
     levels = tuple(np.atleast_1d(0.5 if params["quantile"] is None else params["quantile"]).tolist())
-    if len(levels) > 1 and (loss == "huber" or params["scoring"] != "loss"):
+    if len(levels) > 1 and (loss == "huber" or scorers_of(params) != BY_LOSS):
         raise ValueError("Several quantiles need loss='quantile' and scoring='loss'.")
     return {
         "squared_error": losses.SquaredError(),
@@ -93,7 +96,8 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int, started:
         patience=given.get("n_iter_no_change"),
         validation=params["validation"],
         time=None if time is None else _columns(time, schema, "time_column", ("datetime", "number"))[0],
-        scoring=params.get("scoring", "loss"),
+        scoring=scorers_of(params),
+        refit=None if (refit := given.get("refit")) is None else bool(refit),
         target_statistics=given.get("target_statistics"),
         trend=params["trend"],
         calendar_parts=None if parts is None else tuple(own for own in CALENDAR_PARTS if own in list(parts)),
@@ -111,6 +115,17 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int, started:
         time_limit=params["time_limit"],
         started=started,
     )
+
+
+def scorers_of(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the metrics of `scoring` by name."""
+    if isinstance(given := params.get("scoring", "loss"), Mapping):
+        return dict(given)
+    named: dict[str, Any] = {}
+    for own in given if isinstance(given, list | tuple) else [given]:
+        name = own if isinstance(own, str) else getattr(own, "__name__", "score").strip("<>")
+        named[f"{name}_{len(named)}" if name in named else name] = own
+    return named
 
 
 def text_columns_of(params: Mapping[str, Any], model: Model) -> tuple[int, ...]:
@@ -132,7 +147,7 @@ def text_columns_of(params: Mapping[str, Any], model: Model) -> tuple[int, ...]:
 def labelled(model: Model, params: Mapping[str, Any]) -> Model:
     """Add to a fitted model what only the parameters tell."""
     loss, quantile = params["loss"], params.get("quantile", 0.5)
-    measure = measure_name(loss, params.get("scoring", "loss"))
+    measure = measure_name(loss, next(iter(scorers_of(params).values())))
     made = loss_of(params, model)
     quantiles = made.levels if isinstance(made, losses.Quantile) else ()
     return replace(model, quantiles=quantiles, keeps_columns=bool(np.ndim(quantile))).noting(measure=measure)
@@ -172,7 +187,8 @@ def _stops_early(given: Mapping[str, Any], has_validation: bool) -> bool | None:
     """Any setting that only early stopping reads turns it on."""
     of_stopping = [name for name in ("validation_fraction", "n_iter_no_change") if name in given]
     of_order = [name for name in ("validation", "time_column") if given.get(name) is not None]
-    scoring = ["scoring"] * (given.get("scoring", "loss") != "loss")
+    of_stopping += ["refit"] * bool(given.get("refit"))
+    scoring = ["scoring"] * (scorers_of(given) != BY_LOSS)
     if has_validation and "validation_fraction" in given:
         raise ValueError("validation_fraction has no effect when X_val is given. Leave out one of them.")
     if given.get("early_stopping", True):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 
 from aranya.data.schema import Schema, column_indices
+from aranya.estimators.foreign import naming_ours, value_hint
 from aranya.losses import Loss
 
 Class = TypeVar("Class", bound=type)
@@ -31,6 +32,7 @@ def param(default: Any, *allowed: Allowed | str | None, kw_only: bool = True) ->
 def parameters(cls: Class) -> Class:
     """Give a class an `__init__` that only stores its own and its bases' parameters."""
     dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
+    cls.__init__ = naming_ours(cls.__init__)  # type: ignore[misc]
     return cls
 
 
@@ -83,7 +85,7 @@ def check_parameters(estimator: Any) -> None:
             options = [option.description if isinstance(option, Allowed) else repr(option) for option in allowed]
             raise ValueError(
                 f"The {field.name!r} parameter of {type(estimator).__name__} must be {' or '.join(options)}. "
-                f"Got {value!r} instead."
+                f"Got {value!r} instead.{value_hint(field.name, value)}"
             )
 
 

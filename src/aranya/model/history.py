@@ -37,6 +37,7 @@ class History:
     oob_curve: np.ndarray | None = None  # of the accuracy or R²
     # BoostedTrees:
     choices: Mapping[str, Any] | None = None
+    validation_scores: Mapping[str, np.ndarray] | None = None  # each metric's curve
     # Bagging and the classic boosters:
     tree_parameters: tuple[tuple[int, Mapping[str, Any]], ...] = ()  # for each fit, from its first tree on
     samplings: tuple[tuple[int, Sampling], ...] = ()  # for each fit, with its number of members

@@ -109,6 +109,7 @@ def check_history(history: History) -> None:
         history.oob_losses,
         history.oob_improvements,
         history.oob_curve,
+        *(history.validation_scores or {}).values(),
     )
     require(
         all(isinstance(text, str) for text in texts)

@@ -102,7 +102,7 @@ MODEL_RECORDS = (
         History,
         "method settings seed criterion importance file measure training_curve validation_curve oob_losses "
         "oob_improvements oob_curve choices tree_parameters samplings oob_score oob_predictions row_weights "
-        "leaf_shares teacher fidelity rows_made rows_kept_aside",
+        "validation_scores leaf_shares teacher fidelity rows_made rows_kept_aside",
         model_checks.check_history,
     ),
     Record.of("training file", TrainingFile, "roles spellings missing_markers"),

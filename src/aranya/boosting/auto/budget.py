@@ -62,7 +62,7 @@ def _after(seconds: float) -> float:
 
 def _refit_ratio(arena: Arena) -> float:
     """What the fit on all rows costs, against its trial."""
-    return arena.plan.round_growth / (1 - arena.plan.validation_fraction) / len(arena.splits) if arena.splits else 0.0
+    return arena.plan.round_growth / (1 - arena.plan.validation_fraction) / len(arena.splits) if arena.refits else 0.0
 
 
 def _round_seconds(trial: Trial, arena: Arena) -> float:
@@ -72,14 +72,14 @@ def _round_seconds(trial: Trial, arena: Arena) -> float:
 
 
 def _refit_seconds(trials: Sequence[Trial], arena: Arena, at_once: int) -> float:
-    each = [trial.rounds * _round_seconds(trial, arena) for trial in trials if arena.splits]
+    each = [trial.rounds * _round_seconds(trial, arena) for trial in trials if arena.refits]
     return max([sum(each) / at_once, *each])
 
 
 def _stretched(pilot: Trial, arena: Arena) -> Trial:
     """Fit the pilot's shape again in the time that is left, at the rate that takes it as far as it seems safe to go."""
     run, rate = pilot.runs[0], pilot.shape.learning_rate
-    if not arena.splits:
+    if not arena.refits:
         return arena.try_shapes([pilot.shape], arena.settings.deadline)[0]
     curve, affordable = run.validation_curve, max(1.0, 0.9 * arena.settings.time_left / _round_seconds(pilot, arena))
     is_falling = (run.was_cut or len(curve) == PROBE_ROUNDS) and run.rounds > 0.8 * len(curve)
@@ -103,7 +103,12 @@ def _widened(arena: Arena, plan: Plan, problem: Problem, members: float) -> Aren
         slower = (replace(own, learning_rate=round(0.6 * own.learning_rate, 3)) for own in plan.shapes)
         plan = replace(plan, shapes=tuple(slower))
     folds = int(min(members / _MEMBERS_A_FOLD, min(1.001, _ENOUGH_JUDGES / problem.rows.total_rows) / fraction))
-    if folds > len(arena.splits) > 0 and problem.rows.times is None and not settings.validation_fraction:
+    if (
+        folds > len(arena.splits)
+        and arena.refits
+        and problem.rows.times is None
+        and not plan.settings.validation_fraction
+    ):
         splits = hold_out(problem.rows, fraction, folds, settings.seed, problem.n_classes > 0)
         return Arena(arena.runner, arena.stager, splits, plan, settings)
     arena.plan = plan

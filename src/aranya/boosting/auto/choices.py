@@ -28,7 +28,7 @@ def record_choices(
     if problem.text_columns or layout.plan.settings.text is not None:
         common["text_features"] = column_labels(read, schema)
     held_out = {"validation": None, "time_column": None, "validation_reason": "no rows were held out"}
-    if problem.held_out is not None:
+    if is_given := problem.held_out is not None or problem.first_held_out:
         held_out |= {"validation": "given", "validation_reason": "X_val was given"}
     return {
         "members": [
@@ -42,8 +42,8 @@ def record_choices(
             for trial, own in zip(trials, rounds, strict=True)
         ],
         "early_stopping": layout.plan.stopping is not None,
-        **(division.record(schema) if division and splits else held_out),
+        **(division.record(schema) if division and splits and not is_given else held_out),
         "validation_fraction": layout.plan.validation_fraction if splits else None,
-        "refitted_on_all_rows": bool(splits),
+        "refitted_on_all_rows": layout.refits,
         "trend": outlook.trend,
     }

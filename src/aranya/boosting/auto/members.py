@@ -10,7 +10,7 @@ from aranya.boosting.auto.budget import search_within_limit
 from aranya.boosting.auto.features import find_features
 from aranya.boosting.auto.planning import Layout
 from aranya.boosting.auto.trials import Arena, Trial
-from aranya.boosting.loop import Job, Run, Runner
+from aranya.boosting.loop import Job, Run, Runner, StoppedError
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.boosting.staging import Stage, Stager
@@ -32,14 +32,12 @@ def fit_members(
 ) -> tuple[list[Member], Layout]:
     """Return them with the best first, and the layout that they were judged by."""
     arena, trials = _choose(problem, Arena(runner, stager, layout.splits, layout.plan, settings))
-    layout, whole = (
-        replace(layout, plan=arena.plan, splits=list(arena.splits)),
-        None if arena.splits else arena.stages[0],
-    )
+    layout = replace(layout, plan=arena.plan, splits=list(arena.splits), refits=arena.refits)
+    whole = None if layout.refits else arena.stages[0]
     del arena  # with its copies of the table
     whole = whole or stager.stages()[0]
     stages = [stager.with_features(whole, trial.shape.derived_features) for trial in trials]
-    if not layout.splits:
+    if not layout.refits:
         return [Member(trial, stage, trial.runs[0]) for trial, stage in zip(trials, stages, strict=True)], layout
     jobs = [Job(stage, trial.shape, trial.rounds) for stage, trial in zip(stages, trials, strict=True)]
     members = list(map(Member, trials, stages, runner.run_all("Boosting on all rows", jobs, None, settings.deadline)))
@@ -47,6 +45,13 @@ def fit_members(
     members = [own for own in members if own.run.rounds / own.trial.rounds >= _FINISHED_SHARE * furthest]
     total = sum(own.trial.share for own in members)
     return [replace(own, trial=replace(own.trial, share=own.trial.share / total)) for own in members], layout
+
+
+def stopped_at(stop: StoppedError, layout: Layout) -> tuple[list[Member], Layout]:
+    """As `fit_members`, for a fit that a callback has ended."""
+    stage, shape, _ = stop.job
+    member = Member(Trial(shape, stop.run.rounds, [stop.run]), stage, stop.run)
+    return [member], replace(layout, splits=[stage.split] if stage.split else [])
 
 
 def joined(members: Sequence[Member]) -> tuple[Ensemble, tuple[Derived, ...]]:

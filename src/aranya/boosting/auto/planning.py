@@ -26,11 +26,14 @@ class Layout:
     division: Division | None  # None if nothing depends on how rows are parted
     splits: list[Split]
     statistics: StatisticsPlan
+    refits: bool = False  # whether the members were fitted on all rows after their trials
 
 
 def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
     """Also return the problem with its rows marked for parting."""
     size, division, splits = _size(problem), None, []
+    if problem.first_held_out:
+        settings = replace(settings, validation_fraction=1 - problem.first_held_out / problem.rows.total_rows)
     plan = make_plan(settings, size)
     size = replace(size, is_dense=plan.probe is not None and _is_dense_enough(problem.rows))
     if size.is_dense or settings.shape.get("derived_features"):
@@ -42,7 +45,7 @@ def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
     if statistics is None or statistics.sources or uses_folds or settings.trend not in ("auto", None):
         not_features = frozenset(term.column for term in settings.offsets)
         # In a tiny table every draw shows. So weights are made rows, and an order that tells nothing is undone.
-        rows, is_tiny = problem.rows, plan.probe is not None and size.rows < TINY_TABLE
+        rows, is_tiny = problem.rows, plan.probe is not None and size.rows < TINY_TABLE and not problem.first_held_out
         if is_tiny and rows.repeats is not None and rows.team.sum(rows.repeats.sum()) < TINY_TABLE:
             rows = spelled_out(rows)
         division, marked = divide(rows, problem.schema, settings.validation, settings.time, not_features)
@@ -50,7 +53,9 @@ def lay_out(problem: Problem, settings: Settings) -> tuple[Problem, Layout]:
             _, marked = divide(numbered_by_content(rows), problem.schema, "random")
         problem, size = replace(problem, rows=marked), replace(size, division=division.method)
         plan = make_plan(settings, size)
-    if plan.stopping and not size.has_validation:
+    if problem.first_held_out:
+        splits = [Split(is_fitted := problem.rows.row_ids < problem.first_held_out, ~is_fitted)]
+    elif plan.stopping and not size.has_validation:
         splits = hold_out(problem.rows, plan.validation_fraction, plan.folds, settings.seed, problem.n_classes > 0)
         plan = plan if splits else make_plan(replace(settings, early_stopping=False), size)
     return problem, Layout(plan, division, splits, statistics or _statistics(problem, settings, plan))

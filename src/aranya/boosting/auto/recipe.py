@@ -138,13 +138,14 @@ def make_plan(settings: Settings, size: TableSize) -> Plan:
 
     # Past some 30,000 rows, a larger validation set tells little more.
     fraction = settings.validation_fraction or min(0.25 if size.rows < 5000 else 0.2, max(0.01, 30_000 / size.rows))
-    folds = _folds(size) if tunes and not settings.validation_fraction else 1
+    folds = _folds(size) if tunes and not settings.validation_fraction and settings.refit is not False else 1
     are_alike = size.division in ("latest", "blocks")  # however many its rows, a stretch is a few days or subjects
     if are_alike and not settings.validation_fraction:
         fraction = max(fraction, 0.1)
     # A trial at a high rate tells how many rounds a lower rate will need.
     fewest_rows = _ROWS_TO_HURRY if size.newton_leaves and not are_alike else LARGE_TABLE
-    hurries = tunes and size.rows >= fewest_rows and not size.has_validation and "learning_rate" not in settings.shape
+    refits = not size.has_validation and settings.refit is not False
+    hurries = tunes and size.rows >= fewest_rows and refits and "learning_rate" not in settings.shape
     rate_factor = 2.0 if hurries else 1.0
     rate = rate_factor * min(shape.learning_rate for shape in distinct)
     # On separable classes the log loss would fall for ever, to no purpose.

@@ -1,6 +1,6 @@
 """Tries tree shapes on held-out rows, and gives each its share of the blend."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from aranya.boosting.auto.recipe import PROBE_ROUNDS, PROBE_STOPPING, Plan, blend_shares
 from aranya.boosting.backend import Scores
 from aranya.boosting.loop import Job, Run, Runner
-from aranya.boosting.metrics import metric_of
+from aranya.boosting.metrics import Metrics, curves_of
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stager
@@ -42,7 +42,7 @@ class Arena:
 
     def __init__(self, runner: Runner, stager: Stager, splits: Sequence[Split], plan: Plan, settings: Settings) -> None:
         self.runner, self.stager, self.splits, self.plan, self.settings = runner, stager, splits, plan, settings
-        self.stages = stager.stages(splits)
+        self.stages, self.refits = stager.stages(splits), bool(splits) and settings.refit is not False
 
     def try_shapes(self, shapes: Sequence[Shape], deadline: float = np.inf) -> list[Trial]:
         plan, stages = self.plan, self.stages
@@ -56,7 +56,7 @@ class Arena:
             for shape in shapes
             for stage in stages
         ]
-        phase = "Finding the best round" if self.splits else "Boosting"
+        phase = "Finding the best round" if self.refits else "Boosting"
         flat = self.runner.run_all(phase, jobs, plan.stopping, deadline)
         runs = [flat[start : start + len(stages)] for start in range(0, len(flat), len(stages))]
         return [
@@ -98,7 +98,8 @@ class Arena:
             assert rows is not None
             raws = [trial.runs[number].validation_raw for trial in trials]
             scores = Scores(rows.truth, rows.weight, np.zeros_like(raws[0]), rows.groups)
-            sets.append((metric_of(self.settings.scoring, stage.loss, stage.classes, scores, rows.team), scores, raws))
+            metrics = Metrics(self.settings.scoring, stage.loss, stage.classes, scores, rows.team)
+            sets.append((metrics.loss, scores, raws))
 
         def loss_with(index: int) -> float:
             return sum(
@@ -115,17 +116,19 @@ class Arena:
 
 def stop_blend(
     ensemble: Ensemble, schema: Schema, loss: Loss, problem: Problem, settings: Settings
-) -> tuple[Ensemble, np.ndarray, np.ndarray]:
-    """End the blend at its best round on the user's validation rows. Also return its curve and its scores there."""
-    rows, curve = problem.held_out, []
+) -> tuple[Ensemble, np.ndarray, dict[str, np.ndarray], np.ndarray]:
+    """End the blend at its best round on the user's validation rows. Also return its curves, and its raw scores."""
+    rows = problem.held_out
     assert rows is not None
     scores = Scores(rows.truth, rows.weight, rows.start_scores(ensemble.baseline), rows.groups)
-    features, metric = (
+    features, metrics = (
         problem.derive(schema, rows),
-        metric_of(settings.scoring, loss, problem.classes, scores, rows.team),
+        Metrics(settings.scoring, loss, problem.classes, scores, rows.team),
     )
+    by_round: list[Mapping[str, float]] = []
     for raw in ensemble.staged_raw(features, settings.threads, rows.offset):
         scores.raw[:] = raw.T
-        curve.append(metric(scores))
+        by_round.append(metrics.scores(scores))
+    curve = np.array([metrics.loss_among(own) for own in by_round])
     ensemble = ensemble.first_rounds(int(np.argmin(curve)) + 1)
-    return ensemble, np.array(curve), ensemble.raw(features, settings.threads, rows.offset).T
+    return ensemble, curve, curves_of(by_round), ensemble.raw(features, settings.threads, rows.offset).T

@@ -1,0 +1,46 @@
+"""Lets scikit-learn's own callbacks, which it has from version 1.9, follow and stop a fit."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import sklearn
+
+from aranya.boosting.callbacks import Progress
+
+if tuple(map(int, sklearn.__version__.split(".")[:2])) >= (1, 9):
+    from sklearn.callback import CallbackSupportMixin, with_callbacks
+else:
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        pass
+
+    def with_callbacks(method: Any) -> Any:
+        return method
+
+
+__all__ = ["CallbackSupportMixin", "has_sklearn_callbacks", "sklearn_task", "with_callbacks"]
+
+
+def has_sklearn_callbacks(estimator: Any) -> bool:
+    return bool(getattr(estimator, "_skl_callbacks", ()))
+
+
+@contextmanager
+def sklearn_task(estimator: Any, X: Any, y: Any) -> Iterator[list[Callable[[Progress], bool]]]:
+    """Make the fit a task, and give the callback that makes each round a subtask that is named after its phase."""
+    if not has_sklearn_callbacks(estimator):
+        yield []
+        return
+    # Only plain boosting has a known number of rounds.
+    is_plain = estimator.n_estimators != "auto" and estimator.early_stopping is False
+    root = estimator._init_callback_context(max_subtasks=estimator.n_estimators if is_plain else None)  # noqa: SLF001
+
+    def after_round(progress: Progress) -> bool:
+        task = root.subcontext(progress.phase)
+        task.call_on_fit_task_begin(estimator=estimator)
+        return bool(task.call_on_fit_task_end(estimator=estimator))
+
+    root.call_on_fit_task_begin(estimator=estimator, X=X, y=y)
+    yield [after_round]
+    root.call_on_fit_task_end(estimator=estimator, X=X, y=y, reconstruction_attributes={})

@@ -94,10 +94,12 @@ private:
                           spare_.data());
             return true;
         } else if constexpr (std::is_same_v<Criterion, SlotCriterion>) {
-            if (range_[1] == missing_code_ || !criterion_.suits_tallies(range_[1] - range_[0] + 1)) return false;
-            criterion_.scan_tallies(
-                codes_.data(), range_[0], range_[1], limits_.min_rows, scratch_, best.bar,
-                [&](uint32_t cut, double gain, auto sides) { best.offer(gain, cut, Missing::kUnseen, false, sides); });
+            const int shift = criterion_.bucket_shift(range_[1] - range_[0]);
+            if (range_[1] == missing_code_ || shift < 0) return false;
+            criterion_.scan_buckets(codes_.data(), range_[0], range_[1], shift, limits_.min_rows, keys_.data(),
+                                    spare_.data(), scratch_, best.bar, [&](uint32_t cut, double gain, auto sides) {
+                                        best.offer(gain, cut, Missing::kUnseen, false, sides);
+                                    });
             return true;
         }
         return false;

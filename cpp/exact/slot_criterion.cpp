@@ -1,6 +1,5 @@
 #include "slot_criterion.hpp"
 
-#include <cstring>
 #include <numeric>
 
 namespace aranya {
@@ -137,22 +136,6 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
         return (terms - x_log_x[near_count] - x_log_x[far_count]) * kLog2E;
     });
     return top;
-}
-
-void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, uint32_t highest,
-                          std::vector<double>& tallies) const {
-    const size_t slots = totals_.size(), outputs = targets_->outputs, cells = (highest - lowest + 1) * (slots + 2);
-    const size_t copies = size_ > 2 * cells ? 4 : 1;
-    tallies.assign(copies * cells, 0);
-    for (size_t place = 0; place < size_; ++place) {
-        double* own = &tallies[(place & (copies - 1)) * cells + (codes[place] - lowest) * (slots + 2)];
-        for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) own[entry.slot] += entry.amount;
-        const Pair weight_and_rows = pair_at(own + slots) + Pair{weights_[place], 1};
-        std::memcpy(own + slots, &weight_and_rows, sizeof(Pair));
-    }
-    for (size_t copy = 1; copy < copies; ++copy) {
-        for (size_t cell = 0; cell < cells; ++cell) tallies[cell] += tallies[copy * cells + cell];
-    }
 }
 
 // Entropy and Poisson both score a side as Σ S log(S / W) over its slots. Only the terms of slots that have

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "criteria.hpp"
+#include "sort.hpp"
 
 namespace aranya {
 
@@ -31,27 +31,66 @@ public:
         if (last >= first) scan_where(keys, first, last, scratch, bar, offer, may_win);
     }
 
-    // With few codes, summing each one's rows is quicker than sorting the rows.
-    bool suits_tallies(size_t codes) const { return codes * (totals_.size() + 2) <= 8 * size_ && codes <= 4096; }
+    // Summing the rows of neighbouring codes is quicker than sorting the rows. Returns how many bits of a code to drop
+    // for that, or -1. Buckets of several codes need bounds on the gains inside them.
+    int bucket_shift(uint32_t span) const {
+        const size_t width = totals_.size() + 2;
+        if (span < 4096 && (span + 1) * width <= (has_bounds_ ? 2 : 8) * size_) return 0;
+        if (!has_bounds_ || size_ <= kSmallSort) return -1;
+        const size_t room = std::min(kMostBuckets, size_ / width);
+        if (room < kFewestBuckets) return span < 4096 && (span + 1) * width <= 8 * size_ ? 0 : -1;
+        int shift = 0;
+        while (span >> shift >= room) ++shift;
+        return shift;
+    }
 
-    // As scan, over all the cuts between these codes. It calls offer(the last code that is near, gain, sides).
+    // As scan, over all the cuts between these codes. It calls offer(the last code that is near, gain, sides). Only the
+    // buckets that could hold the best cut are sorted, in two buffers that have room for a key each row.
     template <class Offer>
-    void scan_tallies(const uint32_t* codes, uint32_t lowest, uint32_t highest, size_t min_rows, Scratch& scratch,
-                      const double& bar, Offer offer) const {
-        const size_t slots = totals_.size();
-        tally(codes, lowest, highest, scratch.tallies);
-        scratch.near.assign(slots + 2, 0);
-        scratch.terms.assign(uses_logs_ ? slots : 0, kInfinity);
-        double *near = scratch.near.data(), &near_weight = near[slots], &near_rows = near[slots + 1];
-        for (uint32_t code = lowest; code < highest; ++code) {
-            const double* own = &scratch.tallies[(code - lowest) * (slots + 2)];
-            if (own[slots + 1] == 0) continue;
-            for (size_t slot = 0; slot < slots + 2; ++slot) near[slot] += own[slot];
-            for (size_t slot = 0; slot < scratch.terms.size(); ++slot)
-                scratch.terms[slot] = own[slot] != 0 ? kInfinity : scratch.terms[slot];
-            if (std::min(near_rows, static_cast<double>(size_) - near_rows) < static_cast<double>(min_rows)) continue;
-            const double gain = uses_logs_ ? log_gain(scratch, near_weight) : square_gain(near, near_weight);
-            if (gain >= bar) offer(code, gain, [&] { return sides(near, near_weight); });
+    void scan_buckets(const uint32_t* codes, uint32_t lowest, uint32_t highest, int shift, size_t min_rows, Key* keys,
+                      Key* spare, Scratch& scratch, const double& bar, Offer offer) const {
+        const size_t slots = totals_.size(), width = slots + 2, count = ((highest - lowest) >> shift) + 1;
+        tally(codes, lowest, shift, count, scratch.tallies);
+        if (bound_buckets(count, shift > 0, scratch) < bar) return;
+        const double *after = scratch.bounds.data(), *inside = after + count;
+        const auto start_at = [&](size_t bucket) {
+            scratch.near.assign(&scratch.tallies[bucket * width], &scratch.tallies[bucket * width] + width);
+            scratch.terms.assign(uses_logs_ ? slots : 0, kInfinity);
+            return scratch.near.data();
+        };
+        const auto try_cut = [&](uint32_t code, double* near) {
+            const auto rows = static_cast<size_t>(near[slots + 1]);
+            if (std::min(rows, size_ - rows) < min_rows) return;
+            const double gain = uses_logs_ ? log_gain(scratch, near[slots]) : square_gain(near, near[slots]);
+            if (gain >= bar) offer(code, gain, [&] { return sides(near, near[slots]); });
+        };
+        const auto try_after = [&](size_t b) {
+            if (after[b] >= bar) try_cut(lowest + static_cast<uint32_t>((b + 1) << shift) - 1, start_at(b + 1));
+        };
+        const size_t likely = std::max_element(after, after + count) - after;  // which raises the bar
+        try_after(likely);
+        uint8_t wanted[kMostBuckets], any = 0;
+        for (size_t b = 0; b < count; ++b) {
+            if (b != likely) try_after(b);
+        }
+        for (size_t b = 0; shift > 0 && b < count; ++b) any |= wanted[b] = inside[b] >= bar;
+        if (!any) return;
+
+        size_t size = 0;
+        for (size_t place = 0, rows = size_; place < rows; ++place) {
+            keys[size] = make_key(codes[place], place);
+            size += wanted[(codes[place] - lowest) >> shift];
+        }
+        keys = sort_keys(keys, spare, size, lowest, highest);
+        const auto bucket_of = [&](size_t i) { return (code_of(keys[i]) - lowest) >> shift; };
+        double* near = nullptr;
+        for (size_t i = 0; i + 1 < size; ++i) {
+            if (i == 0 || bucket_of(i) != bucket_of(i - 1)) near = start_at(bucket_of(i));
+            const Entry row = entries_[place_of(keys[i])];
+            near[row.slot] += row.amount, near[slots] += row.amount, ++near[slots + 1];
+            if (uses_logs_) scratch.terms[row.slot] = kInfinity;
+            if (code_of(keys[i] ^ keys[i + 1]) && bucket_of(i) == bucket_of(i + 1) && may_reach(near, bar))
+                try_cut(code_of(keys[i]), near);
         }
     }
 
@@ -61,6 +100,8 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
+    static constexpr size_t kFewestBuckets = 32, kMostBuckets = 512;
+
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     struct Entry {
         size_t slot;
@@ -100,8 +141,12 @@ private:
         }
         return (squares[0] + squares[1]) / (near_weight * far_weight) * node_unit_;
     }
-    // Writes each code's sum in each slot, and then its weight and its number of rows.
-    void tally(const uint32_t* codes, uint32_t lowest, uint32_t highest, std::vector<double>& tallies) const;
+    // Writes the sums before each bucket, and after the last: of each slot, and then the weight and the rows.
+    void tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, std::vector<double>& tallies) const;
+    // Writes a little more than the gain after each bucket, and then than any inside each. Returns the largest.
+    double bound_buckets(size_t count, bool has_insides, Scratch&) const;
+    // False only if the gain is under the bar. It spares the logarithms.
+    bool may_reach(const double* near, double bar) const;
     double log_gain(Scratch&, double near_weight) const;
     Sides sides(const double* near, double near_weight) const;
 

@@ -1,0 +1,124 @@
+// The part of SlotCriterion that sums rows into buckets, and bounds the gains there.
+#include "slot_criterion.hpp"
+
+namespace aranya {
+namespace {
+
+using LoosePair = double __attribute__((vector_size(16), aligned(8)));
+
+template <class Number>
+Number square(Number x) {
+    return x * x;
+}
+
+}  // namespace
+
+void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count,
+                          std::vector<double>& tallies) const {
+    const size_t slots = totals_.size(), width = slots + 2, outputs = targets_->outputs, cells = count * width;
+    const size_t copies = size_ > 8 * cells ? 4 : 1;
+    tallies.assign(width + copies * cells, 0);
+    double* const first = tallies.data() + width;
+    const Entry* entries = entries_.data();
+    const double* weights = weights_.data();
+    const auto add_rows = [&, rows = size_](auto outputs) {
+        for (size_t place = 0; place < rows; ++place) {
+            double* own = first + (place & (copies - 1)) * cells + ((codes[place] - lowest) >> shift) * width;
+            for (const Entry& entry : std::span(entries + place * outputs, outputs)) own[entry.slot] += entry.amount;
+            *reinterpret_cast<LoosePair*>(own + slots) += Pair{weights[place], 1};
+        }
+    };
+    outputs == 1 ? add_rows(std::integral_constant<size_t, 1>()) : add_rows(outputs);
+    for (size_t copy = 1; copy < copies; ++copy) {
+        for (size_t cell = 0; cell < cells; ++cell) first[cell] += first[copy * cells + cell];
+    }
+    for (size_t cell = width; cell < cells; ++cell) first[cell] += first[cell - width];
+}
+
+double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scratch) const {
+    const size_t slots = totals_.size(), width = slots + 2;
+    scratch.bounds.resize(std::max(scratch.bounds.size(), 2 * count));
+    double *after = scratch.bounds.data(), *inside = after + count, top = -kInfinity;
+    const double *totals = totals_.data(), weight = total_weight_, rows = static_cast<double>(size_);
+    // bound(sums before, sums after) returns the bounds after the bucket and inside it.
+    const auto each_bucket = [&](auto bound) {
+        const double* before = scratch.tallies.data();
+        for (size_t b = 0; b < count; ++b, before += width) {
+            const double *near = before + width, own_rows = near[slots + 1] - before[slots + 1];
+            after[b] = inside[b] = -2;
+            if (own_rows == 0) continue;
+            const Pair bounds = bound(before, near);
+            after[b] = near[slots + 1] < rows ? bounds[0] : -2;
+            inside[b] = has_insides && own_rows > 1 ? bounds[1] : -2;
+            top = std::max({top, after[b], inside[b]});
+        }
+        return top;
+    };
+    if (!has_bounds_) return each_bucket([](const double*, const double*) { return Pair{kInfinity, kInfinity}; });
+
+    if (!uses_logs_) {
+        // The gain is |contrast|² / spread. A row moves the contrast by its distance from the node's shares, so inside
+        // a bucket the contrast can stray only so far from those at its ends.
+        scratch.terms.resize(slots);
+        double *distances = scratch.terms.data(), squares = 0, length = 0, spread = 0;
+        for (const double total : totals_) squares += total * total;
+        for (size_t slot = 0; slot < slots; ++slot)
+            distances[slot] = std::sqrt(squares - totals[slot] * totals[slot] * kSlack + square(weight - totals[slot]));
+        const double unit = node_unit_ / kSlack, noise = weight * weight * 0x1p-48;
+        return each_bucket([&](const double* before, const double* near) {
+            Pair contrasts{}, way{};
+            for (size_t slot = 0; slot < slots; slot += 2) {
+                contrasts += square(pair_at(near + slot) * weight - pair_at(totals + slot) * near[slots]);
+                way += (pair_at(near + slot) - pair_at(before + slot)) * pair_at(distances + slot);
+            }
+            const double old_length = std::exchange(length, std::sqrt(contrasts[0] + contrasts[1]) + noise);
+            const double old_spread = std::exchange(spread, near[slots] * (weight - near[slots]));
+            const double reach = (old_length + length + way[0] + way[1]) / 2;
+            if (const double narrowest = std::min(old_spread, spread); narrowest > 0)
+                return square(Pair{length, reach}) * unit / Pair{spread, narrowest};
+            // At either end of the order the spread is 0, and the Cauchy-Schwarz inequality gives the bound.
+            double squared_way = 0;
+            for (size_t slot = 0; slot < slots; ++slot)
+                squared_way += (near[slot] - before[slot]) * square(distances[slot]);
+            return Pair{square(length), squared_way} * unit / Pair{spread, weight - (near[slots] - before[slots])};
+        });
+    }
+
+    // The gain is a sum of convex terms, one for each class, less a convex term of the weight. Inside a bucket, the
+    // former lie under their chords, and the latter above its first step's line.
+    const double *x_log_x = x_log_x_.data(), to_count = 1 / grid_.weight_scale;
+    const auto term = [&](double near, double total) {
+        return x_log_x[static_cast<int64_t>(near * to_count)] +
+               x_log_x[static_cast<int64_t>((total - near) * to_count)];
+    };
+    scratch.terms.resize(slots);
+    double *terms = scratch.terms.data(), of_weight = term(0, weight), gain = 0, parent = -of_weight;
+    for (size_t slot = 0; slot < slots; ++slot) parent += terms[slot] = term(0, totals[slot]);
+    const double error = of_weight * (rows + static_cast<double>(slots)) * 0x1p-48;
+    return each_bucket([&](const double* before, const double* near) {
+        const double slope = (term(before[slots] + grid_.weight_scale, weight) - of_weight) * to_count;
+        double highest = gain, sum = 0;
+        for (size_t slot = 0; slot < slots; ++slot) {
+            const double own = term(near[slot], totals[slot]);
+            highest += std::max(0.0, own - std::exchange(terms[slot], own) - slope * (near[slot] - before[slot]));
+            sum += own;
+        }
+        gain = sum - (of_weight = term(near[slots], weight)) - parent;
+        return (Pair{gain, highest} + error) * kLog2E;
+    });
+}
+
+bool SlotCriterion::may_reach(const double* near, double bar) const {
+    if (!uses_logs_) return true;
+    const auto of = [to_count = 1 / grid_.weight_scale, this](double amount) {
+        return x_log_x_[static_cast<size_t>(amount * to_count)];
+    };
+    const size_t slots = totals_.size();
+    double gain = of(total_weight_) * (1 + static_cast<double>(size_ + slots) * 0x1p-48) - of(near[slots]) -
+                  of(total_weight_ - near[slots]);
+    for (size_t slot = 0; slot < slots; ++slot)
+        gain += of(near[slot]) + of(totals_[slot] - near[slot]) - of(totals_[slot]);
+    return gain * kLog2E >= bar;
+}
+
+}  // namespace aranya

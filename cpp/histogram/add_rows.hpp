@@ -88,9 +88,7 @@ Carry* add_rows(const RowsToAdd& job) {
             }
         };
         const auto add_all = [&]<size_t... kFeatures>(std::index_sequence<kFeatures...>)
-            __attribute__((always_inline)) {
-            (add.template operator()<kFeatures>(), ...);
-        };
+                                 __attribute__((always_inline)) { (add.template operator()<kFeatures>(), ...); };
         add_all(std::make_index_sequence<kWidth>());
     }
     return carries;

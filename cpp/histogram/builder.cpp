@@ -1,6 +1,5 @@
 #include "builder.hpp"
 
-#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -9,7 +8,6 @@ namespace {
 
 constexpr size_t kSlabsToBusyAThread = 4;     // with fewer, large nodes are shared by shard
 constexpr int64_t kRowsToBusyAThread = 3000;  // and a node is large from so many rows a thread
-constexpr size_t kSparseStripsPerThread = 2;
 constexpr size_t kTransposeRows = 512;
 constexpr uint32_t kFinelyBinnedCodes = 128;
 constexpr int64_t kRebuildCost = 16;  // of a cell, against watching one for carries
@@ -26,14 +24,6 @@ constexpr size_t kMostCarries = kSlabWidth * (kMostShardRows / RoundedGradients:
 HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
                                    RowPartition& partition, int threads)
     : data_(data), layout_(layout), gradients_(gradients), partition_(partition), threads_(threads) {
-    data.sparse() ? lay_out_sparse() : lay_out_dense();
-}
-
-void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram) {
-    build(tree, node, parent_rows, histogram, [](size_t, size_t) {});
-}
-
-void HistogramBuilder::lay_out_dense() {
     const size_t features = data_.features, slabs = divide_up(features, kSlabWidth);
     may_share_by_shard_ = threads_ > 1 && slabs < kSlabsToBusyAThread * static_cast<size_t>(threads_);
     const size_t strips_each = may_share_by_shard_ && slabs % threads_ ? threads_ : 1;
@@ -69,30 +59,8 @@ void HistogramBuilder::lay_out_dense() {
     }
 }
 
-void HistogramBuilder::lay_out_sparse() {
-    const size_t wanted = threads_ == 1 ? 1 : kSparseStripsPerThread * threads_;
-    for (size_t f = 0; f < data_.features; ++f) {
-        if (layout_.start(f) * wanted >= layout_.size() * strips_.size()) strips_.push_back({f, f, strips_.size()});
-        strips_.back().last = f + 1;
-    }
-    sparse_slabs_.resize(strips_.size());
-    parallel_for(strips_.size(), threads_, [&](size_t s, int) {
-        const int64_t* starts = data_.column_starts;
-        const Strip& strip = strips_[s];
-        auto& [row_starts, places, total] = sparse_slabs_[s];
-        // Counts go two places on, so that filling in the entries leaves each start in its own place.
-        row_starts.assign(data_.rows + 2, 0);
-        for (int64_t at = starts[strip.first]; at < starts[strip.last]; ++at) ++row_starts[data_.entry_rows[at] + 2];
-        std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
-        places = Buffer<uint32_t>(row_starts.back());
-        for (size_t f = strip.first; f < strip.last; ++f) {
-            for (int64_t at = starts[f]; at < starts[f + 1]; ++at) {
-                places[row_starts[data_.entry_rows[at] + 1]++] =
-                    static_cast<uint32_t>(layout_.start(f) + data_.byte_codes[at]);
-            }
-        }
-    });
-    scratch_.push_back({{}, Buffer<Bin>(layout_.size()), {}, {}, {}});  // strips don't overlap, so one serves all
+void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram) {
+    build(tree, node, parent_rows, histogram, [](size_t, size_t) {});
 }
 
 bool HistogramBuilder::shares_by_shard(int64_t rows) const {
@@ -107,18 +75,16 @@ void HistogramBuilder::add_by_shard(const Sapling& tree, int32_t node, ParentRow
         if (split) partition_.split_shard(*split, shard, thread);
         const ShardRows rows = partition_.rows(node, shard);
         for (size_t s = 0; s < slabs_.size(); ++s)
-            add_dense({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, rows, thread);
+            add_shard({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, rows, thread);
     });
 }
 
 void HistogramBuilder::add_strip(const Strip& strip, int32_t node, int thread) {
-    for (size_t shard = 0; shard < partition_.shards(); ++shard) {
-        const ShardRows rows = partition_.rows(node, shard);
-        data_.sparse() ? add_sparse(strip, rows) : add_dense(strip, 0, rows, thread);
-    }
+    for (size_t shard = 0; shard < partition_.shards(); ++shard)
+        add_shard(strip, 0, partition_.rows(node, shard), thread);
 }
 
-void HistogramBuilder::add_dense(const Strip& strip, size_t place, const ShardRows& shard, int thread) {
+void HistogramBuilder::add_shard(const Strip& strip, size_t place, const ShardRows& shard, int thread) {
     const Slab& slab = slabs_[strip.slab];
     Scratch& scratch = scratch_[thread];
     const size_t width = strip.last - strip.first;
@@ -196,27 +162,7 @@ void HistogramBuilder::end_node(int64_t rows) {
     }
 }
 
-void HistogramBuilder::add_sparse(const Strip& strip, const ShardRows& shard) {
-    constexpr size_t kFarAhead = 16, kNearAhead = 8;  // a row's start must arrive before its entries can be fetched
-    SparseSlab& slab = sparse_slabs_[strip.slab];
-    const uint32_t* places = slab.places.data();
-    Bin *bins = scratch_[0].wide.data(), total{};
-    const size_t* starts = slab.row_starts.data() + shard.first_row;
-    for (size_t i = 0, last = shard.rows.size() - 1; i < shard.rows.size(); ++i) {
-        const uint16_t far = shard.rows[std::min(i + kFarAhead, last)],
-                       near = shard.rows[std::min(i + kNearAhead, last)];
-        __builtin_prefetch(starts + far);
-        __builtin_prefetch(&gradients_.wide[shard.first_row + far]);
-        __builtin_prefetch(places + starts[near]);
-        const size_t row = shard.first_row + shard.rows[i];
-        const Bin word = gradients_.wide[row];
-        total += word;
-        for (size_t at = slab.row_starts[row], end = slab.row_starts[row + 1]; at < end; ++at) bins[places[at]] += word;
-    }
-    slab.total += total;
-}
-
-void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratch, bool add, Bin* cumulative) {
+void HistogramBuilder::drain(size_t feature, size_t place, Scratch& scratch, bool add, Bin* cumulative) {
     if (gradients_.is_narrow) {
         kernels().drain_narrow(&scratch.narrow[place * kScratchStride], layout_.bins(feature), gradients_.format,
                                gradients_.grid.count_bits, add, cumulative);
@@ -226,20 +172,9 @@ void HistogramBuilder::drain_dense(size_t feature, size_t place, Scratch& scratc
                          cumulative);
 }
 
-void HistogramBuilder::drain_strip(const Strip& strip, size_t feature, int thread, Bin* cumulative) {
-    if (!data_.sparse()) return drain_dense(feature, feature - strip.first, scratch_[thread], false, cumulative);
-    const size_t size = layout_.bins(feature);
-    kernels().drain_wide(&scratch_[0].wide[layout_.start(feature)], size, false, cumulative);
-    // Rows with no entry belong to the bin of zero.
-    Bin& total = sparse_slabs_[strip.slab].total;
-    const Bin absent = total - cumulative[size - 1];
-    for (size_t bin = data_.zero_codes[feature]; bin < size; ++bin) cumulative[bin] += absent;
-    if (feature + 1 == strip.last) total = Bin{};
-}
-
 void HistogramBuilder::drain_all_threads(size_t feature, Bin* cumulative) {
     for (size_t thread = 0; thread < scratch_.size(); ++thread)
-        drain_dense(feature, feature, scratch_[thread], thread > 0, cumulative);
+        drain(feature, feature, scratch_[thread], thread > 0, cumulative);
 }
 
 }  // namespace aranya

@@ -13,8 +13,8 @@ namespace aranya {
 // Whether a node's rows have still to be parted from its sibling's.
 enum class ParentRows { kToSplit, kAlreadySplit };
 
-// Adds a node's rows into scratch histograms, and drains those into cumulative ones. Small nodes are shared between
-// threads by strip. Large ones are shared by shard, so that each row is fetched once.
+// Adds a node's rows of a dense table into scratch histograms, and drains those into cumulative ones. Small nodes are
+// shared between threads by strip. Large ones are shared by shard, so that each row is fetched once.
 //
 // Watching narrow words for carries takes a quarter of the time. Where rows spread evenly over many bins, words
 // seldom fill up, so they go unwatched, and a feature whose counts come out short is built again.
@@ -56,11 +56,6 @@ private:
         bool is_unwatched;
         int64_t cells_added = 0, cells_rebuilt = 0;
     };
-    struct SparseSlab {  // a strip's entries, row by row, as places in the histogram
-        std::vector<size_t> row_starts;
-        Buffer<uint32_t> places;
-        alignas(kCacheLine) Bin total{};
-    };
     struct Scratch {
         Buffer<uint32_t> narrow;
         Buffer<Bin> wide;
@@ -69,21 +64,16 @@ private:
         std::vector<size_t> rows_unchecked;  // by slab: since the last look for half-full words
     };
 
-    void lay_out_dense();
-    void lay_out_sparse();
-
     // A `place` is where a feature, or a strip's first, lies in the scratch histograms.
     bool shares_by_shard(int64_t rows) const;
     void add_by_shard(const Sapling& tree, int32_t node, ParentRows);
     void add_strip(const Strip&, int32_t node, int thread);
-    void add_dense(const Strip&, size_t place, const ShardRows&, int thread);
+    void add_shard(const Strip&, size_t place, const ShardRows&, int thread);
     void add_watched(RowsToAdd, size_t width, size_t place, Scratch&);
     void add_unwatched(RowsToAdd, const Strip&, size_t place, Scratch&);
-    void add_sparse(const Strip&, const ShardRows&);
 
     void drain_all_threads(size_t feature, Bin* cumulative);
-    void drain_strip(const Strip&, size_t feature, int thread, Bin* cumulative);
-    void drain_dense(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
+    void drain(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
 
     void rebuild_if_short(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
     void build_column(size_t feature, int32_t node, Bin* cumulative) const;
@@ -96,7 +86,6 @@ private:
     int threads_;
     std::vector<Strip> strips_;
     std::vector<Slab> slabs_;
-    std::vector<SparseSlab> sparse_slabs_;
     std::vector<Scratch> scratch_;  // by thread
     bool may_share_by_shard_ = false;
 };
@@ -116,7 +105,8 @@ void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows paren
         if (!by_shard) add_strip(strip, node, thread);
         for (size_t feature = strip.first; feature < strip.last; ++feature) {
             Bin* cumulative = histogram + layout_.start(feature);
-            by_shard ? drain_all_threads(feature, cumulative) : drain_strip(strip, feature, thread, cumulative);
+            by_shard ? drain_all_threads(feature, cumulative)
+                     : drain(feature, feature - strip.first, scratch_[thread], false, cumulative);
             if (gradients_.is_narrow) rebuild_if_short(strip, feature, node, rows, cumulative);
             visit(feature, slot);
         }

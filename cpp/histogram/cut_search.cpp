@@ -78,11 +78,6 @@ void CutSearch::improve(size_t feature, const Bin* cumulative, Candidate& best) 
     const bool has_missing = rules_.grid.rows(missing) > 0;
     // One-hot columns come by the thousand, and each has a single cut.
     if (codes == 2 && !has_missing && !rules_.may_gain(rules_.plain_score(cumulative[0]), best.split.gain)) return;
-    if (data_.sparse()) {  // most features have too few entries in most nodes
-        const uint32_t zero = data_.zero_codes[feature];
-        const Bin entries = rules_.total - cumulative[zero] + (zero ? cumulative[zero - 1] : Bin{});
-        if (rules_.grid.rows(entries) < limits_.min_rows) return;
-    }
     for (int missing_left = 0; missing_left <= int{has_missing}; ++missing_left) {
         const Bin also_left = missing_left ? missing : Bin{};
         const Cut cut = best_cut(feature, cumulative, codes, also_left, best.split.gain);

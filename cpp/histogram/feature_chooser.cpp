@@ -3,21 +3,30 @@
 namespace aranya {
 
 void FeatureChooser::choose(const Sapling& tree, int32_t node, std::vector<uint8_t>& chosen) {
-    list_path(tree, node);
-    if (path_.size() >= limits_.features_per_path) {
-        chosen.assign(features_, 0);
-        for (const int32_t feature : path_) chosen[feature] = 1;
-        return;
-    }
-    allow_by_groups(chosen);
-    if (limits_.columns_per_path != PathLimits::kNoLimit) bar_further_columns(chosen);
-    if (static_cast<size_t>(features_per_split_) < features_) keep_a_draw(tree.nodes[node].seed, chosen);
+    allow(tree, node, chosen);
+    if (path_.size() < limits_.features_per_path && static_cast<size_t>(features_per_split_) < features_)
+        keep_a_draw(tree.nodes[node].seed, chosen);
 }
 
-std::optional<std::span<const int32_t>> FeatureChooser::full_path(const Sapling& tree, int32_t node) {
+std::optional<std::span<const int32_t>> FeatureChooser::usable_below(const Sapling& tree, int32_t node) {
+    if (!limits_.any()) return std::nullopt;
+    allow(tree, node, allowed_);
+    usable_.clear();
+    for (size_t feature = 0; feature < features_; ++feature) {
+        if (allowed_[feature]) usable_.push_back(static_cast<int32_t>(feature));
+    }
+    return usable_;
+}
+
+void FeatureChooser::allow(const Sapling& tree, int32_t node, std::vector<uint8_t>& allowed) {
     list_path(tree, node);
-    if (path_.size() < limits_.features_per_path) return std::nullopt;
-    return path_;
+    if (path_.size() >= limits_.features_per_path) {
+        allowed.assign(features_, 0);
+        for (const int32_t feature : path_) allowed[feature] = 1;
+        return;
+    }
+    allow_by_groups(allowed);
+    if (limits_.columns_per_path != PathLimits::kNoLimit) bar_further_columns(allowed);
 }
 
 // The list stays empty where no limit would read it.

@@ -33,10 +33,11 @@ public:
     // Writes 1 or 0 for each feature.
     void choose(const Sapling& tree, int32_t node, std::vector<uint8_t>& chosen);
 
-    // The features above a node, if neither it nor any node below may use another. They last until the next call.
-    std::optional<std::span<const int32_t>> full_path(const Sapling& tree, int32_t node);
+    // If there are limits, all the features that a node or any below it may use. They last until the next call.
+    std::optional<std::span<const int32_t>> usable_below(const Sapling& tree, int32_t node);
 
 private:
+    void allow(const Sapling& tree, int32_t node, std::vector<uint8_t>& allowed);
     void list_path(const Sapling& tree, int32_t node);
     void allow_by_groups(std::vector<uint8_t>& allowed) const;
     void bar_further_columns(std::vector<uint8_t>& allowed) const;
@@ -47,6 +48,8 @@ private:
     const PathLimits& limits_;
     FeatureDraws draws_;
     std::vector<int32_t> path_;  // distinct features
+    std::vector<int32_t> usable_;
+    std::vector<uint8_t> allowed_;
 };
 
 }  // namespace aranya

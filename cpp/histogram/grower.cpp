@@ -17,12 +17,20 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
       layout_(data_),
       gradients_(data_, weights, row_ids, team_, settings_.threads),
       sample_(data_, settings_.subsample, row_ids, settings_.threads),
-      builder_(data_, layout_, gradients_, sample_.drawn(), settings_.threads),
-      cache_(layout_.size()),
-      exchange_(team_, gradients_, layout_.size()),
+      bins_(data_.sparse() ? SparseBuilder::size(data_, layout_) : layout_.size()),
+      cache_(bins_),
+      exchange_(team_, gradients_, bins_),
       chooser_(data_.features, settings_.limits.features_per_split, settings_.path_limits),
-      node_search_(data_, settings_.limits, settings_.penalties, gradients_, chooser_, builder_.slots()),
-      sibling_search_(node_search_) {}
+      node_search_(data_, settings_.limits, settings_.penalties, gradients_, chooser_),
+      sibling_search_(node_search_) {
+    if (data_.sparse()) {
+        sparse_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.limits.min_rows, settings_.threads);
+    } else {
+        dense_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.threads);
+    }
+    for (NodeSearch* search : {&node_search_, &sibling_search_})
+        search->make_slots(sparse_ ? sparse_->slots() : dense_->slots());
+}
 
 TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed,
                                       uint32_t sample_seed, int32_t* leaves) {
@@ -50,12 +58,12 @@ void HistogramGrower::start(Sapling& tree) {
     make_room();
     tree.nodes[kRoot].rows = static_cast<int64_t>(data_.rows);  // until the histogram has counted the sample
     const Job root{kRoot, cache_.allot(tree, kRoot)};
-    builder_.build(tree, kRoot, ParentRows::kAlreadySplit, root.histogram);
+    build_whole(root, ParentRows::kAlreadySplit);
     if (!team_.alone()) {
         exchange_.queue(root.histogram, static_cast<int64_t>(gradients_.summary.rows));
         exchange_.sum_queued();
     }
-    totals_[kRoot] = layout_.total(root.histogram);
+    totals_[kRoot] = sparse_ ? sparse_->total(root.histogram) : layout_.total(root.histogram);
     tree.nodes[kRoot].rows = gradients_.grid.rows(totals_[kRoot]);
     search_built(root);
 }
@@ -100,26 +108,53 @@ void HistogramGrower::expand_one(int32_t parent, bool search) {
 // A worker that is alone searches each feature as it is built, while its bins are in the processor's cache.
 void HistogramGrower::run(const Job& job, ParentRows parent_rows) {
     if (!team_.alone()) {
-        builder_.build(tree_, job.node, parent_rows, job.histogram);
+        build_whole(job, parent_rows);
         exchange_.queue(job.histogram, tree_.nodes[job.node].rows);
         awaiting_exchange_.push_back(job);
         return;
     }
+    if (sparse_) {
+        if (parent_rows == ParentRows::kToSplit) sample_.drawn().split(tree_, tree_.nodes[job.node].parent);
+        sparse_->build(job.node, job.histogram, job.sibling_histogram);
+        return search_sparse(job);
+    }
     begin_search(job);
     const auto search = [&](size_t feature, size_t slot) { search_feature(job, feature, slot); };
-    // Below a full path, the rest of the histogram is never read.
-    const auto path = chooser_.full_path(tree_, job.node);
-    if (path && builder_.is_quicker_by_column(path->size())) {
-        builder_.build_by_column(tree_, job.node, parent_rows, *path, job.histogram, search);
+    // The rest of the histogram is never read.
+    const auto usable = chooser_.usable_below(tree_, job.node);
+    if (usable && dense_->is_quicker_by_column(usable->size())) {
+        dense_->build_by_column(tree_, job.node, parent_rows, *usable, job.histogram, search);
     } else {
-        builder_.build(tree_, job.node, parent_rows, job.histogram, search);
+        dense_->build(tree_, job.node, parent_rows, job.histogram, search);
     }
     end_search(job);
 }
 
-void HistogramGrower::search_built(const Job& job) {
+void HistogramGrower::build_whole(const Job& job, ParentRows parent_rows) {
+    if (dense_) return dense_->build(tree_, job.node, parent_rows, job.histogram);
+    if (parent_rows == ParentRows::kToSplit) sample_.drawn().split(tree_, tree_.nodes[job.node].parent);
+    sparse_->build_whole(job.node, job.histogram);
+}
+
+void HistogramGrower::search_sparse(const Job& job) {
+    const auto search = [&](NodeSearch& own, int32_t node, const Bin* histogram) {
+        sparse_->for_each_feature(
+            histogram, totals_[node], [&](size_t feature) { return own.wants(feature); },
+            [&](size_t feature, const Bin* cumulative, size_t slot) { own.try_feature(feature, cumulative, slot); });
+    };
     begin_search(job);
-    builder_.for_each_feature([&](size_t feature, size_t slot) { search_feature(job, feature, slot); });
+    search(node_search_, job.node, job.histogram);
+    if (job.sibling_histogram) search(sibling_search_, job.sibling, job.sibling_histogram);
+    end_search(job);
+}
+
+void HistogramGrower::search_built(const Job& job) {
+    if (sparse_) {
+        if (job.sibling_histogram) kernels().subtract(job.sibling_histogram, job.histogram, bins_);
+        return search_sparse(job);
+    }
+    begin_search(job);
+    dense_->for_each_feature([&](size_t feature, size_t slot) { search_feature(job, feature, slot); });
     end_search(job);
 }
 

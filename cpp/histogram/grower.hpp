@@ -6,6 +6,7 @@
 #include "node_search.hpp"
 #include "row_sample.hpp"
 #include "settings.hpp"
+#include "sparse_builder.hpp"
 
 namespace aranya {
 
@@ -40,6 +41,8 @@ private:
     void make_room();
     void expand_one(int32_t parent, bool search);
     void run(const Job&, ParentRows);
+    void build_whole(const Job&, ParentRows);
+    void search_sparse(const Job&);
     void search_built(const Job&);
     void begin_search(const Job&);
     void search_feature(const Job&, size_t feature, size_t slot);
@@ -52,7 +55,9 @@ private:
     HistogramLayout layout_;
     RoundedGradients gradients_;
     RowSample sample_;
-    HistogramBuilder builder_;
+    std::optional<HistogramBuilder> dense_;  // one of these two
+    std::optional<SparseBuilder> sparse_;
+    size_t bins_;
     HistogramCache cache_;
     HistogramExchange exchange_;
     FeatureChooser chooser_;

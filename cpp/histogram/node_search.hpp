@@ -14,13 +14,10 @@ namespace aranya {
 class NodeSearch {
 public:
     NodeSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
-               const RoundedGradients& gradients, FeatureChooser& chooser, size_t slots)
-        : data_(data),
-          limits_(limits),
-          penalties_(penalties),
-          gradients_(gradients),
-          chooser_(chooser),
-          slots_(slots) {}
+               const RoundedGradients& gradients, FeatureChooser& chooser)
+        : data_(data), limits_(limits), penalties_(penalties), gradients_(gradients), chooser_(chooser) {}
+
+    void make_slots(size_t count) { slots_.resize(count); }
 
     // The tree may not gain nodes until `finish`. A node that the limits keep from splitting is not searched.
     void begin(const Sapling& tree, int32_t node, Bin total) {
@@ -29,8 +26,10 @@ public:
         chooser_.choose(tree, node, chosen_);
     }
 
+    bool wants(size_t feature) const { return cuts_ && chosen_[feature]; }
+
     void try_feature(size_t feature, const Bin* cumulative, size_t slot) {
-        if (cuts_ && chosen_[feature]) cuts_->improve(feature, cumulative, slots_[slot].best);
+        if (wants(feature)) cuts_->improve(feature, cumulative, slots_[slot].best);
     }
 
     Candidate finish() {

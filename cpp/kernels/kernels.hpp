@@ -101,12 +101,18 @@ struct ShapEdge {
     double value;                // 0 unless the child is a leaf
     uint32_t depth, depth_before, split, account;
     bool is_left;
+    uint32_t pairs_begin = 0, pairs_end = 0;
+};
+
+// Another player above an edge: the depth of its last edge there, and the account of their interaction.
+struct ShapPair {
+    uint32_t depth, account;
 };
 
 // One edge of the current path, at each quadrature point and for each row.
 struct alignas(64) ShapLevel {
     double product[kShapPoints][kShapRows], total[kShapPoints][kShapRows];  // the total is over the leaves below
-    double pay_if_passes[kShapPoints], pay_if_fails[kShapPoints];
+    double pay_if_passes[kShapPoints], pay_if_fails[kShapPoints], slope_if_passes[kShapPoints];
     const ShapEdge* edge;
     ShapBits passed, passing;  // the rows that pass all of the player's tests, before and with this one
 };
@@ -119,6 +125,7 @@ struct ShapWalk {
     const ShapBits* goes_left;  // for each split
     ShapLevel* levels;
     double* accounts;  // kShapRows sums each
+    const ShapPair* pairs = nullptr;
 };
 
 struct Kernels {

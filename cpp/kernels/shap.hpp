@@ -6,6 +6,8 @@
 // let g(t) = t s + (1 - t) W. The leaf gives that player  value ∫ (s - W) / g · Π g dt  over [0, 1], with the
 // product over the path's players. The integrand is a polynomial, so Gauss-Legendre quadrature is exact. Each
 // edge scales the product by at most 1 on the way down, and on the way up pays its change in (s - W) / g.
+// Two players' interaction has that slope for each of them, so an edge's payment is passed on to the pairs that it
+// forms with the players above it, times their slopes so far.
 namespace aranya {
 namespace {
 
@@ -34,6 +36,7 @@ inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel&
         if_passes[q] = (t + failed) * inverse, if_fails[q] = failed * inverse;
         level.pay_if_passes[q] = weight * edge.share_before * (1 - edge.share) / (t + failed);
         level.pay_if_fails[q] = weight / (t - 1);
+        if (walk.pairs) level.slope_if_passes[q] = (1 - edge.share_before * edge.share) / (t + failed);
     }
     const ShapBits passed = level.passed, passing = level.passing;
     for (size_t v = 0; v < kShapVectors; ++v) {
@@ -51,7 +54,40 @@ inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel&
 }
 
 template <size_t kPoints>
+void pay_pairs(const ShapWalk& walk, const ShapLevel& level) {
+    double slope_if_fails[kPoints];
+    for (size_t q = 0; q < kPoints; ++q) slope_if_fails[q] = 1 / (walk.positions[q] - 1);
+    Doubles paid[kShapVectors][kPoints], if_fails[kShapVectors];
+    for (size_t v = 0; v < kShapVectors; ++v) {
+        const Int64s passes = kLaneMasks.of(level.passing, v), fails = kLaneMasks.of(level.passed & ~level.passing, v);
+        if_fails[v] = Doubles{};
+        for (size_t q = 0; q < kPoints; ++q) {
+            const Int64s pay = (passes & std::bit_cast<int64_t>(level.pay_if_passes[q])) |
+                               (fails & std::bit_cast<int64_t>(level.pay_if_fails[q]));
+            paid[v][q] = load(level.total[q] + v * kLanes) * std::bit_cast<Doubles>(pay);
+            if_fails[v] += paid[v][q] * slope_if_fails[q];
+        }
+    }
+    for (uint32_t pair = level.edge->pairs_begin; pair < level.edge->pairs_end; ++pair) {
+        const ShapLevel& other = walk.levels[walk.pairs[pair].depth];
+        double* account = walk.accounts + size_t{walk.pairs[pair].account} * kShapRows;
+        double slopes[kPoints];
+        std::memcpy(slopes, other.slope_if_passes, sizeof slopes);
+        const ShapBits passing = other.passing;
+        for (size_t v = 0; v < kShapVectors; ++v) {
+            Doubles if_passes = paid[v][0] * slopes[0];
+            for (size_t q = 1; q < kPoints; ++q) if_passes += paid[v][q] * slopes[q];
+            const Int64s passes = kLaneMasks.of(passing, v);
+            const Int64s owed =
+                (passes & std::bit_cast<Int64s>(if_passes)) | (~passes & std::bit_cast<Int64s>(if_fails[v]));
+            store(account + v * kLanes, load(account + v * kLanes) + std::bit_cast<Doubles>(owed));
+        }
+    }
+}
+
+template <size_t kPoints>
 inline void leave_edge(const ShapWalk& walk, ShapLevel& __restrict parent, const ShapLevel& __restrict level) {
+    if (level.edge->pairs_begin != level.edge->pairs_end) pay_pairs<kPoints>(walk, level);
     double* __restrict account = walk.accounts + size_t{level.edge->account} * kShapRows;
     for (size_t v = 0; v < kShapVectors; ++v) {
         Doubles if_passes{}, if_fails{};

@@ -45,11 +45,13 @@ private:
     struct Step {
         int32_t node, player;
         uint32_t depth_before, players, children_done;
-        double share;  // the product of this player's shares so far
+        double share;                             // the product of this player's shares so far
+        uint32_t pairs_begin = 0, pairs_end = 0;  // of both edges below
     };
 
     void add_walk(size_t output) {
         const size_t begin = plan_.edges_.size();
+        size_t visits = 0;
         uint32_t most_players = 0;
         path_.assign(1, {0, 0, 0, 0, 0, 1});
         while (!path_.empty()) {
@@ -62,13 +64,16 @@ private:
             }
             const bool is_left = step.children_done++ == 0;
             const int32_t child = is_left ? node.left : node.right, player = players_[trees_.feature[node.at]];
+            if (is_left && plan_.interactions_) add_pairs(step, player, output);
             if (!nodes_[child].matters) continue;
+            visits += 1 + step.pairs_end - step.pairs_begin;
             const uint32_t depth = static_cast<uint32_t>(path_.size()), before = latest_.at(player);
             const uint32_t players = step.players + (before == 0);
             const double share = node.cover > 0 ? nodes_[child].cover / node.cover : 0.5,
                          share_before = path_[before].share;
             plan_.edges_.push_back({share, share_before, nodes_[child].value, depth, before,
-                                    static_cast<uint32_t>(node.at), account(player, output), is_left});
+                                    static_cast<uint32_t>(node.at), account(player, player, output), is_left,
+                                    step.pairs_begin, step.pairs_end});
             path_.push_back({child, player, before, players, 0, share_before * share});
             latest_[player] = depth;
             most_players = std::max(most_players, players);
@@ -79,12 +84,25 @@ private:
         std::vector<double>& rule = plan_.rules_[points];
         if (rule.empty()) rule = quadrature_(points);
         plan_.walks_.push_back({begin, plan_.edges_.size(), &rule});
-        plan_.cost_ += points * (plan_.edges_.size() - begin);
+        plan_.cost_ += points * visits;
+        plan_.most_players_ = std::max<size_t>(plan_.most_players_, most_players);
     }
 
-    uint32_t account(size_t player, size_t output) {
-        const auto [found, is_new] = accounts_.try_emplace(output << 32 | player, accounts_.size());
-        if (is_new) plan_.accounts_.push_back({player, output});
+    // Pairs the player of a split with each other one on the way to it.
+    void add_pairs(Step& step, int32_t player, size_t output) {
+        step.pairs_begin = static_cast<uint32_t>(plan_.pairs_.size());
+        for (uint32_t depth = 1; depth < path_.size(); ++depth) {
+            const int32_t other = path_[depth].player;
+            if (other == player || latest_[other] != depth) continue;
+            plan_.pairs_.push_back({depth, account(std::max(player, other), std::min(player, other), output)});
+        }
+        step.pairs_end = static_cast<uint32_t>(plan_.pairs_.size());
+    }
+
+    uint32_t account(size_t player, size_t other, size_t output) {
+        const auto next = static_cast<uint32_t>(plan_.accounts_.size());
+        const auto [found, is_new] = accounts_[output].try_emplace(uint64_t{player} << 32 | other, next);
+        if (is_new) plan_.accounts_.push_back({player, other, output});
         return found->second;
     }
 
@@ -96,12 +114,12 @@ private:
     std::vector<Node> nodes_;
     std::vector<Step> path_;
     std::vector<uint32_t> latest_;  // the depth of each player's last edge on the path, or 0
-    std::unordered_map<uint64_t, uint32_t> accounts_;
+    std::unordered_map<size_t, std::unordered_map<uint64_t, uint32_t>> accounts_;  // by output, then players
 };
 
 TreeShap::TreeShap(const WeightedTrees& trees, std::span<const double> covers, std::span<const int32_t> players,
-                   const Quadrature& quadrature)
-    : levels_(trees.categories.begin(), trees.categories.end()) {
+                   const Quadrature& quadrature, bool interactions)
+    : levels_(trees.categories.begin(), trees.categories.end()), interactions_(interactions) {
     std::vector<int32_t> columns(players.size(), -1);
     for (size_t split = 0, level = 0; split < trees.feature.size(); level += trees.category_counts[split++]) {
         int32_t& column = columns.at(trees.feature[split]);
@@ -114,39 +132,32 @@ TreeShap::TreeShap(const WeightedTrees& trees, std::span<const double> covers, s
     trees.for_each([&](size_t tree, auto nodes) { planner.add_tree(tree, nodes); });
 }
 
-bool TreeShap::fits(size_t columns, size_t players, size_t outputs) const {
-    return std::ranges::all_of(features_, [&](size_t feature) { return feature < columns; }) &&
-           std::ranges::all_of(accounts_,
-                               [&](const Account& own) { return own.player < players && own.output < outputs; });
+bool TreeShap::fits(size_t columns, const ShapTable& table) const {
+    const auto is_inside = [&](const Account& own) { return own.player < table.players && own.output < table.outputs; };
+    return table.has_interactions == interactions_ && std::ranges::all_of(accounts_, is_inside) &&
+           std::ranges::all_of(features_, [&](size_t feature) { return feature < columns; });
 }
 
 struct TreeShap::Scratch {
     explicit Scratch(const TreeShap& plan)
-        : cells(plan.features_.size() * kShapRows),
-          accounts(plan.accounts_.size() * kShapRows),
-          gaps(plan.features_.size()),
-          goes_left(plan.splits_.size()),
-          in_set(plan.level_limit_),
-          levels(new ShapLevel[plan.depth_ + 1]) {}
+        : routes(plan), accounts(plan.accounts_.size() * kShapRows), levels(new ShapLevel[plan.depth_ + 1]) {}
 
-    std::vector<double> cells, accounts;
-    std::vector<ShapBits> gaps, goes_left;
-    std::vector<uint8_t> in_set;
+    Routes routes;
+    std::vector<double> accounts;
     std::unique_ptr<ShapLevel[]> levels;
 };
 
-// Finds each row's side at every split, whether or not the row gets there.
-void TreeShap::route(const Matrix& matrix, size_t begin, size_t end, Scratch& scratch) const {
+void TreeShap::route(const Matrix& matrix, size_t begin, size_t end, Routes& routes) const {
     for (size_t column = 0; column < features_.size(); ++column) {
-        scratch.gaps[column] = 0;
+        routes.gaps[column] = 0;
         for (size_t row = 0; row < end - begin; ++row) {
-            const double cell = scratch.cells[column * kShapRows + row] = matrix.at(begin + row, features_[column]);
-            scratch.gaps[column] |= ShapBits{std::isnan(cell)} << row;
+            const double cell = routes.cells[column * kShapRows + row] = matrix.at(begin + row, features_[column]);
+            routes.gaps[column] |= ShapBits{std::isnan(cell)} << row;
         }
     }
     for (size_t at = 0; at < splits_.size(); ++at) {
         const Split& split = splits_[at];
-        const double* cells = &scratch.cells[split.column * kShapRows];
+        const double* cells = &routes.cells[split.column * kShapRows];
         const auto rows_where = [&](auto test) {
             ShapBits bits = 0;
 #pragma GCC unroll 32
@@ -154,26 +165,26 @@ void TreeShap::route(const Matrix& matrix, size_t begin, size_t end, Scratch& sc
             return bits;
         };
         if (split.level_count == 0) {
-            const ShapBits gaps = split.missing_left ? scratch.gaps[split.column] : 0;
-            scratch.goes_left[at] = gaps | rows_where([&](double cell) { return cell <= split.threshold; });
+            const ShapBits gaps = split.missing_left ? routes.gaps[split.column] : 0;
+            routes.goes_left[at] = gaps | rows_where([&](double cell) { return cell <= split.threshold; });
             continue;
         }
         const auto set = std::span(levels_).subspan(split.levels_begin, split.level_count);
         const auto limit = static_cast<double>(level_limit_);
-        for (const int32_t level : set) scratch.in_set[level] = true;
-        scratch.goes_left[at] = rows_where(
-            [&](double cell) { return cell >= 0 && cell < limit && scratch.in_set[static_cast<int32_t>(cell)]; });
-        for (const int32_t level : set) scratch.in_set[level] = false;
+        for (const int32_t level : set) routes.in_set[level] = true;
+        routes.goes_left[at] = rows_where(
+            [&](double cell) { return cell >= 0 && cell < limit && routes.in_set[static_cast<int32_t>(cell)]; });
+        for (const int32_t level : set) routes.in_set[level] = false;
     }
 }
 
-void TreeShap::add(const Matrix& matrix, double* values, size_t players, size_t outputs, int threads) const {
+void TreeShap::add(const Matrix& matrix, const ShapTable& table, int threads) const {
     threads = static_cast<int>(std::min<size_t>(threads, matrix.rows / kShapRows + 1));
     std::vector<Scratch> scratches;
     for (int thread = 0; thread < threads; ++thread) scratches.emplace_back(*this);
     parallel_blocks(matrix.rows, kShapRows, threads, [&](size_t begin, size_t end, int thread) {
         Scratch& scratch = scratches[thread];
-        route(matrix, begin, end, scratch);
+        route(matrix, begin, end, scratch.routes);
         std::ranges::fill(scratch.accounts, 0.0);
         for (const Walk& walk : walks_) {
             const size_t points = walk.rule->size() / 2;
@@ -181,13 +192,14 @@ void TreeShap::add(const Matrix& matrix, double* values, size_t players, size_t 
                 const double* positions = walk.rule->data() + first;
                 kernels().walk_for_shap({&edges_[walk.begin], walk.end - walk.begin,
                                          std::min(kShapPoints, points - first), positions, positions + points,
-                                         scratch.goes_left.data(), scratch.levels.get(), scratch.accounts.data()});
+                                         scratch.routes.goes_left.data(), scratch.levels.get(), scratch.accounts.data(),
+                                         pairs_.data()});
             }
         }
         for (size_t row = begin; row < end; ++row) {
             for (size_t at = 0; at < accounts_.size(); ++at) {
-                values[(row * players + accounts_[at].player) * outputs + accounts_[at].output] +=
-                    scratch.accounts[at * kShapRows + row - begin];
+                const auto [player, other, output] = accounts_[at];
+                table.add(row, player, other, output, scratch.accounts[at * kShapRows + row - begin]);
             }
         }
     });

@@ -8,24 +8,27 @@
 #include "../kernels/kernels.hpp"
 #include "../matrix.hpp"
 #include "../weighted_trees.hpp"
+#include "shap_table.hpp"
 
 namespace aranya {
 
-// Exact Shapley values of a sum of trees, where an absent player's splits send a row both ways in the
-// proportions of the cover. Several features may belong to one player.
+// Exact Shapley values of a sum of trees. Several features may belong to one player.
 class TreeShap {
 public:
     // Returns so many Gauss-Legendre positions in [0, 1], followed by their weights.
     using Quadrature = std::function<std::vector<double>(size_t points)>;
 
     // `covers` has an entry for each leaf, and `players` for each feature.
-    TreeShap(const WeightedTrees&, std::span<const double> covers, std::span<const int32_t> players, const Quadrature&);
+    TreeShap(const WeightedTrees&, std::span<const double> covers, std::span<const int32_t> players, const Quadrature&,
+             bool interactions);
 
-    // Adds to `values`, which has the shape (rows, players, outputs).
-    void add(const Matrix&, double* values, size_t players, size_t outputs, int threads) const;
+    // An absent player's splits send a row both ways, in the proportions of the cover.
+    void add(const Matrix&, const ShapTable&, int threads) const;
+    // An absent player takes a background row's values. Adds the sum over those rows, and no interactions.
+    void add_against(const Matrix&, const Matrix& background, const ShapTable&, int threads) const;
 
     size_t cost() const { return cost_; }  // of a row, in visits to an edge
-    bool fits(size_t columns, size_t players, size_t outputs) const;
+    bool fits(size_t columns, const ShapTable&) const;
 
 private:
     struct Split {
@@ -40,20 +43,35 @@ private:
         const std::vector<double>* rule;
     };
     struct Account {
-        size_t player, output;
+        size_t player, other, output;  // the two are the same, except for an interaction
+    };
+    // The sides that a block of rows takes at every split, whether or not they get there.
+    struct Routes {
+        explicit Routes(const TreeShap& plan)
+            : cells(plan.features_.size() * kShapRows),
+              gaps(plan.features_.size()),
+              goes_left(plan.splits_.size()),
+              in_set(plan.level_limit_) {}
+
+        std::vector<double> cells;
+        std::vector<ShapBits> gaps, goes_left;
+        std::vector<uint8_t> in_set;
     };
     struct Scratch;
     class Planner;
+    class BackgroundWalker;
 
-    void route(const Matrix&, size_t begin, size_t end, Scratch&) const;
+    void route(const Matrix&, size_t begin, size_t end, Routes&) const;
 
     std::vector<Split> splits_;
     std::vector<int32_t> levels_, features_;  // the latter: those in use, by column
     std::vector<ShapEdge> edges_;
+    std::vector<ShapPair> pairs_;
     std::vector<Walk> walks_;
     std::vector<Account> accounts_;
     std::map<size_t, std::vector<double>> rules_;
-    size_t depth_ = 0, level_limit_ = 0, cost_ = 0;
+    size_t depth_ = 0, most_players_ = 0, level_limit_ = 0, cost_ = 0;
+    bool interactions_;
 };
 
 }  // namespace aranya

@@ -1,51 +1,20 @@
-import itertools
-import math
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import scipy.sparse
 from explained_tables import shop_table
+from shapley_reference import chain, shapley, worth_by_cover
 from sklearn.linear_model import Ridge
 
 import aranya
 from aranya import _core
-from aranya.data.column import Column
-from aranya.data.schema import Schema
 from aranya.explain import shap_values
-from aranya.model.tree import Tree
-
-
-def expected_raw(model, features, present):
-    """The raw scores when only the `present` features are known, straight from the definition."""
-    ensemble = model.ensemble_
-    raw = np.tile(ensemble.baseline, (len(features), 1))
-    for tree, weight, first in zip(ensemble.trees, ensemble.weights, ensemble.outputs, strict=True):
-        reach = np.ones((tree.n_nodes, len(features)))
-        for node in np.flatnonzero(~tree.is_leaf):
-            values, left = features[:, tree.feature[node]], tree.cover[tree.left[node]] / tree.cover[node]
-            if tree.feature[node] in present and tree.category_counts[node]:
-                left = np.isin(values, tree.categories_of(node))
-            elif tree.feature[node] in present:
-                left = np.where(np.isnan(values), tree.missing_left[node], values <= tree.threshold[node])
-            reach[tree.left[node]], reach[tree.right[node]] = reach[node] * left, reach[node] * (1 - left)
-        raw[:, first : first + tree.value.shape[1]] += weight * reach[tree.is_leaf].T @ tree.value[tree.is_leaf]
-    return raw / ensemble.divisor
 
 
 def brute_force(model, X):
-    schema, features = model.schema_, model.schema_.encode(X).astype(float)
-    players = list(dict.fromkeys(schema.feature_sources))
-    worth = {
-        team: expected_raw(model, features, [i for i, own in enumerate(schema.feature_sources) if own in team])
-        for size in range(len(players) + 1)
-        for team in map(frozenset, itertools.combinations(players, size))
-    }
-    values = np.zeros((len(features), len(schema.columns), model.ensemble_.n_outputs))
-    for team, player in itertools.product(worth, players):
-        if player not in team:
-            share = (worth[team | {player}] - worth[team]) / (len(players) * math.comb(len(players) - 1, len(team)))
-            values[:, player] += share[:, None] / len(player)
+    players, worth = worth_by_cover(model, X)
+    values = np.zeros((len(worth[frozenset()]), len(model.schema_.columns), model.ensemble_.n_outputs))
+    for player, credit in zip(players, shapley(worth, len(players)).swapaxes(0, 1), strict=True):
+        values[:, player] += credit[:, None] / len(player)
     return values, worth[frozenset()]
 
 
@@ -135,28 +104,6 @@ def test_other_models_are_refused_with_the_reason():
         shap_values(aranya.AdaBoostRegressor().fit(X, y), X)
     with pytest.raises(ValueError, match="members are Ridge"):
         shap_values(aranya.BaggingRegressor(Ridge()).fit(X, y), X)
-
-
-def chain(depth, n_features):
-    """A tree in which every left child is a leaf."""
-    size, nodes = 2 * depth + 1, np.arange(2 * depth + 1)
-    splits = (nodes % 2 == 0) & (nodes < size - 1)
-    tree = Tree(
-        left=np.where(splits, nodes + 1, -1).astype(np.int32),
-        right=np.where(splits, nodes + 2, -1).astype(np.int32),
-        feature=np.where(splits, nodes // 2 % n_features, -1).astype(np.int32),
-        threshold=nodes / size,
-        missing_left=np.zeros(size, bool),
-        category_counts=np.zeros(size, np.int32),
-        categories=np.zeros(0, np.int32),
-        value=np.sin(nodes)[:, None],
-        cover=np.ones(size),
-        rows=np.ones(size, np.int64),
-        gain=np.zeros(size),
-        impurity=np.zeros(size),
-    )
-    schema = Schema(tuple(Column(f"x{index}") for index in range(n_features)))
-    return aranya.DecisionTreeRegressor.from_tree(replace(tree, averaged=True), schema)
 
 
 @pytest.mark.parametrize(("depth", "n_features"), [(20_000, 3), (600, 600)])

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from aranya.cli.dataset import Dataset, Roles, opened, read_side_columns
 from aranya.cli.model_reader import ModelReader, find_roles
 from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import check_table_output, write_table
+from aranya.cli.reason_columns import ReasonColumns
 from aranya.model.model import Model, Task, model_of
 from aranya.tables.layout import ReadOptions
 
@@ -32,6 +33,17 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", "--proba", metavar=FLAG, help="Add each class's probability.")
     ] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Predict the second of two classes where its probability is at least this."),
+    ] = None,
+    reasons: Annotated[
+        int | None, typer.Option(metavar="K", min=1, help="Add each row's K main reasons, in plain words.")
+    ] = None,
+    reasons_for: Annotated[
+        str | None,
+        typer.Option(metavar="CLASS", help="Give only reasons that make this class likelier. Or pick a target."),
+    ] = None,
     interval: Annotated[
         float | None, typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9.")
     ] = None,
@@ -69,6 +81,10 @@ def predict(
         )
     if survival_at and model.task is not Task.survival:
         raise ValueError(f"--survival-at needs a BoostedTreesSurvival, and this is a {kind}.")
+    _check_threshold(model, threshold)
+    if reasons is None and reasons_for is not None:
+        raise ValueError("--reasons-for needs --reasons K, the number of reasons to give.")
+    explainer = None if reasons is None else ReasonColumns(model, reasons, reasons_for)
     roles = Roles(offset=offset or Roles.of(model).offset)
     check_offset(model, roles)
     count = 0
@@ -76,11 +92,13 @@ def predict(
     def predictions() -> Iterator[pa.Table]:
         nonlocal count
         due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
-        for rows, ids in _read_batches(data, reading, model, roles, id or ()):
-            found = _predict_columns(model, rows, probabilities, interval)
+        for rows, ids, cells in _read_batches(data, reading, model, roles, id or ()):
+            found = _predict_columns(model, rows, probabilities, threshold, interval)
             if survival_at:
                 chances = model.predict_survival(rows.X, survival_at, rows.offset)
                 found |= {f"survival_{own:.15g}": column for own, column in zip(survival_at, chances.T, strict=True)}
+            if explainer:
+                found |= explainer.of(rows, cells)
             if clashes := [name for name in ids if name in found]:
                 raise ValueError(f"--id {clashes[0]!r} has the name of a column of predictions. Rename it.")
             yield pa.table(ids | found)
@@ -101,15 +119,27 @@ def check_offset(model: Model, roles: Roles) -> None:
         raise ValueError(f"{model.name} takes no --offset. Only boosted-trees does.")
 
 
+def _check_threshold(model: Model, threshold: float | None) -> None:
+    if threshold is None:
+        return
+    if model.task is not Task.classification:
+        raise ValueError(f"--threshold needs a classifier, and this is a {model.name}.")
+    if counts := [len(classes) for classes in model.classes if len(classes) != 2]:
+        raise ValueError(f"--threshold needs two classes, and this model has {counts[0]}. See --probabilities.")
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"--threshold must be a probability from 0 to 1, such as 0.2. Got {threshold:g}.")
+
+
 def _read_batches(
     path: str, reading: ReadOptions, model: Model, roles: Roles, ids: Sequence[str]
-) -> Iterator[tuple[Dataset, dict[str, pa.Array]]]:
+) -> Iterator[tuple[Dataset, dict[str, pa.Array], Mapping[str, pa.Array]]]:
+    """Yield the rows, their ids, and their cells as the file has them."""
     with opened(path, as_in_training(reading, model), [*model.schema.names, *ids]) as table:
         roles, id_names = find_roles(table, roles), table.find_listed(ids, "for --id")
         source = ModelReader(table, reading, model, [*id_names, *roles.given().values(), *table.source.not_features])
         for batch in table.batches(source.columns):
             rows = Dataset(source.features(batch), None, **read_side_columns(source.reader, batch, roles))
-            yield rows, {name: _plain(batch.columns[name]) for name in id_names}
+            yield rows, {name: _plain(batch.columns[name]) for name in id_names}, batch.columns
         source.reader.remark_on_unseen()
 
 
@@ -118,13 +148,16 @@ def _plain(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string()) if cells.type in (pa.large_string(), pa.string_view()) else cells
 
 
-def _predict_columns(model: Model, rows: Dataset, probabilities: bool, interval: float | None) -> dict[str, Any]:
+def _predict_columns(
+    model: Model, rows: Dataset, probabilities: bool, threshold: float | None, interval: float | None
+) -> dict[str, Any]:
     offset, columns = rows.offset, {}
     if model.task is Task.classification:
         outputs = list(zip(model.classes, model.probabilities_by_target(rows.X, offset), strict=True))
         for output, (classes, shares) in enumerate(outputs):
             suffix = f"_{output}" if outputs[1:] else ""
-            columns[f"prediction{suffix}"] = pa.array(classes.tolist()).take(shares.argmax(axis=1))
+            chosen = shares.argmax(axis=1) if threshold is None else (shares[:, 1] >= threshold).astype(np.intp)
+            columns[f"prediction{suffix}"] = pa.array(classes.tolist()).take(chosen)
             if probabilities:
                 columns |= {f"probability{suffix}_{label}": shares[:, place] for place, label in enumerate(classes)}
         return columns

@@ -1,0 +1,198 @@
+"""A sum of trees as a game among its input columns, which the core solves."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from aranya import _core
+from aranya.data.feature import Derived
+from aranya.data.table import Matrix
+from aranya.explain.hybrids import MOST_SOURCES, add_by_hybrids
+from aranya.explain.models import ensemble_of
+from aranya.features import AgainstCategory, Arithmetic, Projection
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import model_of
+
+_VALUES_PER_BATCH = 2**14  # a batch of trees this small stays in cache
+_COST_PER_CALL = 2**28  # for each thread: a fraction of a second, so that Ctrl-C is heard
+_BLOCK_ROWS, _BLOCK_ROWS_WITH_BACKGROUND = 64, 2048
+_BACKGROUND_ROWS_PER_CALL = 1024
+_SCRATCH_VALUES = 2**24
+
+
+class Game:
+    """The players are the input columns, each with the features that are derived from it alone.
+
+    Against background rows, a feature of a few columns is computed anew from each mix of two rows. Any other feature
+    of several columns is an extra player, whose credit those columns share.
+    """
+
+    def __init__(self, model: Any, X: Any, background: Any, n_jobs: int | None, purpose: str) -> None:
+        model = model_of(model).with_texts_of(X)
+        self._ensemble, self._purpose = ensemble_of(model, purpose), purpose
+        self._background: Matrix | None = None
+        if background is not None:
+            try:
+                model = model.with_texts_of(background)
+                self._background = model.encode(background)
+                self._base = self._ensemble.raw(self._background, model.threads(n_jobs=n_jobs)).mean(axis=0)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"background must be a table of rows with the model's columns. {error}") from error
+        else:
+            self._base = _mean_raw_scores(self._ensemble)
+        self.model, self.inputs, self._threads = model, model.encode_inputs(X), model.threads(n_jobs=n_jobs)
+        self.n_outputs, self._n_columns = self._ensemble.n_outputs, len(model.schema.columns)
+
+        self._extras: dict[int, Derived] = {}  # by player
+        self._players_of_derived: list[tuple[int, ...]] = []
+        numbers: dict[object, int] = {}
+        for feature in model.schema.derived:
+            if len(players := feature.sources) > (1 if background is None else MOST_SOURCES):
+                key = feature if isinstance(feature, Projection) else feature.sources
+                players = (numbers.setdefault(key, self._n_columns + len(numbers)),)
+                self._extras[players[0]] = feature
+            self._players_of_derived.append(players)
+
+    @property
+    def base_values(self) -> np.ndarray:
+        return np.tile(self._base, (self.inputs.shape[0], 1))
+
+    def solve(self, rows: slice = slice(None), *, interactions: bool = False) -> np.ndarray:
+        """Return values by row, column (twice for interactions) and output."""
+        inputs, axes, n_players = self.inputs[rows], 1 + interactions, self._n_columns + len(self._extras)
+        values = _zeros((inputs.shape[0], *[self._n_columns] * axes, self.n_outputs), self._purpose)
+        of_players = (*[n_players] * axes, self.n_outputs)
+        step = max(1, _SCRATCH_VALUES // math.prod(of_players)) if self._extras else len(values)
+        for start in range(0, len(values), step):
+            features, part = self.model.schema.derive(inputs[start : start + step]), values[start : start + step]
+            credit = np.zeros((len(part), *of_players)) if self._extras else part
+            self._add_trees(features, credit)
+            if self._extras:
+                part[:] = (self._share_interactions if interactions else self._share_values)(features, credit)
+        for term in self._ensemble.terms:
+            outputs = slice(None) if term.output is None else slice(term.output, term.output + 1)
+            mean = term.mean if self._background is None else term.compute(self._background).mean()
+            values[(slice(None), *[term.column] * axes, outputs)] += term.compute(inputs)[:, None] - mean
+        return values
+
+    def _add_trees(self, features: Matrix, credit: np.ndarray) -> None:
+        ensemble, background, threads = self._ensemble, self._background, self._threads
+        players = np.r_[: self._n_columns, [own[0] for own in self._players_of_derived]].astype(np.int32)
+        if background is None:
+            for plan in _plans(ensemble, players, interactions=credit.ndim == 4):
+                step = threads * _BLOCK_ROWS * max(1, _COST_PER_CALL // (_BLOCK_ROWS * (plan.cost + 1)))
+                for start in range(0, len(credit), step):
+                    plan.add(features[start : start + step], credit[start : start + step], threads)
+            return
+
+        n_others = background.shape[0]
+        ensemble = replace(ensemble, divisor=ensemble.divisor * n_others)
+        needs_hybrids = self._splits_on_several_players() | (credit.ndim == 4)
+        if needs_hybrids.any():
+            chosen = ensemble.take(np.flatnonzero(needs_hybrids))
+            add_by_hybrids(chosen, self.model.schema, self._players_of_derived, features, background, credit, threads)
+            if needs_hybrids.all():
+                return
+            ensemble = ensemble.take(np.flatnonzero(~needs_hybrids))
+        step = threads * _BLOCK_ROWS_WITH_BACKGROUND
+        for plan in _plans(ensemble, players, interactions=False):
+            for first in range(0, n_others, _BACKGROUND_ROWS_PER_CALL):
+                others = background[first : first + _BACKGROUND_ROWS_PER_CALL]
+                for start in range(0, len(credit), step):
+                    plan.add_against(features[start : start + step], others, credit[start : start + step], threads)
+
+    def _splits_on_several_players(self) -> np.ndarray:
+        """Whether each tree does."""
+        trees = self._ensemble.trees
+        joint = [place for place, own in enumerate(self._players_of_derived, self._n_columns) if len(own) > 1]
+        tree_of_split = np.arange(len(trees)).repeat(trees.sizes // 2)
+        return np.bincount(tree_of_split[np.isin(trees.feature, joint)], minlength=len(trees)) > 0
+
+    def _shares(self, feature: Derived, features: Matrix) -> np.ndarray:
+        """Return the parts of an extra player's credit, by row and source column, with an axis for the outputs."""
+        if isinstance(feature, Projection) and self._background is not None:
+            # Its terms are measured from the background rows, so a column that is the same in both gets nothing.
+            low, centres, high, spreads = feature.ranges
+            features, others = (
+                np.nan_to_num(own[:, feature.sources].clip(low, high) - centres) for own in (features, self._background)
+            )
+            ranges = np.array([low - centres, others.mean(axis=0), high - centres, spreads])
+            feature = replace(feature, sources=tuple(range(len(spreads))), ranges=ranges)
+        return feature.share_out(np.ones((len(features), 1)), features)
+
+    def _share_values(self, features: Matrix, credit: np.ndarray) -> np.ndarray:
+        for player, feature in self._extras.items():
+            credit[:, feature.sources] += credit[:, [player]] * self._shares(feature, features)
+        return credit[:, : self._n_columns]
+
+    def _share_interactions(self, features: Matrix, credit: np.ndarray) -> np.ndarray:
+        for player, feature in self._extras.items():
+            sources, shares = np.array(feature.sources), self._shares(feature, features)
+            alone = credit[:, [player], player] * shares
+            credit[:, player, player] = 0
+            credit[:, sources] += credit[:, [player]] * shares[:, :, None]
+            credit[:, :, sources] += credit[:, :, [player]] * shares[:, None]
+            if _is_a_sum(feature):
+                credit[:, sources, sources] += alone
+            else:
+                between = (1 - np.eye(len(sources)))[..., None] / (len(sources) - 1)
+                credit[:, sources[:, None], sources] += alone[:, :, None] * between
+        credit = credit[:, : self._n_columns, : self._n_columns]
+        return (credit + credit.swapaxes(1, 2)) / 2  # the two sides were rounded in different orders
+
+
+def _is_a_sum(feature: Derived) -> bool:
+    """Whether it has a term for each of its columns, which then don't interact in it."""
+    if isinstance(feature, Arithmetic):
+        return feature.operation in ("sum", "difference")
+    return isinstance(feature, Projection | AgainstCategory)
+
+
+def _plans(ensemble: Ensemble, players: np.ndarray, *, interactions: bool) -> Iterator[_core.TreeShap]:
+    batches = ensemble.trees.sizes.cumsum(dtype=np.int64) * ensemble.trees.width // _VALUES_PER_BATCH
+    for first, last in pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(batches)]):
+        trees, weights = ensemble.trees.between(first, last), ensemble.weights[first:last] / ensemble.divisor
+        yield _core.TreeShap(trees, weights, ensemble.outputs[first:last], players, quadrature, interactions)
+
+
+def _zeros(shape: tuple[int, ...], purpose: str) -> np.ndarray:
+    """Unix would promise the memory, and end the process once it is written. Windows refuses it by itself."""
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 if hasattr(os, "sysconf") else math.inf
+    if (size := 8 * math.prod(shape)) > limit:
+        rows = int(limit // (size // shape[0]))
+        advice = f"Pass at most {rows:,} rows at a time." if rows else "Even one row is too large: use fewer columns."
+        sizes = " × ".join(f"{own:,}" for own in (shape if shape[-1] > 1 else shape[:-1]))
+        raise ValueError(
+            f"{purpose} would return {sizes} values, or {size / 1e9:,.1f} GB, which is over half of this machine's "
+            f"memory. {advice}"
+        )
+    return np.zeros(shape)
+
+
+@cache
+def quadrature(points: int) -> np.ndarray:
+    """Return the positions and weights of the Gauss-Legendre rule on [0, 1]."""
+    positions, weights = scipy.special.roots_legendre(points)
+    return np.array([(positions + 1) / 2, weights / 2])
+
+
+def _mean_raw_scores(ensemble: Ensemble) -> np.ndarray:
+    """Over the training rows."""
+    trees = ensemble.trees
+    leaves = trees.sizes.astype(np.intp) // 2 + 1
+    starts, cover = leaves.cumsum() - leaves, trees.cover.astype(np.float64)
+    shares = cover * (ensemble.weights / np.add.reduceat(cover, starts)).repeat(leaves)
+    total = ensemble.baseline.astype(np.float64)
+    for k in range(trees.width):
+        total += np.bincount(ensemble.outputs + k, np.add.reduceat(shares * trees.value[:, k], starts), len(total))
+    total /= ensemble.divisor
+    for term in ensemble.terms:
+        total[slice(None) if term.output is None else term.output] += term.mean
+    return total

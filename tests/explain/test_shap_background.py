@@ -7,12 +7,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 from shapley_reference import chain, interactions, shapley, worth_by_mixing
 
 import aranya
-from aranya.explain import hybrids, shap_game, shap_interactions, shap_values
+from aranya.explain import all_mixes, hybrids, shap_game, shap_interactions, shap_values
 
 X, TARGETS = shop_table(500)
 X = X.drop(columns="noise")
 ROWS, OTHERS = X[:12].assign(city=["Atlantis", *X.city[1:12]]), X[20:35]
 JOINT = [["ratio", "income", "age"], ["against", "age", "city"], ["linear", "age", "income", "member"]]
+
+
+@pytest.fixture(params=["all mixes", "hybrids"])
+def either_method(request, monkeypatch):
+    """Features of several columns take one method in a narrow table, and another in a wide one."""
+    if request.param == "hybrids":
+        monkeypatch.setattr(shap_game, "_QUICKLY_MIXED_COLUMNS", 0)
 
 
 def check_by_mixing(model, score, rows, background):
@@ -49,14 +56,14 @@ def test_equals_brute_force_with_categories_gaps_and_dates(model, target, method
     check_by_mixing(model, getattr(model, method), ROWS, OTHERS)
 
 
-def test_features_of_several_columns_are_derived_anew_from_each_mix():
+def test_features_of_several_columns_are_derived_anew_from_each_mix(either_method):
     model = aranya.BoostedTreesRegressor(n_estimators=30, max_leaf_nodes=4, derived_features=JOINT, random_state=0)
     model.fit(X, TARGETS["spend"] + X.income.fillna(0) / X.age / 100)
     assert used(model) >= {"Arithmetic", "AgainstCategory", "Projection", "CalendarPart"}
     check_by_mixing(model, model.predict, ROWS, OTHERS)
 
 
-def test_a_statistic_of_two_categories_and_a_score_of_six_columns():
+def test_a_statistic_of_two_categories_and_a_score_of_six_columns(either_method):
     random = np.random.default_rng(0)
     a, b = random.integers(40, size=6000), random.integers(4, size=6000)
     table = pd.DataFrame({"a": a.astype(str), "b": b.astype(str), "x": random.normal(size=6000)})
@@ -71,10 +78,19 @@ def test_a_statistic_of_two_categories_and_a_score_of_six_columns():
     check_by_mixing(model, model.predict, table[:4], table[4:9])
 
 
+def test_a_linear_score_of_many_columns_is_exact_in_a_narrow_table():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 9)), columns=list("abcdefghi"))
+    derived = [["linear", *"abcdefgh"], ["product", "a", "i"]]
+    model = aranya.BoostedTreesClassifier(n_estimators=8, max_leaf_nodes=4, derived_features=derived)
+    model.fit(table, np.digitize(table.sum(axis=1) + 2 * table.a * table.i, [-1, 1]))
+    assert used(model) == {"Projection", "Arithmetic"}
+    check_by_mixing(model, model.decision_function, table[:3], table[3:8])
+
+
 def test_a_wide_linear_score_credits_only_the_columns_that_differ():
-    table = np.random.default_rng(0).normal(size=(600, 9))
+    table = np.random.default_rng(0).normal(size=(600, 14))
     table[0, 3] = np.nan
-    model = aranya.BoostedTreesRegressor(n_estimators=30, derived_features=[["linear", *range(9)]])
+    model = aranya.BoostedTreesRegressor(n_estimators=30, derived_features=[["linear", *range(14)]])
     model.fit(table, np.nansum(table, axis=1))
     rows = np.hstack([table[1:40, :2], np.tile(table[0, 2:], (39, 1))])
     found = shap_values(model, rows, background=table[:1])
@@ -135,7 +151,7 @@ def test_very_deep_trees_stay_exact(depth, n_features):
 
 
 @pytest.mark.parametrize("derived", [[], JOINT])
-def test_bits_depend_on_neither_threads_nor_other_rows(derived, monkeypatch):
+def test_bits_depend_on_neither_threads_nor_other_rows(derived, either_method, monkeypatch):
     model = aranya.BoostedTreesRegressor(n_estimators=4, derived_features=derived).fit(X, TARGETS["spend"])
     rows = shop_table(300 if derived else 4200, seed=1)[0]
     values = shap_values(model, rows, background=X[:150], n_jobs=1).values
@@ -145,7 +161,8 @@ def test_bits_depend_on_neither_threads_nor_other_rows(derived, monkeypatch):
 
 
 @pytest.mark.parametrize("derived", [[], JOINT])
-def test_a_large_background_gives_the_mean_over_its_parts(derived, monkeypatch):
+def test_a_large_background_gives_the_mean_over_its_parts(derived, either_method, monkeypatch):
+    monkeypatch.setattr(all_mixes, "_CELLS_AT_ONCE", 50_000)
     monkeypatch.setattr(shap_game, "_BACKGROUND_ROWS_PER_CALL", 300)
     model = aranya.BoostedTreesRegressor(n_estimators=4, derived_features=derived).fit(X, TARGETS["spend"])
     parts = [shap_values(model, ROWS, background=X[start : start + 100]).values for start in range(0, 500, 100)]

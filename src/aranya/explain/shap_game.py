@@ -14,6 +14,7 @@ import scipy.special
 from aranya import _core
 from aranya.data.feature import Derived
 from aranya.data.table import Matrix
+from aranya.explain.all_mixes import add_by_all_mixes, columns_read
 from aranya.explain.hybrids import MOST_SOURCES, add_by_hybrids
 from aranya.explain.models import ensemble_of
 from aranya.features import AgainstCategory, Arithmetic, Projection
@@ -25,13 +26,14 @@ _COST_PER_CALL = 2**28  # for each thread: a fraction of a second, so that Ctrl-
 _BLOCK_ROWS, _BLOCK_ROWS_WITH_BACKGROUND = 64, 2048
 _BACKGROUND_ROWS_PER_CALL = 1024
 _SCRATCH_VALUES = 2**24
+_QUICKLY_MIXED_COLUMNS, _MOST_MIXED_COLUMNS = 8, 12  # each one doubles the time that all mixes take
 
 
 class Game:
     """The players are the input columns, each with the features that are derived from it alone.
 
-    Against background rows, a feature of a few columns is computed anew from each mix of two rows. Any other feature
-    of several columns is an extra player, whose credit those columns share.
+    Against background rows, a feature of several columns is computed anew from each mix of two rows. Where there
+    is no background, or there are too many mixes, it is an extra player, whose credit its columns share.
     """
 
     def __init__(self, model: Any, X: Any, background: Any, n_jobs: int | None, purpose: str) -> None:
@@ -73,47 +75,63 @@ class Game:
         for start in range(0, len(values), step):
             features, part = self.model.schema.derive(inputs[start : start + step]), values[start : start + step]
             credit = np.zeros((len(part), *of_players)) if self._extras else part
-            self._add_trees(features, credit)
+            if self._background is None:
+                self._add_by_cover(features, credit)
+            else:
+                self._add_against(self._background, features, credit)
             if self._extras:
                 part[:] = (self._share_interactions if interactions else self._share_values)(features, credit)
         for term in self._ensemble.terms:
             outputs = slice(None) if term.output is None else slice(term.output, term.output + 1)
             mean = term.mean if self._background is None else term.compute(self._background).mean()
-            values[(slice(None), *[term.column] * axes, outputs)] += term.compute(inputs)[:, None] - mean
+            alone = values[:, term.column, term.column] if interactions else values[:, term.column]
+            alone[:, outputs] += term.compute(inputs)[:, None] - mean
         return values
 
-    def _add_trees(self, features: Matrix, credit: np.ndarray) -> None:
-        ensemble, background, threads = self._ensemble, self._background, self._threads
-        players = np.r_[: self._n_columns, [own[0] for own in self._players_of_derived]].astype(np.int32)
-        if background is None:
-            for plan in _plans(ensemble, players, interactions=credit.ndim == 4):
-                step = threads * _BLOCK_ROWS * max(1, _COST_PER_CALL // (_BLOCK_ROWS * (plan.cost + 1)))
-                for start in range(0, len(credit), step):
-                    plan.add(features[start : start + step], credit[start : start + step], threads)
-            return
+    def _add_by_cover(self, features: Matrix, credit: np.ndarray) -> None:
+        for plan in self._plans(self._ensemble, interactions=credit.ndim == 4):
+            step = self._threads * _BLOCK_ROWS * max(1, _COST_PER_CALL // (_BLOCK_ROWS * (plan.cost + 1)))
+            for start in range(0, len(credit), step):
+                plan.add(features[start : start + step], credit[start : start + step], self._threads)
 
-        n_others = background.shape[0]
-        ensemble = replace(ensemble, divisor=ensemble.divisor * n_others)
-        needs_hybrids = self._splits_on_several_players() | (credit.ndim == 4)
-        if needs_hybrids.any():
-            chosen = ensemble.take(np.flatnonzero(needs_hybrids))
-            add_by_hybrids(chosen, self.model.schema, self._players_of_derived, features, background, credit, threads)
-            if needs_hybrids.all():
-                return
-            ensemble = ensemble.take(np.flatnonzero(~needs_hybrids))
+    def _add_against(self, background: Matrix, features: Matrix, credit: np.ndarray) -> None:
+        """Each tree takes the quickest of three methods that is exact for it."""
+        schema, threads, n_others = self.model.schema, self._threads, background.shape[0]
+        ensemble = replace(self._ensemble, divisor=self._ensemble.divisor * n_others)
+        wide = self._trees_that_split_on([len(own.sources) > MOST_SOURCES for own in schema.derived])
+        joint = self._trees_that_split_on([len(own) > 1 for own in self._players_of_derived])
+        by_mixes = np.zeros_like(wide)
+        for marks, limit in ((wide, _MOST_MIXED_COLUMNS), (wide | joint, _QUICKLY_MIXED_COLUMNS)):
+            if marks.any() and len(columns_read(ensemble.take(np.flatnonzero(marks)), schema)) <= limit:
+                by_mixes = marks
+        by_hybrids = ~by_mixes & (joint | (credit.ndim == 4))
+        if len(chosen := np.flatnonzero(by_mixes)):
+            add_by_all_mixes(ensemble.take(chosen), schema, features, background, credit, threads)
+        if len(chosen := np.flatnonzero(by_hybrids)):
+            add_by_hybrids(
+                ensemble.take(chosen), schema, self._players_of_derived, features, background, credit, threads
+            )
+        if not len(chosen := np.flatnonzero(~by_mixes & ~by_hybrids)):
+            return
         step = threads * _BLOCK_ROWS_WITH_BACKGROUND
-        for plan in _plans(ensemble, players, interactions=False):
+        for plan in self._plans(ensemble.take(chosen), interactions=False):
             for first in range(0, n_others, _BACKGROUND_ROWS_PER_CALL):
                 others = background[first : first + _BACKGROUND_ROWS_PER_CALL]
                 for start in range(0, len(credit), step):
                     plan.add_against(features[start : start + step], others, credit[start : start + step], threads)
 
-    def _splits_on_several_players(self) -> np.ndarray:
-        """Whether each tree does."""
-        trees = self._ensemble.trees
-        joint = [place for place, own in enumerate(self._players_of_derived, self._n_columns) if len(own) > 1]
+    def _trees_that_split_on(self, marks_of_derived: list[bool]) -> np.ndarray:
+        trees, marked = self._ensemble.trees, self._n_columns + np.flatnonzero(marks_of_derived)
         tree_of_split = np.arange(len(trees)).repeat(trees.sizes // 2)
-        return np.bincount(tree_of_split[np.isin(trees.feature, joint)], minlength=len(trees)) > 0
+        return np.bincount(tree_of_split[np.isin(trees.feature, marked)], minlength=len(trees)) > 0
+
+    def _plans(self, ensemble: Ensemble, *, interactions: bool) -> Iterator[_core.TreeShap]:
+        """For trees in which each feature has one player."""
+        players = np.r_[: self._n_columns, [own[0] for own in self._players_of_derived]].astype(np.int32)
+        batches = ensemble.trees.sizes.cumsum(dtype=np.int64) * ensemble.trees.width // _VALUES_PER_BATCH
+        for first, last in pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(batches)]):
+            trees, weights = ensemble.trees.between(first, last), ensemble.weights[first:last] / ensemble.divisor
+            yield _core.TreeShap(trees, weights, ensemble.outputs[first:last], players, quadrature, interactions)
 
     def _shares(self, feature: Derived, features: Matrix) -> np.ndarray:
         """Return the parts of an extra player's credit, by row and source column, with an axis for the outputs."""
@@ -153,13 +171,6 @@ def _is_a_sum(feature: Derived) -> bool:
     if isinstance(feature, Arithmetic):
         return feature.operation in ("sum", "difference")
     return isinstance(feature, Projection | AgainstCategory)
-
-
-def _plans(ensemble: Ensemble, players: np.ndarray, *, interactions: bool) -> Iterator[_core.TreeShap]:
-    batches = ensemble.trees.sizes.cumsum(dtype=np.int64) * ensemble.trees.width // _VALUES_PER_BATCH
-    for first, last in pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(batches)]):
-        trees, weights = ensemble.trees.between(first, last), ensemble.weights[first:last] / ensemble.divisor
-        yield _core.TreeShap(trees, weights, ensemble.outputs[first:last], players, quadrature, interactions)
 
 
 def _zeros(shape: tuple[int, ...], purpose: str) -> np.ndarray:

@@ -52,6 +52,7 @@ struct RowSet {
 using Rows = RowSet<32>;
 using Others = RowSet<2>;  // background rows
 
+constexpr size_t kMostSlots = 16;                // that are paid at once
 constexpr size_t kMostGroups = size_t{1} << 21;  // on one path, which limits the rows of a block in very deep trees
 
 }  // namespace
@@ -66,8 +67,8 @@ public:
           others_left_(plan.splits_.size()),
           levels_(plan.depth_ + 1),
           slots_(plan.most_players_),
-          failures_(Others::kRows * plan.most_players_),
-          shares_(plan.most_players_),
+          stride_((plan.most_players_ + kMostSlots - 1) / kMostSlots * kMostSlots),
+          failures_(Others::kRows * stride_),
           weights_(plan.most_players_ + 1) {}
 
     void add(const Matrix& matrix, size_t begin, size_t end, const Matrix& background) {
@@ -88,6 +89,7 @@ private:
     struct Group {
         Others others;                // those that pass the tests of every player that the group fails
         uint16_t begin, middle, end;  // in `order_`; the rows before the middle go left at the next split
+        bool has_passed;              // the earlier tests of that split's player
         uint32_t failed;              // the number of players
     };
     // An edge of the current path.
@@ -117,14 +119,18 @@ private:
     void add_walk(const Walk& walk) {
         Level& root = levels_[0];
         root.groups_begin = 0, root.groups_end = 1, root.slots = 0, root.is_parted = false;
-        groups_[0] = {root.others_passing, 0, 0, static_cast<uint16_t>(order_.size()), 0};
+        groups_[0] = {root.others_passing, 0, 0, static_cast<uint16_t>(order_.size()), false, 0};
         uint32_t depth = 0;
         for (const ShapEdge& edge : std::span(plan_.edges_).subspan(walk.begin, walk.end - walk.begin)) {
             if (edge.depth > depth + 1) continue;  // under an edge that no group took
             while (depth >= edge.depth) leave(levels_[depth--]);
             if (!enter(edge)) continue;
             ++depth;
-            if (edge.value != 0) pay(levels_[depth], edge.value);
+            const Level& level = levels_[depth];
+            for (size_t first = 0; edge.value != 0 && first < level.slots; first += kMostSlots) {
+                const bool are_few = level.slots - first <= kMostSlots / 2;
+                are_few ? pay<kMostSlots / 2>(level, edge.value, first) : pay<kMostSlots>(level, edge.value, first);
+            }
         }
         while (depth > 0) leave(levels_[depth--]);
     }
@@ -138,19 +144,19 @@ private:
         if (groups_.size() < room) groups_.resize(2 * room);
         Group* next = &groups_[parent.groups_end];
         Others needed;
-        for (Group& group : std::span(groups_).subspan(parent.groups_begin, parent.groups_end - parent.groups_begin)) {
-            Group failing = group;
-            failing.others = group.others.where(passing);
-            if (before.rows_passing.has(order_[group.begin])) {
-                if (!parent.is_parted) part(group, rows_left_[edge.split]);
-                *next = group;
-                (edge.is_left ? next->end : next->begin) = group.middle;
-                (edge.is_left ? failing.begin : failing.end) = group.middle;
-                next += next->begin != next->end;
-                ++failing.failed;
-            }
-            *next = failing;
-            next += (failing.begin != failing.end) & failing.others.any();
+        const std::span groups(&groups_[parent.groups_begin], parent.groups_end - parent.groups_begin);
+        if (!parent.is_parted) part(groups, before.rows_passing, rows_left_[edge.split]);
+        for (const Group& group : groups) {
+            const auto add = [&](Others others, uint16_t begin, uint16_t end, uint32_t failed) {
+                *next = {others, begin, begin, end, false, failed};
+                next += (begin != end) & others.any();
+            };
+            // A group that has failed this player stays whole. A branch on that would often be mispredicted.
+            const uint16_t cuts[] = {edge.is_left ? group.begin : group.end, group.middle},
+                           cut = cuts[group.has_passed];
+            add(group.others, edge.is_left ? group.begin : cut, edge.is_left ? cut : group.end, group.failed);
+            add(group.others.where(passing), edge.is_left ? cut : group.begin, edge.is_left ? group.end : cut,
+                group.failed + group.has_passed);
             needed.include(group.others);
         }
         parent.is_parted = true, level.is_parted = false;
@@ -176,43 +182,54 @@ private:
 
     void note_failures(const Level& level, int change) {
         level.others_noted.for_each([&](size_t other) {
-            failures_[other * slots_.size() + level.slot] = change > 0;
+            failures_[other * stride_ + level.slot] = change > 0;
             failure_counts_[other] += change;
         });
     }
 
-    void part(Group& group, const Rows& left) {
-        size_t middle = group.begin;
-        for (size_t at = group.begin, end = group.end; at < end; ++at) {
-            const uint16_t row = order_[at];
-            order_[at] = order_[middle], order_[middle] = row;
-            middle += left.has(row);
+    void part(std::span<Group> groups, const Rows& passed, const Rows& left) {
+        for (Group& group : groups) {
+            const uint16_t first = order_[group.begin];
+            size_t middle = group.begin + left.has(first);
+            group.has_passed = passed.has(first);
+            for (size_t at = group.begin + 1, end = group.end * group.has_passed; at < end; ++at) {
+                const uint16_t row = order_[at];
+                order_[at] = order_[middle], order_[middle] = row;
+                middle += left.has(row);
+            }
+            group.middle = static_cast<uint16_t>(middle);
         }
-        group.middle = static_cast<uint16_t>(middle);
     }
 
-    void pay(const Level& level, double value) {
-        const size_t slots = level.slots, row_size = table_.players * table_.outputs;
-        double* shares = shares_.data();
-        for (const Group& group :
-             std::span(groups_).subspan(level.groups_begin, level.groups_end - level.groups_begin)) {
+    // Pays up to kSlots slots from `first` on, whose sums then fit in registers.
+    template <size_t kSlots>
+    void pay(const Level& level, double value, size_t first) {
+        const size_t count = std::min(kSlots, level.slots - first), row_size = table_.players * table_.outputs;
+        size_t places[kSlots];
+        const Rows* passing[kSlots];
+        for (size_t slot = 0; slot < count; ++slot) {
+            places[slot] = slots_[first + slot].place,
+            passing[slot] = &levels_[slots_[first + slot].depth].rows_passing;
+        }
+        for (const Group& group : std::span(&groups_[level.groups_begin], level.groups_end - level.groups_begin)) {
             const Weights* weights = weights_for(group.failed);
-            double loss = 0;
-            std::fill_n(shares, slots, 0.0);
+            double gains[kSlots] = {}, loss = 0, shares[kSlots];
             group.others.for_each([&](size_t other) {
                 const Weights own = weights[failure_counts_[other]];
-                const double* failures = &failures_[other * slots_.size()];
-                for (size_t slot = 0; slot < slots; ++slot) shares[slot] += own.gain * failures[slot];
+                const double* failures = &failures_[other * stride_ + first];
+                for (size_t slot = 0; slot < kSlots; ++slot) gains[slot] += own.gain * failures[slot];
                 loss += own.loss;
             });
-            const double lost_if_passing[] = {loss, 0};
-            for (size_t slot = 0, row = order_[group.begin]; slot < slots; ++slot) {
-                shares[slot] =
-                    value * (shares[slot] - lost_if_passing[levels_[slots_[slot].depth].rows_passing.has(row)]);
+            for (size_t slot = 0; slot < kSlots; ++slot) shares[slot] = gains[slot] * value;
+            const double lost_if_passing[] = {loss * value, 0};
+            const size_t row = order_[group.begin];
+            double* values = values_ + row * row_size;
+            for (size_t slot = 0; slot < count; ++slot) {
+                values[places[slot]] += shares[slot] -= lost_if_passing[passing[slot]->has(row)];
             }
-            for (size_t at = group.begin; at < group.end; ++at) {
-                double* values = values_ + order_[at] * row_size;
-                for (size_t slot = 0; slot < slots; ++slot) values[slots_[slot].place] += shares[slot];
+            for (size_t at = group.begin + 1; at < group.end; ++at) {
+                values = values_ + order_[at] * row_size;
+                for (size_t slot = 0; slot < count; ++slot) values[places[slot]] += shares[slot];
             }
         }
     }
@@ -239,7 +256,8 @@ private:
     std::vector<Group> groups_{1};
     std::vector<Level> levels_;
     std::vector<Slot> slots_;
-    std::vector<double> failures_, shares_;  // 0 or 1 by background row and slot; a group's pay by slot
+    size_t stride_;
+    std::vector<double> failures_;  // 0 or 1, by background row and slot
     std::array<int, Others::kRows> failure_counts_{};
     std::vector<std::vector<Weights>> weights_;
 };

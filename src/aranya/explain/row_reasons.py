@@ -17,14 +17,14 @@ from aranya.explain.models import output_index
 from aranya.explain.reason_wording import change, fact, subjects
 from aranya.explain.shap_game import Game, quadrature
 from aranya.explain.wording import format_cell, printable
-from aranya.model.links import LINKS
+from aranya.model.links import LINKS, softmax
 from aranya.model.model import Model
 
 Direction: TypeAlias = Literal["both", "raises", "lowers"]
 
 _VALUES_AT_ONCE = 2**23
 _NOISE = 1e-10  # of a row's largest effect: what rounding leaves of none
-_SLOPE_POINTS = 48
+_SLOPE_POINTS, _SHORTEST_MOVE = 48, 1e-6
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,26 +173,29 @@ def _starts(game: Game, offset: Any) -> np.ndarray:
 
 
 def _effects(model: Model, starts: np.ndarray, values: np.ndarray, chosen: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's output, and the columns' effects on it: on a probability, or else on the raw score.
+    """Return each row's output, and the columns' effects on it, or on its logarithm for a model that multiplies.
 
-    SHAP values of log odds are scaled by the mean slope of the link between the start and the row's score. They then
+    SHAP values are scaled by the link's mean slope between the start and the row's raw score. Those of log odds then
     add up to the change in probability.
     """
     rows, link, moves = np.arange(len(values)), LINKS[model.link], values.sum(axis=1)
     outputs = link(starts + moves).argmax(axis=1) if chosen is None else np.full(len(values), chosen)
-    if not model.classes or model.link == "identity":
-        return outputs, values[rows, :, outputs]
-    slopes = np.zeros_like(starts)
+    if model.link == "softmax":
+        return outputs, (values * _softmax_slopes(starts, moves, outputs)[:, None]).sum(axis=2)
+    effects = values[rows, :, np.minimum(outputs, values.shape[2] - 1)]  # two classes may have one score
+    if model.link not in ("identity", "sorted", "exp"):
+        middles, halves = starts + moves / 2, np.maximum(np.abs(moves) / 2, _SHORTEST_MOVE)
+        effects *= ((link(middles + halves) - link(middles - halves)) / (2 * halves))[rows, outputs, None]
+    return outputs, effects
+
+
+def _softmax_slopes(starts: np.ndarray, moves: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """Return the mean slope of each row's own probability in every raw score, on the straight way from the start."""
+    rows, slopes = np.arange(len(starts)), np.zeros_like(starts)
     for position, weight in zip(*quadrature(_SLOPE_POINTS), strict=True):
-        shares = link(starts + position * moves)
+        shares = softmax(starts + position * moves)
         own = weight * shares[rows, outputs]
-        if model.link == "softmax":
-            shares[rows, outputs] = 0
-            slopes -= own[:, None] * shares
-            slopes[rows, outputs] += own * shares.sum(axis=1)
-        elif model.has_labels:
-            slopes[rows, outputs] += own * (1 - shares[rows, outputs])
-        else:
-            slopes[:, 0] += own * shares[rows, 1 - outputs] * (2 * outputs - 1)
-    slopes *= 2 if model.link == "double_logistic" else 1
-    return outputs, (values * slopes[:, None]).sum(axis=2)
+        shares[rows, outputs] = 0
+        slopes -= own[:, None] * shares
+        slopes[rows, outputs] += own * shares.sum(axis=1)
+    return slopes

@@ -7,6 +7,8 @@ namespace {
 
 constexpr size_t kStripsPerThread = 2;
 constexpr size_t kBinsAnEntry = 3;  // that can be cleared, summed and subtracted for what a second look at one costs
+constexpr size_t kCachedBytes = size_t{4} << 20;
+constexpr double kShareByColumn = 0.15;
 
 }  // namespace
 
@@ -63,8 +65,9 @@ void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) 
     }
 }
 
-void SparseBuilder::build_whole(int32_t node, Bin* histogram) const {
-    parallel_for(strips_.size(), threads_, [&](size_t s, int) { add_all(strips_[s], node, histogram); });
+void SparseBuilder::build_whole(int32_t node, Bin* histogram) {
+    const bool by_column = mark_if_quicker_by_column(node);
+    parallel_for(strips_.size(), threads_, [&](size_t s, int) { add_all(strips_[s], node, by_column, histogram); });
     Bin total{};
     for (size_t s = 0; s < partition_.shards(); ++s) {
         const auto [rows, first_row] = partition_.rows(node, s);
@@ -73,15 +76,16 @@ void SparseBuilder::build_whole(int32_t node, Bin* histogram) const {
     histogram[layout_.size() + data_.features] = total;
 }
 
-void SparseBuilder::build(int32_t node, Bin* histogram, Bin* parent) const {
-    const double share = static_cast<double>(partition_.count(node)) / static_cast<double>(data_.rows);
+void SparseBuilder::build(int32_t node, Bin* histogram, Bin* parent) {
+    const bool by_column = mark_if_quicker_by_column(node);
+    const double share = share_of(node);
     parallel_for(strips_.size(), threads_, [&](size_t s, int) {
         const Strip& strip = strips_[s];
         const size_t first = layout_.start(strip.first), bins = layout_.start(strip.last) - first;
-        if (share * static_cast<double>(kBinsAnEntry * strip.places.size()) < static_cast<double>(bins)) {
+        if (!by_column && share * static_cast<double>(kBinsAnEntry * strip.places.size()) < static_cast<double>(bins)) {
             add_useful(strip, node, histogram, parent);
         } else {
-            add_all(strip, node, histogram);
+            add_all(strip, node, by_column, histogram);
             if (parent) kernels().subtract(parent + first, histogram + first, bins);
         }
         for (size_t at = layout_.size() + strip.first; parent && at < layout_.size() + strip.last; ++at)
@@ -89,12 +93,35 @@ void SparseBuilder::build(int32_t node, Bin* histogram, Bin* parent) const {
     });
 }
 
-void SparseBuilder::add_all(const Strip& strip, int32_t node, Bin* histogram) const {
-    std::fill(histogram + layout_.start(strip.first), histogram + layout_.start(strip.last), Bin{});
-    for_each_entry(strip, node, [histogram](uint32_t place, Bin word) { histogram[place] += word; });
+// Row by row, each entry of a large histogram misses the cache. Column by column none does, but all are read.
+bool SparseBuilder::mark_if_quicker_by_column(int32_t node) {
+    if (layout_.size() * sizeof(Bin) < kCachedBytes || share_of(node) < kShareByColumn) return false;
+    Bin* marked = marked_.at_least(data_.rows);
+    parallel_for(partition_.shards(), threads_, [&](size_t s, int) {
+        const auto [rows, first_row] = partition_.rows(node, s);
+        std::fill(marked + first_row, marked + partition_.first_row(s + 1), Bin{});
+        for (const uint16_t row : rows) marked[first_row + row] = gradients_.wide[first_row + row];
+    });
+    return true;
+}
+
+void SparseBuilder::add_all(const Strip& strip, int32_t node, bool by_column, Bin* histogram) const {
+    if (!by_column) {
+        std::fill(histogram + layout_.start(strip.first), histogram + layout_.start(strip.last), Bin{});
+        for_each_entry(strip, node, [histogram](uint32_t place, Bin word) { histogram[place] += word; });
+    }
+    const Bin* marked = marked_.data();
+    const uint8_t* codes = data_.byte_codes;
+    const int32_t* rows = data_.entry_rows;
     for (size_t f = strip.first; f < strip.last; ++f) {
+        const std::span bins(histogram + layout_.start(f), layout_.bins(f));
+        if (by_column) {
+            std::ranges::fill(bins, Bin{});
+            for (int64_t at = data_.column_starts[f], end = data_.column_starts[f + 1]; at < end; ++at)
+                bins[codes[at]] += marked[rows[at]];
+        }
         Bin total{};
-        for (size_t at = layout_.start(f), end = layout_.start(f + 1); at < end; ++at) total += histogram[at];
+        for (const Bin bin : bins) total += bin;
         histogram[layout_.size() + f] = total;
     }
 }
@@ -110,8 +137,11 @@ void SparseBuilder::add_useful(const Strip& strip, int32_t node, Bin* histogram,
     for (size_t f = strip.first; f < strip.last; ++f) {
         if (has_enough(totals[f])) std::fill_n(histogram + layout_.start(f), layout_.bins(f), Bin{});
     }
-    for_each_entry(strip, node, [=, this](uint32_t place, Bin word) {
-        if (has_enough(totals[features[place / kBinsPerLine]])) histogram[place] += word;
+    Bin unused{};  // takes the other features' entries, which spares a branch
+    Bin* const targets[] = {&unused, histogram};
+    for_each_entry(strip, node, [&, grid = gradients_.grid, least = min_rows_](uint32_t place, Bin word) {
+        const bool is_useful = grid.rows(totals[features[place / kBinsPerLine]]) >= least;
+        targets[is_useful][place * is_useful] += word;
     });
 }
 

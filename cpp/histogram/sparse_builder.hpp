@@ -25,9 +25,9 @@ public:
     Bin total(const Bin* histogram) const { return histogram[layout_.size() + data_.features]; }
 
     // Writes every bin, as is needed if other workers have more of the node's rows.
-    void build_whole(int32_t node, Bin* histogram) const;
+    void build_whole(int32_t node, Bin* histogram);
     // Also takes the node's rows out of `parent`, if there is one.
-    void build(int32_t node, Bin* histogram, Bin* parent) const;
+    void build(int32_t node, Bin* histogram, Bin* parent);
 
     // Calls visit(feature, running sums, slot), from any thread, for the wanted features that have enough entries.
     template <class Wants, class Visit>
@@ -59,7 +59,11 @@ private:
     void fill(Strip&) const;
     template <class Take>
     void for_each_entry(const Strip&, int32_t node, Take) const;
-    void add_all(const Strip&, int32_t node, Bin* histogram) const;
+    double share_of(int32_t node) const {
+        return static_cast<double>(partition_.count(node)) / static_cast<double>(std::max<size_t>(1, data_.rows));
+    }
+    bool mark_if_quicker_by_column(int32_t node);
+    void add_all(const Strip&, int32_t node, bool by_column, Bin* histogram) const;
     void add_useful(const Strip&, int32_t node, Bin* histogram, Bin* parent) const;
 
     Binned data_;
@@ -70,6 +74,7 @@ private:
     int threads_;
     std::vector<Strip> strips_;
     std::vector<uint32_t> feature_of_line_;
+    Buffer<Bin> marked_;  // by row: its sums if it is in the node, and otherwise 0
 };
 
 }  // namespace aranya

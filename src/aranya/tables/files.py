@@ -35,7 +35,7 @@ _TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
 _LABEL_COLUMNS = 100  # so many are searched for the word "Total", wanted or not
 _SAMPLE = 2**18
 # Among all the code pages, a few accents in a table of numbers are too little to go by.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
     guess = chardet.detect(
         unpacked().read(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False
     )
-    encoding = options.encoding or guess["encoding"] or "utf-8"
+    encoding = options.encoding or (guess["encoding"] or "ascii").replace("ascii", "utf-8")  # accents may come later
     text = io.TextIOWrapper(unpacked(), encoding)
     top = (text.read(_SAMPLE) + text.readline() + text.readline()).lstrip("\ufeff")
     source: Source

@@ -396,4 +396,4 @@ def test_a_faulty_file_is_refused_with_the_cause(read, content, message):
 @pytest.mark.parametrize("start", [b"a,b\n1,2\n", b"customer,contract\n7590-VHVEG,Month-to-month\n"])
 def test_accents_after_a_long_start_in_plain_ascii_are_read_as_utf_8(read, monkeypatch, start):
     monkeypatch.setattr("aranya.tables.files._SAMPLE", len(start))
-    assert next(iter(read(start + "Zürich,3\n".encode(), raw=True).values()))[-1] == "Zürich"
+    assert next(iter(read(start + "Zürich,3\n".encode()).values()))[-1] == "Zürich"

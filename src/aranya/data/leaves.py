@@ -12,7 +12,24 @@ _SIGN = np.uint64(2**63)
 
 @dataclass(frozen=True, eq=False)
 class Leaves:
-    """Rows grouped by leaf. Sums and quantiles cover every worker's rows; an empty leaf gives 0."""
+    """Rows grouped by leaf, as a loss's `steps` gets them. Sums and quantiles cover every worker's rows.
+
+    Parameters
+    ----------
+    of_row : ndarray of int32
+        Each row's leaf.
+    count : int
+        The number of leaves. An empty one gives 0.
+    weight : ndarray, optional
+        The rows' weights.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Leaves(np.array([0, 1, 1], np.int32), 2, None).sum(np.array([1.0, 2.0, 3.0])).tolist()
+    [1.0, 5.0]
+    """
 
     of_row: np.ndarray
     count: int

@@ -25,8 +25,6 @@ from aranya.threads import thread_count
 
 @parameters
 class AdaBoost(MemberEnsemble):
-    """`record_weights` keeps each round's row weights in `sample_weights_`. `n_iter_no_change` stops early."""
-
     estimator: Any = param(None, estimator_with("fit", "predict"), None, kw_only=False)
     n_estimators: int = param(50, whole(1))
     learning_rate: float = param(1.0, real(0, 1e100, "(]"))
@@ -94,7 +92,20 @@ class AdaBoost(MemberEnsemble):
 
 @parameters
 class AdaBoostClassifier(Classifier, AdaBoost, stored_as="ada boost classifier"):
-    """Discrete AdaBoost (SAMME) on stumps, or on any classifier that takes weights."""
+    """Discrete AdaBoost (SAMME) on stumps, or on any classifier that takes weights.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.AdaBoostClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.8
+    True
+    """
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the mean ballot for each class, or with two classes the second's less the first's."""
@@ -120,7 +131,20 @@ class AdaBoostClassifier(Classifier, AdaBoost, stored_as="ada boost classifier")
 
 @parameters
 class AdaBoostRegressor(Regressor, AdaBoost, stored_as="ada boost regressor"):
-    """AdaBoost.R2: the weighted median of regressors that are fitted to weighted bootstrap samples."""
+    """AdaBoost.R2: the weighted median of regressors that are fitted to weighted bootstrap samples.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.AdaBoostRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.2
+    True
+    """
 
     loss: str = param("linear", *adaboost.R2_LOSSES)
 

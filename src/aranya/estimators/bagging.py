@@ -127,7 +127,20 @@ def _members_decide(bagging: Bagging) -> bool:
 
 @parameters
 class BaggingClassifier(Classifier, Bagging, stored_as="bagging classifier"):
-    """The members' mean class probabilities, or their votes if they give none. By default they are full trees."""
+    """Bagging for classes: the members' mean probabilities, or their votes if they give none.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.BaggingClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.8
+    True
+    """
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
         return self.model_.predictions_of(self._raw(X, "predict", params))
@@ -155,7 +168,20 @@ class BaggingClassifier(Classifier, Bagging, stored_as="bagging classifier"):
 
 @parameters
 class BaggingRegressor(Regressor, Bagging, stored_as="bagging regressor"):
-    """The members' mean prediction. By default they are full trees."""
+    """Bagging for numbers: the mean of estimators that are each fitted to a sample of the rows.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.BaggingRegressor(n_estimators=50, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.2
+    True
+    """
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
         return self.model_.predictions_of(self._raw(X, "predict", params))

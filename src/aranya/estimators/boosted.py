@@ -221,7 +221,20 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
 
 @parameters
 class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted trees classifier"):
-    """Boosted trees for two or more classes, or for several labels of 0 or 1, with defaults that adapt to the table."""
+    """Gradient-boosted trees for two or more classes, or for several labels of 0 or 1.
+
+    Start with no parameters: each one that is left at "auto" adapts to the table, and one that you give is obeyed.
+    It takes text, categories, dates and missing values as they are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.BoostedTreesClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
 
     loss: str | Loss | Callable[..., Any] = param("log_loss", "log_loss", LOSS, _OBJECTIVE)
     class_weight: Any = param(None, MAPPING, "balanced", None)
@@ -256,7 +269,20 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
 
 @parameters
 class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted trees regressor"):
-    """Boosted trees for one or several numbers, with defaults that adapt to the table."""
+    """Gradient-boosted trees for one or several numbers.
+
+    Start with no parameters: each one that is left at "auto" adapts to the table, and one that you give is obeyed.
+    It takes text, categories, dates and missing values as they are. `predict_interval` gives prediction intervals.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.BoostedTreesRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.3
+    True
+    """
 
     loss: str | Loss | Callable[..., Any] = param(
         "squared_error",
@@ -291,7 +317,21 @@ class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted tre
 
 @parameters
 class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
-    """LambdaMART: scores that put each query's most relevant rows first, with defaults that adapt to the table."""
+    """Learning to rank with LambdaMART: scores that put each query's most relevant rows first.
+
+    `y` is the relevance, from 0 up, and `groups` labels each row's query. Each parameter that is left at "auto"
+    adapts to the table.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> X, queries = np.random.default_rng(0).normal(size=(400, 3)), np.arange(400) // 10
+    >>> relevance = np.digitize(X[:, 0], [0, 1])
+    >>> model = aranya.BoostedTreesRanker(n_estimators=20).fit(X, relevance, groups=queries)
+    >>> model.score(X, relevance, queries) > 0.9
+    True
+    """
 
     loss: str = param("lambdarank", "lambdarank")
 
@@ -340,7 +380,21 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
 
 @parameters
 class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
-    """Cox's proportional hazards with boosted trees, for times to an event that not every row has yet had."""
+    """Survival analysis: Cox's proportional hazards with boosted trees.
+
+    It predicts the time to an event, such as churn, from rows of which some are censored: they hadn't had the event
+    when they were last seen.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).normal(size=(400, 3))
+    >>> lifetimes = np.exp(-X[:, 0])
+    >>> model = aranya.BoostedTreesSurvival(n_estimators=20).fit(X, lifetimes.clip(max=2), event=lifetimes < 2)
+    >>> model.predict_survival(X[:5], times=[0.5, 1]).shape
+    (5, 2)
+    """
 
     loss: str = param("cox", "cox")
 

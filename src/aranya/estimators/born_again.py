@@ -39,12 +39,6 @@ _TEACHER = Allowed("a model with predict", lambda value: hasattr(value, "predict
 
 @parameters
 class BornAgainTree(OneTree, Estimator):
-    """`estimator` is the teacher. It labels `n_samples` rows, made by swapping cells with `swap_probability`.
-
-    `fidelity_` is measured on the `validation_fraction` of `X` that is kept aside. `min_samples_leaf` counts
-    manufactured rows. A teacher that is not fitted, or by default a random forest, is first fitted to `y`.
-    """
-
     estimator: Any = param(None, _TEACHER, None, kw_only=False)
     max_leaf_nodes: int = param(32, whole(2))
     max_depth: int | None = param(None, whole(1), None)
@@ -127,12 +121,36 @@ class BornAgainTree(OneTree, Estimator):
 
 @parameters
 class BornAgainTreeClassifier(Classifier, BornAgainTree, stored_as="born again tree classifier"):
-    """A small tree that imitates a classifier: its probabilities if it has them, and otherwise its labels."""
+    """One small tree that imitates any classifier (a surrogate model).
+
+    It learns the teacher's probabilities if it has them, and otherwise its labels.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> forest = aranya.RandomForestClassifier(random_state=0).fit(X, y)
+    >>> tree = aranya.BornAgainTreeClassifier(forest, max_leaf_nodes=8, n_samples=2000, random_state=0).fit(X)
+    >>> tree.get_n_leaves()
+    8
+    """
 
 
 @parameters
 class BornAgainTreeRegressor(Regressor, BornAgainTree, stored_as="born again tree regressor"):
-    """A small tree that imitates a regressor or a ranker, with one output or several."""
+    """One small tree that imitates any regressor or ranker (a surrogate model), with one target or several.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> forest = aranya.RandomForestRegressor(random_state=0).fit(X, y)
+    >>> tree = aranya.BornAgainTreeRegressor(forest, max_leaf_nodes=8, n_samples=2000, random_state=0).fit(X)
+    >>> tree.get_n_leaves()
+    8
+    """
 
 
 def _askable(teacher: Any) -> Any:

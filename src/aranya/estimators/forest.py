@@ -99,7 +99,20 @@ class Forest(Bagged, TreeShape):
 
 @parameters
 class RandomForestClassifier(Classifier, Forest, stored_as="random forest classifier"):
-    """The mean class shares of trees grown on bootstrap samples."""
+    """A random forest for classes: the mean class shares of trees that are grown on bootstrap samples.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.RandomForestClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     max_features: float | str | None = param("sqrt", *MAX_FEATURES)
@@ -108,12 +121,38 @@ class RandomForestClassifier(Classifier, Forest, stored_as="random forest classi
 
 @parameters
 class RandomForestRegressor(Regressor, Forest, stored_as="random forest regressor"):
-    """The mean of regression trees grown on bootstrap samples."""
+    """A random forest for numbers: the mean of trees that are grown on bootstrap samples.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.RandomForestRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.2
+    True
+    """
 
 
 @parameters
 class ExtraTreesClassifier(Classifier, Forest, stored_as="extra trees classifier"):
-    """A forest for classes whose trees try one random cut for each feature drawn."""
+    """Extremely randomised trees for classes: a forest that tries one random cut for each feature drawn.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.ExtraTreesClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.9
+    True
+    """
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     max_features: float | str | None = param("sqrt", *MAX_FEATURES)
@@ -124,7 +163,20 @@ class ExtraTreesClassifier(Classifier, Forest, stored_as="extra trees classifier
 
 @parameters
 class ExtraTreesRegressor(Regressor, Forest, stored_as="extra trees regressor"):
-    """A forest for numbers whose trees try one random cut for each feature drawn."""
+    """Extremely randomised trees for numbers: a forest that tries one random cut for each feature drawn.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.ExtraTreesRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.2
+    True
+    """
 
     bootstrap: bool = param(False, BOOLEAN)
     _splitter = "random"

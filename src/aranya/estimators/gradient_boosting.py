@@ -174,7 +174,20 @@ class GradientBoosting(MemberEnsemble, TreeShape):
 
 @parameters
 class GradientBoostingClassifier(Classifier, GradientBoosting, stored_as="gradient boosting classifier"):
-    """TreeBoost on the log loss, the exponential loss or one of your own. `estimator` may be any regressor."""
+    """Friedman's gradient boosting for classes, on exact trees.
+
+    `BoostedTreesClassifier` is quicker and needs no tuning. This class has scikit-learn's parameters, methods and
+    attributes, and takes text, categories and missing values as they are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.GradientBoostingClassifier(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.8
+    True
+    """
 
     loss: str | Loss = param("log_loss", "log_loss", "exponential", LOSS)
     init: Any = param(None, estimator_with("fit", "predict_proba"), "zero", None)
@@ -210,7 +223,20 @@ class GradientBoostingClassifier(Classifier, GradientBoosting, stored_as="gradie
 
 @parameters
 class GradientBoostingRegressor(Regressor, GradientBoosting, stored_as="gradient boosting regressor"):
-    """TreeBoost on squared, absolute, Huber or quantile loss or one of your own. `estimator` may be any regressor."""
+    """Friedman's gradient boosting for numbers, on exact trees.
+
+    `BoostedTreesRegressor` is quicker and needs no tuning. This class has scikit-learn's parameters, methods and
+    attributes, and takes text, categories and missing values as they are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.GradientBoostingRegressor(random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.1
+    True
+    """
 
     loss: str | Loss = param("squared_error", "squared_error", "absolute_error", "huber", "quantile", LOSS)
     init: Any = param(None, estimator_with("fit", "predict"), "zero", None)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, dataclass_transform
 import numpy as np
 
 from aranya.data.schema import Schema, column_indices
+from aranya.estimators.docstrings import document
 from aranya.estimators.foreign import naming_ours, value_hint
 from aranya.losses import Loss
 
@@ -33,6 +34,7 @@ def parameters(cls: Class) -> Class:
     """Give a class an `__init__` that only stores its own and its bases' parameters."""
     dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
     cls.__init__ = naming_ours(cls.__init__)  # type: ignore[misc]
+    document(cls, {own.name: f"{_options(own)}, default {own.default!r}" for own in dataclasses.fields(cls)})  # type: ignore[arg-type]
     return cls
 
 
@@ -82,11 +84,14 @@ def check_parameters(estimator: Any) -> None:
     for field in dataclasses.fields(estimator):
         value, allowed = getattr(estimator, field.name), field.metadata["allowed"]
         if not any(_allows(option, value) for option in allowed):
-            options = [option.description if isinstance(option, Allowed) else repr(option) for option in allowed]
             raise ValueError(
-                f"The {field.name!r} parameter of {type(estimator).__name__} must be {' or '.join(options)}. "
+                f"The {field.name!r} parameter of {type(estimator).__name__} must be {_options(field)}. "
                 f"Got {value!r} instead.{value_hint(field.name, value)}"
             )
+
+
+def _options(field: dataclasses.Field[Any]) -> str:
+    return " or ".join(own.description if isinstance(own, Allowed) else repr(own) for own in field.metadata["allowed"])
 
 
 def changed_parameters(estimator: Any) -> dict[str, Any]:

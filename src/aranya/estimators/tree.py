@@ -85,7 +85,20 @@ def _with_tree(model: Model, tree: TreeStack, criterion: str) -> Model:
 
 @parameters
 class DecisionTreeClassifier(Classifier, DecisionTree, stored_as="decision tree classifier"):
-    """A classification tree with exact splits, for one output or several."""
+    """A classification tree (CART) with exact splits, for one target or several.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_wine
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = aranya.DecisionTreeClassifier(max_depth=3, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.75
+    True
+    """
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     class_weight: Any = param(None, *CLASS_WEIGHTS)
@@ -99,7 +112,20 @@ class DecisionTreeClassifier(Classifier, DecisionTree, stored_as="decision tree 
 
 @parameters
 class DecisionTreeRegressor(Regressor, DecisionTree, stored_as="decision tree regressor"):
-    """A regression tree with exact splits, for one output or several."""
+    """A regression tree (CART) with exact splits, for one target or several.
+
+    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
+    are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = aranya.DecisionTreeRegressor(max_depth=2, random_state=0).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.1
+    True
+    """
 
     criterion: str = param("squared_error", *VALUE_CRITERIA)
 

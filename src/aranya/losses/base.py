@@ -23,6 +23,24 @@ class Loss(ABC):
 
     `y` is a float vector (class indices for classifiers). `raw` is a vector too, or has a row per output when
     `n_outputs` is over 1. With a `hessian`, leaves take a Newton step; without one, a line search finds them.
+
+    Attributes
+    ----------
+    link : str
+        From raw scores to predictions: "identity", "exp", or for classes "logistic" or "softmax".
+
+    Examples
+    --------
+    >>> import aranya
+    >>> class Fourth(aranya.losses.Loss):
+    ...     def value(self, y, raw):
+    ...         return (raw - y) ** 4
+    ...
+    ...     def gradient(self, y, raw):
+    ...         return 4 * (raw - y) ** 3
+    >>> model = aranya.BoostedTreesRegressor(loss=Fourth(), n_estimators=50).fit([[0], [1]], [0, 10])
+    >>> model.predict([[1]]).round().tolist()
+    [10.0]
     """
 
     link: ClassVar[str] = "identity"  # a name in aranya.model.links.LINKS

@@ -35,7 +35,15 @@ def _has_offset(offset: np.ndarray, rows: Leaves) -> bool:
 
 @dataclass(frozen=True)
 class LogLoss(Loss):
-    """Cross-entropy for two classes, on the log odds of the second."""
+    """Cross-entropy for two classes, on the log odds of the second.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.LogLoss().value(np.array([1.0]), np.array([0.0])).round(2).tolist()
+    [0.69]
+    """
 
     link = "logistic"
     max_step = 10.0  # a pure leaf that is confidently wrong has almost no Hessian
@@ -58,7 +66,20 @@ class LogLoss(Loss):
 
 @dataclass(frozen=True)
 class SoftmaxLoss(Loss):
-    """Cross-entropy with a score for each class. The Hessian is the diagonal of the full one."""
+    """Cross-entropy with a score for each class. The Hessian is the diagonal of the full one.
+
+    Parameters
+    ----------
+    n_classes : int
+        The number of classes, and so of rows in the raw scores.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.SoftmaxLoss(3).value(np.array([1.0]), np.array([[0.0], [0.0], [0.0]])).round(2).tolist()
+    [1.1]
+    """
 
     n_classes: int
     link = "softmax"
@@ -91,7 +112,15 @@ class SoftmaxLoss(Loss):
 
 @dataclass(frozen=True)
 class ExponentialLoss(Loss):
-    """AdaBoost's loss for two classes, on half of the log odds."""
+    """AdaBoost's loss for two classes, on half of the log odds.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.ExponentialLoss().value(np.array([1.0]), np.array([1.0])).round(2).tolist()
+    [0.37]
+    """
 
     link = "double_logistic"
 

@@ -13,7 +13,15 @@ from aranya.model.links import exp, log
 
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """Half the squared error, which estimates the mean."""
+    """Half the squared error, which estimates the mean.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.SquaredError().value(np.array([3.0]), np.array([1.0])).round(2).tolist()
+    [2.0]
+    """
 
     def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return 0.5 * (raw - y) ** 2
@@ -38,7 +46,20 @@ class SquaredError(Loss):
 
 @dataclass(frozen=True)
 class Quantile(Loss):
-    """The pinball loss at one or several rising levels, with an output for each."""
+    """The pinball loss, which estimates quantiles.
+
+    Parameters
+    ----------
+    levels : tuple of float
+        One or several rising levels. Each has an output.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Quantile((0.9,)).value(np.array([3.0]), np.array([1.0])).round(2).tolist()
+    [1.8]
+    """
 
     levels: tuple[float, ...] = (0.5,)
     link = "sorted"
@@ -64,7 +85,15 @@ class Quantile(Loss):
 
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
-    """The absolute error, which estimates the median."""
+    """The absolute error, which estimates the median.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.AbsoluteError().value(np.array([3.0]), np.array([1.0])).round(2).tolist()
+    [2.0]
+    """
 
     has_kink = True
 
@@ -83,7 +112,22 @@ class AbsoluteError(Loss):
 
 @dataclass(frozen=True)
 class Huber(Loss):
-    """Squared up to `delta` and linear beyond. Each round sets `delta` to a quantile of the absolute errors."""
+    """Squared for small errors and linear for large ones, which gives a robust mean.
+
+    Parameters
+    ----------
+    quantile : float
+        Each round sets `delta` to this quantile of the absolute errors.
+    delta : float
+        The error at which the loss turns linear.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Huber(delta=1.0).value(np.array([3.0]), np.array([1.0])).round(2).tolist()
+    [1.5]
+    """
 
     quantile: float = 0.9
     delta: float = 1.0
@@ -111,7 +155,20 @@ class Huber(Loss):
 
 @dataclass(frozen=True)
 class Tweedie(Loss):
-    """Half the Tweedie deviance on a log link, for a variance that grows as the mean to a power from 1 to 2."""
+    """Half the Tweedie deviance on a log link, for amounts that are often 0.
+
+    Parameters
+    ----------
+    power : float
+        The variance grows as the mean to this power, which is from 1 to 2.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Tweedie(1.5).value(np.array([0.0]), np.array([0.0])).round(2).tolist()
+    [2.0]
+    """
 
     power: float = 1.5
     link = "exp"
@@ -160,13 +217,29 @@ class Tweedie(Loss):
 
 @dataclass(frozen=True)
 class Poisson(Tweedie):
-    """For counts and rates."""
+    """Half the Poisson deviance on a log link, for counts and rates.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Poisson().value(np.array([0.0]), np.array([0.0])).round(2).tolist()
+    [1.0]
+    """
 
     power: float = 1.0
 
 
 @dataclass(frozen=True)
 class Gamma(Tweedie):
-    """For positive amounts whose spread grows with their size."""
+    """Half the gamma deviance on a log link, for positive amounts whose spread grows with their size.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> import numpy as np
+    >>> aranya.losses.Gamma().value(np.array([2.0]), np.array([0.0])).round(2).tolist()
+    [0.31]
+    """
 
     power: float = 2.0

@@ -1,0 +1,44 @@
+"""Completes the estimators' docstrings from their signatures, so that each meaning is written once."""
+
+import inspect
+import textwrap
+from collections.abc import Iterable, Mapping
+
+from aranya.estimators.meanings import ARGUMENTS, ATTRIBUTES, PARAMETERS, RESULTS
+
+_EXAMPLES = "\n\nExamples\n"
+
+
+def document(cls: type, kinds: Mapping[str, str]) -> None:
+    """Add to the docstrings of a class that has an example, and of its methods. `kinds` describes its parameters."""
+    summary, heading, examples = inspect.cleandoc(cls.__doc__ or "").partition(_EXAMPLES)
+    if not heading:
+        return
+    settings = [(name, f"{kind}: {_meaning(PARAMETERS, cls, name)}") for name, kind in kinds.items()]
+    fitted = [(name, text) for name, text in ATTRIBUTES.items() if hasattr(cls, name)]
+    cls.__doc__ = summary + _section("Parameters", settings) + _section("Attributes", fitted) + heading + examples
+    for name, result in RESULTS.items():
+        method = getattr(cls, name, None)
+        is_ours = inspect.isfunction(method) and method.__module__.startswith("aranya.")
+        if method and is_ours and "\nReturns\n" not in (method.__doc__ or ""):
+            code = inspect.unwrap(method).__code__
+            names = code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]
+            method.__doc__ = (
+                inspect.cleandoc(method.__doc__ or name.replace("_", " ").capitalize() + ".")
+                + _section("Parameters", [(own, _meaning(ARGUMENTS, cls, own)) for own in names])
+                + _section("Returns", [("", result)])
+            )
+
+
+def _meaning(meanings: Mapping[str, str], cls: type, name: str) -> str:
+    keys = (f"{owner.__name__}.{name}" for owner in cls.__mro__)
+    return meanings[next((key for key in keys if key in meanings), name)]
+
+
+def _section(title: str, entries: Iterable[tuple[str, str]]) -> str:
+    """Each entry is a name, and then its kind and its meaning with a colon between."""
+    lines = ["", "", title, "-" * len(title)]
+    for name, text in entries:
+        kind, _, meaning = text.partition(": ")
+        lines += [f"{name} : {kind}" if name else kind, textwrap.indent(meaning, "    ")]
+    return "\n".join(lines)

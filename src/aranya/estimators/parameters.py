@@ -34,7 +34,7 @@ def parameters(cls: Class) -> Class:
     """Give a class an `__init__` that only stores its own and its bases' parameters."""
     dataclasses.dataclass(kw_only=True, repr=False, eq=False)(cls)
     cls.__init__ = naming_ours(cls.__init__)  # type: ignore[misc]
-    document(cls, {own.name: f"{_options(own)}, default {own.default!r}" for own in dataclasses.fields(cls)})  # type: ignore[arg-type]
+    document(cls, {own.name: f"{_options(own)}, default {own.default!r}" for own in dataclasses.fields(cls)})
     return cls
 
 

@@ -20,6 +20,7 @@ from aranya.estimators.forest import (
     RandomForestRegressor,
 )
 from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from aranya.estimators.imported import import_model
 from aranya.estimators.saving import load, save
 from aranya.estimators.saving import unpickle as unpickle
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -52,6 +53,7 @@ __all__ = [
     "RandomForestRegressor",
     "explain",
     "export",
+    "import_model",
     "load",
     "losses",
     "plot",

@@ -14,6 +14,7 @@ import aranya
 from aranya.cli import terminal
 from aranya.cli.describe import explain, export, inspect
 from aranya.cli.evaluate import evaluate
+from aranya.cli.importing import import_model
 from aranya.cli.options import reads_a_table
 from aranya.cli.predict import predict
 from aranya.cli.train import train
@@ -24,6 +25,7 @@ for command in (train, predict, evaluate, explain):
     app.command()(reads_a_table(command))
 for command_on_model in (inspect, export):
     app.command()(command_on_model)
+app.command("import")(import_model)
 
 
 @app.callback(invoke_without_command=True)

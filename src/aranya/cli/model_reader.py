@@ -15,6 +15,7 @@ from aranya.model.model import Model, Task
 from aranya.tables.files import Batch, TableFile
 from aranya.tables.kinds import ColumnReader, Spellings
 from aranya.tables.layout import ReadOptions
+from aranya.tables.learning_formats import LibSvm
 from aranya.tables.names import listed
 
 
@@ -29,6 +30,12 @@ class ModelReader:
     def __init__(self, table: TableFile, reading: ReadOptions, model: Model, others: Sequence[str]) -> None:
         """`others` are the file's columns that the caller wants beside the features."""
         self._schema: Schema = model.schema
+        if self._schema.conventions and self._schema.conventions.absent_is_gap and isinstance(table.source, LibSvm):
+            raise ValueError(
+                "XGBoost takes the values that LibSVM leaves out for missing ones, and this command reads them as 0. "
+                "In Python, predict the sparse matrix from sklearn.datasets.load_svmlight_file."
+            )
+        self._is_imported = self._schema.conventions is not None
         reading = replace(reading, missing=(*reading.missing, *model.history.file.missing_markers))
         learned = {column.name: column.spelling for column in self._schema.columns if column.spelling}
         self.reader = ColumnReader(table, reading, {**learned, **model.history.file.spellings})
@@ -51,11 +58,24 @@ class ModelReader:
 
     def _known(self, batch: Batch, column: Column) -> Any:
         """Make gaps of unseen categories, which get one note for the file in place of a warning for each batch."""
+        if self._is_imported and (column.kind == "number" or column.matching == "codes"):
+            return self._numbers(batch, column)
         cells = self.reader.typed(batch, column)
         if column.kind != "category" or column.vocabulary or not column.recurs:
             return cells
         levels = [None if column.matcher.code_of(text) is None else text for text in cells.dictionary.to_pylist()]
         return pa.array(levels, pa.string()).dictionary_encode().take(cells.indices)
+
+    def _numbers(self, batch: Batch, column: Column) -> Any:
+        """Other libraries' files don't say which numbers were truth values, or what an unused column held."""
+        if column.blank:
+            return pa.nulls(len(batch.columns[column.name]), pa.float64())
+        try:
+            return self.reader.typed(batch, Column(column.name))
+        except ValueError:
+            if (reading := self.reader.infer(batch, column.name)).kind != "boolean":
+                raise
+            return reading.values
 
 
 def read_for_model(

@@ -22,7 +22,7 @@ from aranya.data.cells import (
     read_column,
     seconds_of_date,
 )
-from aranya.data.levels import LevelMatcher
+from aranya.data.levels import MATCHERS, LevelMatcher
 from aranya.data.words import Vocabulary
 
 if TYPE_CHECKING:
@@ -52,10 +52,11 @@ class Column:
     recurs: bool = field(default=False, compare=False)  # few rows had a level of their own, so new ones should be rare
     vocabulary: Vocabulary | None = field(default=None, compare=False)  # of a column whose words are read
     lists_texts: bool = field(default=False, compare=False)  # see `Schema.with_texts_of`
+    matching: str = "likeness"  # how a value finds its level: see `MATCHERS`
 
     @cached_property
     def matcher(self) -> LevelMatcher:
-        return LevelMatcher(self.levels)
+        return MATCHERS[self.matching](self.levels)
 
     def code_of(self, level: Level) -> float:
         if (code := self.matcher.code_of(level)) is not None:
@@ -96,7 +97,23 @@ class Column:
         is_usual = spelling.get("decimal") != "," and _USUAL_NUMBER.fullmatch(digits)
         return float(digits.replace(",", "")) if is_usual else None
 
+    def encode_codes(self, codes: np.ndarray) -> np.ndarray:
+        """Read another library's codes, which like that library drops their fractions."""
+        codes = np.trunc(codes)
+        if self.matching != "codes":
+            return np.where((codes >= 0) & (codes < len(self.levels)), codes, np.nan)
+        known = np.array(self.levels, np.float64)
+        places = np.minimum(known.searchsorted(codes), len(known) - 1)
+        return np.where(np.isnan(codes), codes, (places * (known[places] == codes)).astype(codes.dtype))
+
     def encode(self, cells: Cells) -> np.ndarray:
+        if self.matching == "codes":
+            if isinstance(cells, Labels):
+                raise ValueError(
+                    f"Column {self.name!r} has categories or text, but the imported model knows only their codes. "
+                    "Give the codes as numbers. If it was fitted on pandas categories, import it with that frame as X."
+                )
+            return self.encode_codes(cells.values)
         if self.kind == "category":
             return self._encode_levels(as_labels(cells))
         if isinstance(cells, Labels):

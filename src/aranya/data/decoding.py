@@ -10,7 +10,7 @@ from narwhals.stable.v2.dependencies import is_into_dataframe
 
 from aranya.data.column import Column
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix, framed
+from aranya.data.table import Matrix, Table, framed
 
 
 class TableMaker:
@@ -18,13 +18,15 @@ class TableMaker:
 
     def __init__(self, X: Any, schema: Schema, inputs: Matrix) -> None:
         self._schema, self._is_sparse = schema, scipy.sparse.issparse(X)
+        if self._is_sparse and schema.conventions and not scipy.sparse.issparse(inputs):
+            X, self._is_sparse = schema.conventions.dense(Table(X).matrix), False
         if self._is_sparse:
             return
         X = framed(X)
         self._frame = nw.from_native(X, eager_only=True) if is_into_dataframe(X) else None
         if self._frame is not None:
-            by_name = {str(column.name): column for column in self._frame.iter_columns()}
-            self._cells: Any = [by_name[name] for name in schema.names] if schema.named else [*by_name.values()]
+            columns = list(self._frame.iter_columns())
+            self._cells: Any = [columns[place] for place in schema.find_columns(Table(X), "the model")]
         elif np.ma.isMaskedArray(X):
             self._cells = np.ma.filled(X.astype(np.float64), np.nan).T
         else:

@@ -1,4 +1,4 @@
-"""The one rule for which of a model's levels a value means."""
+"""The rules for which of a model's levels a value means. Only imported models use other than the first."""
 
 import re
 import unicodedata
@@ -8,6 +8,7 @@ import numpy as np
 
 from aranya.caching import cached_property
 from aranya.data.cells import Level
+from aranya.data.city_hash import category_hash
 
 BOOLEANS = {"true": True, "false": False}
 PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})?\.\d+|-?(0|[1-9]\d{0,14})")
@@ -73,6 +74,56 @@ class LevelMatcher:
             if isinstance(level, kind) and (key := key_of(level)) is not None:
                 codes[key] = None if key in codes else code
         return codes
+
+
+class ExactMatcher(LevelMatcher):
+    """Takes no text for another. A file's numbers are text, so a number and its spelling still match."""
+
+    def code_of(self, value: Level) -> int | None:
+        twin = _spelt_value(value) if isinstance(value, str) else str(value)
+        return self.codes.get(value, None if twin is None else self.codes.get(twin))
+
+    def code_of_tidied(self, text: str) -> int | None:
+        return self.codes.get(text)
+
+    @cached_property
+    def by_float32(self) -> dict[Hashable, int | None]:
+        return {}
+
+
+class HashMatcher(ExactMatcher):
+    """Goes by CatBoost's hash. A level whose name is unknown is its `hash_name`, and the last is all other values."""
+
+    def code_of(self, value: Level) -> int | None:
+        value = BOOLEANS.get(str(value).lower(), value) if self._has_truths else value
+        return self._by_hash.get(hash_name(category_hash(value)), len(self._levels) - 1)
+
+    def code_of_tidied(self, text: str) -> int | None:
+        return self.code_of(text) if text else None
+
+    @cached_property
+    def _has_truths(self) -> bool:
+        """CatBoost hashes True as "1", and a file spells it out."""
+        return self._by_hash.keys() <= {hash_name(category_hash(own)) for own in (False, True, self._levels[-1])}
+
+    @cached_property
+    def _by_hash(self) -> dict[str, int]:
+        return {
+            str(level) if is_hash_name(level) else hash_name(category_hash(level)): code
+            for code, level in enumerate(self._levels)
+        }
+
+
+def hash_name(number: int) -> str:
+    return f"(hash {number % 2**32})"
+
+
+def is_hash_name(level: Level) -> bool:
+    return bool(re.fullmatch(r"\(hash \d+\)", str(level)))
+
+
+# By `Column.matching`. "codes" are whole numbers in order, of which the first, -1, stands for all that aren't listed.
+MATCHERS = {"likeness": LevelMatcher, "equality": ExactMatcher, "codes": ExactMatcher, "hashes": HashMatcher}
 
 
 def tidy_level(text: str) -> str:

@@ -11,6 +11,7 @@ import scipy.sparse
 from aranya.caching import cached_property
 from aranya.data.cells import Kind, as_labels
 from aranya.data.column import Column, infer_column
+from aranya.data.conventions import Conventions
 from aranya.data.feature import Derived, Filler, OfText
 from aranya.data.table import Matrix, Table
 
@@ -43,6 +44,7 @@ class Schema:
     named: bool = False  # whether the table had column names, by which later tables are matched
     derived: tuple[Derived, ...] = ()
     trimmed: tuple[int, ...] = ()  # the category columns that list only the levels that the model uses
+    conventions: Conventions | None = None  # of an imported model
 
     @classmethod
     def infer(cls, table: Table, categorical: Any = None) -> "Schema":
@@ -176,16 +178,33 @@ class Schema:
     def as_numbers(self) -> "Schema":
         """Return a twin that takes this schema's encoded inputs."""
         columns = [replace(own, kind="number") if own.vocabulary else Column(own.name) for own in self.columns]
-        return replace(self, columns=tuple(columns), named=False)
+        return replace(self, columns=tuple(columns), named=False, conventions=None)
 
     def encode_inputs(self, X: Any, owner: str = "the model") -> Matrix:
         """Return the input columns as numbers, in the schema's order."""
+        if self.conventions:
+            return self._encode_by(self.conventions, X if isinstance(X, Table) else Table(X), owner)
         if type(X) is np.ndarray and self._is_plain and X.ndim == 2 and X.shape[1] == len(self.columns):
             if X.dtype in (np.float64, np.float32) and X.size and X.flags.aligned:
                 return X
         elif type(X) is dict and (row := self._encode_row(X)) is not None:
             return row
-        table = X if isinstance(X, Table) else Table(X)
+        return self._encode_table(X if isinstance(X, Table) else Table(X), owner)
+
+    def _encode_by(self, conventions: Conventions, table: Table, owner: str) -> Matrix:
+        categories = [] if self._is_plain else self.of_kind("category")
+        is_array = table.names is None and table.matrix is not None
+        if is_array and (conventions.makes_gaps or categories) and (conventions.codes_in_arrays or not categories):
+            self.find_columns(table, owner)
+            inputs = conventions.dense(table.matrix)
+            inputs = np.array(inputs, order="F") if categories else inputs
+            for index in categories:
+                inputs[:, index] = self.columns[index].encode_codes(inputs[:, index])
+        else:
+            inputs = self._encode_table(table, owner)
+        return conventions.with_gaps(inputs, categories)
+
+    def _encode_table(self, table: Table, owner: str) -> Matrix:
         places = self.find_columns(table, owner)
         if table.matrix is not None and self._is_plain and places == range(table.shape[1]):
             return table.matrix
@@ -232,6 +251,8 @@ class Schema:
     def find_columns(self, table: Table, owner: str) -> Sequence[int]:
         if self.named and table.names is not None and table.names != self.names:
             places = {name: place for place, name in enumerate(table.names)}
+            if self.conventions and self.conventions.underscores:
+                places = {name.replace(" ", "_"): place for name, place in places.items()} | places
             if missing := [name for name in self.names if name not in places]:
                 listed = ", ".join(map(repr, missing[:8])) + (f" and {len(missing) - 8} more" if missing[8:] else "")
                 raise ValueError(f"X lacks columns that {owner} was fitted on: {listed}.")

@@ -17,7 +17,7 @@ from narwhals.stable.v2.dependencies import (
 )
 from sklearn.utils import check_array
 
-from aranya.data.cells import Cells, as_floats, read_column, unmasked
+from aranya.data.cells import Cells, Level, as_floats, as_level, read_column, unmasked
 
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
 
@@ -54,6 +54,13 @@ class Table:
         if index not in self._cells:
             self._cells[index] = read_column(self._columns[index], self.name(index))
         return self._cells[index]
+
+    def declared_levels(self, index: int) -> list[Level] | None:
+        """Return a pandas category column's whole list, used or not, by which other libraries number its levels."""
+        levels = getattr(getattr(self._columns[index], "dtype", None), "categories", None)
+        return (
+            [as_level(level) for level in levels.tolist()] if levels is not None and hasattr(levels, "tolist") else None
+        )
 
     def _name(self, names: Sequence[Any]) -> None:
         self.names = [str(name) for name in names]

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.column import Column
+from aranya.data.levels import is_hash_name
 from aranya.data.schema import Schema
 from aranya.graph import Graph, free_name
 from aranya.model.model import model_of
@@ -31,6 +32,12 @@ def refuse_text(schema: Schema) -> None:
             f"This model reads the words of {columns[0]!r}, which ONNX has no way to find. "
             "To export it, fit it with text_features=[]."
         )
+    for column in (schema.columns[own] for own in schema.of_kind("category")):
+        if column.matching == "hashes" and any(map(is_hash_name, column.levels)):
+            raise ValueError(
+                f"This model knows categories of {column.name!r} only by CatBoost's hash, which ONNX can't compute. "
+                "To export it, import it with X=, a table that has those categories."
+            )
 
 
 def input_names(schema: Schema) -> list[str]:
@@ -86,8 +93,15 @@ class Features:
         """Return these features side by side."""
         schema = self._schema
         if self._is_matrix and not schema.derived and not schema.categorical.any():
-            return self._graph.op("Gather", MATRIX, np.array(features, np.int64), axis=1)
-        return self._graph.op("Concat", *map(self._feature, features), axis=1)
+            table = self._graph.op("Gather", MATRIX, np.array(features, np.int64), axis=1)
+        else:
+            table = self._graph.op("Concat", *map(self._feature, features), axis=1)
+        if not (schema.conventions and schema.conventions.gap_range):
+            return table
+        op, (low, high) = self._graph.op, schema.conventions.gap_range
+        marks = schema.conventions.where_gaps(schema.n_features, schema.of_kind("category"))[list(features)]
+        is_gap = op("And", op("And", op("GreaterOrEqual", table, low), op("LessOrEqual", table, high)), marks)
+        return op("Where", is_gap, np.nan, table)
 
     def value(self, column: int) -> str:
         return self._graph.op("Gather", MATRIX, [column], axis=1) if self._is_matrix else self._names[column]
@@ -110,6 +124,10 @@ class Features:
         keys, gap = _keys(column), len(column.levels)
         if len(keys) == 0:
             keys = np.array([np.nan])  # a column of gaps alone: every row gets 0 either way
+        if column.matching == "codes":
+            whole = graph.op("Mul", graph.op("Sign", value), graph.op("Floor", graph.op("Abs", value)))
+            known = graph.look_up(whole, keys, np.arange(len(keys), dtype=np.int64), 0)
+            return graph.op("Where", graph.op("IsNaN", value), gap, known)
         digit = graph.look_up(value, keys, np.arange(len(keys), dtype=np.int64), gap)
         rounded = {key: code for key, code in column.matcher.by_float32.items() if code is not None}
         if keys.dtype != np.float64 or not rounded:

@@ -54,8 +54,13 @@ def _link(graph: Graph, raw: str, ensemble: Ensemble) -> str:
         case "logistic" | "double_logistic":
             scale = 1.0 if ensemble.link == "logistic" else 2.0
             return graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Mul", raw, [scale, -scale])), 1.0))
-        case "sigmoid":
+        case "sigmoid" | "one_against_rest":
             return graph.op("Reciprocal", graph.op("Add", graph.op("Exp", graph.op("Neg", raw)), 1.0))
+        case "signed_square":
+            return graph.op("Mul", raw, graph.op("Abs", raw))
+        case "softplus":
+            rest = graph.op("Log", graph.op("Add", graph.op("Exp", graph.op("Neg", graph.op("Abs", raw))), 1.0))
+            return graph.op("Add", graph.op("Max", raw, 0.0), rest)
         case "softmax":
             return graph.op("Softmax", raw, axis=1)
         case "sorted":

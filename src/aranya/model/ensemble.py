@@ -91,6 +91,13 @@ class Ensemble:
     def first_rounds(self, count: int) -> "Ensemble":
         return self.take(np.flatnonzero(self.rounds < count))
 
+    @cached_property
+    def on_used_features(self) -> tuple[np.ndarray, "Ensemble"]:
+        """The features that are split on, and a twin that reads only those. It must have no terms."""
+        used = np.union1d(self.trees.feature.astype(np.intp), [0])  # a table needs a column
+        trees = replace(self.trees, feature=used.searchsorted(self.trees.feature).astype(np.int32))
+        return used, replace(self, trees=trees, n_features=len(used))
+
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
         raw = self._start(features, offset)

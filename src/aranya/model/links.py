@@ -45,6 +45,10 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "sigmoid": sigmoid,  # a probability for each of several labels
     "softmax": softmax,
     "sorted": lambda raw: np.sort(raw, axis=1),  # keeps quantiles from crossing
+    # Only imported models have the rest.
+    "one_against_rest": sigmoid,  # a probability for each class, which needn't add up to 1
+    "signed_square": lambda raw: raw * np.abs(raw),
+    "softplus": lambda raw: np.logaddexp(0, raw),
 }
 
 

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, Table
 from aranya.data.targets import read_offset
+from aranya.model.blocks import is_made_dense, raw_by_blocks
 from aranya.model.ensemble import Ensemble
 from aranya.model.hazard import BaselineHazard
 from aranya.model.history import History
@@ -74,7 +75,7 @@ class Model:
     @property
     def has_labels(self) -> bool:
         """Whether it has several targets of 0 or 1, with one raw score each."""
-        return self.link == "sigmoid"
+        return self.link == "sigmoid" and bool(self.classes)
 
     @property
     def baseline(self) -> np.ndarray:
@@ -133,6 +134,11 @@ class Model:
 
     def raw(self, X: Any, offset: Any = None, n_jobs: int | None = None, member_arguments: Any = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
+        if is_made_dense(self.schema, X) and self.ensemble and not self.terms and self.votes is None:
+            table = Table(X)
+            self.schema.find_columns(table, self.name)
+            first, threads = self._first_scores(X, table.matrix, offset), self.threads(table.shape[0], n_jobs)
+            return raw_by_blocks(self.schema, self.ensemble, table.matrix, threads, first)
         features = self.encode(X)
         if self.members:
             table = UserTable.read(X, features, self.schema)
@@ -261,7 +267,8 @@ def model_of(source: Any) -> Model:
     if not isinstance(model := getattr(source, "model_", None), Model):
         raise TypeError(
             f"Expected a fitted Aranya model, but got a {type(source).__name__}. For a search pass its "
-            "best_estimator_, for a pipeline its last step, and for another library's model a born-again tree of it."
+            "best_estimator_, for a pipeline its last step, and for another library's model aranya.import_model(it) "
+            "or a born-again tree of it."
         )
     return replace(model, n_jobs=getattr(source, "n_jobs", None))
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from aranya.data.cells import Kind
 from aranya.data.column import Column
+from aranya.data.conventions import Conventions
 from aranya.data.feature import Derived
+from aranya.data.levels import MATCHERS
 from aranya.data.schema import NumberColumns, Schema
 from aranya.data.words import Vocabulary
 from aranya.model.ensemble import Ensemble
@@ -145,6 +147,16 @@ def check_column(column: Column) -> None:
     require(column.spelling is None or _is_spelling(column.spelling), "a column's spelling is malformed")
     has_words = isinstance(column.vocabulary, Vocabulary) and column.kind == "category"
     require(has_words or column.vocabulary is None, "a column's vocabulary is malformed")
+    is_matched = column.matching in MATCHERS and (column.matching == "likeness" or levels)
+    if is_matched and column.matching == "codes":
+        is_matched = all(is_index(level, 2**31) for level in levels[1:]) and levels == (-1, *sorted(levels[1:]))
+    require(is_matched, "a column's levels don't suit the way that they are matched")
+
+
+def check_conventions(own: Conventions) -> None:
+    are_flags = all(type(flag) is bool for flag in (own.underscores, own.codes_in_arrays, own.absent_is_gap))
+    is_range = type(own.gap_range) is tuple and [*map(type, own.gap_range)] in ([], [float, float])
+    require(are_flags and is_range and type(own.gap_columns) in (tuple, type(None)), "the conventions are malformed")
 
 
 def check_vocabulary(vocabulary: Vocabulary) -> None:
@@ -183,6 +195,10 @@ def check_schema(schema: Schema) -> None:
     categories = schema.of_kind("category")
     are_known = all(is_index(index, len(columns)) and index in categories for index in schema.trimmed)
     require(type(schema.trimmed) is tuple and are_known, "a trimmed column is not one of categories")
+    if schema.conventions is not None:
+        is_whole = isinstance(schema.conventions, Conventions)
+        are_known = is_whole and all(is_index(own, len(columns)) for own in schema.conventions.gap_columns or ())
+        require(are_known, "the conventions are malformed")
     for feature in schema.derived:
         require(isinstance(feature, Derived), "a derived feature is of an unknown kind")
         sources = feature.sources

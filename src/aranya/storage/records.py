@@ -10,6 +10,7 @@ import numpy as np
 
 from aranya import features, losses
 from aranya.data.column import Column
+from aranya.data.conventions import Conventions
 from aranya.data.schema import NumberColumns, Schema
 from aranya.data.words import Vocabulary
 from aranya.growth.sampling import Sampling
@@ -24,7 +25,9 @@ from aranya.model.terms import Offset, Trend
 from aranya.storage import checks, model_checks
 from aranya.storage.values import Record
 
-_COLUMN = Record.of("column", Column, "name kind levels blank zone spelling recurs vocabulary", checks.check_column)
+_COLUMN = Record.of(
+    "column", Column, "name kind levels blank zone spelling recurs vocabulary matching", checks.check_column
+)
 _MODEL = Record.of(
     "model",
     Model,
@@ -78,7 +81,13 @@ MODEL_RECORDS = (
         fields_of=lambda model: _MODEL.fields_of(model) | {"task": model.task.value},
         build=lambda fields: _MODEL.build(fields | {"task": Task(fields["task"])}),
     ),
-    Record.of("schema", Schema, "columns named derived trimmed", checks.check_schema),
+    Record.of("schema", Schema, "columns named derived trimmed conventions", checks.check_schema),
+    Record.of(
+        "conventions",
+        Conventions,
+        "underscores codes_in_arrays absent_is_gap gap_range gap_columns",
+        checks.check_conventions,
+    ),
     replace(_COLUMN, fields_of=_column_fields),
     Record.of("vocabulary", Vocabulary, "terms rarities", checks.check_vocabulary),
     Record.of("number columns", NumberColumns, "size", checks.check_number_columns),

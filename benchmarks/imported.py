@@ -1,0 +1,78 @@
+"""An imported model's speed at predicting and explaining, beside the library that fitted it.
+
+python benchmarks/imported.py [--threads N] [--cpu-time]
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import lightgbm
+import numpy as np
+import xgboost
+
+import aranya
+from aranya.threads import thread_count
+
+ROWS, FITTED_ROWS, EXPLAINED_ROWS, COLUMNS, TREES = 500_000, 50_000, 1_000, 28, 200
+FLOORS = {"predict": 8, "explain": 20}
+
+
+def timed(job: Callable[[], np.ndarray], clock: Callable[[], float]) -> tuple[float, np.ndarray]:
+    """Return the best time of up to five runs within two seconds, and the result."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < 2:
+        start = clock()
+        result = job()
+        times.append(clock() - start)
+    return min(times), result
+
+
+def jobs(peer: Any, X: np.ndarray, threads: int) -> dict[str, tuple[Callable[[], np.ndarray], ...]]:
+    """Each job as the peer does it, and as we do."""
+    model, some = aranya.import_model(peer).set_params(n_jobs=threads), X[:EXPLAINED_ROWS]
+
+    def contributions() -> np.ndarray:
+        if isinstance(peer, lightgbm.LGBMModel):
+            return peer.predict(some, pred_contrib=True)[:, :-1]
+        return peer.get_booster().predict(xgboost.DMatrix(some), pred_contribs=True)[:, :-1]
+
+    return {
+        "predict": (lambda: peer.predict_proba(X), lambda: model.predict_proba(X)),
+        "explain": (contributions, lambda: aranya.explain.shap_values(model, some).values),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--threads", type=int, default=thread_count(None))
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine, with --threads 1")
+    options = parser.parse_args()
+    clock = time.process_time if options.cpu_time else time.perf_counter
+
+    random = np.random.default_rng(0)
+    X = random.standard_normal((ROWS, COLUMNS), np.float32)
+    some = X[:FITTED_ROWS]
+    signal = np.sin(2 * some) @ random.normal(size=COLUMNS) + (some[:, :14] * some[:, 14:]).sum(axis=1)
+    y = signal + 2 * random.normal(size=FITTED_ROWS) > 0
+    peers = {
+        "LightGBM": lightgbm.LGBMClassifier(n_estimators=TREES, n_jobs=options.threads, verbose=-1),
+        "XGBoost": xgboost.XGBClassifier(n_estimators=TREES, n_jobs=options.threads),
+    }
+    print(f"{TREES} trees of each library's default size; threads: {options.threads}\n")
+    print("| Model | Job | Rows | Its library | Aranya | Ratio | Floor | Largest difference |\n" + "|---" * 8 + "|")
+    passed = True
+    for name, peer in peers.items():
+        for job, pair in jobs(peer.fit(some, y), X, options.threads).items():
+            (theirs, expected), (ours, found) = (timed(own, clock) for own in pair)
+            difference = np.abs(found - expected).max()
+            passed &= theirs / ours >= FLOORS[job] and difference < 1e-4
+            times = f"{theirs:.3f} s | {ours:.3f} s | {theirs / ours:.1f}"
+            print(f"| {name} | {job} | {len(found):,} | {times} | {FLOORS[job]} | {difference:.0e} |", flush=True)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

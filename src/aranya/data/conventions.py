@@ -1,0 +1,52 @@
+"""Where another library reads a table otherwise than we do. An imported model keeps to its library's ways."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+
+from aranya.data.table import Matrix
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """Every imported model has one, even if it is all defaults."""
+
+    underscores: bool = False  # whether a space in a column's name is the model's underscore
+    codes_in_arrays: bool = False  # whether an array of numbers gives each category by its place among the levels
+    absent_is_gap: bool = False  # in a sparse matrix, where it is otherwise 0
+    gap_range: tuple[float, ...] = ()  # the least and the greatest number that count as a gap
+    gap_columns: tuple[int, ...] | None = None  # in which they do; None is all columns of numbers
+
+    @property
+    def makes_gaps(self) -> bool:
+        return self.absent_is_gap or bool(self.gap_range)
+
+    def dense(self, matrix: Matrix) -> np.ndarray:
+        if not scipy.sparse.issparse(matrix):
+            return matrix
+        if not self.absent_is_gap:
+            return matrix.toarray()
+        cells = np.full(matrix.shape, np.nan, matrix.dtype)
+        cells[np.arange(len(cells)).repeat(np.diff(matrix.indptr)), matrix.indices] = matrix.data
+        return cells
+
+    def where_gaps(self, n_columns: int, categories: Sequence[int]) -> np.ndarray:
+        """Mark the columns in which `gap_range` holds."""
+        marks = np.full(n_columns, self.gap_columns is None)
+        marks[list(self.gap_columns or ())], marks[list(categories)] = True, False
+        return marks
+
+    def with_gaps(self, inputs: np.ndarray, categories: Sequence[int]) -> np.ndarray:
+        if not self.gap_range:
+            return inputs
+        low, high = np.array(self.gap_range)[:, None]  # as arrays, or float32 inputs would have them rounded
+        return np.where(
+            (inputs >= low) & (inputs <= high) & self.where_gaps(inputs.shape[1], categories), np.nan, inputs
+        )
+
+    def for_columns(self, kept: np.ndarray) -> "Conventions":
+        if self.gap_columns is None:
+            return self
+        return replace(self, gap_columns=tuple(np.flatnonzero(np.isin(kept, self.gap_columns)).tolist()))

@@ -1,0 +1,140 @@
+"""scikit-learn's fitted trees, forests and gradient boosters."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn import dummy, ensemble, tree
+from sklearn.base import is_classifier
+
+from aranya.data.cells import as_level, is_gap
+from aranya.data.column import Column
+from aranya.data.schema import Schema
+from aranya.interop.assembly import schema_of
+from aranya.interop.errors import refuse_if, unknown
+from aranya.interop.trees import ForeignTree, largest_rounding_to_at_most, stacked
+from aranya.model.ensemble import Ensemble
+from aranya.model.history import History
+from aranya.model.links import scores_before_link
+from aranya.model.model import Model, Task
+
+_TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
+_FORESTS = (
+    ensemble.RandomForestClassifier,
+    ensemble.RandomForestRegressor,
+    ensemble.ExtraTreesClassifier,
+    ensemble.ExtraTreesRegressor,
+)
+_BOOSTERS = (ensemble.GradientBoostingClassifier, ensemble.GradientBoostingRegressor)
+_HISTOGRAM_BOOSTERS = (ensemble.HistGradientBoostingClassifier, ensemble.HistGradientBoostingRegressor)
+CLASSES = (*_TREES, *_FORESTS, *_BOOSTERS, *_HISTOGRAM_BOOSTERS)
+
+_LINKS = {
+    **dict.fromkeys(("squared_error", "absolute_error", "huber", "quantile"), "identity"),
+    **dict.fromkeys(("poisson", "gamma"), "exp"),
+    "log_loss": "logistic",
+    "exponential": "double_logistic",
+}
+
+
+def from_object(fitted: Any) -> Model:
+    task, classes = Task.regression, ()
+    if is_classifier(fitted):
+        task, classes = Task.classification, fitted.classes_ if isinstance(fitted.classes_, list) else [fitted.classes_]
+    history = History(f"scikit-learn {type(fitted).__name__}", criterion=str(getattr(fitted, "criterion", "impurity")))
+    model = Model(_schema(fitted, {}), task, classes=tuple(np.array(own) for own in classes), history=history)
+    if isinstance(fitted, _TREES + _FORESTS):
+        trees = [_tree(own, [*map(len, classes)]) for own in getattr(fitted, "estimators_", [fitted])]
+        mean = Ensemble.average(stacked(trees, model.schema), model.schema.n_features)
+        model = replace(model, ensemble=mean, combine="mean", n_targets=int(fitted.n_outputs_))
+        return model.noting(importance="gain per tree")
+    if not (isinstance(fitted.loss, str) and fitted.loss in _LINKS):
+        raise unknown("loss", fitted.loss if isinstance(fitted.loss, str) else type(fitted.loss).__name__)
+    link = "softmax" if classes and len(classes[0]) > 2 else _LINKS[fitted.loss]
+    return (_booster if isinstance(fitted, _BOOSTERS) else _histogram_booster)(fitted, model, link)
+
+
+def _schema(fitted: Any, others: dict[int, Column]) -> Schema:
+    names = getattr(fitted, "feature_names_in_", None)
+    return schema_of(int(fitted.n_features_in_) if names is None else list(map(str, names)), others)
+
+
+def _tree(fitted: Any, class_counts: list[int]) -> ForeignTree:
+    refuse_if(getattr(fitted, "categorical_features", None) is not None, "its trees split on categorical_features")
+    own = fitted.tree_
+    left, right, risk = own.children_left, own.children_right, own.impurity * own.weighted_n_node_samples
+    return ForeignTree(
+        left,
+        right,
+        own.feature,
+        largest_rounding_to_at_most(own.threshold),
+        own.missing_go_to_left,
+        np.hstack([own.value[:, target, :count] for target, count in enumerate(class_counts or [1] * own.n_outputs)]),
+        own.weighted_n_node_samples,
+        risk - risk[left] - risk[right],
+        own.n_node_samples,
+        own.impurity,
+    )
+
+
+def _sum(model: Model, trees: list[ForeignTree], baseline: np.ndarray, link: str, weight: float) -> Model:
+    rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline))
+    stack, weights = stacked(trees, model.schema), np.full(len(trees), float(weight))
+    return replace(model, ensemble=Ensemble(stack, weights, outputs, rounds, baseline, model.schema.n_features, link))
+
+
+def _booster(fitted: Any, model: Model, link: str) -> Model:
+    start, row = fitted.init_, np.zeros((1, 1))
+    if isinstance(start, str):
+        baseline = np.zeros(fitted.estimators_.shape[1])
+    else:
+        is_constant = type(start) is dummy.DummyRegressor or (
+            type(start) is dummy.DummyClassifier and start.strategy != "stratified"
+        )
+        refuse_if(not is_constant, f"it starts from the predictions of a {type(start).__name__} (init), not a constant")
+        first = start.predict_proba(row) if model.classes else start.predict(row)
+        baseline = scores_before_link(np.array(first, np.float64).reshape(1, -1), link)[0]
+    model = _sum(model, [_tree(own, []) for own in fitted.estimators_.flat], baseline, link, fitted.learning_rate)
+    quantiles = (float(fitted.alpha),) if fitted.loss == "quantile" else ()
+    return replace(model, tie_class=1, quantiles=quantiles).noting(importance="gain per row")
+
+
+def _histogram_booster(fitted: Any, model: Model, link: str) -> Model:
+    """Its trees have no public form. They number the category columns first, and compare in float64."""
+    state, is_category = vars(fitted), fitted.is_categorical_
+    is_category = np.zeros(fitted.n_features_in_, bool) if is_category is None else is_category
+    columns, others, gap_codes = np.argsort(~is_category, kind="stable"), {}, []
+    for index, found in zip(columns, _categories(state["_preprocessor"]), strict=False):
+        has_none = any(own is None for own in found)  # which scikit-learn takes for a level, between the others and NaN
+        levels = tuple(as_level(own) for own in found if not is_gap(own))
+        refuse_if(
+            len(found) - len(levels) > 1,
+            f"its column {model.schema.names[index]!r} has both None and NaN, which it tells apart and Aranya doesn't",
+        )
+        if levels:
+            others[int(index)] = Column("", "category", levels, matching="equality")
+        gap_codes.append((len(levels), has_none))
+    trees = [_histogram_tree(own, columns, gap_codes) for of_round in state["_predictors"] for own in of_round]
+    model = replace(model, schema=_schema(fitted, others))
+    model = _sum(model, trees, np.array(state["_baseline_prediction"], np.float64).ravel(), link, 1)
+    return replace(model, quantiles=(float(fitted.quantile),) if fitted.loss == "quantile" else ())
+
+
+def _categories(preprocessor: Any) -> list[np.ndarray]:
+    return [] if preprocessor is None else preprocessor.named_transformers_["encoder"].categories_
+
+
+def _histogram_tree(predictor: Any, columns: np.ndarray, gap_codes: list[tuple[int, bool]]) -> ForeignTree:
+    nodes, sets = predictor.nodes, {}
+    is_leaf, missing_left = nodes["is_leaf"] > 0, nodes["missing_go_to_left"].copy()
+    for node in np.flatnonzero((nodes["is_categorical"] > 0) & ~is_leaf).tolist():
+        words = predictor.raw_left_cat_bitsets[nodes["bitset_idx"][node]].astype("<u4")
+        bits = np.unpackbits(words.view(np.uint8), bitorder="little")
+        n_levels, has_none = gap_codes[nodes["feature_idx"][node]]
+        sets[node] = np.flatnonzero(bits[:n_levels])
+        missing_left[node] = bits[n_levels] if has_none else missing_left[node]
+    left, right = (np.where(is_leaf, -1, nodes[side].astype(np.int64)) for side in ("left", "right"))
+    feature, value = columns[nodes["feature_idx"]], nodes["value"][:, None]
+    return ForeignTree(
+        left, right, feature, nodes["num_threshold"], missing_left, value, nodes["count"], nodes["gain"], sets=sets
+    )

@@ -1,0 +1,100 @@
+import json
+
+import catboost
+import numpy as np
+import pandas as pd
+import pytest
+from peer_tables import assert_close, assert_predicts_alike, frame, numbers, pick, probes, target
+
+import aranya
+from aranya.data.city_hash import category_hash
+
+QUIET = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+OBJECTIVES = [
+    *[(name, "real") for name in ("RMSE", "MAE", "Quantile:alpha=0.2", "Huber:delta=1", "MultiQuantile:alpha=0.1,0.8")],
+    *[("Poisson", "positive"), ("Tweedie:variance_power=1.5", "positive"), ("MultiRMSE", "targets")],
+    *[("Logloss", 2), ("MultiClass", 3), ("MultiClassOneVsAll", 3), ("MultiLogloss", "labels"), ("YetiRank", 3)],
+]
+
+
+@pytest.mark.parametrize("seed", range(2 * len(OBJECTIVES)))
+def test_random_models_predict_as_in_catboost(seed, tmp_path):
+    random, (objective, kind) = np.random.default_rng(seed), OBJECTIVES[seed % len(OBJECTIVES)]
+    X, gaps = frame(random, gaps=False) if seed % 2 else numbers(random), pick(random, True, False)
+    settings = {
+        "loss_function": objective,
+        "iterations": pick(random, 1, 8),
+        "depth": pick(random, 1, 3, 6),
+        "nan_mode": pick(random, "Min", "Max"),
+        "grow_policy": pick(random, "SymmetricTree", "SymmetricTree", "Depthwise", "Lossguide"),
+        "border_count": 20,
+    }
+    y = target(random, X, kind)
+    if seed % 2:
+        X["body mass"] = X["body mass"].mask(gaps & (X["count"] == 1))
+        settings |= {"cat_features": ["home town", "shop", "member"], "one_hot_max_size": 50}
+    if objective == "YetiRank":
+        peer = catboost.CatBoostRanker(**QUIET, **settings).fit(X, y, group_id=np.arange(len(y)) // 20)
+    elif isinstance(kind, int) or kind == "labels":
+        y = y if kind == "labels" else np.array(pick(random, ["c", "b", "a"], [7, 2, 4], [0.5, 2.0, -1.0]))[y]
+        peer = catboost.CatBoostClassifier(**QUIET, **settings).fit(X, y)
+    else:
+        peer = catboost.CatBoostRegressor(**QUIET, **settings).fit(X, y)
+    scale, bias = peer.get_scale_and_bias()
+    peer.set_scale_and_bias(scale * pick(random, 1, 0.7), np.add(bias, 0.25).tolist())
+    imported = aranya.import_model(peer)
+    rows = probes(random, X, imported)
+    if seed % 2:
+        rows["home town"], rows["shop"] = (
+            rows["home town"].astype(object).fillna("Z"),
+            rows["shop"].astype(float).fillna(1).astype(int),
+        )
+    assert_predicts_alike(imported, peer, rows, 1e-7)  # its exp is approximate
+    raw = imported.model_.raw(rows)
+    assert_close(raw, catboost.CatBoost.predict(peer, rows, "RawFormulaVal").reshape(raw.shape), 1e-12)
+    peer.save_model(str(tmp_path / "model.json"), format="json")
+    assert np.array_equal(aranya.import_model(tmp_path / "model.json", X).model_.raw(rows), raw)
+    shap = aranya.explain.shap_values(imported, rows)
+    assert_close((shap.values.sum(axis=1) + shap.base_values).reshape(raw.shape), raw, 1e-10)
+
+
+def test_the_hash_is_catboosts_for_text_of_every_length(tmp_path):
+    random = np.random.default_rng(0)
+    texts = ["".join(random.choice(list("abcxyz 019"), size)) for size in range(200)] + ["é", "東京都", "ÿ" * 40]
+    pool = catboost.Pool(pd.DataFrame({"text": texts, "number": range(203)}), np.arange(203), cat_features=["text"])
+    peer = catboost.CatBoostRegressor(iterations=1, one_hot_max_size=255, **QUIET).fit(pool)
+    peer.save_model(str(tmp_path / "model.json"), format="json", pool=pool)
+    theirs = json.loads((tmp_path / "model.json").read_bytes())["features_info"]["cat_features_hash"]
+    assert {text: category_hash(text) for text in texts} == {own["value"]: own["hash"] for own in theirs}
+
+
+@pytest.fixture(scope="module")
+def towns():
+    return pd.DataFrame({"town": ["Pune", "Agra", "Goa", "Leh"] * 20}), np.array([True, False, False, True] * 20)
+
+
+def test_categories_get_their_names_from_an_example_or_a_pool(towns, tmp_path):
+    X, y = towns
+    pool = catboost.Pool(X, y, cat_features=["town"])
+    peer = catboost.CatBoostClassifier(iterations=4, depth=2, one_hot_max_size=4, **QUIET).fit(pool)
+    peer.save_model(str(tmp_path / "model.json"), format="json", pool=pool)
+    for named in (aranya.import_model(peer, X), aranya.import_model(tmp_path / "model.json")):
+        assert {*named.schema_.columns[0].levels} <= {*X["town"], "(any other)"}
+        assert named.predict(X).tolist() == y.tolist() and named.classes_.dtype == bool
+    with pytest.raises(ValueError, match="only by CatBoost's hash"):
+        aranya.export.to_onnx(aranya.import_model(peer))
+
+
+def test_refusals(towns):
+    X, y = towns
+    with pytest.raises(ValueError, match="counters"):
+        aranya.import_model(catboost.CatBoostClassifier(iterations=3, cat_features=["town"], **QUIET).fit(X, y))
+    with pytest.raises(ValueError, match="not fitted"):
+        aranya.import_model(catboost.CatBoostClassifier())
+    X = np.arange(80.0)[:, None]
+    with pytest.raises(ValueError, match="loss_function is 'RMSEWithUncertainty'"):
+        aranya.import_model(catboost.CatBoostRegressor(2, loss_function="RMSEWithUncertainty", **QUIET).fit(X, X[:, 0]))
+    peer = catboost.CatBoostClassifier(iterations=2, **QUIET).fit(X, y)
+    peer.set_probability_threshold(0.8)
+    with pytest.raises(ValueError, match="probability threshold"):
+        aranya.import_model(peer)

@@ -1,0 +1,134 @@
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from peer_tables import assert_close, assert_explains_alike, assert_predicts_alike, frame, numbers, pick, probes, target
+
+import aranya
+
+QUIET = {"verbose": -1, "n_jobs": 1, "min_child_samples": 3, "min_data_per_group": 3, "cat_smooth": 1}
+OBJECTIVES = [
+    *[(name, "real") for name in ("regression", "regression_l1", "huber", "fair", "quantile", "mape")],
+    *[(name, "positive") for name in ("poisson", "gamma", "tweedie")],
+    *[(name, "share") for name in ("cross_entropy", "cross_entropy_lambda")],
+    *[("binary", 2), ("cross_entropy", 2), ("multiclass", 3), ("multiclassova", 4), ("lambdarank", 3)],
+]
+
+
+@pytest.mark.parametrize("seed", range(3 * len(OBJECTIVES)))
+def test_random_models_predict_and_explain_as_in_lightgbm(seed, tmp_path):
+    random, (objective, kind) = np.random.default_rng(seed), OBJECTIVES[seed % len(OBJECTIVES)]
+    form, gaps, options = ("frame", "array", "codes")[seed % 3], pick(random, True, True, False), {}
+    X = frame(random, gaps=gaps) if form == "frame" else numbers(random, gaps=gaps)
+    if form == "frame" and pick(random, True, False):
+        X["grade"] = pd.Categorical(random.choice(["low", "mid", "top"], len(X)), ["top", "low", "mid"], ordered=True)
+    if form == "codes":
+        X[:, 3], options["categorical_feature"] = random.choice([0, 1, 2, 31, 32, 70, 500], len(X)), [3]
+    y, boosting = target(random, X, kind), pick(random, "gbdt", "gbdt", "dart", "rf")
+    settings = {
+        "objective": objective,
+        "boosting_type": boosting,
+        "n_estimators": pick(random, 1, 8),
+        "num_leaves": pick(random, 2, 12, 40),
+        "zero_as_missing": pick(random, False, False, True),
+        "use_missing": pick(random, True, True, False),
+        "sigmoid": pick(random, 1, 0.6),
+        "reg_sqrt": pick(random, False, True),
+        "max_cat_to_onehot": pick(random, 4, 50),
+        "subsample": 0.8,
+        "subsample_freq": int(boosting == "rf"),
+    }
+    if objective == "lambdarank":
+        peer = lightgbm.LGBMRanker(**QUIET, **settings).fit(X, y, group=[20] * 12, **options)
+    elif isinstance(kind, int):
+        peer = lightgbm.LGBMClassifier(**QUIET, **settings).fit(X, np.array(list("dcba"))[y], **options)
+    else:
+        peer = lightgbm.LGBMRegressor(**QUIET, **settings).fit(X, y, **options)
+    imported = aranya.import_model(peer)
+    rows = probes(random, X, imported)
+    if form == "codes":
+        rows[:40, 3] = random.choice([-1, -7, 3, 2.5, 33, 1e6], 40)
+    if form == "frame":
+        rows["home town"] = rows["home town"].cat.rename_categories({"b": "B"})
+    assert_predicts_alike(imported, peer, rows, 1e-12)
+
+    peer.booster_.save_model(tmp_path / "model.txt")
+    from_file = aranya.import_model(tmp_path / "model.txt")
+    assert np.array_equal(from_file.model_.raw(rows), imported.model_.raw(rows))
+    contributions = peer.predict(rows, pred_contrib=True).reshape(len(rows), -1, X.shape[1] + 1)
+    assert_explains_alike(from_file, rows, contributions / (peer.n_iter_ if boosting == "rf" else 1), 1e-10)
+    if form != "frame":
+        assert_predicts_alike(imported, peer, scipy.sparse.csr_matrix(X), 1e-12)
+        assert_predicts_alike(imported, peer, rows.astype(np.float32), 1e-12)
+
+
+@pytest.fixture(scope="module")
+def table():
+    random = np.random.default_rng(0)
+    X = frame(random)
+    return X, target(random, X, "real")
+
+
+def test_it_stops_at_the_best_iteration(table):
+    X, y = table
+    training, held_out = lightgbm.Dataset(X[:150], y[:150]), lightgbm.Dataset(X[150:], y[150:])
+    stop = [lightgbm.early_stopping(3, verbose=False)]
+    settings = QUIET | {"learning_rate": 0.9}
+    booster = lightgbm.train(settings, training, 50, [held_out], callbacks=stop, keep_training_booster=True)
+    assert booster.best_iteration < booster.num_trees()
+    assert_close(aranya.import_model(booster).predict(X), booster.predict(X), 1e-12)
+    whole = aranya.import_model(booster, best_iteration=False)
+    assert_close(whole.predict(X), booster.predict(X, num_iteration=-1), 1e-12)
+
+
+def test_columns_are_found_with_spaces_or_underscores_in_any_order_and_arrays_hold_codes(table):
+    X, y = table
+    peer = lightgbm.LGBMRegressor(n_estimators=5, **QUIET).fit(X, y)
+    imported, expected = aranya.import_model(peer), peer.predict(X)
+    assert_close(imported.predict(X.iloc[:, ::-1].astype({"home town": object, "shop": int})), expected, 1e-12)
+    assert_close(imported.predict(X.rename(columns=lambda name: name.replace(" ", "_"))), expected, 1e-12)
+    assert_close(imported.predict(X.iloc[0].to_dict()), expected[:1], 1e-12)
+    codes = X.assign(**{name: X[name].cat.codes for name in ("home town", "shop")}).to_numpy(float)
+    assert_close(imported.predict(codes), peer.booster_.predict(codes), 1e-12)
+    assert list(aranya.import_model(peer, X.head(1)).feature_names_in_) == list(X)
+
+
+def test_an_example_settles_which_column_has_the_categories():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"plain": random.integers(0, 3, 200), "size": random.choice([10, 20, 50], 200)})
+    y = X["plain"] + X["size"] / 10
+    X["size"] = pd.Categorical(X["size"], ordered=True)
+    peer = lightgbm.LGBMRegressor(n_estimators=5, **QUIET).fit(X, y)
+    with pytest.raises(ValueError, match=r"doesn't say which column has the categories \[10, 20, 50\]"):
+        aranya.import_model(peer)
+    assert_predicts_alike(aranya.import_model(peer, X.head(1)), peer, X, 1e-12)
+
+
+def test_constant_columns_and_a_model_of_one_leaf(table):
+    X, y = table
+    X = X.assign(same=pd.Categorical(["only"] * len(X)), zero=0.0)
+    for values in (y, np.ones(len(y))):
+        peer = lightgbm.LGBMRegressor(n_estimators=3, **QUIET).fit(X, values)
+        imported = aranya.import_model(peer)
+        assert_predicts_alike(imported, peer, X, 1e-12)
+        assert_explains_alike(imported, X, peer.predict(X, pred_contrib=True)[:, None], 1e-10)
+
+
+def test_a_custom_objective_gives_raw_scores(table):
+    X, y = table
+
+    def objective(y, raw):
+        return raw - y, np.ones(len(y))
+
+    peer = lightgbm.LGBMRegressor(n_estimators=3, objective=objective, **QUIET).fit(X, y)
+    assert_predicts_alike(aranya.import_model(peer), peer, X, 1e-12)
+    classifier = lightgbm.LGBMClassifier(n_estimators=3, objective=objective, **QUIET).fit(X, y > 0)
+    with pytest.raises(ValueError, match="gives no probabilities"):
+        aranya.import_model(classifier)
+
+
+def test_linear_leaves_are_refused(table):
+    peer = lightgbm.LGBMRegressor(n_estimators=3, linear_tree=True, **QUIET).fit(*table)
+    with pytest.raises(ValueError, match="linear leaves"):
+        aranya.import_model(peer)

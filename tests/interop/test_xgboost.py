@@ -1,0 +1,155 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xgboost
+from peer_tables import assert_close, assert_explains_alike, assert_predicts_alike, frame, numbers, pick, probes, target
+
+import aranya
+
+STORES_CATEGORIES = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 1)
+OBJECTIVES = [
+    *[(f"reg:{name}", "real") for name in ("squarederror", "pseudohubererror", "absoluteerror", "quantileerror")],
+    *[(name, "positive") for name in ("reg:squaredlogerror", "count:poisson", "reg:gamma", "reg:tweedie")],
+    *[("survival:cox", "positive"), ("reg:logistic", "share"), ("binary:logistic", "share")],
+    *[("binary:logitraw", "share"), ("binary:logistic", 2), ("multi:softprob", 3), ("multi:softmax", 4)],
+    *[("rank:ndcg", 3), ("reg:squarederror", "targets"), ("binary:logistic", "labels"), ("multi:softprob", 5)],
+]
+
+
+@pytest.mark.parametrize("seed", range(3 * len(OBJECTIVES)))
+def test_random_models_predict_and_explain_as_in_xgboost(seed, tmp_path):
+    random, (objective, kind) = np.random.default_rng(seed), OBJECTIVES[seed % len(OBJECTIVES)]
+    form, gaps = ("frame", "array", "codes")[seed % 3], pick(random, True, True, False)
+    X = frame(random, gaps=gaps) if form == "frame" else numbers(random, gaps=gaps)
+    settings = {
+        "objective": objective,
+        "n_estimators": pick(random, 1, 8),
+        "max_depth": pick(random, 1, 3, 6),
+        "min_child_weight": 0.1,
+        "base_score": pick(random, None, 0.3),
+        "missing": pick(random, np.nan, np.nan, 0.0, 1.0),
+        "n_jobs": 1,
+    }
+    if form == "codes":
+        X[:, 3], settings["feature_types"] = random.choice([0, 1, 2, 31, 32, 70], len(X)), list("qqqcq")
+    if form != "array":
+        settings |= {"enable_categorical": True, "max_cat_to_onehot": pick(random, 1, 100)}
+    has_vectors = form == "array" and kind in ("targets", "labels", 5)
+    if has_vectors:
+        settings["multi_strategy"] = "multi_output_tree"
+    else:
+        settings |= pick(random, {}, {"booster": "dart", "rate_drop": 0.5}, {"num_parallel_tree": 2, "subsample": 0.7})
+        if form == "array" and kind != "real" and objective != "rank:ndcg":  # pruning leaves deleted nodes in the file
+            settings |= pick(random, {}, {"tree_method": "exact", "gamma": 0.5})
+    if objective == "reg:quantileerror":
+        settings["quantile_alpha"] = pick(random, 0.3, np.array([0.1, 0.5, 0.9]))
+    y = target(random, X, kind)
+    if objective == "rank:ndcg":
+        peer = xgboost.XGBRanker(**settings).fit(X, y, qid=np.arange(len(y)) // 20)
+    else:
+        is_classifier = isinstance(kind, int) or kind == "labels"
+        peer = (xgboost.XGBClassifier if is_classifier else xgboost.XGBRegressor)(**settings).fit(X, y)
+    example = None if STORES_CATEGORIES else X
+    imported = aranya.import_model(peer, example)
+    rows = probes(random, X, imported)
+    if form == "codes":
+        rows[:40, 3] = random.choice([-1, 3, 2.5, 33, 1e6], 40)
+    assert_predicts_alike(imported, peer, rows, 3e-6)
+
+    for name in ("model.json", "model.ubj"):
+        peer.save_model(tmp_path / name)
+        from_file = aranya.import_model(tmp_path / name, example, missing=settings["missing"])
+        assert np.array_equal(from_file.model_.raw(rows), imported.model_.raw(rows))
+        assert type(from_file) is type(imported)
+    if not has_vectors:
+        given = {"missing": settings["missing"], "feature_types": settings.get("feature_types")}
+        matrix = xgboost.DMatrix(rows, enable_categorical=True, nthread=1, **given)
+        contributions = peer.get_booster().predict(matrix, pred_contribs=True, strict_shape=True)
+        assert_explains_alike(imported, rows, contributions, 1e-5)
+    if form != "frame":
+        assert_predicts_alike(imported, peer, scipy.sparse.csr_matrix(X), 3e-6)
+        assert_predicts_alike(imported, peer, rows.astype(np.float32), 3e-6)
+
+
+@pytest.fixture(scope="module")
+def table():
+    random = np.random.default_rng(0)
+    X = numbers(random)
+    return X, target(random, X, "real")
+
+
+def test_the_class_and_its_file_stop_at_the_best_iteration_and_the_booster_does_not(table, tmp_path):
+    X, y = table
+    peer = xgboost.XGBRegressor(learning_rate=1, early_stopping_rounds=3, n_jobs=1)
+    peer.fit(X[:150], y[:150], eval_set=[(X[150:], y[150:])], verbose=False)
+    best, whole = peer.predict(X), peer.get_booster().inplace_predict(X)
+    assert not np.allclose(best, whole, atol=1e-3)
+    peer.save_model(tmp_path / "class.json")
+    peer.get_booster().save_model(tmp_path / "booster.json")
+    for source, usual in [
+        (peer, best),
+        (tmp_path / "class.json", best),
+        (peer.get_booster(), whole),
+        (tmp_path / "booster.json", whole),
+    ]:
+        for choice, expected in [(None, usual), (True, best), (False, whole)]:
+            assert_close(aranya.import_model(source, best_iteration=choice).predict(X), expected, 3e-6)
+
+
+def test_absent_entries_of_a_wide_sparse_matrix_are_missing_and_stored_zeros_are_not():
+    random = np.random.default_rng(0)
+    X = scipy.sparse.random(300, 12, 0.5, "csr", random_state=0)
+    X.data[::3] = 0
+    y = target(
+        random,
+        np.where(scipy.sparse.csr_matrix((X.data + 1, X.indices, X.indptr)).toarray(), X.toarray(), np.nan),
+        "real",
+    )
+    X = scipy.sparse.hstack([scipy.sparse.csr_matrix((300, 5000)), X], "csr")
+    peer = xgboost.XGBRegressor(n_estimators=4, n_jobs=1).fit(X, y)
+    imported = aranya.import_model(peer)
+    assert not np.allclose(peer.predict(X[:50]), peer.predict(X[:50].toarray()), atol=1e-3)
+    assert_predicts_alike(imported, peer, X, 3e-6)
+    assert_predicts_alike(imported, peer, X[:50].toarray(), 3e-6)
+    contributions = peer.get_booster().predict(xgboost.DMatrix(X[:20]), pred_contribs=True, strict_shape=True)
+    assert_explains_alike(imported, X[:20], contributions, 1e-5)
+
+
+def test_categories_that_the_file_lacks_or_garbles_come_from_an_example(tmp_path):
+    X = pd.DataFrame({"town": pd.Categorical(["Zürich", "Bern", "Genève", "Sion"] * 20)})
+    peer = xgboost.XGBRegressor(n_estimators=3, enable_categorical=True, n_jobs=1).fit(X, [1, 2, 3, 4] * 20)
+    assert_predicts_alike(aranya.import_model(peer, X.head(1)), peer, X, 3e-6)
+    if STORES_CATEGORIES:
+        with pytest.raises(ValueError, match="garbles the categories of 'town'"):
+            aranya.import_model(peer)
+    document = json.loads(peer.get_booster().save_raw("json"))
+    document["learner"]["gradient_booster"]["model"].pop("cats", None)
+    (tmp_path / "old.json").write_text(json.dumps(document))
+    of_codes = aranya.import_model(tmp_path / "old.json")
+    assert_close(of_codes.predict({"town": X["town"].cat.codes}), peer.predict(X), 3e-6)
+    with pytest.raises(ValueError, match="knows only their codes"):
+        of_codes.predict(X)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_whole_numbers_as_categories(dtype):
+    X = pd.DataFrame({"shop": pd.Categorical(np.array([np.iinfo(dtype).max, 2, 9, np.iinfo(dtype).min] * 20, dtype))})
+    peer = xgboost.XGBRegressor(n_estimators=3, enable_categorical=True, n_jobs=1).fit(X, [1, 2, 3, 4] * 20)
+    assert_predicts_alike(aranya.import_model(peer, None if STORES_CATEGORIES else X), peer, X, 3e-6)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"booster": "gblinear"}, "booster is 'gblinear'"),
+        ({"objective": "binary:hinge"}, "objective is 'binary:hinge'"),
+        ({"objective": "binary:logitraw"}, "gives no probabilities"),
+    ],
+)
+def test_refusals(table, settings, cause):
+    peer = xgboost.XGBClassifier(n_estimators=2, n_jobs=1, **settings).fit(table[0], table[1] > 0)
+    with pytest.raises(ValueError, match=cause):
+        aranya.import_model(peer)

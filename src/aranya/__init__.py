@@ -1,7 +1,8 @@
 """Fast decision trees, forests and boosting for tables."""
 
-from aranya import dask as dask  # not in __all__, where it would hide Dask itself
+from aranya import dask as dask  # like mlflow, not in __all__, where it would hide the package itself
 from aranya import explain, export, losses, plot
+from aranya import mlflow as mlflow
 from aranya.boosting.callbacks import Progress
 from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor

@@ -28,7 +28,9 @@ def test_the_blend_beats_plain_boosting_and_says_what_it_chose():
 
 
 def test_a_blend_that_stops_on_given_rows_counts_the_rounds_that_it_keeps():
-    model = BoostedTreesRegressor(scoring="neg_median_absolute_error", random_state=0)  # noisy, so the best is often not last
+    model = BoostedTreesRegressor(
+        scoring="neg_median_absolute_error", random_state=0
+    )  # noisy, so the best is often not last
     for rows in (slice(start, start + 40) for start in range(600, 800, 40)):
         if model.fit(X[:600], Y[:600], X_val=X[rows], y_val=Y[rows]).n_estimators_ < len(model.validation_loss_):
             break

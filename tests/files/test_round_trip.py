@@ -127,25 +127,14 @@ def test_members_that_are_aranya_estimators_are_saved(kind, reloaded):
     assert_same(model, reloaded(model), X)
 
 
-class OwnLoss(aranya.losses.SquaredError):
-    pass
-
-
 class OwnTree(aranya.DecisionTreeRegressor):
     pass
-
-
-def own_score(y, predicted):
-    return 0.0
 
 
 @pytest.mark.parametrize(
     ("name", "params", "cause"),
     [
-        ("BoostedTreesRegressor", {"loss": OwnLoss()}, "loss holds .*OwnLoss"),
-        ("GradientBoostingRegressor", {"loss": OwnLoss()}, "loss holds .*OwnLoss"),
         ("GradientBoostingRegressor", {"init": LinearRegression()}, "init holds .*LinearRegression"),
-        ("RandomForestRegressor", {"oob_score": own_score, "n_estimators": 30}, "oob_score holds own_score"),
         ("BaggingRegressor", {"estimator": ForeignTree()}, "estimator holds a sklearn"),
         ("AdaBoostRegressor", {"estimator": OwnTree(max_depth=2)}, "estimator holds .*OwnTree"),
     ],

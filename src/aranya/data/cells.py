@@ -44,6 +44,7 @@ class Labels:
     codes: np.ndarray
     levels: list[Level]
     declared: bool = True  # false for plain text, which may spell numbers or dates
+    ordered: bool = False  # whether the column's type says that `levels` rise
     kind: ClassVar[Kind] = "category"
 
     def counts(self) -> np.ndarray:
@@ -83,7 +84,7 @@ def read_column(values: Any, name: str) -> Cells:
         return _read_numpy(np.asarray(values))
     if hasattr(dtype, "categories") and hasattr(values, "iloc"):
         codes, levels = _used_levels(values.array.codes, values.array.categories)
-        return Labels(codes, [as_level(level) for level in levels.tolist()])
+        return Labels(codes, [as_level(level) for level in levels.tolist()], ordered=bool(dtype.ordered))
     if hasattr(dtype, "fill_value"):
         return read_column(values.sparse.to_dense(), name)
     if hasattr(dtype, "freq") and hasattr(values, "iloc"):  # pandas periods, as the instants at which they start
@@ -134,7 +135,7 @@ def _read_arrow(array: Any, name: str) -> Cells:
         levels = dictionary.to_pylist()
         if gaps := [code for code, level in enumerate(levels) if level is None or level != level]:
             codes = np.where(np.isin(codes, gaps), -1, codes)
-        return Labels(codes, [as_level(level) for level in levels])
+        return Labels(codes, [as_level(level) for level in levels], ordered=kind.ordered)
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
         try:
             encoded = array.cast(pa.large_string()).dictionary_encode()

@@ -53,6 +53,11 @@ class Column:
     vocabulary: Vocabulary | None = field(default=None, compare=False)  # of a column whose words are read
     lists_texts: bool = field(default=False, compare=False)  # see `Schema.with_texts_of`
     matching: str = "likeness"  # how a value finds its level: see `MATCHERS`
+    ordered: bool = False  # its levels rise, for a monotone constraint. During a fit, its kind is then "number"
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind == "category" or self.ordered
 
     @cached_property
     def matcher(self) -> LevelMatcher:
@@ -75,11 +80,11 @@ class Column:
     def encode_cell(self, cell: Any) -> Any:
         """As `encode`, for one plain value. None leaves the cell to that."""
         if isinstance(cell, _PLAIN_NUMBERS) and not isinstance(cell, np.timedelta64):
-            if self.kind == "category":
+            if self.has_levels:
                 return self.code_of(as_level(cell)) if cell == cell else np.nan
             return cell if self.kind != "datetime" or cell != cell else None
         if isinstance(cell, str):
-            return self.code_of(cell) if self.kind == "category" else self._encode_text(cell)
+            return self.code_of(cell) if self.has_levels else self._encode_text(cell)
         if isinstance(cell, date) and self.kind == "datetime" and cell == cell:
             return seconds_of_date(cell) if self._takes_zone(getattr(cell, "tzinfo", None) is not None) else None
         return np.nan if not hasattr(cell, "__len__") and is_gap(cell) else None
@@ -114,7 +119,7 @@ class Column:
                     "Give the codes as numbers. If it was fitted on pandas categories, import it with that frame as X."
                 )
             return self.encode_codes(cells.values)
-        if self.kind == "category":
+        if self.has_levels:
             return self._encode_levels(as_labels(cells))
         if isinstance(cells, Labels):
             cells = self._parse(cells)

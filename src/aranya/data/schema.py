@@ -106,7 +106,8 @@ class Schema:
 
     @cached_property
     def _is_plain(self) -> bool:
-        return not (self.of_kind("category") or self.of_kind("datetime"))
+        columns = () if isinstance(self.columns, NumberColumns) else self.columns
+        return not any(own.has_levels or own.kind == "datetime" for own in columns)
 
     @cached_property
     def _fillers(self) -> list[Filler]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from aranya.data.schema import Schema, column_indices
 from aranya.estimators.foreign import naming_ours, value_hint
+from aranya.estimators.left_out import LeftOut
 from aranya.losses import Loss
 
 Class = TypeVar("Class", bound=type)
@@ -78,9 +79,16 @@ LOSS = instance("an aranya.losses.Loss", Loss)
 SEEDS = (whole(0, 2**32 - 1), instance("a RandomState", np.random.RandomState), None)
 
 
-def check_parameters(estimator: Any) -> None:
+def check_parameters(estimator: Any, for_fit: bool = True) -> None:
     for field in dataclasses.fields(estimator):
         value, allowed = getattr(estimator, field.name), field.metadata["allowed"]
+        if isinstance(value, LeftOut):
+            if not for_fit:
+                continue
+            raise ValueError(
+                f"This {type(estimator).__name__} was saved without its {field.name} ({value.name}), since a model "
+                f"file holds no code. To fit it, set {field.name} again: set_params({field.name}=...)."
+            )
         if not any(_allows(option, value) for option in allowed):
             options = [option.description if isinstance(option, Allowed) else repr(option) for option in allowed]
             raise ValueError(
@@ -104,6 +112,7 @@ def changed_settings(estimator: Any) -> dict[str, str]:
     return {
         name: f"{value:.4g}" if isinstance(value, float) else " ".join(repr(value).split())[:300]
         for name, value in changed_parameters(estimator).items()
+        if name != "callbacks"  # whose text may hold anything, such as a tracker's address or key
     }
 
 
@@ -127,8 +136,20 @@ def monotone_directions(constraints: Mapping[Any, int] | Sequence[int] | None, s
         if direction not in (-1, 0, 1):
             raise ValueError(f"monotonic_cst must hold -1, 0 or 1, but has {direction!r} for {column.name!r}.")
         if direction and column.kind == "category":
-            raise ValueError(f"monotonic_cst constrains {column.name!r}, but categories have no order.")
+            raise ValueError(
+                f"monotonic_cst constrains {column.name!r}, but its categories have no order. Make it an ordered "
+                "pandas Categorical, a polars Enum or an ordered Arrow dictionary. For Dask and `aranya train`, "
+                "make it numbers."
+            )
     return tuple(map(int, constraints)) if any(constraints) else ()
+
+
+def constrained_columns(estimator: Any, schema: Schema) -> list[int]:
+    """Return the category columns that the estimator's or its member's `monotonic_cst` names. It is checked later."""
+    own = estimator.get_params(deep=False)
+    given = own.get("monotonic_cst", getattr(own.get("estimator"), "monotonic_cst", None))
+    given = given if isinstance(given, Mapping) else dict(enumerate(given)) if SEQUENCE.accepts(given) else {}
+    return [at for at in schema.of_kind("category") if given.get(schema.columns[at].name, given.get(at)) in (-1, 1)]
 
 
 def estimator_with(*methods: str) -> Allowed:

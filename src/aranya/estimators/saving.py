@@ -2,10 +2,12 @@
 
 import copyreg
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from aranya.estimators.left_out import LeftOut, without_code
 from aranya.estimators.parameters import changed_settings, check_parameters
 from aranya.model.model import Model, model_of
 from aranya.storage import format_1
@@ -50,17 +52,20 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _records() -> list[Record]:
+    storable = {own.cls for own in MODEL_RECORDS}
+
     def record(method: str, kind: type) -> Record:
         def fields_of(estimator: Any) -> dict[str, Any]:
             return {
                 "method": method,
-                "parameters": estimator.get_params(deep=False),
+                "parameters": without_code(estimator.get_params(deep=False), storable),
                 "model": vars(estimator).get("model_"),
             }
 
-        return Record("estimator", kind, fields_of, _build_estimator, check_parameters)
+        return Record("estimator", kind, fields_of, _build_estimator, partial(check_parameters, for_fit=False))
 
-    return [*MODEL_RECORDS, *(record(method, kind) for method, kind in METHODS.items())]
+    left_out = Record.of("left out", LeftOut, "name")
+    return [*MODEL_RECORDS, left_out, *(record(method, kind) for method, kind in METHODS.items())]
 
 
 def _build_estimator(fields: dict[str, Any]) -> Any:

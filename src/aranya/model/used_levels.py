@@ -62,8 +62,8 @@ def restore_levels(model: Model, tables: Iterable[Table], team: Team = ALONE) ->
 
 
 def _is_ordinary(column: Column) -> bool:
-    is_imported = column.matching != "likeness"  # its levels' places are another library's codes
-    return is_imported or len(column.levels) <= (_RECURRING_LEVELS if column.recurs else _OTHER_LEVELS)
+    places_matter = column.ordered or column.matching != "likeness"  # as an order, or as another library's codes
+    return places_matter or len(column.levels) <= (_RECURRING_LEVELS if column.recurs else _OTHER_LEVELS)
 
 
 def _reading_alike(column: Column, used: list[Level]) -> set[Level]:

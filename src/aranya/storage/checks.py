@@ -147,6 +147,7 @@ def check_column(column: Column) -> None:
     require(column.spelling is None or _is_spelling(column.spelling), "a column's spelling is malformed")
     has_words = isinstance(column.vocabulary, Vocabulary) and column.kind == "category"
     require(has_words or column.vocabulary is None, "a column's vocabulary is malformed")
+    require(column.ordered is False or (column.ordered is True and levels), "only categories are ordered")
     is_matched = column.matching in MATCHERS and (column.matching == "likeness" or levels)
     if is_matched and column.matching == "codes":
         is_matched = all(is_index(level, 2**31) for level in levels[1:]) and levels == (-1, *sorted(levels[1:]))

@@ -26,7 +26,7 @@ from aranya.storage import checks, model_checks
 from aranya.storage.values import Record
 
 _COLUMN = Record.of(
-    "column", Column, "name kind levels blank zone spelling recurs vocabulary matching", checks.check_column
+    "column", Column, "name kind levels blank zone spelling recurs vocabulary matching ordered", checks.check_column
 )
 _MODEL = Record.of(
     "model",

@@ -16,14 +16,14 @@ import xgboost
 import aranya
 from aranya.threads import thread_count
 
-ROWS, FITTED_ROWS, EXPLAINED_ROWS, COLUMNS, TREES = 500_000, 50_000, 1_000, 28, 200
+ROWS, FITTED_ROWS, EXPLAINED_ROWS, COLUMNS, TREES = 500_000, 50_000, 1_000, 28, 100
 FLOORS = {"predict": 8, "explain": 20}
 
 
 def timed(job: Callable[[], np.ndarray], clock: Callable[[], float]) -> tuple[float, np.ndarray]:
-    """Return the best time of up to five runs within two seconds, and the result."""
+    """Return the best time of up to five runs within a second, and the result."""
     times: list[float] = []
-    while len(times) < 5 and sum(times) < 2:
+    while len(times) < 5 and sum(times) < 1:
         start = clock()
         result = job()
         times.append(clock() - start)
@@ -57,11 +57,15 @@ def main() -> int:
     some = X[:FITTED_ROWS]
     signal = np.sin(2 * some) @ random.normal(size=COLUMNS) + (some[:, :14] * some[:, 14:]).sum(axis=1)
     y = signal + 2 * random.normal(size=FITTED_ROWS) > 0
-    peers = {
-        "LightGBM": lightgbm.LGBMClassifier(n_estimators=TREES, n_jobs=options.threads, verbose=-1),
-        "XGBoost": xgboost.XGBClassifier(n_estimators=TREES, n_jobs=options.threads),
+    common = {"n_estimators": TREES, "n_jobs": options.threads}
+    best_first = {"max_leaves": 63, "grow_policy": "lossguide", "max_depth": 0, "learning_rate": 0.1}
+    peers = {  # as in speed.py, and at each library's defaults
+        "LightGBM, 63 leaves": lightgbm.LGBMClassifier(num_leaves=63, verbose=-1, **common),
+        "LightGBM, defaults": lightgbm.LGBMClassifier(verbose=-1, **common),
+        "XGBoost, 63 leaves": xgboost.XGBClassifier(**best_first, **common),
+        "XGBoost, defaults": xgboost.XGBClassifier(**common),
     }
-    print(f"{TREES} trees of each library's default size; threads: {options.threads}\n")
+    print(f"{TREES} trees; threads: {options.threads}\n")
     print("| Model | Job | Rows | Its library | Aranya | Ratio | Floor | Largest difference |\n" + "|---" * 8 + "|")
     passed = True
     for name, peer in peers.items():

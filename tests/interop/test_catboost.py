@@ -85,6 +85,14 @@ def test_categories_get_their_names_from_an_example_or_a_pool(towns, tmp_path):
         aranya.export.to_onnx(aranya.import_model(peer))
 
 
+def test_a_sum_of_models():
+    random = np.random.default_rng(0)
+    X = numbers(random)
+    parts = [catboost.CatBoostRegressor(3, depth=depth, **QUIET).fit(X, target(random, X, "real")) for depth in (2, 4)]
+    peer = catboost.sum_models(parts, [0.3, 0.7])
+    assert_close(aranya.import_model(peer).predict(X), peer.predict(X), 1e-12)
+
+
 def test_refusals(towns):
     X, y = towns
     with pytest.raises(ValueError, match="counters"):

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -103,6 +105,28 @@ def test_an_example_settles_which_column_has_the_categories():
     with pytest.raises(ValueError, match=r"doesn't say which column has the categories \[10, 20, 50\]"):
         aranya.import_model(peer)
     assert_predicts_alike(aranya.import_model(peer, X.head(1)), peer, X, 1e-12)
+
+
+def test_category_columns_are_never_silently_misplaced():
+    outcomes = Counter()
+    for seed in range(60):
+        random, columns = np.random.default_rng(seed), {}
+        for place in range(5):
+            size, kind = random.integers(2, 4), pick(random, "numbers", "text", "ids", "ids")
+            codes, levels = random.integers(0, size, 100), random.permutation(9)[: size + random.integers(2)]
+            levels = levels.astype(str) if kind == "text" else levels
+            columns[f"c{place}"] = codes if kind == "numbers" else pd.Categorical.from_codes(codes, levels)
+        X, listed = pd.DataFrame(columns), [name for name in columns if random.random() < 0.6]
+        peer = lightgbm.LGBMRegressor(n_estimators=3, **QUIET)
+        peer.fit(X, target(random, X, "real"), categorical_feature=listed)
+        assert_predicts_alike(aranya.import_model(peer, X.head(1)), peer, X, 1e-12)
+        try:
+            assert_predicts_alike(aranya.import_model(peer), peer, X, 1e-12)
+            outcomes["right"] += 1
+        except ValueError as error:
+            assert "as X" in str(error)
+            outcomes["asked"] += 1
+    assert outcomes["right"] > 10 and outcomes["asked"] > 10
 
 
 def test_constant_columns_and_a_model_of_one_leaf(table):

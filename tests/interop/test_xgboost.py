@@ -41,7 +41,10 @@ def test_random_models_predict_and_explain_as_in_xgboost(seed, tmp_path):
     if has_vectors:
         settings["multi_strategy"] = "multi_output_tree"
     else:
-        settings |= pick(random, {}, {"booster": "dart", "rate_drop": 0.5}, {"num_parallel_tree": 2, "subsample": 0.7})
+        width = 1 if objective in ("reg:absoluteerror", "reg:quantileerror") else 2  # all that version 2 allows
+        settings |= pick(
+            random, {}, {"booster": "dart", "rate_drop": 0.5}, {"num_parallel_tree": width, "subsample": 0.7}
+        )
         if form == "array" and kind != "real" and objective != "rank:ndcg":  # pruning leaves deleted nodes in the file
             settings |= pick(random, {}, {"tree_method": "exact", "gamma": 0.5})
     if objective == "reg:quantileerror":

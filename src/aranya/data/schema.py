@@ -202,8 +202,19 @@ class Schema:
             for index in categories:
                 inputs[:, index] = self.columns[index].encode_codes(inputs[:, index])
         else:
+            if conventions.codes_in_arrays and table.matrix is None:
+                self._refuse_categories_for_numbers(table, owner)
             inputs = self._encode_table(table, owner)
         return conventions.with_gaps(inputs, categories)
+
+    def _refuse_categories_for_numbers(self, table: Table, owner: str) -> None:
+        """The model's library would read their codes, and not their values."""
+        for column, place in zip(self.columns, self.find_columns(table, owner), strict=True):
+            if column.kind == "number" and not column.blank and table.declared_levels(place) is not None:
+                raise ValueError(
+                    f"Column {column.name!r} has categories, but the imported model takes numbers for it. If it was "
+                    "fitted on these categories, import it with that frame as X."
+                )
 
     def _encode_table(self, table: Table, owner: str) -> Matrix:
         places = self.find_columns(table, owner)

@@ -36,7 +36,10 @@ def raw_scores(graph: Graph, ensemble: Ensemble, schema: Schema) -> str:
 
     raw: str | np.ndarray = ensemble.baseline.astype(np.float64)
     for term in ensemble.terms:
-        raw = graph.op("Add", raw, term_scores(graph, term, features.table([term.column]), ensemble.n_outputs))
+        cells = features.table([term.column])
+        if schema.categorical[term.column]:  # an ordered one, which the fit took for a number
+            cells = graph.op("Sub", cells, float(_FIRST_CODE))
+        raw = graph.op("Add", raw, term_scores(graph, term, cells, ensemble.n_outputs))
     if trees.width == 1:
         values = trees.value[:, 0] * ensemble.weights.repeat(leaf_counts)
         sums = _tree_ensemble(graph, table, trees, values, ensemble.outputs.repeat(leaf_counts), ensemble.n_outputs)

@@ -87,6 +87,7 @@ def model_from(library: str, schema: Schema, ensemble: Ensemble, objective: Obje
         return replace(model, quantiles=objective.quantiles, n_targets=1 if objective.quantiles else count)
     if objective.link == "sigmoid":
         return replace(model, classes=(np.arange(2),) * count, n_targets=count)
+    refuse_if(hints.classes is not None and len(hints.classes) < 2, "it was fitted on only one class")
     return replace(model, classes=(np.arange(max(count, 2)) if hints.classes is None else hints.classes,))
 
 

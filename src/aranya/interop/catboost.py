@@ -1,6 +1,5 @@
 """CatBoost's JSON format."""
 
-import json
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from aranya.data.column import Column
 from aranya.data.levels import hash_name
 from aranya.data.schema import Schema
 from aranya.interop.assembly import Hints, Objective, model_from, places_in, schema_of
+from aranya.interop.documents import read_json
 from aranya.interop.errors import RefusalError, refuse_if, unknown
 from aranya.interop.trees import ForeignTree, largest_rounding_to_at_most, stacked
 from aranya.model.ensemble import Ensemble
@@ -52,7 +52,7 @@ def from_object(fitted: Any, hints: Hints) -> Model:
     refuse_if(fitted.get_text_feature_indices() or fitted.get_embedding_feature_indices(), _TEXT)
     with tempfile.TemporaryDirectory() as folder:
         fitted.save_model(str(path := Path(folder, "model.json")), format="json")
-        return from_document(json.loads(path.read_bytes()), hints)
+        return from_document(read_json(path.read_bytes()), hints)
 
 
 def from_document(document: Mapping[str, Any], hints: Hints) -> Model:
@@ -80,7 +80,8 @@ def from_document(document: Mapping[str, Any], hints: Hints) -> Model:
 
 
 def _objective(about: Mapping[str, Any]) -> Objective:
-    loss = about.get("params", {}).get("loss_function") or about.get("loss_function")
+    """A sum of models has no `params`."""
+    loss = about.get("params", {}).get("loss_function") or read_json(about.get("loss_function", "null"))
     refuse_if(not loss, "it doesn't name its loss_function, so what it predicts is unknown")
     if (name := loss["type"]) not in _OBJECTIVES:
         raise unknown("loss_function", name)

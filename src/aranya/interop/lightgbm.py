@@ -43,7 +43,7 @@ def from_object(fitted: Any, hints: Hints) -> Model:
 
 
 def from_text(text: str, hints: Hints) -> Model:
-    body, is_whole, ending = text.replace("\r\n", "\n").partition("\nend of trees")
+    body, is_whole, ending = text.replace("\r\n", "\n").replace("\r", "\n").partition("\nend of trees")
     require(is_whole and (not ending.strip() or "\nend of parameters" in ending), "it was cut short")
     header, *blocks = map(_entries, re.split(r"\n(?=Tree=)", body))
     if header["version"] not in ("v2", "v3", "v4"):
@@ -71,14 +71,12 @@ def from_text(text: str, hints: Hints) -> Model:
 
 
 def _entries(block: str) -> dict[str, str]:
-    return dict(line.partition("=")[::2] for line in block.split("\n"))
+    return dict(line.rstrip(" ").partition("=")[::2] for line in block.split("\n"))
 
 
 def _tree(entries: Mapping[str, str]) -> tuple[ForeignTree, np.ndarray]:
     """Return the tree with its leaves after its splits, and the feature and kind of gap of each split on numbers."""
-    refuse_if(
-        entries.get("is_linear", "0").strip() != "0", "it has linear leaves (linear_tree), and Aranya's are constants"
-    )
+    refuse_if(entries.get("is_linear", "0") != "0", "it has linear leaves (linear_tree), and Aranya's are constants")
     n_leaves = int(entries["num_leaves"])
 
     def numbers(name: str, dtype: type, count: int) -> np.ndarray:
@@ -120,7 +118,7 @@ def _tree(entries: Mapping[str, str]) -> tuple[ForeignTree, np.ndarray]:
 def _schema(
     header: Mapping[str, str], ending: str, trees: tuple[ForeignTree, ...], gap_kinds: np.ndarray, hints: Hints
 ) -> Schema:
-    given, ranges = header["feature_names"].strip(" ").split(" "), header["feature_infos"].split()
+    given, ranges = header["feature_names"].split(" "), header["feature_infos"].split()
     require(len(given) == len(ranges) == int(header["max_feature_idx"]) + 1, "its lists of features differ in length")
     names: list[str] | int = len(given) if given == [f"Column_{index}" for index in range(len(given))] else given
     zeros, nans = (set(gap_kinds[0, gap_kinds[1] == kind].tolist()) for kind in (_ZEROS, _NANS))

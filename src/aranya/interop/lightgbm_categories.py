@@ -46,13 +46,17 @@ def _inferred(
     refuse_if(len(lists) * len(features) > _MOST_PAIRS, f"it has too many category columns to tell apart. {_ADVICE}")
     sizes = np.array([len(own) for own in lists])[:, None]
     has_text = np.array([any(isinstance(level, str) for level in own) for own in lists])[:, None]
-    # Features that are split as categories come first. Using every level only settles a tie for text, where a wrong
-    # guess is an error at the first prediction and never a wrong number.
     is_category = np.array([ranges[own][0] not in "[n" for own in features], bool)
-    scores = (len(lists) + 1.0) * is_category + (has_text & (largest[features] == sizes - 1))
+    uses_all = largest[features] == sizes - 1
+    # A wrong guess is an error at the first prediction for text, and harmless for levels that are their own codes.
+    # Other numbers could be misread, so for them no likely feature is preferred to another.
+    may_guess = has_text | np.array([own == tuple(range(len(own))) for own in lists])[:, None]
+    scores = np.where(
+        may_guess, (len(lists) + 1.0) * is_category + uses_all, (len(lists) + 2.0) * (is_category | uses_all)
+    )
     scores[largest[features] >= sizes] = -np.inf
     if is_text is not None:
-        scores += (len(lists) + 2.0) ** 2 * (has_text & is_text[features])
+        scores += (len(lists) + 3.0) ** 2 * (has_text & is_text[features])
     totals = _best_before(scores) + scores + _best_before(scores[::-1, ::-1])[::-1, ::-1]
     require(np.isfinite(best := totals.max(initial=-np.inf)), "its pandas_categorical doesn't match its features")
     options = [features[own == best].tolist() for own in totals]

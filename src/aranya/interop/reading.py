@@ -62,8 +62,16 @@ def read_model(
     except RefusalError as error:
         raise ValueError(f"Can't import {name}: {str(error).rstrip('.')}.") from None
     except Exception as error:  # json, NumPy and plain indexing each have errors of their own
-        cause = f"it lacks {error}" if type(error) is KeyError else str(error) or type(error).__name__
-        raise ValueError(f"Can't import {name}, which is damaged or malformed: {cause[:200].rstrip('.')}.") from error
+        raise ValueError(f"Can't import {name}, which is damaged or malformed: {_fault(error)}.") from error
+
+
+def _fault(error: Exception) -> str:
+    text = str(error)[:200].rstrip(".")
+    if isinstance(error, KeyError):
+        return f"it lacks {text}"
+    if isinstance(error, UnicodeError):
+        return "it has text that is not UTF-8"
+    return text if isinstance(error, ValueError) else f"a value has the wrong type or size ({text})"
 
 
 def _from_file(path: Any, hints: Hints) -> Model:
@@ -76,7 +84,7 @@ def _from_file(path: Any, hints: Hints) -> Model:
         while len(data) <= MAX_FILE_BYTES and (block := file.read(max(len(data), 2**20))):  # a pipe has no size
             data += block
     refuse_if(len(data) > MAX_FILE_BYTES, limit)
-    if re.match(rb"(\xef\xbb\xbf)?\s*tree\s*\n", data):
+    if re.match(rb"(\xef\xbb\xbf)?\s*tree *[\r\n]", data):
         return lightgbm.from_text(data.decode("utf-8-sig"), hints)
     refuse_if(not re.match(rb"[\xef\xbb\xbf\xfe\xff\0\s]*\{", data), _NOT_A_MODEL)
     document = read_ubjson(data) if re.match(rb"\{[iUIlL]", data) else read_json(data)

@@ -40,8 +40,7 @@ def log_model(model: Any, name: str = "model", *, pyfunc_predict_fn: str = "pred
     >>> aranya.mlflow.load_model(logged.model_uri).predict([[1]]).tolist()
     [4.0]
     """
-    methods = _METHODS if model_of(model).classes else _METHODS[:1]
-    methods = tuple(own for own in methods if hasattr(model, own))
+    methods = [own for own in (_METHODS if model_of(model).classes else _METHODS[:1]) if hasattr(model, own)]
     if pyfunc_predict_fn not in methods:
         raise ValueError(f"pyfunc_predict_fn must be {' or '.join(map(repr, methods))}. Got {pyfunc_predict_fn!r}.")
     mlflow = require("mlflow", "mlflow")
@@ -53,7 +52,10 @@ def log_model(model: Any, name: str = "model", *, pyfunc_predict_fn: str = "pred
     options["model_config"] = {**(options.get("model_config") or {}), "method": pyfunc_predict_fn}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, _FILE)
-        model.save(path) if hasattr(model, "save") else save(model, path)
+        if hasattr(model, "save"):  # a born-again tree's leaves out its teacher
+            model.save(path)
+        else:
+            save(model, path)
         return mlflow.pyfunc.log_model(name=name, loader_module=__name__, data_path=str(path), **options)
 
 

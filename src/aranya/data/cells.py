@@ -84,7 +84,7 @@ def read_column(values: Any, name: str) -> Cells:
         return _read_numpy(np.asarray(values))
     if hasattr(dtype, "categories") and hasattr(values, "iloc"):
         codes, levels = _used_levels(values.array.codes, values.array.categories)
-        return Labels(codes, [as_level(level) for level in levels.tolist()], ordered=bool(dtype.ordered))
+        return Labels(codes, [as_level(level) for level in levels.tolist()], ordered=bool(values.array.ordered))
     if hasattr(dtype, "fill_value"):
         return read_column(values.sparse.to_dense(), name)
     if hasattr(dtype, "freq") and hasattr(values, "iloc"):  # pandas periods, as the instants at which they start

@@ -93,7 +93,7 @@ def _classes(given: Mapping[str, Any] | None) -> np.ndarray | None:
     if not given:
         return None
     places = [int(own) for own in given["class_to_label"]]
-    labels = [given["class_names"][own] for own in places] if given.get("class_names") else places
+    labels: list[Any] = [given["class_names"][own] for own in places] if given.get("class_names") else places
     kind = given.get("class_label_type")
     if kind == "Boolean":
         labels = [str(own).lower() in ("true", "1") for own in labels]

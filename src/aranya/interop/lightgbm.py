@@ -80,7 +80,7 @@ def _tree(entries: Mapping[str, str]) -> tuple[ForeignTree, np.ndarray]:
     n_leaves = int(entries["num_leaves"])
 
     def numbers(name: str, dtype: type, count: int) -> np.ndarray:
-        array = np.array(entries[name].split() if count else [], dtype)
+        array: np.ndarray = np.array(entries[name].split() if count else [], dtype)
         require(len(array) == count, f"a tree's {name} has {len(array):,} entries, not {count:,}")
         return array
 

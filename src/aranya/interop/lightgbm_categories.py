@@ -46,7 +46,7 @@ def _inferred(
     refuse_if(len(lists) * len(features) > _MOST_PAIRS, f"it has too many category columns to tell apart. {_ADVICE}")
     sizes = np.array([len(own) for own in lists])[:, None]
     has_text = np.array([any(isinstance(level, str) for level in own) for own in lists])[:, None]
-    is_category = np.array([ranges[own][0] not in "[n" for own in features], bool)
+    is_category = np.array([own[0] not in "[n" for own in ranges])[features]
     uses_all = largest[features] == sizes - 1
     # A wrong guess is an error at the first prediction for text, and harmless for levels that are their own codes.
     # Other numbers could be misread, so for them no likely feature is preferred to another.

@@ -38,11 +38,11 @@ _LINKS = {
 
 
 def from_object(fitted: Any) -> Model:
-    task, classes = Task.regression, ()
-    if is_classifier(fitted):
-        task, classes = Task.classification, fitted.classes_ if isinstance(fitted.classes_, list) else [fitted.classes_]
+    given = fitted.classes_ if is_classifier(fitted) else []
+    classes = tuple(np.array(own) for own in (given if isinstance(given, list) else [given]))
+    task = Task.classification if classes else Task.regression
     history = History(f"scikit-learn {type(fitted).__name__}", criterion=str(getattr(fitted, "criterion", "impurity")))
-    model = Model(_schema(fitted, {}), task, classes=tuple(np.array(own) for own in classes), history=history)
+    model = Model(_schema(fitted, {}), task, classes=classes, history=history)
     if isinstance(fitted, _TREES + _FORESTS):
         trees = [_tree(own, [*map(len, classes)]) for own in getattr(fitted, "estimators_", [fitted])]
         mean = Ensemble.average(stacked(trees, model.schema), model.schema.n_features)

@@ -135,10 +135,9 @@ class Model:
     def raw(self, X: Any, offset: Any = None, n_jobs: int | None = None, member_arguments: Any = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
         if is_made_dense(self.schema, X) and self.ensemble and not self.terms and self.votes is None:
-            table = Table(X)
-            self.schema.find_columns(table, self.name)
-            first, threads = self._first_scores(X, table.matrix, offset), self.threads(table.shape[0], n_jobs)
-            return raw_by_blocks(self.schema, self.ensemble, table.matrix, threads, first)
+            self.schema.find_columns(rows := Table(X), self.name)
+            first, threads = self._first_scores(X, rows.matrix, offset), self.threads(rows.shape[0], n_jobs)
+            return raw_by_blocks(self.schema, self.ensemble, rows.matrix, threads, first)
         features = self.encode(X)
         if self.members:
             table = UserTable.read(X, features, self.schema)

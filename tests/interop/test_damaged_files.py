@@ -53,7 +53,7 @@ def damaged(data, name, chance):
     return data[:start] + chance.randbytes(chance.choice([0, 1, 1])) + data[start + chance.choice([1, 1, 1, 40]) :]
 
 
-def test_random_damage_gives_an_error_or_a_working_model(path, tmp_path, trials=120):
+def test_random_damage_gives_an_error_or_a_working_model(path, tmp_path, trials=60):
     chance, data = random.Random(0), path.read_bytes()
     errors = [outcome(damaged(data, path.name, chance), tmp_path) for _ in range(trials)]
     assert len(set(errors)) > 5

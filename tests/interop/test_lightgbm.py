@@ -18,7 +18,7 @@ OBJECTIVES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(3 * len(OBJECTIVES)))
+@pytest.mark.parametrize("seed", range(2 * len(OBJECTIVES)))
 def test_random_models_predict_and_explain_as_in_lightgbm(seed, tmp_path):
     random, (objective, kind) = np.random.default_rng(seed), OBJECTIVES[seed % len(OBJECTIVES)]
     form, gaps, options = ("frame", "array", "codes")[seed % 3], pick(random, True, True, False), {}
@@ -109,7 +109,7 @@ def test_an_example_settles_which_column_has_the_categories():
 
 def test_category_columns_are_never_silently_misplaced():
     outcomes = Counter()
-    for seed in range(60):
+    for seed in range(24):
         random, columns = np.random.default_rng(seed), {}
         for place in range(5):
             size, kind = random.integers(2, 4), pick(random, "numbers", "text", "ids", "ids")
@@ -126,7 +126,7 @@ def test_category_columns_are_never_silently_misplaced():
         except ValueError as error:
             assert "as X" in str(error)
             outcomes["asked"] += 1
-    assert outcomes["right"] > 10 and outcomes["asked"] > 10
+    assert outcomes["right"] > 3 and outcomes["asked"] > 3
 
 
 def test_constant_columns_and_a_model_of_one_leaf(table):

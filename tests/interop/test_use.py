@@ -1,7 +1,6 @@
 """An imported model goes wherever our own do."""
 
 import pickle
-import subprocess
 import sys
 
 import lightgbm
@@ -74,6 +73,17 @@ def test_rules_dependence_and_a_born_again_tree_name_the_levels(saved):
     assert tree.fidelity(saved.X) > 0.7
 
 
+def test_interactions_equal_xgboosts_and_a_background_and_reasons_work(saved):
+    model, rows = aranya.import_model(peer := saved.peers["xgboost.json"], saved.X), saved.X[:20]
+    theirs = peer.get_booster().predict(xgboost.DMatrix(rows, enable_categorical=True), pred_interactions=True)
+    assert_close(
+        aranya.explain.shap_interactions(model, rows).values, theirs[..., :-1, :-1].transpose(0, 2, 3, 1), 1e-5
+    )
+    shap = aranya.explain.shap_values(model, rows, background=saved.X[20:40])
+    assert_close(shap.values.sum(axis=1) + shap.base_values, peer.predict(rows, output_margin=True), 1e-5)
+    assert len(aranya.explain.reasons(model, rows)) == len(rows)
+
+
 def test_the_commands(saved, path, tmp_path):
     if path.name.startswith("xgboost") and not STORES_CATEGORIES:
         pytest.skip("The file has no categories.")
@@ -109,10 +119,7 @@ def test_the_commands_refuse_what_would_lose_or_misread(saved, tmp_path):
     assert "values that LibSVM leaves out" in refusal("predict", model, tmp_path / "rows.svm")
 
 
-def test_files_are_read_without_their_libraries(saved):
-    program = (
-        "import sys, aranya\n"
-        "for path in sys.argv[1:]: aranya.import_model(path)\n"
-        "assert not {'lightgbm', 'xgboost', 'catboost'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program, *(saved.folder / name for name in saved.peers)], check=True)
+def test_files_are_read_without_their_libraries(path, monkeypatch):
+    for name in ("lightgbm", "xgboost", "catboost"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert aranya.import_model(path).n_features_in_ == 8

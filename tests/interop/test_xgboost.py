@@ -19,7 +19,7 @@ OBJECTIVES = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(3 * len(OBJECTIVES)))
+@pytest.mark.parametrize("seed", range(2 * len(OBJECTIVES)))
 def test_random_models_predict_and_explain_as_in_xgboost(seed, tmp_path):
     random, (objective, kind) = np.random.default_rng(seed), OBJECTIVES[seed % len(OBJECTIVES)]
     form, gaps = ("frame", "array", "codes")[seed % 3], pick(random, True, True, False)

@@ -156,3 +156,11 @@ def test_refusals(table, settings, cause):
     peer = xgboost.XGBClassifier(n_estimators=2, n_jobs=1, **settings).fit(table[0], table[1] > 0)
     with pytest.raises(ValueError, match=cause):
         aranya.import_model(peer)
+
+
+@pytest.mark.parametrize("cut", [-2, 0, 3, 0.1, 1500])
+def test_rules_keep_xgboosts_strict_test(cut):
+    X = pd.DataFrame({"count": [cut - 1.0, cut] * 10})
+    model = aranya.import_model(xgboost.XGBRegressor(n_estimators=1, n_jobs=1).fit(X, [0, 1] * 10))
+    assert [rule.test for rule in aranya.explain.rules(model, missing=False)] == [f"count < {cut}", f"count >= {cut}"]
+    assert f"count <  {cut:.2f}" in aranya.explain.export_text(model)

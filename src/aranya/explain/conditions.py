@@ -61,11 +61,17 @@ class Condition:
                 digits += 1
 
         def shown(bound: float) -> str:
+            if is_just_under(bound, "0"):
+                return "0"
             return format_date(bound, self.zone) if self.is_date else format_number(bound, digits)
 
+        from_low, to_high = (
+            own is not None and not self.is_date and is_just_under(own, shown(own)) for own in (low, high)
+        )
         if high is None:
-            return f"{self.column} is not {MISSING}" if low is None else f"{self.column} > {shown(low)}"
-        return f"{self.column} <= {shown(high)}" if low is None else f"{shown(low)} < {self.column} <= {shown(high)}"
+            return f"{self.column} is not {MISSING}" if low is None else f"{self.column} >{'=' * from_low} {shown(low)}"
+        upper = f"{self.column} <{'=' * (not to_high)} {shown(high)}"
+        return upper if low is None else f"{shown(low)} <{'=' * from_low} {upper}"
 
     def _set_text(self, max_levels: int | None) -> str | None:
         assert self.categories is not None
@@ -80,6 +86,12 @@ class Condition:
         if len(listed) == 1:
             return f"{self.column} is {'not ' * negated}{listed[0]}{present}"
         return f"{self.column} {'not ' * negated}in {{{format_list(listed, max_levels)}}}{present}"
+
+
+def is_just_under(bound: float, text: str) -> bool:
+    """Whether `bound` is the last number that float32 puts below the one in `text`, as is XGBoost's test `x < 3`."""
+    with np.errstate(over="ignore"):
+        return bool(np.float32(bound) < np.float32(np.nextafter(bound, np.inf)) == np.float32(text))
 
 
 def left_and_right(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from aranya.data.table import column_of
-from aranya.explain.conditions import Condition
+from aranya.explain.conditions import Condition, is_just_under
 from aranya.explain.readable import ReadableTree
 from aranya.explain.wording import MISSING, format_cell, format_count, format_table, printable
 from aranya.model.model import model_of
@@ -148,7 +148,9 @@ def _outline_test(condition: Condition, decimals: int) -> str:
     if bound is None or bound == np.inf or condition.is_date:
         return str(condition)
     gaps = f" or {MISSING}" * (condition.missing and condition.says_missing)
-    return f"{condition.column} {'> ' if condition.high is None else '<='} {bound:.{decimals}f}{gaps}"
+    text = f"{0 if is_just_under(bound, '0') else bound:.{decimals}f}"
+    signs = (">=", "< ") if is_just_under(bound, text) else ("> ", "<=")
+    return f"{condition.column} {signs[condition.high is not None]} {text}{gaps}"
 
 
 def _levels_under(reader: ReadableTree, node: int) -> int:

@@ -16,10 +16,11 @@ from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, match_classes, read_labels, read_values
 from aranya.estimators import saving
 from aranya.estimators.foreign import name_error
-from aranya.estimators.parameters import changed_settings, check_parameters
+from aranya.estimators.parameters import changed_settings, check_parameters, constrained_columns
 from aranya.model.history import History
 from aranya.model.importance import gain_shares
 from aranya.model.model import Model, Task
+from aranya.model.ordered import with_orders_as_numbers, with_orders_as_sets
 from aranya.model.used_levels import restore_levels, trim_levels
 
 
@@ -104,6 +105,7 @@ class Estimator(BaseEstimator):
         warn_if_reordered({"X": X, **beside})
         table, model = Table(X), model_to_continue(self)
         model = restore_levels(model, [table]) if model else empty_model(self, Schema.infer(table, categorical))
+        model = with_orders_as_numbers(model, table, constrained_columns(self, model.schema))
         return model, model.schema.encode_inputs(table, type(self).__name__), table
 
     def _adopt(self, model: Model) -> Self:
@@ -164,8 +166,8 @@ def draw_seed(estimator: Any) -> int:
 
 
 def signed(model: Model, estimator: Estimator) -> Model:
-    """Note in the model what made it."""
-    return model.noting(method=type(estimator).__name__, settings=changed_settings(estimator))
+    """Finish a fit, and note in the model what made it."""
+    return with_orders_as_sets(model).noting(method=type(estimator).__name__, settings=changed_settings(estimator))
 
 
 def read_targets(model: Model, y: Any, rows: int, several: bool = True, name: str = "y") -> tuple[Model, np.ndarray]:

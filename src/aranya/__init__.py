@@ -1,7 +1,8 @@
 """Fast decision trees, forests and boosting for tables."""
 
-from aranya import dask as dask  # not in __all__, where it would hide Dask itself
+from aranya import dask as dask  # like mlflow, not in __all__, where it would hide the package itself
 from aranya import explain, export, losses, plot
+from aranya import mlflow as mlflow
 from aranya.boosting.callbacks import Progress
 from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
@@ -20,6 +21,7 @@ from aranya.estimators.forest import (
     RandomForestRegressor,
 )
 from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from aranya.estimators.imported import import_model
 from aranya.estimators.saving import load, save
 from aranya.estimators.saving import unpickle as unpickle
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -52,6 +54,7 @@ __all__ = [
     "RandomForestRegressor",
     "explain",
     "export",
+    "import_model",
     "load",
     "losses",
     "plot",

@@ -22,7 +22,7 @@ from aranya.data.cells import (
     read_column,
     seconds_of_date,
 )
-from aranya.data.levels import LevelMatcher
+from aranya.data.levels import MATCHERS, LevelMatcher
 from aranya.data.words import Vocabulary
 
 if TYPE_CHECKING:
@@ -52,10 +52,16 @@ class Column:
     recurs: bool = field(default=False, compare=False)  # few rows had a level of their own, so new ones should be rare
     vocabulary: Vocabulary | None = field(default=None, compare=False)  # of a column whose words are read
     lists_texts: bool = field(default=False, compare=False)  # see `Schema.with_texts_of`
+    matching: str = "likeness"  # how a value finds its level: see `MATCHERS`
+    ordered: bool = False  # its levels rise, for a monotone constraint. During a fit, its kind is then "number"
+
+    @property
+    def has_levels(self) -> bool:
+        return self.kind == "category" or self.ordered
 
     @cached_property
     def matcher(self) -> LevelMatcher:
-        return LevelMatcher(self.levels)
+        return MATCHERS[self.matching](self.levels)
 
     def code_of(self, level: Level) -> float:
         if (code := self.matcher.code_of(level)) is not None:
@@ -74,11 +80,11 @@ class Column:
     def encode_cell(self, cell: Any) -> Any:
         """As `encode`, for one plain value. None leaves the cell to that."""
         if isinstance(cell, _PLAIN_NUMBERS) and not isinstance(cell, np.timedelta64):
-            if self.kind == "category":
+            if self.has_levels:
                 return self.code_of(as_level(cell)) if cell == cell else np.nan
             return cell if self.kind != "datetime" or cell != cell else None
         if isinstance(cell, str):
-            return self.code_of(cell) if self.kind == "category" else self._encode_text(cell)
+            return self.code_of(cell) if self.has_levels else self._encode_text(cell)
         if isinstance(cell, date) and self.kind == "datetime" and cell == cell:
             return seconds_of_date(cell) if self._takes_zone(getattr(cell, "tzinfo", None) is not None) else None
         return np.nan if not hasattr(cell, "__len__") and is_gap(cell) else None
@@ -96,8 +102,24 @@ class Column:
         is_usual = spelling.get("decimal") != "," and _USUAL_NUMBER.fullmatch(digits)
         return float(digits.replace(",", "")) if is_usual else None
 
+    def encode_codes(self, codes: np.ndarray) -> np.ndarray:
+        """Read another library's codes, which like that library drops their fractions."""
+        codes = np.trunc(codes)
+        if self.matching != "codes":
+            return np.where((codes >= 0) & (codes < len(self.levels)), codes, np.nan)
+        known = np.array(self.levels, np.float64)
+        places = np.minimum(known.searchsorted(codes), len(known) - 1)
+        return np.where(np.isnan(codes), codes, (places * (known[places] == codes)).astype(codes.dtype))
+
     def encode(self, cells: Cells) -> np.ndarray:
-        if self.kind == "category":
+        if self.matching == "codes":
+            if isinstance(cells, Labels):
+                raise ValueError(
+                    f"Column {self.name!r} has categories or text, but the imported model knows only their codes. "
+                    "Give the codes as numbers. If it was fitted on pandas categories, import it with that frame as X."
+                )
+            return self.encode_codes(cells.values)
+        if self.has_levels:
             return self._encode_levels(as_labels(cells))
         if isinstance(cells, Labels):
             cells = self._parse(cells)

@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.26)
 project(aranya LANGUAGES CXX)
+
+if(MSVC OR (WIN32 AND NOT MINGW))
+  message(FATAL_ERROR "On Windows, Aranya builds with MinGW-w64's GCC, not with Visual Studio. See docs/install.md.")
+endif()
 
 option(ARANYA_WERROR "Treat warnings as errors" OFF)
 set(ARANYA_SANITIZE "" CACHE STRING "The value of -fsanitize, such as address,undefined")
@@ -9,12 +13,18 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
 # Fused multiply-adds would round differently on different instruction sets.
 set(flags -Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(MINGW)
+  # GCC doesn't align the stack for 32-byte vectors on Windows, yet moves them as if it did.
+  list(APPEND flags $<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move>)
+  # So that the module needs none of the compiler's DLLs.
+  add_link_options(-static)
+endif()
 if(ARANYA_WERROR)
   list(APPEND flags -Werror)
 endif()
@@ -25,7 +35,7 @@ endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS cpp/*.cpp)
 list(FILTER sources EXCLUDE REGEX "kernels/table.cpp$")
-nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS ${sources})
 target_compile_options(_core PRIVATE ${flags})
 target_link_libraries(_core PRIVATE Threads::Threads)
 
@@ -37,7 +47,10 @@ function(add_kernels name)
 endfunction()
 
 add_kernels(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# The compiler is asked, since a Mac also builds for the other kind of processor. On Arm, the baseline has NEON.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ cstddef ARANYA_X86_64)
+if(ARANYA_X86_64)
   add_kernels(avx2 -march=x86-64-v3)
   target_compile_definitions(_core PRIVATE ARANYA_HAS_AVX2)
 endif()

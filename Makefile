@@ -97,3 +97,5 @@ sanitize-threads: build/sanitize-thread/.installed
 	setarch -R env PYTHONPATH=$(abspath $(<D))/site _RJEM_MALLOC_CONF=background_thread:false \
 	    TSAN_OPTIONS=halt_on_error=1:detect_deadlocks=0:suppressions=$(abspath tests/thread-sanitizer.supp) \
 	    $(call preload,libtsan.so) $(SANITIZED_PYTEST) $(or $(TESTS),tests -k "thread and not fork and not loky")
+
+include platforms/platforms.mk

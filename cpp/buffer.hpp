@@ -1,26 +1,32 @@
 #pragma once
 
+#ifdef __linux__
 #include <sys/mman.h>
+#endif
 
-#include <cstdlib>
+#include <cstddef>
 #include <cstring>
 #include <memory>
 #include <new>
 
 namespace aranya {
 
-// A zeroed array aligned to cache lines. Large ones ask for huge pages, which spares row gathers TLB misses.
+// A zeroed array aligned to cache lines. On Linux large ones ask for huge pages, which spares gathers TLB misses.
 template <class T>
 class Buffer {
 public:
     Buffer() = default;
     explicit Buffer(size_t size) : size_(size) {
+#ifdef __linux__
         constexpr size_t kHugePage = size_t{2} << 20;
         const size_t alignment = size * sizeof(T) >= kHugePage ? kHugePage : 64;
+#else
+        const size_t alignment = 64;
+#endif
         const size_t bytes = (size * sizeof(T) / alignment + 1) * alignment;
-        data_.reset(static_cast<T*>(std::aligned_alloc(alignment, bytes)));
-        if (!data_) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
+        const Free release{std::align_val_t{alignment}};
+        data_ = {static_cast<T*>(::operator new(bytes, release.alignment)), release};
+#ifdef __linux__
         if (alignment == kHugePage) madvise(data_.get(), bytes - kHugePage, MADV_HUGEPAGE);
 #endif
         std::memset(static_cast<void*>(data_.get()), 0, size * sizeof(T));
@@ -38,7 +44,8 @@ public:
 
 private:
     struct Free {
-        void operator()(T* data) const { std::free(data); }
+        std::align_val_t alignment;
+        void operator()(T* data) const { ::operator delete(data, alignment); }
     };
     std::unique_ptr<T, Free> data_;
     size_t size_ = 0;

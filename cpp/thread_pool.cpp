@@ -1,6 +1,8 @@
 #include "thread_pool.hpp"
 
+#ifndef _WIN32
 #include <pthread.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -21,6 +23,8 @@ bool spin_until(Ready ready, std::chrono::microseconds patience) {
         if (ready()) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        asm volatile("isb");  // `yield` takes no time on most cores
 #endif
     }
     const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -118,7 +122,9 @@ private:
 
 // Never destroyed: its threads outlive static destructors, and a forked child must abandon the parent's.
 ThreadPool* pool = [] {
+#ifndef _WIN32
     pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
+#endif
     return new ThreadPool;
 }();
 

@@ -22,6 +22,18 @@ inline unsigned count_of_sixteen_below(const double* edges, double value) {
     const __m256i low = _mm256_packs_epi32(below(0), below(4)), high = _mm256_packs_epi32(below(8), below(12));
     return __builtin_popcount(_mm256_movemask_epi8(_mm256_packs_epi32(low, high))) / 2;
 }
+#elif defined(__aarch64__)
+// A comparison that holds is -1.
+inline unsigned count_of_sixteen_below(const float* edges, float value) {
+    const auto below = [&](int at) { return vcltq_f32(vld1q_f32(edges + at), vdupq_n_f32(value)); };
+    return -vaddvq_u32((below(0) + below(4)) + (below(8) + below(12)));
+}
+
+inline unsigned count_of_sixteen_below(const double* edges, double value) {
+    const auto below = [&](int at) { return vcltq_f64(vld1q_f64(edges + at), vdupq_n_f64(value)); };
+    const auto of_eight = [&](int at) { return (below(at) + below(at + 2)) + (below(at + 4) + below(at + 6)); };
+    return static_cast<unsigned>(-vaddvq_u64(of_eight(0) + of_eight(8)));
+}
 #else
 // The sixteenth edge is never below the value, so four halvings are enough.
 template <class Real>

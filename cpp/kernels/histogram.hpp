@@ -109,6 +109,15 @@ inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format
                                 __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
         for (size_t i = 0; i < 2; ++i)
             store(cumulative + bin + 2 * i, kAdd ? load<Int64s>(cumulative + bin + 2 * i) + pairs[i] : pairs[i]);
+#elif defined(__aarch64__)
+        const int64x2_t first[] = {vmovl_s32(vget_low_s32(gradient)), vmovl_high_s32(gradient)};
+        const int64x2_t second[] = {vmovl_s32(vget_low_s32(hessian)) << count_bits | vmovl_s32(vget_low_s32(rows)),
+                                    vmovl_high_s32(hessian) << count_bits | vmovl_high_s32(rows)};
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; ++i) {
+            const Bin sums = i % 2 ? vzip2q_s64(first[i / 2], second[i / 2]) : vzip1q_s64(first[i / 2], second[i / 2]);
+            cumulative[bin + i] = kAdd ? cumulative[bin + i] + sums : sums;
+        }
 #else
         for (size_t i = 0; i < 4; ++i) {
             const Bin sums{gradient[i], int64_t{hessian[i]} << count_bits | rows[i]};

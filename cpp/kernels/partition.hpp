@@ -5,24 +5,50 @@
 namespace aranya {
 namespace {
 
-#ifdef __AVX2__
+#if defined(__AVX2__) || defined(__aarch64__)
+#define ARANYA_SHUFFLES_BYTES
+
+using Bytes = uint8_t __attribute__((vector_size(16)));
 constexpr Packings<2> kPackings;
 
-inline __m128i gather_sixteen(const uint16_t* rows, const uint8_t* codes) {
-    using Bytes = uint8_t __attribute__((vector_size(16)));
+inline Bytes gather_sixteen(const uint16_t* rows, const uint8_t* codes) {
     Bytes gathered{};
 #pragma GCC unroll 8
     for (int i = 0; i < 16; i += 2) {
         const auto two = load<uint32_t>(rows + i);
         gathered[i] = codes[two & 65535], gathered[i + 1] = codes[two >> 16];
     }
-    return std::bit_cast<__m128i>(gathered);
+    return gathered;
+}
+
+// A bit for each of 32 rows whose code is not in the set.
+inline uint32_t rows_outside_set(const uint16_t* rows, const uint8_t* codes, const uint8_t* set) {
+#ifdef __AVX2__
+    const auto half = [&](int at) { return std::bit_cast<__m128i>(gather_sixteen(rows + at, codes)); };
+    const auto gathered = std::bit_cast<Int8s>(_mm256_set_m128i(half(16), half(0)));
+    return _mm256_movemask_epi8(std::bit_cast<__m256i>(outside_set(gathered, set)));
+#else
+    const auto half = [&](int at) {
+        const Int8s outside = outside_set(std::bit_cast<Int8s>(gather_sixteen(rows + at, codes)), set);
+        return std::bit_cast<uint8x16_t>(std::bit_cast<UInt64s>(outside) & 0x8040201008040201u);
+    };
+    const uint8x16_t twos = vpaddq_u8(half(0), half(16)), fours = vpaddq_u8(twos, twos);
+    return std::bit_cast<UInt32s>(vpaddq_u8(fours, fours))[0];
+#endif
+}
+
+inline Bytes shuffled(Bytes bytes, const uint8_t* order) {
+#ifdef __AVX2__
+    return std::bit_cast<Bytes>(_mm_shuffle_epi8(std::bit_cast<__m128i>(bytes), load<__m128i>(order)));
+#else
+    return vqtbl1q_u8(bytes, vld1q_u8(order));
+#endif
 }
 
 // Appends the marked ones of eight rows to `rights` and the others to `lefts`, and returns the number of those.
-inline size_t share_eight(__m128i eight, unsigned mask, uint16_t* lefts, uint16_t* rights) {
-    store(rights, _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[mask])));
-    store(lefts, _mm_shuffle_epi8(eight, load<__m128i>(kPackings.of[255 - mask])));
+inline size_t share_eight(Bytes eight, unsigned mask, uint16_t* lefts, uint16_t* rights) {
+    store(rights, shuffled(eight, kPackings.of[mask]));
+    store(lefts, shuffled(eight, kPackings.of[255 - mask]));
     return 8 - __builtin_popcount(mask);
 }
 #endif
@@ -34,12 +60,14 @@ size_t sample_rows(const RowDraws& draws, size_t size, uint32_t limit, uint16_t*
     for (size_t i = 0; i < size;) {
         const size_t end = size - i < kBatch ? size : i + kBatch;
         draw(draws, i, end - i, lots);
-#ifdef __AVX2__
+#ifdef ARANYA_SHUFFLES_BYTES
         using Eight = uint16_t __attribute__((vector_size(16)));
         for (; i + 8 <= end; i += 8) {
-            const auto rows = std::bit_cast<__m128i>(Eight{0, 1, 2, 3, 4, 5, 6, 7} + static_cast<uint16_t>(i));
-            taken += share_eight(rows, mask_of(load<UInt32s>(lots + i % kBatch) > limit), chosen + taken,
-                                 rest + (i - taken));
+            const auto rows = std::bit_cast<Bytes>(Eight{0, 1, 2, 3, 4, 5, 6, 7} + static_cast<uint16_t>(i));
+            unsigned passed_over = 0;
+            for (size_t lane = 0; lane < 8; lane += kVectorBytes / 4)
+                passed_over |= mask_of(load<UInt32s>(lots + i % kBatch + lane) > limit) << lane;
+            taken += share_eight(rows, passed_over, chosen + taken, rest + (i - taken));
         }
 #endif
         for (; i < end; ++i) {
@@ -52,7 +80,7 @@ size_t sample_rows(const RowDraws& draws, size_t size, uint32_t limit, uint16_t*
 
 size_t part_rows(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare) {
     size_t lefts = 0, i = 0;
-#ifdef __AVX2__
+#ifdef ARANYA_SHUFFLES_BYTES
     // Looking up a batch first keeps the cache misses clear of the chain of stores.
     constexpr size_t kBatch = 32, kAhead = 64;
     uint32_t rights[kBatch];
@@ -68,13 +96,11 @@ size_t part_rows(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_
 #pragma GCC unroll 8
                 for (size_t j = 0; j < 32; ++j) __builtin_prefetch(codes + from[kAhead + j]);
             }
-            const __m256i gathered = _mm256_set_m128i(gather_sixteen(from + 16, codes), gather_sixteen(from, codes));
-            rights[group] =
-                _mm256_movemask_epi8(std::bit_cast<__m256i>(outside_set(std::bit_cast<Int8s>(gathered), left_codes)));
+            rights[group] = rows_outside_set(from, codes, left_codes);
         }
         const auto* masks = reinterpret_cast<const uint8_t*>(rights);
         for (const size_t end = i + 32 * groups; i < end; i += 8) {
-            lefts += share_eight(load<__m128i>(rows + i), *masks++, rows + lefts, spare + (i - lefts));
+            lefts += share_eight(load<Bytes>(rows + i), *masks++, rows + lefts, spare + (i - lefts));
         }
     }
 #endif

@@ -7,6 +7,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "../rules/random.hpp"
@@ -69,18 +71,21 @@ inline void draw(const RowDraws draws, size_t first, size_t size, uint32_t* out)
 inline unsigned mask_of(Int32s flags) {
 #ifdef __AVX2__
     return _mm256_movemask_ps(std::bit_cast<__m256>(flags));
+#elif defined(__aarch64__)
+    return vaddvq_u32(std::bit_cast<uint32x4_t>(flags & Int32s{1, 2, 4, 8}));
 #else
     return (flags[0] & 1) | (flags[1] & 2) | (flags[2] & 4) | (flags[3] & 8);
 #endif
 }
 
-// For each 8-bit mask, the marked lanes in order, with each as kBytes byte indices.
+// For each 8-bit mask, the marked lanes in order and then the first lane, with each as kBytes byte indices.
 template <int kBytes>
 struct Packings {
     alignas(16) uint8_t of[256][8 * kBytes] = {};
     constexpr Packings() {
         for (int mask = 0; mask < 256; ++mask) {
             for (int byte = 0, out = 0; byte < 8 * kBytes; ++byte) {
+                of[mask][byte] = static_cast<uint8_t>(byte % kBytes);
                 if (mask >> byte / kBytes & 1) of[mask][out++] = static_cast<uint8_t>(byte);
             }
         }
@@ -89,12 +94,16 @@ struct Packings {
 
 // The marked lanes, and after them copies of the first lane.
 inline Int32s packed(Int32s lanes, unsigned mask) {
+#ifdef __AVX2__
+    static constexpr Packings<1> kPackings;
+    const __m256i wide = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kPackings.of[mask])));
+    return std::bit_cast<Int32s>(_mm256_permutevar8x32_epi32(std::bit_cast<__m256i>(lanes), wide));
+#elif defined(__aarch64__)
+    static constexpr Packings<4> kPackings;
+    return std::bit_cast<Int32s>(vqtbl1q_u8(std::bit_cast<uint8x16_t>(lanes), vld1q_u8(kPackings.of[mask])));
+#else
     static constexpr Packings<1> kPackings;
     const uint8_t* order = kPackings.of[mask];
-#ifdef __AVX2__
-    const __m256i wide = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(order)));
-    return std::bit_cast<Int32s>(_mm256_permutevar8x32_epi32(std::bit_cast<__m256i>(lanes), wide));
-#else
     return Int32s{lanes[order[0]], lanes[order[1]], lanes[order[2]], lanes[order[3]]};
 #endif
 }
@@ -108,6 +117,10 @@ inline Int8s outside_set(Int8s codes, const uint8_t* set) {
     };
     const __m256i bit = _mm256_shuffle_epi8(_mm256_set1_epi64x(0x8040201008040201ull), code & _mm256_set1_epi8(7));
     return std::bit_cast<Int8s>(_mm256_blendv_epi8(half(0), half(16), code) & bit) == 0;
+#elif defined(__aarch64__)
+    const auto code = std::bit_cast<uint8x16_t>(codes);
+    const uint8x16_t byte = vqtbl2q_u8(uint8x16x2_t{{vld1q_u8(set), vld1q_u8(set + 16)}}, code >> 3);
+    return std::bit_cast<Int8s>(byte & vshlq_u8(vdupq_n_u8(1), std::bit_cast<int8x16_t>(code & 7))) == 0;
 #else
     Int8s outside{};
     for (size_t lane = 0; lane < kVectorBytes; ++lane) {

@@ -23,6 +23,8 @@ void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const ui
 #ifdef __AVX2__
                     const auto wide = [](auto bytes) { return std::bit_cast<__m256i>(bytes); };
                     slot[v] = std::bit_cast<UInt8s>(_mm256_blendv_epi8(wide(slot[v]), wide(next), wide(moves)));
+#elif defined(__aarch64__)
+                    slot[v] = vbslq_u8(std::bit_cast<uint8x16_t>(moves), next, slot[v]);
 #else
                     const UInt8s target = next & std::bit_cast<UInt8s>(moves);
                     slot[v] = target > slot[v] ? target : slot[v];

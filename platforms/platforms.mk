@@ -87,6 +87,6 @@ build-clang: $(PLATFORMS)/clang-unoptimised/.built
 # The engine's tests, and then many models, which must have the same bits as those of the native build.
 test-clang test-arm test-windows: test-%: $(PLATFORMS)/%/.built $(PLATFORMS)/fingerprints.txt
 	$(call need,$(RUNNER_$*))
-	$(PYTHON_$*) -m pytest -q $(or $(TESTS),tests/engine)
+	$(PYTHON_$*) -m pytest -q $(or $(TESTS),tests/engine tests/platforms)
 	$(PYTHON_$*) tests/platforms/fingerprints.py build/platforms/$*/fingerprints.txt
 	diff $(PLATFORMS)/fingerprints.txt $(PLATFORMS)/$*/fingerprints.txt

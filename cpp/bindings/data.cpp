@@ -106,6 +106,44 @@ private:
     std::vector<LevelTable> tables_;
 };
 
+// SciPy's product fuses multiply-adds on Arm, and so rounds differently there.
+template <class Index>
+void sparse_product(In<Index> row_starts, In<Index> columns, In<float> values, In<float> dense, Out<float> product) {
+    require(dense.ndim() == 2 && product.ndim() == 2 && dense.shape(1) == product.shape(1) &&
+                row_starts.size() == product.shape(0) + 1 && columns.size() == values.size(),
+            "shapes differ");
+    const NoGilIfLong released(values.size());
+    const Index *starts = row_starts.data(), *places = columns.data();
+    const size_t height = dense.shape(0), width = dense.shape(1);
+    const float *factors = values.data(), *rows = dense.data();
+    const auto row_at = [&](size_t entry) {
+        require(static_cast<size_t>(places[entry]) < height, "a column is out of range");
+        return rows + places[entry] * width;
+    };
+    for (size_t row = 0; row < product.shape(0); ++row) {
+        const size_t begin = starts[row], end = starts[row + 1];
+        require(end <= values.size(), "the sparse matrix is malformed");
+        float* __restrict sums = product.data() + row * width;
+        if (width == 1) {
+            float sum = 0;
+            for (size_t entry = begin; entry < end; ++entry) sum += factors[entry] * *row_at(entry);
+            *sums = sum;
+            continue;
+        }
+        std::fill_n(sums, width, 0.0f);
+        for (size_t entry = begin; entry < end; ++entry) {
+            const float *own = row_at(entry), factor = factors[entry];
+            for (size_t k = 0; k < width; ++k) sums[k] += factor * own[k];
+        }
+    }
+}
+
+template <class Index>
+void bind_sparse_product(nb::module_& module) {
+    module.def("sparse_product", &sparse_product<Index>, "row_starts"_a, "columns"_a, "values"_a, "dense"_a,
+               "product"_a.noconvert(), "Write a CSR matrix times a dense one, added in order.");
+}
+
 }  // namespace
 
 void bind_data(nb::module_& module) {
@@ -113,6 +151,8 @@ void bind_data(nb::module_& module) {
     module.def("bin_entries", &bin_entries, "values"_a, "column_starts"_a, "bins"_a, "codes"_a.noconvert(),
                "zero_codes"_a.noconvert(), "threads"_a);
     module.def("hash_rows", &hash_rows, "seed"_a, "ids"_a, "The uniform 32-bit draws that row sampling uses.");
+    bind_sparse_product<int64_t>(module);  // first, so that a conversion never narrows
+    bind_sparse_product<int32_t>(module);
     nb::class_<LevelLookup>(module, "LevelLookup")
         .def(nb::init<size_t, size_t>(), "columns"_a, "features"_a)
         .def("add_table", &LevelLookup::add_table, "statistic"_a, "values"_a, "features"_a)

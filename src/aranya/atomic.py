@@ -32,7 +32,11 @@ def atomic_output(path: str | os.PathLike[str]) -> Iterator[Path]:
             os.fsync(written.fileno())
         if target.exists():
             shutil.copymode(target, draft)
-        draft.replace(target)
+        try:
+            draft.replace(target)
+        except OSError as error:  # Windows won't replace a file that is open elsewhere or read-only
+            draft.chmod(0o600)  # nor delete a read-only draft
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
     finally:
         draft.unlink(missing_ok=True)
 
@@ -46,7 +50,7 @@ def check_writable(path: str) -> None:
 def descriptor_of(path: str | os.PathLike[str]) -> int | None:
     """Return the open descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
     link = Path(path)
-    while link.exists():  # which a loop of links doesn't
+    while os.name == "posix" and link.exists():  # which a loop of links doesn't
         if link.parent.resolve() == Path("/dev/fd").resolve():
             return int(link.name)
         if not link.is_symlink():

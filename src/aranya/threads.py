@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -52,8 +52,11 @@ def map_in_threads(
     # A task for each thread, not each item: Ctrl-C within `submit` can break the pool's locks.
     with ThreadPoolExecutor(threads) as pool:
         try:
-            for worker in as_completed([pool.submit(work) for _ in range(min(threads, len(items)))]):
-                worker.result()
+            running = {pool.submit(work) for _ in range(min(threads, len(items)))}
+            while running:  # in short waits, since Ctrl-C doesn't end one on Windows
+                ended, running = wait(running, 0.1, FIRST_EXCEPTION)
+                for worker in ended:
+                    worker.result()
         except BaseException:
             items.clear()
             if cancel:

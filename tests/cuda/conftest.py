@@ -4,6 +4,7 @@ import ctypes
 import os
 import shlex
 import subprocess
+import sys
 from functools import cache
 from pathlib import Path
 from unittest.mock import patch
@@ -26,6 +27,8 @@ def real_gpu(histogram_bytes):
 @pytest.fixture(scope="session")
 def host_gpu(tmp_path_factory):
     """The stand-in for the driver. ARANYA_HOST_GPU_FLAGS is where `make sanitize` adds its flags."""
+    if sys.platform != "linux":
+        pytest.skip("the stand-in for the driver needs Linux's ucontext")
     library, source = tmp_path_factory.mktemp("cuda") / "host_gpu.so", Path(__file__).with_name("host_gpu.cpp")
     flags = "-std=c++20 -O2 -shared -fPIC -Wall -Wextra -Werror -ffp-contract=off -fno-strict-aliasing"
     flags += " -Wl,-Bsymbolic " + os.environ.get("ARANYA_HOST_GPU_FLAGS", "")

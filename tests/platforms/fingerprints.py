@@ -1,6 +1,6 @@
 """Fits every method, and writes a hash of each model's file, predictions and SHAP values, to compare platforms by.
 
-python tests/platforms/fingerprints.py OUT.txt [PART OF A CASE'S NAME]
+python tests/platforms/fingerprints.py OUT.txt [CASE ...]
 
 The models are kept in a folder beside OUT.txt. The tables are made with plain arithmetic from uniform draws, since
 NumPy's other distributions, and its exp and log, round differently on different processors.
@@ -93,7 +93,9 @@ def cases():
     yield case("defaults-weights", BoostedTreesRegressor(), sample_weight=weights)
     yield case("defaults-poisson", BoostedTreesRegressor(loss="poisson"), in_time)
     yield case("defaults-targets", BoostedTreesRegressor(), target=lambda y: np.column_stack([y, y * y]))
-    yield case("defaults-ranking", aranya.BoostedTreesRanker(), numbers, classes(4), groups=lambda n: np.arange(n) // 20)
+    yield case(
+        "defaults-ranking", aranya.BoostedTreesRanker(), numbers, classes(4), groups=lambda n: np.arange(n) // 20
+    )
     yield case("defaults-survival", aranya.BoostedTreesSurvival(), event=lambda rows: weights(rows) < 0.7)
 
     large = partial(numbers, 70_000, 8, np.float32)
@@ -126,15 +128,13 @@ def fingerprints(model, X, file):
         yield "shap", aranya.explain.shap_values(model, X[:20]).values.tobytes()
 
 
-def main(out, only=""):
+def main(out, *wanted):
     (folder := Path(out).with_suffix("")).mkdir(exist_ok=True)
-    lines = [
-        f"{name} {part} {hashlib.sha256(content).hexdigest()[:16]}\n"
-        for name, fit in cases()
-        if only in name
-        for part, content in fingerprints(*fit(), folder / f"{name}.aranya")
-    ]
-    Path(out).write_text("".join(lines), newline="\n")
+    with open(out, "w", buffering=1, newline="\n") as lines:
+        for name, fit in cases():
+            if not wanted or name in wanted:
+                for part, content in fingerprints(*fit(), folder / f"{name}.aranya"):
+                    print(name, part, hashlib.sha256(content).hexdigest()[:16], file=lines)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,6 @@ from aranya.tables.layout import ReadOptions, Source
 from aranya.tables.learning_formats import ARFF_START, LIBSVM_START, Arff, LibSvm
 from aranya.tables.names import ColumnNames
 from aranya.tables.parquet import Parquet
-from aranya.tables.sheets import Sheet
 
 STANDARD_INPUT = "-"
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowException)
@@ -174,6 +173,8 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
     if start.startswith(b"PK\x03\x04"):
         members = [name for name in zipfile.ZipFile(raw()).namelist() if name[-1] != "/" and "__MACOSX" not in name]
     if len(members) > 1 or start.startswith(b"\xd0\xcf\x11\xe0"):
+        from aranya.tables.sheets import Sheet  # only workbooks need its compiled reader
+
         return Sheet(raw(), options, wanted)
     guess = chardet.detect(
         unpacked().read(_SAMPLE), max_bytes=_SAMPLE, include_encodings=_ENCODINGS, compat_names=False

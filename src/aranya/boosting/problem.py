@@ -98,7 +98,7 @@ def class_factors(class_weight: Any, classes: np.ndarray | None, rows: Rows) -> 
         return None
     totals = rows.team.sum(np.bincount(rows.y.astype(np.intp), rows.weight, len(classes)).astype(np.float64))
     factors = weights_of_classes(class_weight, classes, totals)
-    return factors / min(1.0, factors @ totals / totals[factors > 0].sum())
+    return factors / min(1.0, (factors * totals).sum() / totals[factors > 0].sum())
 
 
 def counted_rows(rows: Rows, task: Task, factors: np.ndarray | None) -> Rows:

@@ -91,6 +91,14 @@ def _counted(items: Iterable[Any], terms_of: Callable[[Any], list[str]]) -> tupl
     return counts, counter.get_feature_names_out()
 
 
+def product(table: Any, dense: np.ndarray) -> np.ndarray:
+    """As `table @ dense` for a float32 sparse matrix, but the same on every processor."""
+    table, columns = table.tocsr(), dense[:, None] if dense.ndim == 1 else dense
+    result = np.empty((table.shape[0], columns.shape[1]), np.float32)
+    _core.sparse_product(table.indptr, table.indices, table.data, columns, result)
+    return result[:, 0] if dense.ndim == 1 else result
+
+
 def _marks(counts: Any) -> Any:
     marks = scipy.sparse.csr_array(counts)
     marks.sort_indices()  # the order in which a score is added up

@@ -190,8 +190,15 @@ def _zeros(shape: tuple[int, ...], purpose: str) -> np.ndarray:
 @cache
 def quadrature(points: int) -> np.ndarray:
     """Return the positions and weights of the Gauss-Legendre rule on [0, 1]."""
-    positions, weights = scipy.special.roots_legendre(points)
-    return np.array([(positions + 1) / 2, weights / 2])
+    # SciPy's last digits depend on the processor, so they are dropped and found again by Newton's method.
+    roots = np.rint(scipy.special.roots_legendre(points)[0] * 2**30) / 2**30
+    for _ in range(3):
+        before, value = np.ones(points), roots
+        for degree in range(2, points + 1):
+            before, value = value, ((2 * degree - 1) * roots * value - (degree - 1) * before) / degree
+        slope = points * (roots * value - before) / (roots * roots - 1)
+        roots = roots - value / slope
+    return np.array([(roots + 1) / 2, 1 / ((1 - roots * roots) * slope * slope)])
 
 
 def _mean_raw_scores(ensemble: Ensemble) -> np.ndarray:

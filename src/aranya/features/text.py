@@ -8,6 +8,7 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.feature import OfText
+from aranya.data.words import product
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +46,7 @@ class TextScore(OfText):
         return f"{self.label} by the words of {names[self.source]}"
 
     def of_terms(self, found: Any, weighed: Any) -> np.ndarray:
-        return (weighed @ self.weights).astype(np.float64) * self.unit + self.intercept
+        return product(weighed, self.weights).astype(np.float64) * self.unit + self.intercept
 
     def suits(self, columns: Sequence[Column]) -> bool:
         vocabulary, weights = columns[0].vocabulary, self.weights

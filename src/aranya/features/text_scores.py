@@ -9,7 +9,7 @@ import numpy as np
 from aranya.data.column import Column
 from aranya.data.feature import Derived, OfText, distinct_texts
 from aranya.data.rows import Rows
-from aranya.data.words import Vocabulary, word_finder
+from aranya.data.words import Vocabulary, product, word_finder
 from aranya.features.target_statistics import StatisticsPlan, added_share, on_grid
 from aranya.features.text import TextScore, Word
 from aranya.threads import map_in_threads
@@ -90,7 +90,7 @@ class TextLearner:
 
         weights, is_known = map_in_threads(solve, range(self._n_folds + 1), threads), self._places < len(self._sample)
         cells = self._folds[is_known], self._places[is_known]
-        guesses = np.array([weighed @ own for own in weights[:-1]], np.float64)[cells] * units
+        guesses = np.array([product(weighed, own) for own in weights[:-1]], np.float64)[cells] * units
         if needs_evidence and not self._tell_more(guesses, (excess / (sizes + typical))[cells], is_known):
             return None
         scores = [
@@ -140,10 +140,10 @@ class TextLearner:
 
 def _ridge(table: np.ndarray, transposed: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Solve (X'WX + λI) b = X's for each column of `weights` and `sums`, in a way that every processor repeats."""
-    weights, residual = weights.astype(np.float32), transposed @ sums.astype(np.float32)
+    weights, residual = weights.astype(np.float32), product(transposed, sums.astype(np.float32))
     solution, direction, norms = np.zeros_like(residual), residual.copy(), _dots(residual, residual)
     for _ in range(_STEPS):
-        image = transposed @ (weights * (table @ direction)) + _PENALTY * direction
+        image = product(transposed, weights * product(table, direction)) + _PENALTY * direction
         step = (norms / (_dots(direction, image) + 1e-30)).astype(np.float32)
         solution += step * direction
         residual -= step * image

@@ -92,4 +92,4 @@ def ndcg_scorer(
     relevance, row_weights = relevance[order], np.ones(len(order)) if weights is None else weights[order]
     loss = LambdaRank(relevance, queries[order])
     total = loss.total_weight(relevance, row_weights) or np.nan
-    return lambda scores: 1 - float(loss.value(relevance, scores[order]) @ row_weights) / total
+    return lambda scores: 1 - float((loss.value(relevance, scores[order]) * row_weights).sum()) / total

@@ -31,15 +31,21 @@ def write_archive(path: str | os.PathLike[str], document: dict[str, Any], arrays
     with io.BytesIO() as file:
         with zipfile.ZipFile(file, "w") as archive:
             archive.comment = bytes(_CHECKSUM_BYTES)
-            archive.writestr(zipfile.ZipInfo(DOCUMENT), text)
+            archive.writestr(_entry(DOCUMENT), text)
             for number, array in enumerate(arrays):
-                entry = zipfile.ZipInfo(f"arrays/{number}.npy")
+                entry = _entry(f"arrays/{number}.npy")
                 entry.file_size = array.nbytes  # tells zipfile whether it needs 64-bit sizes
                 with archive.open(entry, "w") as member:
                     np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
         file.write(_checksum(file))
         with atomic_output(path) as draft:
             draft.write_bytes(file.getvalue())
+
+
+def _entry(name: str) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    entry.create_system = 3  # Unix, or Windows would write other bytes
+    return entry
 
 
 def read_archive(file: IO[bytes]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_classification, make_friedman1
 from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import r2_score
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -109,6 +110,16 @@ def test_a_teachers_own_threshold_is_imitated():
     X, y = make_classification(600, 4, class_sep=0.3, random_state=0)
     teacher = FixedThresholdClassifier(LogisticRegression(), threshold=0.7).fit(X, y)
     assert BornAgainTreeClassifier(teacher, **QUICK).fit(X).fidelity_ > 0.93
+
+
+def test_a_tree_that_always_says_no_has_no_fidelity_on_probabilities():
+    X, y = make_classification(2000, 4, weights=[0.97], class_sep=0.2, random_state=0)
+    teacher = LogisticRegression(C=0.01).fit(X, y)
+    stump = BornAgainTreeClassifier(teacher, min_samples_leaf=3000, **QUICK).fit(X)
+    assert stump.fidelity_ == 1 and stump.probability_fidelity_ < 0.01
+    tree = BornAgainTreeClassifier(teacher, max_leaf_nodes=8, **QUICK).fit(X)
+    expected = r2_score(teacher.predict_proba(X)[:, 1], tree.predict_proba(X)[:, 1])
+    assert tree.probability_fidelity(X) == pytest.approx(expected) and tree.probability_fidelity_ > 0.7
 
 
 def test_ids_are_not_memorised():

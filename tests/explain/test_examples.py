@@ -5,6 +5,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import aranya
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -33,3 +35,9 @@ def test_boosting(tmp_path, capsys):
     assert pictures == {"rounds", "weights", "rates", "comparison"}
     assert [figures[f"AdaBoost, round {number}"][0] for number in (1, 50, 500)] == [0.739, 0.85, 0.778]
     assert figures["Gradient boosting, 200 trees, depth 3, rate 0.1"] == pytest.approx([0.851, 1], abs=0.015)
+
+
+def test_the_gallery_has_every_plot(tmp_path, capsys):
+    page = (EXAMPLES.parent / "docs" / "gallery.md").read_text(encoding="utf-8")
+    plots = set(aranya.plot.__all__) - {"export_text"}
+    assert run("gallery.py", tmp_path, capsys)[1] == plots == set(re.findall(r"gallery/(\w+)\.png", page))

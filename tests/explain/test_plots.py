@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import sklearn.tree
 from explained_tables import shop_table
-from sklearn.metrics import confusion_matrix, roc_auc_score
+from sklearn.metrics import average_precision_score, confusion_matrix, roc_auc_score
 
 import aranya
 from aranya import explain, plot
@@ -147,3 +147,72 @@ for use in (aranya.plot.plot_tree, lambda model: aranya.report(model, [[0]])):
 """
     printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     assert printed.count("aranya[plot]") == 2
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (aranya.BoostedTreesClassifier(n_estimators=5), "buys"),
+        (aranya.BoostedTreesClassifier(n_estimators=5), "tier"),
+        (aranya.GradientBoostingClassifier(n_estimators=5, loss="exponential"), "buys"),
+        (aranya.BoostedTreesRegressor(n_estimators=5, loss="gamma"), "spend"),
+    ],
+)
+def test_a_waterfall_ends_in_the_users_unit(model, target):
+    model.fit(X, TARGETS[target])
+    end = plot.shap_waterfall(explain.shap_values(model, X), 7, max_columns=3).lines[0].get_xdata()[-1]
+    expected = model.predict(X)[7] if target == "spend" else model.predict_proba(X)[7]
+    assert end == pytest.approx(expected[1] if target == "buys" else expected.max())
+
+
+def test_categories_have_colours_and_names_in_a_shap_summary():
+    model = aranya.DecisionTreeRegressor(max_depth=1).fit(X[["city"]], TARGETS["spend"])
+    ax = plot.shap_summary(explain.shap_values(model, X[["city"]].dropna()))
+    assert np.ptp(ax.collections[0].get_facecolors()[:, :3], axis=1).min() > 0.2 and {"Bonn", "Doha"} & {*texts(ax)}
+
+
+def test_a_dependence_plot_spans_a_threshold_far_in_the_tail():
+    amounts = np.random.default_rng(0).lognormal(size=(2000, 1))
+    model = aranya.DecisionTreeRegressor().fit(amounts, (amounts[:, 0] > np.sort(amounts[:, 0])[-4]) * 1.0)
+    for rows in (amounts, amounts[amounts[:, 0] < 3]):
+        across, up = plot.partial_dependence(model, rows, 0).lines[0].get_data()
+        assert len(across) <= 40 and (up[0], up[-1]) == (0, 1)
+
+
+def test_a_tree_asks_no_negative_question_and_yes_leads_to_the_right_leaf():
+    for cells, question in [
+        (list("abcdef"), "x is f"),
+        ([False] * 5 + [True], "x is True"),
+        ([0.0] * 5 + [np.nan], "x is missing"),
+    ]:
+        for y in ([0] * 5 + [1], [1] * 5 + [0]):
+            ax = plot.plot_tree(aranya.DecisionTreeRegressor().fit({"x": cells}, y), compact=True)
+            places = {text.get_text().split("\n")[0]: text.get_position()[0] for text in ax.texts}
+            assert question in places and places["yes"] == places[str(y[-1])]
+
+
+def test_plots_of_a_rare_class_show_it():
+    random = np.random.default_rng(0)
+    chances = random.lognormal(-6, 1.2, 100_000).clip(0, 1)
+    y, shares = np.where(random.random(100_000) < chances, "fraud", "ok"), np.column_stack([chances, 1 - chances])
+    arrays = y, shares, ["fraud", "ok"]
+    ax = plot.calibration(*arrays)
+    assert ax.get_xscale() == "log"
+    np.testing.assert_allclose(*ax.lines[0].get_data(), rtol=0.4)
+    assert f"average precision {average_precision_score(y == 'fraud', chances):.3f}" in texts(
+        plot.precision_recall(*arrays)
+    )
+    top = np.mean(y[np.argsort(-chances)[:100]] == "fraud") / np.mean(y == "fraud")
+    assert plot.lift(*arrays).patches[0].get_width() == pytest.approx(top)
+
+
+def test_actual_and_expected_are_rates_per_unit_of_exposure():
+    ax = plot.actual_expected([0, 1, 1, 5], [1, 2, 2, 2], by=["car", "car", "van", "van"], exposure=[1, 3, 1, 1])
+    assert [[*line.get_ydata()] for line in ax.lines[:2]] == [[0.25, 3], [0.75, 2]] and "van" in texts(ax)
+
+
+def test_survival_curves_and_times_follow_the_rows():
+    ax = plot.survival([[1, 1], [2, 0], [3, 1], [4, 1]], [0, 1, 3], np.tile([1, 0.8, 0.4], (4, 1)))
+    np.testing.assert_allclose([line.get_ydata() for line in ax.lines[:2]], [[1, 0.75, 0.375], [1, 0.8, 0.4]])
+    ax = plot.over_time([2, 1, 2], [4, 1, 6], [3, 2, 3], interval=[[0, 9]] * 3)
+    assert [[*line.get_ydata()] for line in ax.lines] == [[1, 5], [2, 3]] and "interval" in texts(ax)

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from explained_tables import shop_table
@@ -59,11 +60,12 @@ def test_weights_and_offsets_count_in_a_regressors_scores():
     y = random.poisson(np.exp(X[:, 0] + offset))
     model = aranya.BoostedTreesRegressor(loss="poisson", n_estimators=10).fit(X, y, offset=offset)
     page = aranya.report(model, X, y, sample_weight=weights, offset=offset).html
-    assert table_row(page, "R²")[:2] == [
-        f"{metrics.r2_score(y, model.predict(X, offset), sample_weight=weights):.3f}",
-        "0.000",
-    ]
-    assert "Residuals" in headings(page)
+    same_rate = np.exp(offset) * (weights @ y) / (weights @ np.exp(offset))
+    for name, score in (("R²", metrics.r2_score), ("Poisson deviance", metrics.mean_poisson_deviance)):
+        expected = [f"{score(y, own, sample_weight=weights):.3f}" for own in (model.predict(X, offset), same_rate)]
+        assert table_row(page, name)[:2] == expected
+    assert {"Actual against expected by decile", "Actual against expected by x0", "Lorenz curve"} <= headings(page)
+    assert "Relativities of x0" in page
 
 
 def test_a_class_that_the_model_lacks_counts_as_wrong():
@@ -88,7 +90,7 @@ def test_a_ranker_is_scored_within_queries():
     [
         (aranya.BoostedTreesRegressor(loss="quantile", quantile=[0.1, 0.9], n_estimators=3), 1, "Under quantile 0.9"),
         (aranya.BaggingRegressor(Ridge(), 2), 1, "members are Ridge"),
-        (aranya.RandomForestClassifier(2), 2, "Target 1"),
+        (aranya.RandomForestClassifier(2), 2, "target 1"),
     ],
 )
 def test_unusual_models_on_a_sparse_table(model, outputs, wanted):
@@ -118,8 +120,67 @@ def test_characters_that_xml_forbids_leave_the_pictures_whole():
 
 
 def test_of_many_classes_the_main_ones_are_shown(monkeypatch):
-    monkeypatch.setattr(import_module("aranya.report.sections"), "_SCORED_PROBABILITIES", 120 * 300)
+    monkeypatch.setattr(import_module("aranya.report.study"), "_SCORED_PREDICTIONS", 120 * 300)
     X, y = np.arange(600.0)[:, None], np.arange(600) // 5
     page = aranya.report(aranya.DecisionTreeClassifier().fit(X, y), X, y).html
-    assert "a sample of 300 rows" in page and table_row(page, "ROC AUC")[:2] == ["1.000", "0.500"]
-    assert "108 more" in picture_texts(page) and "100 commonest" in picture_texts(page)
+    assert "300 rows of the table's 600" in html.unescape(page) and table_row(page, "ROC AUC")[:2] == ["1.000", "0.500"]
+    assert table_row(page, "Top-5 accuracy")[0] == "1.000" and "First guesses" in headings(page)
+
+
+def summary(page):
+    """The text before the second heading."""
+    return " ".join(html.unescape(re.sub("<[^>]+>", "", page.split("<h2>")[1])).split())
+
+
+def test_a_poisson_model_of_noise_is_no_better_than_the_baseline_though_exposure_explains_much():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"noise": random.normal(size=6000), "years": random.lognormal(size=6000)})
+    y = pd.Series(random.poisson(X.years), name="claims")
+    model = aranya.BoostedTreesRegressor(loss="poisson", exposure="years", n_estimators=5).fit(X[:3000], y[:3000])
+    page = aranya.report(model, X[3000:], y[3000:].to_numpy()).html
+    assert float(table_row(page, "R²")[0]) > 0.5
+    assert "no better than the baseline" in summary(page) and "None can be named" in summary(page)
+    assert "claims, in proportion to years" in summary(page) and "<h1>Predicting claims</h1>" in page
+    assert re.findall("<h2>(.*)</h2>", page)[-1] == "The model and its settings"
+
+
+@pytest.mark.parametrize(
+    ("model", "common"),
+    [(aranya.BoostedTreesClassifier(n_estimators=60), "clean"), (aranya.RandomForestClassifier(20), "ok")],
+)
+def test_the_planted_driver_of_a_rare_class_is_ranked_first(model, common):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(30_000, 4)), columns=list("abcd")).assign(planted=random.random(30_000))
+    chances = np.where(X.planted > 0.995, 0.6, 0.002 * np.exp(0.3 * X.a))
+    y = np.where(random.random(30_000) < chances, "fraud", common)  # the rare class is the second, or the first
+    model.set_params(random_state=0).fit(X[:15_000], y[:15_000])
+    page = aranya.report(model, X[15_000:], y[15_000:], threshold=0.25).html
+    assert "Main drivers planted: the chance of “fraud” rises" in summary(page) and "looks like" not in summary(page)
+    assert {"Precision and recall", "Lift"} <= headings(page) and 'class="marked"' in page
+    fraud = model.predict_proba(X[15_000:])[:, list(model.classes_).index("fraud")]
+    precision = metrics.average_precision_score(y[15_000:] == "fraud", fraud)
+    assert table_row(page, "Average precision")[0] == f"{precision:.3f}"
+    assert int(re.search(r"it reproduces (\d+)", page)[1]) > 40 and "chance of fraud" in picture_texts(page)
+
+
+def test_series_are_drawn_over_time_and_held_to_a_forecast_of_no_change():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({"day": pd.date_range("2024", periods=200).repeat(4), "shop": np.tile([3, 5, 8, 9], 200)})
+    y = 100 * X.shop + random.normal(size=(200, 4)).cumsum(axis=0).ravel()
+    model = aranya.BoostedTreesRegressor(n_estimators=15, early_stopping=True, random_state=0).fit(X[:600], y[:600])
+    page = aranya.report(model, X[600:], y[600:]).html
+    later = y[600:].to_numpy().reshape(-1, 4)
+    assert table_row(page, "RMSE vs. no change")[1] == f"{np.sqrt(np.mean((later[1:] - later[0]) ** 2)):.3f}"
+    assert "no better than a forecast of no change" in summary(page) and "day from 2024-05-30" in summary(page)
+    assert {"Over time", "The largest series"} <= headings(page) and "shop: 9" in page
+    assert "interval" in picture_texts(page)
+
+
+def test_several_targets_are_matched_by_name_and_count_alike_whatever_their_units():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 2))
+    Y = pd.DataFrame({"small": X[:, 1] + random.normal(size=600) / 2, "huge": 1e6 * random.normal(size=600)})
+    model = aranya.DecisionTreeRegressor(max_depth=2).fit(X[:300], Y.assign(huge=0.0)[:300])
+    page = aranya.report(model, X[300:], Y[["huge", "small"]][300:]).html
+    assert "is better than the baseline" in summary(page) and "Main drivers x1: the predicted small" in summary(page)
+    assert float(table_row(page, "small")[0][:-1]) > 30 and abs(float(table_row(page, "huge")[0][:-1])) < 1

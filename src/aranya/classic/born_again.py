@@ -83,10 +83,13 @@ def imitate(
         return Model(schema, Task.regression, ensemble, n_targets=targets.shape[1], combine="mean", history=history)
 
     student = learn(np.setdiff1d(np.arange(n_rows), aside))
-    agreement = fidelity(student, teacher, decode(inputs[aside])) if len(aside) > 1 else np.nan
+    agreement, closeness = np.nan, np.nan if student.classes else None
+    if len(aside) > 1:
+        agreement = fidelity(student, teacher, unseen := decode(inputs[aside]))
+        closeness = probability_fidelity(student, teacher, unseen) if student.classes else None
     if splits and division.method != "random":  # or the tree would know nothing of a period, or of some subjects
         student = learn(np.arange(n_rows))
-    return student.noting(fidelity=agreement, rows_kept_aside=len(aside))
+    return student.noting(fidelity=agreement, probability_fidelity=closeness, rows_kept_aside=len(aside))
 
 
 def fidelity(student: Model, teacher: Any, X: Any) -> float:
@@ -94,6 +97,14 @@ def fidelity(student: Model, teacher: Any, X: Any) -> float:
     own = student.predict(X)
     theirs = np.asarray(teacher.predict(X)).reshape(own.shape)
     return float(np.mean(own == theirs) if student.classes else r2_score(theirs, own))
+
+
+def probability_fidelity(student: Model, teacher: Any, X: Any) -> float:
+    """Return the R² against the teacher's probabilities. A tree that always names the common class gets 0."""
+    classes, theirs = _shares_of(teacher, X, student.classes[0])
+    own = np.zeros_like(theirs)
+    own[:, match_classes(student.classes[0], classes, "The tree's class").astype(np.intp)] = student.predict_proba(X)
+    return float(r2_score(theirs, own, multioutput="variance_weighted"))
 
 
 def _rows_to_make(real: Matrix) -> int:

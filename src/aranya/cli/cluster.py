@@ -19,7 +19,7 @@ from aranya.cli.cluster_lots import drawn_lots, ordered_lots
 from aranya.cli.dataset import Dataset, Roles, naming
 from aranya.cli.fitting import fit_arguments, held_out_share, stops_on_validation
 from aranya.cli.models import task_of_numbers
-from aranya.cli.scores import mean_over_folds, score
+from aranya.cli.scores import Trial
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
 from aranya.data.cells import read_column
 from aranya.extras import require
@@ -74,10 +74,10 @@ class ClusterTable(TrainingTable):
             if not (len(held_out) and len(reference)):
                 if folds:
                     raise ValueError(f"There are too few rows or groups for --cv {folds}.")
-                return Scored({})
+                return Scored()
             progress(f"Fitting on the cluster, to score on {len(held_out):,} other rows")
-            results.append(score(self._fit(estimator, frame[is_fitted]), held_out, reference))
-        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out), choice)
+            results.append(Trial.of(self._fit(estimator, frame[is_fitted]), held_out, reference))
+        return Scored.on_own_rows(results, folds, len(held_out), choice)
 
     def _choose_division(self, estimator: Any) -> dict[str, Any]:
         """Ask a booster of one stump how it would part the rows, which it finds out where they are."""
@@ -101,7 +101,7 @@ class ClusterTable(TrainingTable):
         model = self._fit(estimator, self.frame, known if stops else None)
         rows = self._fetch(frame[self._lots(frame, seed) < _MOST_SCORED_ROWS / size])
         reference = self._fetch(self.frame[self._lots(self.frame, seed) < _MOST_SCORED_ROWS / self.n_rows])
-        return Scored.on_file(score(model, rows, reference), path, len(rows), stops, model)
+        return Scored.on_file(Trial.of(model, rows, reference), path, len(rows), stops, model)
 
     def _fit(self, estimator: Any, frame: Any, validation: Any = None) -> Any:
         arguments = fit_arguments(
@@ -134,6 +134,7 @@ def read_on_cluster(
     path: str,
     reading: ReadOptions,
     roles: Roles,
+    targets: Sequence[str],
     task: Task | None,
     ignored: Sequence[str],
     categorical: Sequence[str],
@@ -148,7 +149,9 @@ def read_on_cluster(
     with dask.config.set({"dataframe.convert-string": False}):
         frame = _read_parquet(path)
         with naming(path):
-            columns = Columns.find(ColumnNames(list(frame.columns)), roles, ignored, categorical, special)
+            columns = Columns.find(ColumnNames(list(frame.columns)), roles, targets, ignored, categorical, special)
+        if columns.targets[1:]:
+            raise ValueError("--scheduler takes one --target.")
         frame = frame[[*columns.features, *dict.fromkeys(columns.roles.given().values())]]
         frame = frame.astype({name: "category" for name in columns.categorical if name in columns.features})
         with distributed.Client(scheduler) as client:

@@ -16,7 +16,7 @@ from aranya.tables.files import STANDARD_INPUT, Batch, TableFile, open_table
 from aranya.tables.kinds import ColumnReader
 from aranya.tables.layout import ReadOptions
 
-_EVENT_WORDS = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0) | dict.fromkeys(
+_YES_OR_NO = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0) | dict.fromkeys(
     ("0", "0.0", "0,0", "false", "no"), 0.0
 )
 
@@ -65,7 +65,11 @@ class Dataset:
         return self.y if self.event is None or self.y is None else np.column_stack([self.y, self.event])
 
     def take(self, rows: np.ndarray) -> "Dataset":
-        return replace(self, **{name: part.take(rows) for name, part in vars(self).items() if part is not None})
+        return replace(
+            self,
+            **{name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray)},
+            X=self.X.take(rows),
+        )
 
 
 def display_name(path: str) -> str:
@@ -129,14 +133,19 @@ def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[
     return parts
 
 
-def _events(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
+def yes_or_no(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
+    """Return 1 or 0 for each cell, NaN for a gap, and -1 for anything else."""
     cells = reader.categories(batch, name)
-    meanings = [_EVENT_WORDS.get(text.strip().lower(), np.nan) for text in cells.dictionary.to_pylist()]
-    events = np.append(meanings, np.nan)[cells.indices.fill_null(-1).to_numpy()]
-    if (wrong := np.isnan(events)).any():
+    meanings = [_YES_OR_NO.get(text.strip().lower(), -1) for text in cells.dictionary.to_pylist()]
+    return np.append(meanings, np.nan)[cells.indices.fill_null(-1).to_numpy()]
+
+
+def _events(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
+    events = yes_or_no(reader, batch, name)
+    if (wrong := ~(events >= 0)).any():
         row = int(wrong.argmax())
         raise ValueError(
             f"The event {name!r} needs 1, true or yes where it happened, and 0, false or no where the row is censored. "
-            f"{batch.place(row).capitalize()} has {cells[row].as_py() or 'a gap'!r}."
+            f"{batch.place(row).capitalize()} has {reader.categories(batch, name)[row].as_py() or 'a gap'!r}."
         )
     return events

@@ -9,10 +9,12 @@ import aranya
 from aranya.atomic import atomic_output, descriptor_of
 from aranya.cli import terminal
 from aranya.cli.dataset import Roles
-from aranya.cli.model_reader import read_for_model
-from aranya.cli.options import Data, Json, ModelFile, Quiet, as_in_training, column_option
+from aranya.cli.options import Data, Json, ModelFile, Quiet, Threshold, as_in_training, column_option
 from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
 from aranya.cli.predict import check_offset
+from aranya.cli.several_targets import read_rows, targets_of
+from aranya.explain.models import class_lists
+from aranya.explain.scores import check_threshold
 from aranya.model.importance import has_importances
 from aranya.model.model import Model, Task, model_of
 from aranya.tables.layout import ReadOptions
@@ -23,10 +25,13 @@ def explain(
     data: Data,
     reading: ReadOptions,
     out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The HTML file to write.")],
-    target: Annotated[str | None, column_option("The true values. By default, as in training if present.")] = None,
+    target: Annotated[
+        list[str] | None, column_option("The true values. By default, as in training if present.")
+    ] = None,
     group: Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
     event: Annotated[str | None, column_option("Each row's event, for survival. By default, as in training.")] = None,
+    threshold: Threshold = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -36,15 +41,15 @@ def explain(
     """
     check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
     model = model_of(aranya.load(model_file))
-    given = Roles(target, group=group, offset=offset, event=event).given()
+    given = Roles(group=group, offset=offset, event=event).given()
     if event is not None and model.task is not Task.survival:
         raise ValueError("--event has no effect unless the model is for survival.")
     roles = replace(Roles.of(model), **given).for_scoring(model.task, is_group_given=group is not None)
     reading = as_in_training(reading, model)
     check_offset(model, roles)
-    rows = read_for_model(
-        data, reading, model, roles, optional={"target", "weight", "group", "event"}.difference(given)
-    )
+    check_threshold(class_lists(model), threshold, "--threshold")
+    optional = {"weight", "group", "event", *["target"] * (not target)}.difference(given)
+    rows = read_rows(data, reading, model, roles, targets_of(model, target), optional)
     if rows.group is None and model.task is Task.ranking:
         rows = replace(rows, y=None)
         terminal.note("The report has no scores, for want of the queries (see --group).")
@@ -53,9 +58,13 @@ def explain(
         terminal.note("The report has no scores, for want of the events (see --event).")
     elif rows.y is None:
         terminal.note("The report has no scores, for want of the true values (see --target).")
+    if target and model.n_targets == 1 and not model.hazard:
+        model = model.noting(targets=tuple(target))
     if not quiet:
         terminal.progress(f"Explaining the model on {len(rows):,} rows")
-    aranya.report(model, rows.X, rows.truth, sample_weight=rows.weight, groups=rows.group, offset=rows.offset).save(out)
+    aranya.report(
+        model, rows.X, rows.truth, sample_weight=rows.weight, groups=rows.group, offset=rows.offset, threshold=threshold
+    ).save(out)
     _announce(out, as_json)
 
 
@@ -67,6 +76,8 @@ def inspect(model_file: ModelFile, as_json: Json = False) -> None:
         Roles.of(model).given(),
         model.history.settings if loaded is model else loaded.get_params(deep=False),
     )
+    if roles and model.n_targets > 1:
+        roles["target"] = ",".join(model.history.targets)
     if as_json:
         terminal.show_json(_describe(model, parameters) | roles)
         return

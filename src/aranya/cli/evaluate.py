@@ -6,10 +6,13 @@ from typing import Annotated
 import aranya
 from aranya.cli import terminal
 from aranya.cli.dataset import Roles, display_name
-from aranya.cli.model_reader import read_for_model
-from aranya.cli.options import Data, Json, ModelFile, as_in_training, column_option
+from aranya.cli.options import Data, Json, ModelFile, Threshold, as_in_training, column_option
 from aranya.cli.predict import check_offset
-from aranya.cli.scores import score, show_scores
+from aranya.cli.scores import Scorecard, Trial
+from aranya.cli.several_targets import read_rows, targets_of
+from aranya.explain.concerns import about_rows
+from aranya.explain.models import class_lists
+from aranya.explain.scores import check_threshold
 from aranya.model.model import Task, model_of
 from aranya.tables.layout import ReadOptions
 
@@ -18,30 +21,35 @@ def evaluate(
     model_file: ModelFile,
     data: Data,
     reading: ReadOptions,
-    target: Annotated[str | None, column_option("The true values. By default, as in training.")] = None,
+    target: Annotated[
+        list[str] | None, column_option("The true values. Repeatable. By default, as in training.")
+    ] = None,
     weight: Annotated[str | None, column_option("Each row's weight. By default, as in training if present.")] = None,
     group: Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")] = None,
     offset: Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")] = None,
     event: Annotated[str | None, column_option("Each row's event, for survival. By default, as in training.")] = None,
+    threshold: Threshold = None,
     as_json: Json = False,
 ) -> None:
     """Score a model on a table that has the true values, beside a baseline."""
     model = model_of(aranya.load(model_file))
-    task, roles = model.task, replace(Roles.of(model), **Roles(target, weight, group, offset, event).given())
-    if model.n_targets > 1:
-        raise ValueError("This model predicts several targets, and evaluate scores one.")
-    if roles.target is None:
-        raise ValueError("This model doesn't know its target's name. Pass --target COLUMN.")
+    task, roles = model.task, replace(Roles.of(model), **Roles(None, weight, group, offset, event).given())
+    if not (targets := targets_of(model, target)):
+        raise ValueError("This model wasn't made by `aranya train`, so name the true values. Pass --target COLUMN.")
+    check_threshold(class_lists(model), threshold, "--threshold")
     if task is Task.ranking and roles.group is None:
         raise ValueError("Scoring a ranker needs each row's query. Pass --group COLUMN.")
     if (task is Task.survival) != (roles.event is not None):
         raise ValueError("Scoring a survival model needs --event COLUMN, and no other model takes it.")
     roles = roles.for_scoring(task, is_group_given=group is not None)
     check_offset(model, roles)
-    rows = read_for_model(data, as_in_training(reading, model), model, roles, optional=() if weight else ("weight",))
-    scores = score(model, rows, rows)
+    rows = read_rows(data, as_in_training(reading, model), model, roles, targets, () if weight else ("weight",))
+    card = Scorecard.of([Trial.of(model, rows, rows)], threshold)
     if as_json:
-        terminal.show_json({"task": task, "rows": len(rows), "weighted": rows.weight is not None, "scores": scores})
+        terminal.show_json({"task": task, "rows": len(rows), "weighted": rows.weight is not None, **card.as_json()})
     else:
         weighted = "" if rows.weight is None else f", weighted by {roles.weight}"
-        show_scores(f"Scores on {len(rows):,} rows of {display_name(data)}{weighted}", scores, task)
+        card.show(f"Scores on {len(rows):,} rows of {display_name(data)}{weighted}")
+    card.note_leaks()
+    for concern in about_rows(model, model.encode_inputs(rows.X)):
+        terminal.note(str(concern))

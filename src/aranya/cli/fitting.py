@@ -52,7 +52,8 @@ def held_out_sets(
     """Part the rows by the rule that BoostedTrees itself uses. Also return what was chosen, as `choices_` has it."""
     table = Table(dataset.X)
     schema, has_classes = Schema.infer(table), is_classifier(estimator)
-    y = encode_classes(dataset.y)[1] if has_classes else dataset.y
+    y = dataset.y if dataset.y.ndim == 1 else dataset.y[:, 0]
+    y = encode_classes(y)[1] if has_classes else y
     rows = Rows(schema.encode_inputs(table), y, groups=dataset.group)
     column = None if time is None else column_indices([time], schema.names, "--time")[0]
     if column is not None and schema.columns[column].kind not in ("datetime", "number"):

@@ -20,9 +20,10 @@ from aranya.cli.dataset import (
     rows_with_targets,
 )
 from aranya.cli.fitting import fit_arguments, held_out_sets, stops_on_validation
-from aranya.cli.model_reader import read_for_model, remembering
+from aranya.cli.model_reader import remembering
 from aranya.cli.models import task_of_numbers
-from aranya.cli.scores import mean_over_folds, score
+from aranya.cli.scores import Trial
+from aranya.cli.several_targets import read_rows, read_targets
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
 from aranya.data.column import Column
 from aranya.data.schema import Schema
@@ -52,7 +53,7 @@ class LocalTable(TrainingTable):
         return features
 
     def fit(self, estimator: Any) -> Any:
-        return _fit(estimator, self.rows)
+        return self._fit(estimator, self.rows)
 
     def score_on_own_rows(
         self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
@@ -63,20 +64,26 @@ class LocalTable(TrainingTable):
             training, held_out = (self.rows.take(np.flatnonzero(mask)) for mask in split)
             fold = f"Fold {number} of {folds}: fitting" if folds else "Fitting"
             progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
-            results.append(score(_fit(estimator, training), held_out, training))
-        return Scored.on_own_rows(mean_over_folds(results), folds, len(held_out), choice) if sets else Scored({})
+            results.append(Trial.of(self._fit(estimator, training), held_out, training))
+        return Scored.on_own_rows(results, folds, len(held_out), choice) if sets else Scored()
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         roles = self.columns.roles.for_scoring(self.task)
-        known = rows = read_for_model(path, self.options, self._outline(), roles, optional=("weight",))
-        if classes := set(self.classes):  # the model can't stop on classes that it can't predict
+        known = rows = read_rows(path, self.options, self._outline(), roles, self.columns.targets, ("weight",))
+        if rows.y.ndim == 1 and (classes := set(self.classes)):  # the model can't stop on classes that it can't predict
             known = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
             known = replace(known, y=known.y.astype(self.rows.y.dtype))
             if not len(known):
                 raise ValueError(f"{display_name(path)} has none of the classes {listed(self.classes)}.")
         stops = stops_on_validation(estimator)
-        model = _fit(estimator, self.rows, known if stops else None)
-        return Scored.on_file(score(model, rows, self.rows), display_name(path), len(rows), stops, model)
+        model = self._fit(estimator, self.rows, known if stops else None)
+        return Scored.on_file(Trial.of(model, rows, self.rows), display_name(path), len(rows), stops, model)
+
+    def _fit(self, estimator: Any, rows: Dataset, validation: Dataset | None = None) -> Any:
+        fitted = clone(estimator).fit(**fit_arguments(estimator, rows, validation))
+        if self.columns.targets[1:]:
+            fitted.model_ = fitted.model_.noting(targets=tuple(self.columns.targets))
+        return fitted
 
     def _outline(self) -> Model:
         """Return as much of the model as it takes to read another file as the model will."""
@@ -87,13 +94,9 @@ class LocalTable(TrainingTable):
             )
             is_text = may_be_text(column) and len(column.levels) > self.n_rows / 8  # of which new ones are no surprise
             columns.append(replace(column, vocabulary=Vocabulary((), np.empty(0))) if is_text else column)
-        classes = (np.array(self.classes, self.rows.y.dtype),) if self.classes else ()
-        outline = Model(Schema(tuple(columns), True), self.task, classes=classes)
+        classes = (np.array(self.classes, self.rows.y.dtype),) * len(self.columns.targets) if self.classes else ()
+        outline = Model(Schema(tuple(columns), True), self.task, classes=classes, n_targets=len(self.columns.targets))
         return remembering(outline, self.columns.roles, self.spellings, self.options)
-
-
-def _fit(estimator: Any, rows: Dataset, validation: Dataset | None = None) -> Any:
-    return clone(estimator).fit(**fit_arguments(estimator, rows, validation))
 
 
 def _levels(column: Reading) -> list[Any]:
@@ -106,16 +109,25 @@ def read_local(
     path: str,
     options: ReadOptions,
     roles: Roles,
+    targets: Sequence[str],
     task: Task | None,
     ignored: Sequence[str],
     categorical: Sequence[str],
     special: Mapping[str, str],
 ) -> LocalTable:
-    with opened(path, options, [*roles.given().values(), *ignored, *categorical]) as table:
-        columns, reader = Columns.find(table, roles, ignored, categorical, special), ColumnReader(table, options, {})
-        batch = table.read({name: name for name in (*columns.features, *columns.roles.given().values())})
-        task, y, known = _read_target(reader, batch, columns.target, columns.task_asked(task))
-        batch, y = rows_with_targets(table, batch, columns.target, known), y[known]
+    wanted = [*(name for text in targets for name in {text, *text.split(",")}), *roles.given().values()]
+    with opened(path, options, [*wanted, *ignored, *categorical]) as table:
+        columns = Columns.find(table, roles, targets, ignored, categorical, special)
+        reader, names = (
+            ColumnReader(table, options, {}),
+            (*columns.features, *columns.targets, *columns.roles.given().values()),
+        )
+        batch, task = table.read({name: name for name in names}), columns.task_asked(task)
+        if columns.targets[1:]:
+            task, batch, y = read_targets(table, reader, batch, columns.targets, task)
+        else:
+            task, y, known = _read_target(reader, batch, columns.target, task)
+            batch, y = rows_with_targets(table, batch, columns.target, known), y[known]
 
         def read(name: str) -> Reading:
             is_forced = name in columns.categorical
@@ -126,7 +138,7 @@ def read_local(
         columns = replace(columns, features=list(readings), unused=columns.unused | empty)
         X = pa.table({name: column.values for name, column in readings.items()})
         rows = Dataset(X, y, **read_side_columns(reader, batch, columns.roles))
-    classes = sorted(set(y.tolist())) if task is Task.classification else []
+    classes = sorted(set(y.ravel().tolist())) if task is Task.classification else []
     spellings = {name: spelling for name, spelling in reader.spellings.items() if spelling}
     return LocalTable(display_name(path), len(rows), columns, task, classes, spellings, rows, readings, options)
 

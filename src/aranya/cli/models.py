@@ -28,6 +28,7 @@ FAMILIES = {
     "gradient-boosting": "GradientBoosting",
     "born-again-tree": "BornAgainTree",
 }
+SEVERAL_TARGETS = ("BoostedTrees", "DecisionTree", "RandomForest", "ExtraTrees")
 _SHORT_NAMES = {
     "boosted": "BoostedTrees",
     "tree": "DecisionTree",

@@ -25,6 +25,10 @@ Json = Annotated[bool, typer.Option("--json", metavar=FLAG, help="Print JSON, fo
 Quiet = Annotated[
     bool, typer.Option("--quiet", "-q", metavar=FLAG, help="Print no progress. Notes on the input are still printed.")
 ]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Give a row the second of two classes where its probability is at least this."),
+]
 
 
 def column_option(text: str) -> Any:

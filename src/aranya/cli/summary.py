@@ -14,7 +14,7 @@ def summarize(table: TrainingTable, estimator: Any) -> dict[str, Any]:
     return {
         "data": table.name,
         "rows": table.n_rows,
-        "target": table.columns.target,
+        "target": table.columns.targets if table.columns.targets[1:] else table.columns.target,
         "task": table.task,
         **({"classes": table.classes} if table.classes else {}),
         "model": type(estimator).__name__,
@@ -38,7 +38,10 @@ def show_summary(summary: dict[str, Any], *, is_task_given: bool) -> None:
     hint = " (inferred; see --task)" if could_differ else ""
     if could_differ and "group" in summary["other_columns"].values():
         hint = " (inferred; to rank within the groups, pass --task ranking)"
-    terminal.show(terminal.one_line(f"Target {summary['target']}: {task}{hint}"))
+    if isinstance(summary["target"], list):
+        terminal.show(terminal.one_line(f"Targets {listed(summary['target'])}: {task}{hint}"))
+    else:
+        terminal.show(terminal.one_line(f"Target {summary['target']}: {task}{hint}"))
 
 
 def _details(column: dict[str, Any], rows: int) -> str:

@@ -12,12 +12,21 @@ from aranya.cli.dataset import Roles
 from aranya.cli.fitting import stops_early
 from aranya.cli.local import read_local
 from aranya.cli.model_reader import remembering
-from aranya.cli.models import FAMILIES, find_family, make_estimator, parse_settings, takes, task_of_settings
-from aranya.cli.options import Data, Json, Quiet, column_option
+from aranya.cli.models import (
+    FAMILIES,
+    SEVERAL_TARGETS,
+    find_family,
+    make_estimator,
+    parse_settings,
+    takes,
+    task_of_settings,
+)
+from aranya.cli.options import Data, Json, Quiet, Threshold, column_option
 from aranya.cli.output import check_output
-from aranya.cli.scores import show_scores
+from aranya.cli.scores import Scorecard
 from aranya.cli.summary import show_summary, summarize
 from aranya.cli.training_table import Scored
+from aranya.explain.scores import check_threshold
 from aranya.model.model import Task
 from aranya.tables.layout import ReadOptions
 
@@ -35,7 +44,9 @@ def _scoring_option(metavar: str, text: str, **settings: Any) -> Any:
 def train(
     data: Data,
     reading: ReadOptions,
-    target: Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")],
+    target: Annotated[
+        list[str], typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict. Repeatable.")
+    ],
     out: Annotated[
         str | None, typer.Option("--out", "-o", metavar="MODEL", help="The model file to write, such as model.aranya.")
     ] = None,
@@ -83,6 +94,7 @@ def train(
     validation: Annotated[
         str | None, _scoring_option("FILE", "Score on this table. Boosted trees also stop early on it.")
     ] = None,
+    threshold: Threshold = None,
     scheduler: Annotated[
         str | None,
         _model_option("ADDRESS", "Fit on this Dask cluster. DATA is then a folder or glob of Parquet files."),
@@ -119,8 +131,8 @@ def train(
     progress = (lambda message: None) if quiet else terminal.progress
 
     special = {role: name for role, name in (("time", time_column), ("exposure", exposure)) if name is not None}
-    roles, labels = Roles(target, weight, group, offset, event), [*(categorical or ()), *(text or ())]
-    source = (data, reading, roles, task, ignore or (), labels, special)
+    roles, labels = Roles(None, weight, group, offset, event), [*(categorical or ()), *(text or ())]
+    source = (data, reading, roles, target, task, ignore or (), labels, special)
     with nullcontext(read_local(*source)) if scheduler is None else read_on_cluster(scheduler, *source) as table:
         defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
         special = table.columns.special
@@ -133,22 +145,29 @@ def train(
             raise ValueError(f"{type(estimator).__name__} takes no --offset. Only boosted-trees does.")
         if weight is not None and not takes(estimator.fit, "sample_weight"):
             raise ValueError(f"{type(estimator).__name__} takes no --weight.")
+        if table.columns.targets[1:] and family not in SEVERAL_TARGETS:
+            raise ValueError(f"--model {model} takes one --target.")
+        check_threshold([table.classes], threshold, "--threshold")
+        if threshold is not None and holdout == 0:
+            raise ValueError("--threshold only changes the scores, and --holdout 0 gives none. Pass it to predict.")
         if scheduler is not None:
             check_can_spread(estimator)
         summary = summarize(table, estimator)
         if not as_json:
             show_summary(summary, is_task_given=task is not None)
 
-        started, scored = time.monotonic(), Scored({})
+        started, scored = time.monotonic(), Scored()
         if validation is not None:
             progress(f"Fitting on all {table.n_rows:,} rows")
             scored = table.score_on_file(estimator, validation, seed)
         elif holdout != 0:
             scored = table.score_on_own_rows(estimator, cv, holdout or _DEFAULT_HOLDOUT, seed, progress)
-            if not scored.scores:
+            if not scored.trials:
                 terminal.note(f"There are too few {'groups' if group else 'rows'} to hold some out for a score.")
-        if scored.scores and not as_json:
-            show_scores(f"\nScores on {scored.rows}", scored.scores, table.task)
+        if card := Scorecard.of(scored.trials, threshold) if scored.trials else None:
+            if not as_json:
+                card.show(f"\nScores on {scored.rows}")
+            card.note_leaks()
 
         if out is None:
             terminal.note("No model was saved. Pass --out FILE to save one.")
@@ -161,5 +180,5 @@ def train(
             if not as_json:
                 terminal.show(f"\nSaved {out}: a {type(fitted).__name__} fitted on all {table.n_rows:,} rows.")
     if as_json:
-        results = {"scored_on": scored.rows, "scores": scored.scores, "out": out}
+        results = {"scored_on": scored.rows, **(card.as_json() if card else {"scores": {}}), "out": out}
         terminal.show_json(summary | results | {"seconds": round(time.monotonic() - started, 3)})

@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aranya.cli.dataset import Roles
-from aranya.cli.scores import Scores
+from aranya.cli.scores import Trial
 from aranya.model.model import Task
 from aranya.tables.kinds import Spellings
 from aranya.tables.names import ColumnNames, listed
@@ -23,29 +23,35 @@ class Columns:
     categorical: list[str]  # those that the user wants read as categories
     unused: dict[str, str]  # why each of the others is not a feature
     special: dict[str, str]  # those among the features that are the "time" and the "exposure"
+    targets: list[str]  # of which `roles` has the first
 
     @classmethod
     def find(
         cls,
         table: ColumnNames,
         roles: Roles,
+        targets: Sequence[str],
         ignored: Sequence[str],
         categorical: Sequence[str],
         special: Mapping[str, str],
     ) -> "Columns":
-        found = {role: table.find([name], f"for --{role}")[name] for role, name in roles.given().items()}
+        targets, found = table.find_listed(targets, "for --target"), {}
+        for role, name in replace(roles, target=targets[0]).given().items():
+            found[role] = table.find([name], f"for --{role}")[name]
         forced = table.find_listed(categorical, "for --categorical")
-        if clashes := [role for role, name in found.items() if name == found["target"] and role != "target"]:
-            raise ValueError(f"Column {found['target']!r} can't be both the target and the {clashes[0]}.")
+        if clashes := [role for role, name in found.items() if name in targets and role != "target"]:
+            raise ValueError(f"Column {found[clashes[0]]!r} can't be both the target and the {clashes[0]}.")
         unused = dict.fromkeys(table.find_listed(ignored, "for --ignore"), "ignored")
-        unused |= {name: role for role, name in found.items()}
+        unused |= {name: role for role, name in found.items()} | dict.fromkeys(targets, "target")
         special = {role: table.find([name], f"for --{role}")[name] for role, name in special.items()}
         for role, name in special.items():
             if name in unused:
                 raise ValueError(
                     f"Column {name!r} can't be the {role}, since it is not among the features ({unused[name]})."
                 )
-        return cls(Roles(**found), [name for name in table.names if name not in unused], forced, unused, special)
+        return cls(
+            Roles(**found), [name for name in table.names if name not in unused], forced, unused, special, targets
+        )
 
     def __post_init__(self) -> None:
         if not self.features:
@@ -67,25 +73,25 @@ class Columns:
 
 @dataclass(frozen=True)
 class Scored:
-    """Scores, the rows that they are for, and the model if scoring fitted one on all the training rows."""
+    """Trials, the rows that they are for, and the model if scoring fitted one on all the training rows."""
 
-    scores: Scores
+    trials: Sequence[Trial] = ()
     rows: str | None = None
     model: Any = None
 
     @classmethod
-    def on_own_rows(cls, scores: Scores, folds: int | None, rows: int, choice: Mapping[str, Any]) -> "Scored":
+    def on_own_rows(cls, trials: Sequence[Trial], folds: int | None, rows: int, choice: Mapping[str, Any]) -> "Scored":
         method = choice["validation"]
         if method == "latest":
             text = f"{folds} rolling origins" if folds else f"the latest {rows:,} rows"
         else:
             text = f"{folds} cross-validation folds" if folds else f"{rows:,} held-out rows"
         text += " in whole runs" * (method == "blocks")
-        return cls(scores, f"{text} ({choice['validation_reason']})" if method in ("latest", "blocks") else text)
+        return cls(trials, f"{text} ({choice['validation_reason']})" if method in ("latest", "blocks") else text)
 
     @classmethod
-    def on_file(cls, scores: Scores, name: str, rows: int, chose_when_to_stop: bool, model: Any) -> "Scored":
-        return cls(scores, f"{rows:,} rows of {name}" + " (which also chose when to stop)" * chose_when_to_stop, model)
+    def on_file(cls, trial: Trial, name: str, rows: int, chose_when_to_stop: bool, model: Any) -> "Scored":
+        return cls([trial], f"{rows:,} rows of {name}" + " (which also chose when to stop)" * chose_when_to_stop, model)
 
 
 @dataclass(frozen=True, eq=False)

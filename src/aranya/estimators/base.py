@@ -17,10 +17,11 @@ from aranya.data.targets import encode_classes, match_classes, read_labels, read
 from aranya.estimators import saving
 from aranya.estimators.foreign import name_error
 from aranya.estimators.parameters import changed_settings, check_parameters, constrained_columns
-from aranya.model.history import History
+from aranya.model.history import History, target_names
 from aranya.model.importance import gain_shares
 from aranya.model.model import Model, Task
 from aranya.model.ordered import with_orders_as_numbers, with_orders_as_sets
+from aranya.model.profile import Profile
 from aranya.model.used_levels import restore_levels, trim_levels
 
 
@@ -106,7 +107,9 @@ class Estimator(BaseEstimator):
         table, model = Table(X), model_to_continue(self)
         model = restore_levels(model, [table]) if model else empty_model(self, Schema.infer(table, categorical))
         model = with_orders_as_numbers(model, table, constrained_columns(self, model.schema))
-        return model, model.schema.encode_inputs(table, type(self).__name__), table
+        inputs = model.schema.encode_inputs(table, type(self).__name__)
+        profile = Profile.of(with_orders_as_sets(model).schema, inputs)
+        return model.noting(targets=target_names(beside.get("y")), profile=profile), inputs, table
 
     def _adopt(self, model: Model) -> Self:
         self.model_ = signed(trim_levels(model), self)

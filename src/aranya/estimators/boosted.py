@@ -49,6 +49,7 @@ from aranya.holdout.division import METHODS
 from aranya.losses import Loss
 from aranya.losses.ranking import ndcg_scorer
 from aranya.losses.survival import concordance
+from aranya.model.history import History
 from aranya.model.links import log
 from aranya.model.model import Task
 from aranya.progress import ProgressBar
@@ -167,16 +168,17 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
     @with_callbacks
     def _fit(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> Self:
         started = clock.now()
-        problem, seed = self._read_problem(training, validation)
+        problem, history = self._read_problem(training, validation)
         params = self.get_params(deep=False)
         with sklearn_task(self, training["X"], training["y"]) as more, ProgressBar(self.verbose) as bar:
             functions = [*(self.callbacks or ()), *more]
             callbacks = [ShowProgress(bar), UsersCallbacks(functions)] if functions else [ShowProgress(bar)]
-            model = fit(problem, settings_of(params, problem, seed, started), callbacks)
+            model = fit(problem, settings_of(params, problem, history.seed, started), callbacks)
+            model = model.noting(targets=history.targets, profile=history.profile)
             self.model_ = signed(labelled(model, params), self)
         return self
 
-    def _read_problem(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> tuple[Problem, int]:
+    def _read_problem(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> tuple[Problem, History]:
         model, inputs, table = self._read_columns(categorical=self.categorical_features, **training)
         if self.refit not in ("auto", False) and validation["X"] is not None and not model.ensemble:
             model = replace(model, schema=with_levels_of(model.schema, [table, Table(validation["X"])]))
@@ -216,7 +218,7 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         rows = replace(counted_rows(rows, model.task, factors), ids=None)
         previous = model if model.ensemble else None
         problem = Problem(model.schema, model.task, loss, rows, held_out, classes, previous, text_columns)
-        return problem, model.history.seed
+        return problem, model.history
 
 
 @parameters

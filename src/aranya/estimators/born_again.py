@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
-from aranya.classic.born_again import Lesson, fidelity, imitate, schema_like
+from aranya.classic.born_again import Lesson, fidelity, imitate, probability_fidelity, schema_like
 from aranya.data.alignment import warn_if_reordered
 from aranya.data.schema import Schema
 from aranya.data.table import Table
@@ -78,10 +78,7 @@ class BornAgainTree(OneTree, Estimator):
 
     def fidelity(self, X: Any) -> float:
         """Return the share of rows that get the teacher's class, or for numbers the R² against its predictions."""
-        teacher = self.estimator if self.model_.history.teacher is None else self.model_.history.teacher
-        if not _is_fitted(teacher):
-            raise ValueError("This tree was saved without its teacher. Give it back with set_params(estimator=...).")
-        return fidelity(self.model_, _askable(teacher), X)
+        return fidelity(self.model_, self._teacher(), X)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file. A teacher that a model file can't hold is left out."""
@@ -103,6 +100,12 @@ class BornAgainTree(OneTree, Estimator):
     @property
     def _n_jobs(self) -> int | None:
         return self.n_jobs
+
+    def _teacher(self) -> Any:
+        teacher = self.estimator if self.model_.history.teacher is None else self.model_.history.teacher
+        if not _is_fitted(teacher):
+            raise ValueError("This tree was saved without its teacher. Give it back with set_params(estimator=...).")
+        return _askable(teacher)
 
     def _fit_teacher(self, X: Any, y: Any, seed: int) -> Any:
         if y is None:
@@ -135,6 +138,33 @@ class BornAgainTreeClassifier(Classifier, BornAgainTree, stored_as="born again t
     >>> tree.get_n_leaves()
     8
     """
+
+    probability_fidelity_ = Fitted(
+        lambda model: model.history.probability_fidelity, "`probability_fidelity` on the rows that were kept aside."
+    )
+
+    def probability_fidelity(self, X: Any) -> float:
+        """Say how closely the tree follows its teacher's probabilities. With a rare class, trust this over `fidelity`.
+
+        Parameters
+        ----------
+        X : table
+            Rows to ask both about, best ones that the tree wasn't taught on.
+
+        Returns
+        -------
+        float
+            The R² against the teacher's probabilities: 1 for a perfect copy, and 0 for a constant.
+
+        Examples
+        --------
+        >>> import aranya
+        >>> X, y = [[row] for row in range(40)], [row > 19 for row in range(40)]
+        >>> teacher = aranya.DecisionTreeClassifier().fit(X, y)
+        >>> aranya.BornAgainTreeClassifier(teacher, random_state=0).fit(X).probability_fidelity([[3], [30]])
+        1.0
+        """
+        return probability_fidelity(self.model_, self._teacher(), X)
 
 
 @parameters

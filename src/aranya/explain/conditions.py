@@ -10,10 +10,31 @@ from aranya.data.schema import Schema
 from aranya.explain.wording import CALENDAR_NAMES, MISSING, format_date, format_list, format_number, printable
 from aranya.features import CalendarPart, LevelStatistic, Word
 
+_FEW_LEVELS = 2
+
 
 @dataclass(frozen=True)
 class Condition:
-    """`low < value <= high`, or for categories membership of a set. Dates are seconds since 1970 in UTC."""
+    """`low < value <= high`, or for categories membership of a set. Dates are seconds since 1970 in UTC.
+
+    Attributes
+    ----------
+    column : str
+    low, high : float or None
+    categories : frozenset or None
+    negated : bool
+        Whether the categories are those that fail.
+    missing : bool
+        Whether a missing value passes.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.rules(model)[0].conditions[0].high
+    35.0
+    """
 
     column: str
     low: float | None = None
@@ -37,6 +58,22 @@ class Condition:
         if self.negated:
             return replace(both, categories=ours | theirs if other.negated else theirs - ours, negated=other.negated)
         return replace(both, categories=ours - theirs if other.negated else ours & theirs)
+
+    @property
+    def is_negative(self) -> bool:
+        """Whether its text says what a row is not, so that answering it with "no" would be a double negative."""
+        if self.categories is None:
+            return self.low is None and self.high == np.inf
+        passing = [own for own in self.levels if (own in self.categories) != self.negated]
+        return self._reads_negated or (len(passing) == 1 and str(passing[0]).lower() in ("false", "no"))
+
+    @property
+    def _reads_negated(self) -> bool:
+        """The categories that pass are listed if they are few, or no more than those that fail."""
+        if not self.levels:
+            return self.negated
+        passing = sum((own in (self.categories or ())) != self.negated for own in self.levels)
+        return passing == len(self.levels) or passing > max(_FEW_LEVELS, len(self.levels) - passing)
 
     def __str__(self) -> str:
         return self.text()
@@ -78,7 +115,7 @@ class Condition:
         listed, negated = [level for level in self.levels if level in self.categories], self.negated
         if not self.levels:  # pairs, which are too many to list
             listed = sorted(f"({', '.join(map(str, pair))})" for pair in self.categories)
-        elif len(self.levels) - len(listed) < len(listed) + negated:
+        elif self._reads_negated != negated:
             listed, negated = [level for level in self.levels if level not in self.categories], not negated
         if not listed:
             return f"{self.column} is not {MISSING}" if negated else None

@@ -13,6 +13,7 @@ from aranya.data.decoding import decode_column
 from aranya.data.schema import Schema, column_indices
 from aranya.data.table import column_of
 from aranya.data.targets import read_weights
+from aranya.explain.grids import make_grid
 from aranya.explain.models import (
     Probe,
     class_lists,
@@ -32,7 +33,26 @@ _CELLS_PER_CALL = 2**22
 
 @dataclass(frozen=True, eq=False)
 class PartialDependence:
-    """Predictions with some columns set to each point of a grid, in the shapes that scikit-learn gives."""
+    """Predictions with some columns set to each point of a grid, in the shapes that scikit-learn gives.
+
+    Attributes
+    ----------
+    grid_values : list of ndarray
+        For each column.
+    average : ndarray of shape (outputs, points) or (outputs, points, points)
+        Two classes have one output.
+    individual : ndarray or None
+        The same, with an axis of rows after the first.
+    output_names : list of str
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.partial_dependence(model, X, "age").grid_values
+    [array([20., 30., 40., 50.])]
+    """
 
     columns: tuple[Column, ...] = field(repr=False)
     grid_values: list[np.ndarray]  # for each column: numbers, dates, or categories with None for gaps
@@ -54,7 +74,7 @@ def partial_dependence(
     kind: str = "average",
     response: str = "prediction",
     grid_resolution: int = 40,
-    percentiles: tuple[float, float] = (0.05, 0.95),
+    percentiles: tuple[float, float] | None = (0.05, 0.95),
     custom_values: dict[Any, Any] | None = None,
     sample_weight: Any = None,
     max_rows: int | None = 2000,
@@ -62,10 +82,38 @@ def partial_dependence(
 ) -> PartialDependence:
     """Set one column or two to each point of a grid in every row, and average the predictions.
 
-    `kind="individual"` or `"both"` also keeps each row's own curve. `response` is "prediction" (for a classifier,
-    probabilities) or "raw". A column with few values gets all of them, one with many categories the most frequent,
-    and any other `grid_resolution` even steps between the `percentiles`. Over `max_rows` rows are sampled.
-    A calendar part that the model derived, such as "weekday of day", can stand for a column.
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X : table
+    features : column, or a pair of columns
+        By name or position. A calendar part that the model derived, such as "weekday of day", can stand for one.
+    kind : {"average", "individual", "both"}, default "average"
+        The last two also keep each row's own curve.
+    response : {"prediction", "raw"}, default "prediction"
+        A classifier's predictions are its probabilities.
+    grid_resolution : int, default 40
+        A column with fewer values gets all of them, and one with more categories the most frequent.
+    percentiles : pair of floats or None, default (0.05, 0.95)
+        The ends of a grid of even steps. With None, the grid follows the rows and spans the model's thresholds.
+    custom_values : dict, optional
+        The grid of some columns.
+    sample_weight : array of shape (rows,), optional
+    max_rows : int or None, default 2000
+        More rows than this are sampled.
+    random_state : int, default 0
+
+    Returns
+    -------
+    PartialDependence
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.partial_dependence(model, X, "age").average
+    array([[0., 0., 1., 1.]])
     """
     model = model_of(model).with_texts_of(X)
     probe = Probe(model, X)
@@ -76,7 +124,7 @@ def partial_dependence(
         raise ValueError(f"features must be one column or two different ones. Got {features!r} instead.")
     if kind not in ("average", "individual", "both") or response not in ("prediction", "raw"):
         raise ValueError("kind must be 'average', 'individual' or 'both', and response 'prediction' or 'raw'.")
-    if grid_resolution < 2 or not 0 <= percentiles[0] < percentiles[1] <= 1:
+    if grid_resolution < 2 or (percentiles is not None and not 0 <= percentiles[0] < percentiles[1] <= 1):
         raise ValueError("grid_resolution must be at least 2, and percentiles two rising numbers from 0 to 1.")
     given = custom_values or {}
     given = dict(zip(column_indices(given, schema.names, "custom_values"), given.values(), strict=True))
@@ -87,7 +135,7 @@ def partial_dependence(
     grids = [
         _encode_grid(column, given[index])
         if index in given
-        else _make_grid(column, column_of(inputs, index), grid_resolution, percentiles)
+        else make_grid(model, index, column, column_of(inputs, index), grid_resolution, percentiles)
         for index, column in zip(chosen, columns, strict=True)
     ]
     weights = read_weights(sample_weight, n_rows)
@@ -140,23 +188,6 @@ def _respond(probe: Probe, inputs: Any, response: str) -> np.ndarray:
         return AsEstimator.at_unit_exposure(model).predict(probe.table(inputs))
     shares = AsEstimator.at_unit_exposure(model).predict_proba(probe.table(inputs))
     return np.hstack(shares) if isinstance(shares, list) else shares[:, 1:] if [*map(len, classes)] == [2] else shares
-
-
-def _make_grid(column: Column, values: np.ndarray, size: int, percentiles: tuple[float, float]) -> np.ndarray:
-    if column.kind in ("category", "boolean"):
-        distinct, counts = np.unique(values, return_counts=True)
-        return distinct[np.sort(np.argsort(-counts, kind="stable")[:size])]
-    values = values[np.isfinite(values)]
-    if not len(values):
-        raise ValueError(f"Column {column.name!r} has no finite value in X to make a grid from.")
-    distinct = np.unique(values)
-    if len(distinct) < size:
-        return distinct
-    low, high = np.quantile(values, percentiles)
-    grid = np.linspace(low, high, size) if low < high else np.linspace(distinct[0], distinct[-1], size)
-    if column.kind == "datetime":  # real dates, since the model may read their hour or weekday
-        return np.unique(distinct[distinct.searchsorted(grid)])
-    return grid
 
 
 def _encode_grid(column: Column, values: Any) -> np.ndarray:

@@ -15,7 +15,26 @@ from aranya.model.model import model_of
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """The conditions that lead to a node, and what the tree says there."""
+    """The conditions that lead to a node, and what the tree says there.
+
+    Attributes
+    ----------
+    conditions : tuple of Condition
+    prediction : class or value
+        For a booster's tree, what it adds to the raw score.
+    rows : int
+        How many training rows meet it.
+    share : float
+        Their share of the training weight.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.rules(model)[0].rows
+    2
+    """
 
     conditions: tuple[Condition, ...]
     prediction: Any  # a class or a value; for a booster's tree, what it adds to the raw score
@@ -36,7 +55,17 @@ class Rule:
 
 
 class Rules(list[Rule]):
-    """A tree's rules, of which each row meets exactly one. Prints as a rule on each line."""
+    """A tree's rules, of which each row meets exactly one. Prints as a rule on each line.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.rules(model)
+    if age <= 35 then 0 (100%)  [2 rows]
+    if age > 35 then 1 (100%)  [2 rows]
+    """
 
     def __str__(self) -> str:
         return "\n".join(map(str, self))
@@ -57,10 +86,31 @@ class Path(Rule):
 
 
 def rules(model: Any, *, tree: int | None = None, max_depth: int | None = None, missing: Any = "auto") -> Rules:
-    """Return a rule for each leaf, with the tests on each column merged. `tree` picks one tree of an ensemble.
+    """Return a tree as if-then rules, one for each leaf, with the tests on each column merged.
 
-    `missing` names the columns whose conditions say "or missing": a list, True for all, or False. With "auto" they
-    are those where the tree sends gaps to a split's smaller side somewhere.
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    tree : int, optional
+        Which of an ensemble's trees.
+    max_depth : int, optional
+        Deeper branches become one rule.
+    missing : "auto", bool or list of columns, default "auto"
+        Whose conditions say where missing values go. "auto" picks the columns where a split sends them to its
+        smaller side.
+
+    Returns
+    -------
+    Rules
+        A list of `Rule`, which prints as a rule on each line.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.rules(model)[0].test
+    'age <= 35'
     """
     reader, found = ReadableTree(model, tree, missing), Rules()
     above: list[dict[str, Condition]] = []  # the merged conditions at each depth of the current path
@@ -76,7 +126,29 @@ def rules(model: Any, *, tree: int | None = None, max_depth: int | None = None, 
 
 
 def row_path(model: Any, X: Any, row: int = 0, *, tree: int | None = None) -> Path:
-    """Return the way that one row of `X` takes from the root to its leaf."""
+    """Return the way that one row of `X` takes from the root to its leaf.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X : table
+    row : int, default 0
+    tree : int, optional
+        Which of an ensemble's trees.
+
+    Returns
+    -------
+    Rule
+        Its conditions are in the order met, and it prints each beside the row's cell.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.row_path(model, X, row=3).test
+    'age > 35'
+    """
     model = model_of(model).with_texts_of(X)
     reader, inputs = ReadableTree(model, tree, missing=False), model.encode_inputs(X)
     if not -inputs.shape[0] <= row < inputs.shape[0]:
@@ -113,7 +185,31 @@ def export_text(
     tree: int | None = None,
     missing: Any = "auto",
 ) -> str:
-    """Return a tree as an indented outline, with the arguments and layout of scikit-learn's `export_text`."""
+    """Return a tree as an indented outline, with the arguments and layout of scikit-learn's `export_text`.
+
+    Parameters
+    ----------
+    decision_tree : fitted estimator or Model
+    feature_names, class_names, max_depth, spacing, decimals, show_weights
+        As in scikit-learn's `export_text`.
+    tree : int, optional
+        Which of an ensemble's trees.
+    missing : "auto", bool or list of columns, default "auto"
+        Whose conditions say where missing values go. "auto" picks the columns where a split sends them to its
+        smaller side.
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.export_text(model).splitlines()[0]
+    '|--- age <= 35.00'
+    """
     if spacing < 1 or decimals < 0 or (max_depth or 0) < 0:
         raise ValueError("spacing must be at least 1, and decimals and max_depth at least 0.")
     reader = ReadableTree(decision_tree, tree, missing, feature_names, class_names)

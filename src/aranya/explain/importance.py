@@ -21,7 +21,23 @@ _MEASURES = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Importances:
-    """A number for each input column. Prints as a table, the largest first."""
+    """A number for each input column. Prints as a table, the largest first.
+
+    Attributes
+    ----------
+    names : list of str
+    importances : ndarray of shape (columns, repeats)
+    measure : str
+        What the numbers are.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.importances(model).importances_mean
+    array([1., 0.])
+    """
 
     names: list[str]
     importances: np.ndarray  # a row per column, and an entry for each time it was measured
@@ -54,6 +70,23 @@ def importances(model: Any, kind: str = "gain") -> Importances:
 
     "impurity" is the model's `feature_importances_`. "gain" pools the gains of all splits, each times its tree's
     weight. They differ where the first scales each tree's gains to sum to 1, as forests and AdaBoost do.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    kind : {"gain", "impurity", "splits"}, default "gain"
+
+    Returns
+    -------
+    Importances
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.importances(model).to_dict()
+    {'age': 1.0, 'pay': 0.0}
     """
     if kind not in _MEASURES:
         raise ValueError(f"kind must be 'impurity', 'gain' or 'splits'. Got {kind!r} instead.")

@@ -10,7 +10,17 @@ from aranya.data.decoding import TableMaker
 from aranya.data.table import Matrix
 from aranya.explain.wording import format_list
 from aranya.model.ensemble import Ensemble
+from aranya.model.links import exp, sigmoid, softmax
 from aranya.model.model import Model
+
+_SCALES = {
+    "identity": "prediction",
+    "sorted": "prediction",
+    "logistic": "log odds",
+    "sigmoid": "log odds",
+    "double_logistic": "half log odds",
+    "exp": "log of the prediction",
+}
 
 
 def ensemble_of(model: Model, purpose: str) -> Ensemble:
@@ -49,16 +59,24 @@ def output_names(model: Model, count: int) -> list[str]:
     """Name `count` scores or predictions. A lone score of two classes is the second one's."""
     classes = class_lists(model)
     if model.has_labels:
-        return [f"label {target}" for target in range(count)]
+        return names_of_targets(model)
     if len(classes) > 1:
-        return [f"target {target}: {label}" for target, labels in enumerate(classes) for label in labels]
+        return [f"{name}: {label}" for name, own in zip(names_of_targets(model), classes, strict=True) for label in own]
     if classes:
         return [str(label) for label in classes[0][-count:]]
     if count > 1 and model.quantiles:
         return [f"quantile {level:g}" for level in model.quantiles]
     if model.hazard:
         return ["risk"]
-    return ["prediction"] if count == 1 else [f"target {target}" for target in range(count)]
+    return ["prediction"] if count == 1 else names_of_targets(model, count)
+
+
+def names_of_targets(model: Model, count: int | None = None) -> list[str]:
+    """Return the names that the targets had in the fit, or else number them."""
+    count = count or model.n_targets
+    if len(names := model.history.targets) == count:
+        return list(names)
+    return [f"{'label' if model.has_labels else 'target'} {target}" for target in range(count)]
 
 
 def output_index(names: list[str], output: Any) -> int:
@@ -77,8 +95,20 @@ def raw_scale(model: Model) -> str:
     link = model.link
     if link == "identity" and class_lists(model):
         return "probability"
-    names = {"identity": "prediction", "logistic": "log odds", "sigmoid": "log odds", "exp": "log of the prediction"}
-    return "log of the risk" if model.hazard else names.get(link, "raw score")
+    if model.decision_scale != 1:
+        return "decision score"
+    return "log of the risk" if model.hazard else _SCALES.get(link, "raw score")
+
+
+def in_users_unit(scale: str, raw: np.ndarray, output: int) -> tuple[str, np.ndarray]:
+    """Turn raw scores of this scale, with a column per output, into what one output predicts. Also name that."""
+    if scale in ("log odds", "half log odds"):
+        return "probability", sigmoid(raw[:, output] * (1 if scale == "log odds" else 2))
+    if scale.startswith("log of the "):
+        return scale.removeprefix("log of the "), exp(raw[:, output])
+    if scale == "raw score" and raw.shape[1] > 1:
+        return "probability", softmax(raw)[:, output]
+    return scale, raw[:, output]
 
 
 def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> np.ndarray:

@@ -28,7 +28,24 @@ _KINDS = {"number": "number", "boolean": "true or false", "datetime": "date and 
 
 
 def summary(model: Any) -> str:
-    """Return the model's kind, size and settings, its columns by importance, and a small tree's rules."""
+    """Return the model's kind, size and settings, its columns by importance, and a small tree's rules.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+
+    Returns
+    -------
+    str
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.summary(model).splitlines()[0]
+    'DecisionTreeClassifier'
+    """
     model = model_of(model)
     schema, ensemble = model.schema, model.tree_sum
     shares = importances(model, "impurity").importances_mean if has_importances(model) else None
@@ -77,6 +94,8 @@ def facts(model: Model) -> dict[str, str]:
     for label, figure in (("Out-of-bag score", history.oob_score), ("Fidelity to its teacher", history.fidelity)):
         if figure is not None:
             found[label] = format_score(figure)
+    if (closeness := history.probability_fidelity) is not None:
+        found["Fidelity to its teacher"] += f" by class, and an R² of {format_score(closeness)} on probabilities"
     found["Settings"] = _settings(history.settings) or "the defaults"
     for number, member in enumerate(members, 1):
         chosen = {

@@ -17,7 +17,7 @@ from aranya.explain.models import (
     some_rows,
     with_column,
 )
-from aranya.explain.scores import read_known
+from aranya.explain.truth import read_known
 from aranya.losses.ranking import ndcg_scorer
 from aranya.losses.survival import concordance
 from aranya.model.as_estimator import AsEstimator
@@ -46,10 +46,37 @@ def permutation_importance(
     max_rows: int | None = None,
     random_state: Any = None,
 ) -> Importances:
-    """Shuffle each column in turn, `n_repeats` times (5 by default), and return the falls in the score.
+    """Shuffle each column in turn, and return the falls in the score.
 
-    The score is the model's own, or a scikit-learn scorer or its name. A ranker's needs `groups`. With `oob`,
-    `X` and `y` are a forest's training rows, and each tree is scored on those it never saw, once by default.
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X, y : table and array
+        Best rows that the model hasn't seen.
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default, the model's own score.
+    n_repeats : int, optional
+        Shuffles of each column: 5 by default, or 1 with `oob`.
+    oob : bool, default False
+        Score each of a forest's trees on the rows that it never saw. `X` and `y` are then the training rows.
+    sample_weight, groups, offset : arrays of shape (rows,), optional
+        A ranker needs `groups`.
+    max_rows : int, optional
+        Use a sample of this many rows.
+    random_state : int, optional
+        Seeds the draws.
+
+    Returns
+    -------
+    Importances
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> aranya.explain.permutation_importance(model, X, y, random_state=0).to_dict()["pay"]
+    0.0
     """
     source, model = model, model_of(model)
     probe, random = Probe(model, X, as_given=callable(scoring)), check_random_state(random_state)
@@ -101,14 +128,9 @@ def score_falls(
     inputs: Matrix,
     repeats: int,
     random: np.random.RandomState,
-    columns: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Return a row per column and an entry per shuffle. Only `columns` that a split or a trend reads are shuffled."""
-    inputs, columns = inputs.astype(np.float64), np.arange(inputs.shape[1]) if columns is None else columns
-    if ensemble := model.tree_sum:
-        splits = np.bincount(ensemble.trees.feature, minlength=model.schema.n_features)
-        splits[[term.column for term in ensemble.terms if term.gain]] += 1
-        columns = columns[model.schema.by_column(splits)[columns] > 0]
+    """Return a row per column and an entry per shuffle."""
+    inputs, columns = inputs.astype(np.float64), read_columns(model, np.arange(inputs.shape[1]))
     falls, best = np.zeros((inputs.shape[1], repeats)), score(inputs)
     for column in columns:
         values = column_of(inputs, column)
@@ -116,6 +138,15 @@ def score_falls(
             falls[column, repeat] = best - score(with_column(inputs, column, random.permutation(values)))
         inputs = with_column(inputs, column, values)
     return falls
+
+
+def read_columns(model: Model, columns: np.ndarray) -> np.ndarray:
+    """Keep those that a split or a trend reads."""
+    if (ensemble := model.tree_sum) is None:
+        return columns
+    splits = np.bincount(ensemble.trees.feature, minlength=model.schema.n_features)
+    splits[[term.column for term in ensemble.terms if term.gain]] += 1
+    return columns[model.schema.by_column(splits)[columns] > 0]
 
 
 def _trees_and_unseen_rows(

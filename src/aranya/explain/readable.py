@@ -14,7 +14,7 @@ from aranya.explain.models import (
     output_names,
     raw_scale,
 )
-from aranya.explain.wording import format_amount, printable
+from aranya.explain.wording import format_amount, format_share, printable
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model, Task, model_of
 
@@ -23,6 +23,7 @@ class ReadableTree:
     """`missing` says for which columns a condition mentions gaps: all, none, those listed, or "auto".
 
     A split that saw no gaps sends them to its heavier child. "auto" picks the columns where a split does otherwise.
+    If one of two classes has under `rare_share` of the rows, an outcome is the chance of that class.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class ReadableTree:
         missing: Any = "auto",
         feature_names: Sequence[str] | None = None,
         class_names: Sequence[Any] | None = None,
+        rare_share: float = 0.1,
     ) -> None:
         model = model_of(model)
         if index is not None and model.ensemble and not model.tree_sum:  # our trees, though the model is not their sum
@@ -54,6 +56,9 @@ class ReadableTree:
         self.adds = ensemble.link != "identity" or ensemble.divisor != count or bool(ensemble.baseline.any())
         self.values = self.tree.value * (ensemble.weights[index] / ensemble.divisor if self.adds else 1)
         self.has_shares = bool(self.classes) and not self.adds
+        shares = self.values[0]
+        is_lopsided = self.has_shares and len(shares) == len(self.classes[0]) == 2 and 0 < shares.min() < rare_share
+        self.rare = int(shares.argmin()) if is_lopsided else None  # the class that few leaves would ever name
         self.scale = raw_scale(model)
         self.outputs = output_names(model, ensemble.n_outputs)[first : first + width]
         self.names_outputs = bool(self.classes) or ensemble.n_outputs > 1
@@ -120,6 +125,8 @@ class ReadableTree:
         return items[0] if len(items) == 1 else items
 
     def outcome(self, node: int, digits: int = 4) -> str:
+        if self.rare is not None:
+            return printable(f"{format_share(self.values[node, self.rare])} chance of {self.classes[0][self.rare]}")
         if self.has_shares:
             best = zip(self.classes, self.shares(node), strict=True)
             return printable(", ".join(f"{labels[own.argmax()]} ({own.max():.0%})" for labels, own in best))

@@ -1,86 +1,87 @@
-"""How good a model's predictions are, beside those of a baseline that doesn't look at the columns."""
+"""The scores that suit a model's task, each beside a baseline's."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn import metrics
 
-from aranya.data.targets import read_groups, read_labels, read_outcomes, read_values, read_weights
-from aranya.explain.models import (
-    class_lists,
-)
-from aranya.explain.wording import format_count, format_list
+from aranya.explain import baselines, metrics
+from aranya.explain.models import class_lists
+from aranya.explain.truth import Truth, class_codes
 from aranya.losses.ranking import NDCG_AT, ndcg_scorer
 from aranya.losses.survival import concordance
 from aranya.model.model import Model, Task
 
+RARE_SHARE, MANY_CLASSES = 1 / 3, 10
+_DEVIANCE = "The error that suits counts and amounts. Lower is better."
 _WORDING = {
     "log_loss": ("Log loss", "How surprising the true classes are. Lower is better."),
+    "average_precision": ("Average precision", "The share of flagged rows that are right, averaged over thresholds."),
+    "lift": ("Lift in the top 10%", "How many times commoner the rare class is in the rows rated highest."),
     "accuracy": ("Accuracy", "The share of rows given the right class."),
-    "balanced_accuracy": ("Balanced accuracy", "The same, with each class counting equally."),
+    "top_5_accuracy": ("Top-5 accuracy", "The share of rows whose class is among the five likeliest."),
+    "balanced_accuracy": ("Balanced accuracy", "Accuracy, with each class counting equally."),
     "roc_auc": ("ROC AUC", "How often a class's own row is rated above another row."),
+    "flagged": ("Share flagged", "The share of rows that reach the threshold."),
+    "precision": ("Precision", "The share of the flagged rows that are right."),
+    "recall": ("Recall", "The share of the class's rows that are flagged."),
+    "f1": ("F1", "The harmonic mean of precision and recall."),
+    "poisson_deviance": ("Poisson deviance", _DEVIANCE),
+    "gamma_deviance": ("Gamma deviance", _DEVIANCE),
+    "tweedie_deviance": ("Tweedie deviance", _DEVIANCE),
+    "deviance_explained": ("Deviance explained", "The share of the baseline's deviance that is gone."),
+    "gini": ("Gini", "How well high risks are told from low ones. Chance gives 0."),
+    "actual_over_expected": ("Actual / expected", "The true total over the predicted one, which should be near 1."),
     "rmse": ("RMSE", "The root of the mean squared error. Lower is better."),
+    "rmse_vs_no_change": (
+        "RMSE vs. no change",
+        "The same, where the baseline keeps each series as it was at the start.",
+    ),
     "mae": ("MAE", "The mean size of the errors. Lower is better."),
     "r2": ("R²", "The share of the target's variance that is explained."),
     "pinball_loss": ("Pinball loss", "The error of the quantiles. Lower is better."),
     "concordance": ("Concordance", "How often, of two rows, the one whose event came first has the higher risk."),
+    "brier_score": (
+        "Brier score",
+        "The squared error of the chance of outlasting the median duration. Lower is better.",
+    ),
     "ndcg": (f"NDCG@{NDCG_AT}", f"How near each query's top {NDCG_AT} come to the best order, which scores 1."),
 }
 _UNDER = "under_quantile_"
-
-
-@dataclass(frozen=True, eq=False)
-class Truth:
-    """What comes beside the table. `y` has a column per target, or for survival the duration and the event."""
-
-    y: np.ndarray
-    weights: np.ndarray
-    groups: np.ndarray | None
-    offset: np.ndarray | None
-
-    @classmethod
-    def read(cls, model: Model, n_rows: int, y: Any, weights: Any, groups: Any, offset: Any) -> "Truth":
-        y = read_known(model, y, n_rows)
-        if y.shape[1] != (expected := model.n_targets) and not model.hazard:
-            raise ValueError(
-                f"y has {format_count(y.shape[1], 'column')}, but the model has {format_count(expected, 'target')}."
-            )
-        for labels, classes in zip(y.T, class_lists(model), strict=False):
-            if set(labels.tolist()).isdisjoint(classes):
-                raise ValueError(
-                    f"y has none of the model's classes, which are {format_list([*map(repr, classes)], 10)}."
-                )
-        weights = read_weights(weights, n_rows)
-        return cls(
-            y,
-            np.ones(n_rows) if weights is None else weights,
-            None if groups is None else read_groups(groups, n_rows),
-            None if offset is None else read_values(offset, n_rows, "offset", several=True),
-        )
-
-    def take(self, rows: np.ndarray) -> "Truth":
-        groups, offset = (None if part is None else part[rows] for part in (self.groups, self.offset))
-        return Truth(self.y[rows], self.weights[rows], groups, offset)
+Formula = Callable[[np.ndarray, np.ndarray, np.ndarray], float]  # of what is known, the predictions and the weights
 
 
 @dataclass(frozen=True, eq=False)
 class Measure:
     key: str
-    of: Callable[[np.ndarray], float]  # takes one target's predictions or probabilities
+    formula: Formula
+    known: np.ndarray  # like the next two, with an entry for each row
+    weights: np.ndarray
     baseline: np.ndarray  # the baseline's predictions
 
     @property
     def is_loss(self) -> bool:
-        return self.key in ("log_loss", "rmse", "mae", "pinball_loss")
+        return self.key.endswith(("_loss", "_deviance")) or self.key.startswith(("rmse", "mae", "brier"))
 
+    def of(self, given: np.ndarray) -> float:
+        """Score one target's predictions or probabilities."""
+        return float(self.formula(self.known, given, self.weights))
 
-def read_known(model: Model, y: Any, n_rows: int) -> np.ndarray:
-    if model.hazard:
-        return read_outcomes(y, None, n_rows)
-    return (read_labels if model.classes else read_values)(y, n_rows, several=True)
+    @staticmethod
+    def joined(folds: Sequence[Sequence["Measure"]]) -> list["Measure"]:
+        """Return the measures that all folds have, for their rows one after the other."""
+        by_key, found = [{own.key: own for own in fold} for fold in folds], []
+        for first in (own for own in folds[0] if all(own.key in fold for fold in by_key)):
+            parts = [(own.known, own.weights, own.baseline) for own in (fold[first.key] for fold in by_key)]
+            found.append(Measure(first.key, first.formula, *map(np.concatenate, zip(*parts, strict=True))))
+        return found
+
+    def on(self, rows: np.ndarray, factors: np.ndarray | float = 1.0) -> "Measure":
+        """Keep some rows, and multiply their weights."""
+        return replace(self, known=self.known[rows], weights=self.weights[rows] * factors, baseline=self.baseline[rows])
 
 
 def wording(key: str) -> tuple[str, str]:
@@ -89,100 +90,196 @@ def wording(key: str) -> tuple[str, str]:
     return _WORDING.get(key) or (f"Under quantile {level}", f"The share of rows, which should be near {level}.")
 
 
-def predictions(model: Model, X: Any, truth: Truth) -> list[np.ndarray]:
-    """Return for each target its probabilities, its quantiles, or a column of values."""
-    if model.classes:
-        return model.probabilities_by_target(X, truth.offset)
-    found = model.predict(X, truth.offset)
-    return np.split(found.reshape(len(found), -1), model.n_targets, axis=1)
+def shown_keys(keys: Collection[str]) -> list[str]:
+    """Leave out MAE beside a deviance: for rare counts it is lowest for a model that always says 0."""
+    return [key for key in keys if key != "mae" or "deviance_explained" not in keys]
 
 
-def measures(model: Model, truth: Truth, target: int = 0, reference: Truth | None = None) -> list[Measure]:
-    """Return the ways to score one target, the main one first. The baseline is fitted on `reference`, or `truth`."""
-    reference = reference or truth
-    y, weights, known = truth.y[:, target], truth.weights, (reference.y[:, target], reference.weights)
-    if model.classes:
-        return _of_classes(y, weights, class_lists(model)[target], *known)
-    if model.hazard:
-        return [Measure("concordance", lambda given: concordance(truth.y, given[:, 0], weights), np.ones((len(y), 1)))]
-    if model.task is not Task.regression:
-        return [] if truth.groups is None else _of_ranking(y, weights, truth.groups)
-    if levels := list(model.quantiles):
-        return _of_quantiles(y, weights, levels, _quantiles(*known, levels))
-    return _of_numbers(y, weights, np.average(known[0], weights=known[1]), _quantiles(*known, [0.5])[0])
+def name_in_sentence(key: str) -> str:
+    name = wording(key.removesuffix("_vs_no_change"))[0]
+    return name.lower() if name.startswith(("Log", "Pinball", "Concordance", "Gamma")) else name
 
 
-def _of_classes(
-    labels: np.ndarray, weights: np.ndarray, classes: list[Any], known: np.ndarray, known_weights: np.ndarray
+def baseline_wording(model: Model, truth: Truth) -> str:
+    """Finish the sentence "The baseline ..."."""
+    if model.task is Task.ranking:
+        return "ranks at random" if truth.start is None else "ranks by the offset"
+    if model.task is Task.regression and model.link == "exp" and truth.start is not None:
+        return "gives every row the same rate, times its exposure"
+    words = {Task.classification: "always gives the classes' shares", Task.survival: "gives every row the same risk"}
+    return words.get(model.task, "always gives the best constant") + ", with each row's offset" * (
+        truth.start is not None
+    )
+
+
+def measures(
+    model: Model, truth: Truth, target: int = 0, reference: Truth | None = None, threshold: float | None = None
 ) -> list[Measure]:
-    places, count = {label: place for place, label in enumerate(classes)}, len(classes)
+    """Return the ways to score one target, the main one first. The baseline is fitted on `reference`, or `truth`."""
+    known = reference or truth
+    if model.classes:
+        return _of_classes(model, truth, known, target, threshold)
+    if model.hazard:
+        return _of_survival(model, truth, known)
+    if model.task is not Task.regression:
+        return [] if truth.groups is None else _of_ranking(truth, truth.groups)
+    if model.quantiles:
+        return _of_quantiles(model, truth, known)
+    power = deviance_power(model, np.append(truth.y[:, target], known.y[:, target]))
+    mean = baselines.mean(model, truth, known, target, power or 0)
+    of_counts = [] if power is None else _of_counts(model, truth, target, power, mean)
+    return of_counts + _of_numbers(model, truth, known, target, mean)
 
-    def encode(labels: np.ndarray) -> np.ndarray:
-        """A class that the model never saw gets an index past its own, and so is never predicted."""
-        return np.array([places.setdefault(label, len(places)) for label in labels.tolist()])
 
-    y, shares = encode(labels), np.bincount(encode(known), known_weights, count)[:count]
-    totals = np.bincount(y, weights, count)
-    present = np.flatnonzero(totals[:count])
+def check_threshold(model_classes: list[list[Any]], threshold: float | None, name: str) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise ValueError(f"{name} must be a probability, from 0 to 1. Got {threshold:g}.")
+    if threshold is not None and {*map(len, model_classes)} != {2}:
+        raise ValueError(f"{name} needs a classifier of two classes.")
 
-    def log_loss(given: np.ndarray) -> float:
-        of_truth = np.where(y < count, given[np.arange(len(y)), np.minimum(y, count - 1)], 0)
-        return np.average(-np.log(np.maximum(of_truth, 1e-15)), weights=weights)
 
-    def accuracy(weights: np.ndarray, given: np.ndarray) -> float:
-        return np.average(given.argmax(axis=1) == y, weights=weights)
+def rare_class(shares: np.ndarray) -> int | None:
+    """Return the one of two classes that is much the less common."""
+    return int(shares.argmin()) if len(shares) == 2 and shares.min() < RARE_SHARE * shares.sum() else None
 
-    def area(given: np.ndarray) -> float:
-        judged = present[1:] if count == 2 else present
-        return float(np.mean([_area(y == own, given[:, own], weights) for own in judged]))
 
-    scores: dict[str, Callable[[np.ndarray], float]] = {
-        "log_loss": log_loss,
-        "accuracy": partial(accuracy, weights),
-        "balanced_accuracy": partial(accuracy, weights / np.where(totals > 0, totals, 1)[y]),
+def deviance_power(model: Model, y: np.ndarray) -> float | None:
+    """Return the Tweedie power of a model of counts or amounts, if these targets are fit for it."""
+    history = model.history
+    if model.task is not Task.regression or model.quantiles or y.min() < 0 or not y.any():
+        return None
+    loss = " ".join(
+        [history.measure, history.criterion, *(history.settings.get(own, "") for own in ("loss", "objective"))]
+    )
+    if "tweedie" in loss.lower():
+        stated = re.search(r"power=([\d.]+)", f"{loss} power={history.settings.get('tweedie_power', 1.5)}")
+        power = float(stated[1]) if stated else 1.5
+    else:
+        power = 2.0 if "gamma" in loss.lower() else 1.0
+    is_for_trend = (history.choices or {}).get("trend") == "multiplicative"
+    if power == 1 and not re.search("poisson|tweedie", loss.lower()) and (model.link != "exp" or is_for_trend):
+        return None
+    return None if power == 2 and not y.all() else power
+
+
+def horizon(truth: Truth) -> float:
+    """Return the time at which survival is judged: the median duration."""
+    return float(baselines.weighted_quantiles(truth.y[:, 0], truth.weights, [0.5])[0])
+
+
+def _of_classes(model: Model, truth: Truth, known: Truth, target: int, threshold: float | None) -> list[Measure]:
+    classes = class_lists(model)[target]
+    count, codes = len(classes), class_codes(truth.y[:, target], classes)
+    known_codes = codes if known is truth else class_codes(known.y[:, target], classes)
+    rare, has_several = rare_class(np.bincount(known_codes, known.weights, count)[:count]), len({*codes.tolist()}) > 1
+    rare = 1 if model.has_labels else rare  # a label is sought however common it is
+
+    def accuracy(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return metrics.mean(chosen_classes(given, threshold) == y, weights)
+
+    def area(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        judged = [1] if count == 2 else np.flatnonzero(np.bincount(y, weights, count)[:count])
+        return float(np.mean([metrics.roc_auc(y == own, given[:, own], weights) for own in judged] or np.nan))
+
+    def flagging(key: str, y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return metrics.at_threshold(y == 1, chosen_classes(given, threshold) == 1, weights)[key]
+
+    formulas: dict[str, Formula] = {
+        "log_loss": lambda y, given, w: metrics.mean(-np.log(np.maximum(metrics.of_true_class(y, given), 1e-15)), w)
     }
-    if len(present) > 1:
-        scores["roc_auc"] = area
-    constant = np.broadcast_to(shares / (shares.sum() or 1), (len(y), count))
-    return [Measure(key, score, constant) for key, score in scores.items()]
+    if rare is not None and has_several:
+        formulas["average_precision"] = lambda y, given, w: metrics.average_precision(y == rare, given[:, rare], w)
+        formulas["lift"] = lambda y, given, w: metrics.share_found(y == rare, given[:, rare], w, 0.1) / 0.1
+    formulas["accuracy"] = accuracy
+    if count > MANY_CLASSES:
+        formulas["top_5_accuracy"] = lambda y, given, w: metrics.top_k_accuracies(y, given, w, np.array([5]))[0]
+    formulas["balanced_accuracy"] = lambda y, given, w: accuracy(y, given, w / np.maximum(np.bincount(y, w), 1e-300)[y])
+    if has_several:
+        formulas["roc_auc"] = area
+    if threshold is not None:
+        formulas |= {key: partial(flagging, key) for key in ("flagged", "precision", "recall", "f1")}
+    baseline = baselines.class_shares(model, truth, known, target, known_codes)
+    return [Measure(key, formula, codes, truth.weights, baseline) for key, formula in formulas.items()]
 
 
-def _area(is_own: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-    """ROC AUC, without scikit-learn's checks, which take seconds over 1,000 classes."""
-    ranks = np.unique(scores, return_inverse=True)[1]
-    own, others = np.bincount(ranks, weights * is_own), np.bincount(ranks, weights * ~is_own)
-    return own @ (others.cumsum() - others / 2) / (own.sum() * others.sum())
+def chosen_classes(given: np.ndarray, threshold: float | None) -> np.ndarray:
+    """Return the likeliest class, or with a threshold the second of two where its probability reaches that."""
+    return given.argmax(axis=1) if threshold is None else (given[:, 1] >= threshold).astype(np.intp)
 
 
-def _of_numbers(y: np.ndarray, weights: np.ndarray, mean: float, median: float) -> list[Measure]:
-    scores = [("rmse", metrics.root_mean_squared_error, mean), ("mae", metrics.mean_absolute_error, median)]
-    if np.ptp(y[weights > 0]):
-        scores.append(("r2", metrics.r2_score, mean))
-    return [
-        Measure(key, partial(score, y, sample_weight=weights), np.full((len(y), 1), constant))
-        for key, score, constant in scores
-    ]
+def _of_counts(model: Model, truth: Truth, target: int, power: float, baseline: np.ndarray) -> list[Measure]:
+    def deviance(own: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return metrics.mean(metrics.deviances(own[:, 0], given[:, 0], power), weights)
+
+    formulas: dict[str, Formula] = {
+        {1.0: "poisson", 2.0: "gamma"}.get(power, "tweedie") + "_deviance": deviance,
+        "deviance_explained": lambda own, given, w: (
+            1 - metrics.ratio(deviance(own, given, w), deviance(own, own[:, 2:], w))
+        ),
+        "gini": lambda own, given, w: metrics.gini(own[:, 0], given[:, 0], own[:, 1], w),
+        "actual_over_expected": lambda own, given, w: metrics.ratio(w @ own[:, 0], w @ given[:, 0]),
+    }
+    parts = np.column_stack([truth.y[:, target], truth.exposure(model, target), baseline])
+    return [Measure(key, formula, parts, truth.weights, baseline) for key, formula in formulas.items()]
 
 
-def _of_quantiles(y: np.ndarray, weights: np.ndarray, levels: list[float], best: np.ndarray) -> list[Measure]:
-    def pinball(given: np.ndarray) -> float:
+def _of_numbers(model: Model, truth: Truth, known: Truth, target: int, mean: np.ndarray) -> list[Measure]:
+    def rmse(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return np.sqrt(metrics.mean((y - given[:, 0]) ** 2, weights))
+
+    def r2(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return 1 - metrics.ratio(weights @ (y - given[:, 0]) ** 2, weights @ (y - metrics.mean(y, weights)) ** 2)
+
+    y, weights = truth.y[:, target], truth.weights
+    median = baselines.quantiles(model, truth, known, target, [0.5])
+    found = [Measure("rmse", rmse, y, weights, mean)]
+    last = None if truth.start is not None else baselines.last_values(truth, known, target)
+    if last is not None and (with_last := weights * ~np.isnan(last)).sum() > weights.sum() / 2:
+        found.append(Measure("rmse_vs_no_change", rmse, y, with_last, np.nan_to_num(last)[:, None]))
+    found.append(Measure("mae", lambda y, given, w: metrics.mean(np.abs(y - given[:, 0]), w), y, weights, median))
+    return found + [Measure("r2", r2, y, weights, mean)] * bool(np.ptp(y[weights > 0]))
+
+
+def _of_quantiles(model: Model, truth: Truth, known: Truth) -> list[Measure]:
+    levels = list(model.quantiles)
+
+    def pinball(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
         errors = y[:, None] - given
-        return np.average((errors * (np.array(levels) - (errors < 0))).mean(axis=1), weights=weights)
+        return metrics.mean((errors * (np.array(levels) - (errors < 0))).mean(axis=1), weights)
 
-    def share_under(index: int, given: np.ndarray) -> float:
-        return np.average(y <= given[:, index], weights=weights)
+    def share_under(index: int, y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return metrics.mean(y <= given[:, index], weights)
 
-    constant = np.tile(best, (len(y), 1))
-    shares = [Measure(f"{_UNDER}{level:g}", partial(share_under, at), constant) for at, level in enumerate(levels)]
-    return [Measure("pinball_loss", pinball, constant), *shares]
-
-
-def _of_ranking(y: np.ndarray, weights: np.ndarray, groups: np.ndarray) -> list[Measure]:
-    ndcg = ndcg_scorer(y, groups, weights)
-    return [Measure("ndcg", lambda given: ndcg(given[:, 0]), np.random.default_rng(1).random((len(y), 1)))]
+    formulas: dict[str, Formula] = {"pinball_loss": pinball}
+    formulas |= {f"{_UNDER}{level:g}": partial(share_under, index) for index, level in enumerate(levels)}
+    baseline = baselines.quantiles(model, truth, known, 0, levels)
+    return [Measure(key, formula, truth.y[:, 0], truth.weights, baseline) for key, formula in formulas.items()]
 
 
-def _quantiles(y: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    order = np.flatnonzero(weights)[y[weights > 0].argsort()]  # np.quantile takes weights only from NumPy 2
-    totals = weights[order].cumsum()
-    return y[order[(totals / totals[-1]).searchsorted(levels)]]
+def _of_survival(model: Model, truth: Truth, known: Truth) -> list[Measure]:
+    assert model.hazard is not None
+    (durations, ended), weights, time = truth.y.T, truth.weights, horizon(truth)
+    risks = truth.exposure(model)[:, None]
+    found = [Measure("concordance", lambda y, given, w: concordance(y, given[:, 0], w), truth.y, weights, risks)]
+    lasting = model.hazard.survival(np.ones(1), time)[0, 0]
+    overall = baselines.kaplan_meier(known.y[:, 0], known.y[:, 1], known.weights, np.array([time]))[0]
+    if not (0 < lasting < 1 and 0 < overall < 1 and (durations > time).any()):
+        return found
+
+    def brier(outlasts: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return metrics.mean((outlasts - lasting ** given[:, 0]) ** 2, weights)
+
+    # A row whose fate is known also stands for those that were censored before then.
+    seen_until = np.where(durations > time, time, np.nextafter(durations, -np.inf))
+    followed = np.maximum(baselines.kaplan_meier(durations, 1 - ended, weights, seen_until), 1e-9)
+    risks = risks / metrics.mean(risks[:, 0], weights) * np.log(overall) / np.log(lasting)
+    stands_for = weights * ((durations > time) | (ended > 0)) / followed
+    return [*found, Measure("brier_score", brier, durations > time, stands_for, risks)]
+
+
+def _of_ranking(truth: Truth, groups: np.ndarray) -> list[Measure]:
+    def ndcg(known: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
+        return ndcg_scorer(known[:, 0].copy(), np.unique(known[:, 1], return_inverse=True)[1], weights)(given[:, 0])
+
+    baseline = np.random.default_rng(1).random((len(truth.y), 1)) if truth.start is None else truth.start
+    return [Measure("ndcg", ndcg, np.column_stack([truth.y[:, 0], groups]), truth.weights, baseline)]

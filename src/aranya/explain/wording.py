@@ -35,6 +35,26 @@ def format_score(value: float) -> str:
     return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_amount(value)
 
 
+def format_share(share: float) -> str:
+    """A percentage, with enough digits to tell it from 0 and from 100."""
+    small = abs(share) if abs(share) < 0.5 else 10 * abs(1 - share)
+    decimals = -math.floor(math.log10(small * 1.05)) - 1 if 5e-7 < small < 0.095 else 0
+    text = f"{100 * share:z.{decimals}f}"
+    return f"{text.rstrip('0').rstrip('.') if decimals else text}%"
+
+
+def format_brief(value: float) -> str:
+    """A score or a prediction in a sentence."""
+    if 100 <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value:z.3f}" if 0.1 <= abs(value) < 1.0005 or abs(value) < 1e-12 else format_number(value, 3)
+
+
+def quoted(label: Any) -> str:
+    """Set a class or a category apart from the sentence around it."""
+    return f"“{shortened(label, 60)}”" if isinstance(label, str) else str(label)
+
+
 def format_date(seconds: float, zone: str | None = None) -> str:
     """As the zone's clocks show it. Leave out the time of day if it is midnight, and seconds if there are none."""
     time = as_dates(local_seconds(np.array(seconds), zone or ""))

@@ -15,6 +15,26 @@ def words(model: Any, column: Any, count: int = 10) -> dict[str, dict[str, float
 
     A score estimates the target or the share of a class, and the trees read it as a feature. A word's figure is how
     much a text of that word alone moves the score.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    column : str or int
+        A column whose words the model reads.
+    count : int, default 10
+
+    Returns
+    -------
+    dict
+        For each score, each word's figure.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"note": [f"{word} tea, cup {n}" for n in range(50) for word in ("good", "bad")]}, [1.0, 0.0] * 50
+    >>> model = aranya.BoostedTreesRegressor(text_features=["note"], n_estimators=5).fit(X, y)
+    >>> aranya.explain.words(model, "note")["mean target"]["good"] > 0
+    True
     """
     model = model_of(model)
     schema = model.schema

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from aranya.growth.sampling import Sampling
+from aranya.model.profile import Profile
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class History:
     criterion: str = "impurity"
     importance: str = "gain"  # or "gain per tree", where each tree counts alike, or "gain per row" of each tree's rows
     file: TrainingFile = TrainingFile()
+    targets: tuple[str, ...] = ()  # their names, if they had any
+    profile: Profile | None = None  # of the training rows
     # A value after each round, or each tree:
     measure: str = "Loss"
     training_curve: np.ndarray | None = None
@@ -48,6 +51,7 @@ class History:
     # Born-again trees:
     teacher: Any = None  # if it was fitted for the purpose
     fidelity: float | None = None
+    probability_fidelity: float | None = None
     rows_made: int | None = None
     rows_kept_aside: int | None = None
 
@@ -61,3 +65,12 @@ def measure_name(loss: object, scoring: object) -> str:
     if scoring != "loss":
         return "Negated score"
     return f"Loss ({loss})" if isinstance(loss, str) else "Loss"
+
+
+def target_names(y: Any) -> tuple[str, ...]:
+    """Return the name of a series, or those of a frame's columns."""
+    if len(getattr(y, "shape", ())) == 2:
+        names = list(getattr(y, "column_names" if hasattr(y, "num_rows") else "columns", ()))
+    else:
+        names = [getattr(y, "name", None)]
+    return tuple(map(str, names)) if all(isinstance(name, str) and name for name in names) else ()

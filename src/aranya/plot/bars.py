@@ -12,12 +12,33 @@ from aranya import explain
 from aranya.explain.wording import format_number, format_score
 from aranya.model.as_estimator import AsEstimator
 from aranya.model.model import Model
-from aranya.plot.canvas import BLUE, INK, ORANGE, Axes, drawing, name_ticks, number_ticks, prepared
+from aranya.plot.canvas import BLUE, INK, ORANGE, Axes, drawing, label, name_ticks, number_ticks, prepared
 
 
 @drawing
 def importances(source: Any, *, kind: str = "impurity", max_columns: int = 20, ax: Axes | None = None) -> Axes:
-    """Draw a model's importances of this `kind`, or ready `Importances`. Whiskers are one standard deviation."""
+    """Draw a model's importances of this `kind`, or ready `Importances`. Whiskers are one standard deviation.
+
+    Parameters
+    ----------
+    source : fitted estimator, Model or Importances
+    kind : {"impurity", "gain", "splits"}, default "impurity"
+        See `aranya.explain.importances`.
+    max_columns : int, default 20
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.importances(model)
+    """
     found = source if isinstance(source, explain.Importances) else explain.importances(source, kind)
     shown = found.order[:max_columns]
     means, spreads = found.importances_mean[shown], found.importances_std[shown]
@@ -34,7 +55,30 @@ def importances(source: Any, *, kind: str = "impurity", max_columns: int = 20, a
 def compare_models(
     models: Mapping[str, Any], X: Any = None, y: Any = None, *, scoring: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw each fitted model's score on `X` and `y`, and any out-of-bag score. A number stands for itself."""
+    """Draw each fitted model's score on `X` and `y`, and any out-of-bag score. A number stands for itself.
+
+    Parameters
+    ----------
+    models : dict
+        Fitted models or ready scores, by name.
+    X, y : table and array, optional
+        The rows to score the models on.
+    scoring : str or callable, optional
+        A scikit-learn scorer. By default, each model's own `score`.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.compare_models({"tree": model, "last year": 0.8}, X, y)
+    """
     models = {name: AsEstimator(own) if isinstance(own, Model) else own for name, own in models.items()}
     fitted = [model for model in models.values() if not isinstance(model, Real)]
     if fitted and (X is None or y is None):
@@ -66,6 +110,15 @@ def compare_models(
     ax.margins(x=0.12)
     default = "Score" if not fitted or scoring else "Accuracy" if is_classifier(fitted[0]) else "R²"
     ax.set_xlabel(scoring if isinstance(scoring, str) else default)
+    return ax
+
+
+@drawing
+def draw_signed_bars(names: list[str], values: np.ndarray, measure: str) -> Axes:
+    ax = prepared(None, height=1.0 + 0.25 * len(names), grid="x")
+    ax.barh(range(len(names)), values, 0.7, color=np.where(values > 0, BLUE, ORANGE).tolist())
+    _label_rows(ax, names, values, np.maximum(values, 0))
+    ax.set_xlabel(label(measure, 70))
     return ax
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias
 
 import numpy as np
 
+from aranya.data.targets import read_weights
 from aranya.explain.wording import format_number, printable, shortened
 from aranya.extras import require
 
@@ -95,6 +96,23 @@ def _tick_text(value: float, low: float, high: float) -> str:
     return f"{value:,.0f}" if 1e4 <= max(-low, high) < 1e12 and high - low > 50 else format_number(value, 10)
 
 
+def share_ticks(*axes: Any) -> None:
+    for axis in axes:
+        axis.set_major_formatter(lambda value, _: f"{format_number(round(100 * value, 9), 6)}%")
+
+
+def thinned(across: np.ndarray, up: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the points of a curve in the unit square that are too near the last to be seen."""
+    moves = np.diff(np.round(np.array([across, up]) * 1000), prepend=-1).any(axis=0)
+    moves[-1] = True
+    return across[moves], up[moves]
+
+
+def weights_of(sample_weight: Any, size: int) -> np.ndarray:
+    weights = read_weights(sample_weight, size)
+    return np.ones(size) if weights is None else weights
+
+
 def class_colours(count: int) -> np.ndarray:
     """Return a row of red, green and blue for each class."""
     if count <= len(PALETTE):
@@ -103,6 +121,11 @@ def class_colours(count: int) -> np.ndarray:
     return matplotlib("colors").hsv_to_rgb(
         np.column_stack([hues, np.full(count, 0.75), 0.85 - np.arange(count) % 2 / 4])
     )
+
+
+def legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:
+    place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "frameon": False}
+    ax.legend(handles, names, ncols=len(names), fontsize="small", columnspacing=1.2, handletextpad=0.4, **place)
 
 
 def legend(

@@ -31,9 +31,30 @@ def learning_curve(
     ax: Axes | None = None,
     **style: Any,
 ) -> Axes:
-    """Draw the accuracy or R² on `X` and `y` after each round or tree, with the best one marked.
+    """Draw the accuracy or R² on `X` and `y` after each round or tree, or else the losses that the fit recorded.
 
-    Without rows, draw what a booster recorded as it was fitted. `style` goes to matplotlib's `plot`.
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X, y : table and array, optional
+    label : str, optional
+        The curve's name in the legend.
+    mark_best : bool, default True
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    **style
+        Passed to matplotlib's `plot`.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.AdaBoostClassifier().fit(X, y)
+    >>> ax = aranya.plot.learning_curve(model, X, y)
     """
     model = model_of(model)
     if (X is None) != (y is None):
@@ -70,7 +91,30 @@ def recorded_curves(model: Model) -> tuple[str, dict[str, np.ndarray]]:
 
 @drawing
 def oob_curve(model: Any, *, label: str | None = None, ax: Axes | None = None, **style: Any) -> Axes:
-    """Draw a forest's out-of-bag accuracy or R² against the number of trees."""
+    """Draw a forest's out-of-bag accuracy or R² against the number of trees.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+        Fitted with `oob_score=True`.
+    label : str, optional
+        The curve's name in the legend.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    **style
+        Passed to matplotlib's `plot`.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.RandomForestClassifier(oob_score=True).fit(X, y)
+    >>> ax = aranya.plot.oob_curve(model)
+    """
     model = model_of(model)
     if (values := model.history.oob_curve) is None:
         raise ValueError("oob_curve needs a forest or bagging that was fitted with oob_score=True.")
@@ -85,7 +129,27 @@ def oob_curve(model: Any, *, label: str | None = None, ax: Axes | None = None, *
 def pruning_curve(tree: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = None, *, ax: Axes | None = None) -> Axes:
     """Grow a copy of a decision tree, and draw its scores along the pruning path with the best `ccp_alpha` marked.
 
-    Without validation rows, a quarter of `X` is held out.
+    Parameters
+    ----------
+    tree : DecisionTreeClassifier or DecisionTreeRegressor
+        Only its parameters are used.
+    X, y : table and array
+        The training rows.
+    X_val, y_val : table and array, optional
+        The validation set. By default, a quarter of `X` is held out.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.pruning_curve(model, X, y, {"age": [25, 45], "pay": [2, 2]}, [0, 1])
     """
     if not hasattr(tree, "from_tree"):
         raise TypeError(f"pruning_curve needs one of Aranya's decision trees, not a {type(tree).__name__}.")

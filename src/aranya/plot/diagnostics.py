@@ -7,6 +7,10 @@ import numpy as np
 from sklearn import metrics
 
 from aranya.data.targets import read_values
+from aranya.explain.baselines import weighted_quantiles
+from aranya.explain.metrics import top_k_accuracies
+from aranya.explain.truth import class_codes
+from aranya.explain.wording import format_share
 from aranya.plot.canvas import (
     BLUE,
     GREY,
@@ -17,17 +21,39 @@ from aranya.plot.canvas import (
     drawing,
     label,
     legend,
+    matplotlib,
     name_ticks,
     number_ticks,
     prepared,
+    share_ticks,
+    weights_of,
 )
+from aranya.plot.rare import sought_class
 
-_MAX_CURVES, _MAX_CLASSES, _MAX_JUDGED, _MAX_DOTS, _BINS = 8, 30, 100, 3000, 10
+_MAX_CURVES, _MAX_CLASSES, _MAX_JUDGED, _MAX_DOTS, _BINS, _MAX_GUESSES = 8, 30, 100, 3000, 10, 10
 
 
 @drawing
 def confusion(y: Any, predicted: Any, *, sample_weight: Any = None, ax: Axes | None = None) -> Axes:
-    """Count the rows by true and predicted class, shaded by their share of the true class. Rare classes are pooled."""
+    """Draw the confusion matrix, shaded by each cell's share of its true class.
+
+    Parameters
+    ----------
+    y, predicted : arrays of shape (rows,)
+        The true and the predicted classes. Past the 30 commonest, they are pooled.
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.confusion(["a", "a", "b"], ["a", "b", "b"])
+    """
     classes, codes, counts = np.unique(np.concatenate([y, predicted]), return_inverse=True, return_counts=True)
     kept = np.sort(np.argsort(-counts, kind="stable")[:_MAX_CLASSES])
     names = [*classes[kept], *["(others)"] * (len(classes) > len(kept))]
@@ -42,7 +68,7 @@ def confusion(y: Any, predicted: Any, *, sample_weight: Any = None, ax: Axes | N
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     for (row, column), count in np.ndenumerate(table):
         if count or len(names) <= 6:
-            text = f"{count:,.0f}" + f"\n{shares[row, column]:.0%}" * (len(names) <= 6)
+            text = f"{count:,.0f}" + f"\n{format_share(shares[row, column])}" * (len(names) <= 6)
             colour, size = "white" if shares[row, column] > 0.6 else INK, "medium" if len(names) <= 6 else "x-small"
             ax.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)
     name_ticks(ax.xaxis, names, 20)
@@ -57,6 +83,27 @@ def roc(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, 
     """Draw the ROC curve of the second of two classes, or of each class against the rest: the 8 worst at most.
 
     Of over 100 classes, only the 100 commonest are judged.
+
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        The true classes.
+    probabilities : array of shape (rows, classes)
+        As `predict_proba` gives them.
+    classes : array of shape (classes,)
+        The model's `classes_`.
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.roc([0, 0, 1], [[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1])
     """
     ax, curves, counts = prepared(ax, 4.8, 4.0), [], Counter(np.ravel(y).tolist())
     commonest = sorted(range(len(classes)), key=lambda index: -counts[classes[index]])[:_MAX_JUDGED]
@@ -73,24 +120,111 @@ def roc(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, 
     if len(classes) > _MAX_JUDGED:
         title = f"The hardest of the {_MAX_JUDGED} commonest classes"
     ax.legend(fontsize="small", loc="lower right", title=title, title_fontsize="small")
+    share_ticks(ax.xaxis, ax.yaxis)
     ax.set(xlabel="Share of other rows wrongly flagged", ylabel="Share of the class's rows found")
     return ax
 
 
 @drawing
 def calibration(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None) -> Axes:
-    """Draw how often a class is right against its probability: the second of two classes, or else the likeliest."""
-    probabilities, is_binary = np.asarray(probabilities), len(classes) == 2
-    chosen = np.ones(len(probabilities), np.intp) if is_binary else probabilities.argmax(axis=1)
-    promised = probabilities[np.arange(len(chosen)), chosen]
-    ax = prepared(ax, 4.8, 4.0)
-    lines = ax.plot(
-        *_binned_means(promised, np.asarray(y) == np.asarray(classes)[chosen], sample_weight), "o-", color=BLUE
-    )
-    lines += ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, zorder=1)
+    """Draw how often a class is right against its probability, with 95% intervals.
+
+    The class is the rare one of two, or else the second, and of more classes the likeliest. A class with under a
+    tenth of the rows gets log scales, and groups that each expect as many of its rows.
+
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        The true classes.
+    probabilities : array of shape (rows, classes)
+        As `predict_proba` gives them.
+    classes : array of shape (classes,)
+        The model's `classes_`.
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.calibration([0, 0, 1], [[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1])
+    """
+    probabilities, weights = np.asarray(probabilities), weights_of(sample_weight, len(y))
+    if len(classes) == 2:
+        subject, is_right, promised, _ = sought_class(y, probabilities, classes, weights)
+    else:
+        subject, promised = "the likeliest class", probabilities.max(axis=1)
+        is_right = np.asarray(y) == np.asarray(classes)[probabilities.argmax(axis=1)]
+    is_rare = len(classes) == 2 and 0 < np.average(is_right, weights=weights) < 0.1 and weights @ promised > 0
+    count = is_right.sum() // 8 if is_rare else len(promised) // 15
+    bins = _bins(promised, weights * promised if is_rare else weights, int(np.clip(count, 3, _BINS)))
+    across, up = _means(bins, weights, promised, is_right)
+    rows = np.bincount(bins, weights) ** 2 / np.maximum(np.bincount(bins, weights**2), 1e-300)
+    low, high = _wilson_interval(up, rows[rows > 0])
+    ax, ends = prepared(ax, 4.8, 4.0), np.array([0.0, 1.0])
+    if is_rare:
+        ends = np.array([min(own[own > 0].min() for own in (across, up)) / 2, min(1, 1.3 * max(*across, *high))])
+        across, up = np.maximum(across, ends[0]), np.where(up > 0, up, np.nan)
+        ax.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
+        steps, ticker = (
+            (1,) if ends[1] > 100 * ends[0] else (1, 2, 5) if ends[1] < 20 * ends[0] else (1, 3),
+            matplotlib("ticker"),
+        )
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set(major_locator=ticker.LogLocator(subs=steps), minor_locator=ticker.NullLocator())
+    lines = ax.plot(across, up, "o-", color=BLUE)
+    ax.vlines(across, low, high, BLUE, linewidth=1, alpha=0.5)
+    lines += ax.plot(ends, ends, "--", color=GREY, linewidth=1, zorder=1)
     legend(ax, lines, ["groups of similar rows", "perfectly calibrated"])
-    subject = label(classes[1], 24) if is_binary else "the likeliest class"
+    share_ticks(ax.xaxis, ax.yaxis)
     ax.set(xlabel=f"Predicted probability of {subject}", ylabel="Share of rows where it is the truth")
+    return ax
+
+
+def _wilson_interval(shares: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    extra = 1.96**2
+    centre = (shares * rows + extra / 2) / (rows + extra)
+    reach = np.sqrt(extra * (rows * shares * np.abs(1 - shares) + extra / 4)) / (rows + extra)
+    return centre - reach, centre + reach
+
+
+@drawing
+def top_k(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw how often the true class is among the k likeliest, for k up to 10.
+
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        The true classes.
+    probabilities : array of shape (rows, classes)
+        As `predict_proba` gives them.
+    classes : array of shape (classes,)
+        The model's `classes_`.
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.top_k(["a", "c"], [[0.7, 0.2, 0.1], [0.5, 0.1, 0.4]], ["a", "b", "c"])
+    """
+    codes, weights = class_codes(np.asarray(y), np.asarray(classes).tolist()), weights_of(sample_weight, len(y))
+    ks, ax = np.arange(1, min(len(classes), _MAX_GUESSES) + 1), prepared(ax, 4.8, 4.0)
+    lines = ax.plot(ks, top_k_accuracies(codes, np.asarray(probabilities), weights, ks), "o-", color=BLUE)
+    commonest = np.sort(np.bincount(codes, weights, len(classes)))[::-1].cumsum()[: len(ks)] / weights.sum()
+    lines += ax.plot(ks, commonest, "--", color=GREY, linewidth=1)
+    legend(ax, lines, ["the model", "guessing the commonest classes"])
+    share_ticks(ax.yaxis)
+    ax.set(xticks=ks, xlabel="Guesses allowed", ylabel="Share of rows with a right guess", ylim=(0, 1.03))
     return ax
 
 
@@ -98,7 +232,25 @@ def calibration(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any 
 def residuals(
     y: Any, predicted: Any, *, kind: str = "residual", sample_weight: Any = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw each row's residual against its prediction, or with `kind="actual"` its true value."""
+    """Draw each row's residual against its prediction, or with `kind="actual"` its true value.
+
+    Parameters
+    ----------
+    y, predicted : arrays of shape (rows,)
+    kind : {"residual", "actual"}, default "residual"
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.residuals([1, 2, 3], [1.2, 1.9, 2.7])
+    """
     if kind not in ("residual", "actual"):
         raise ValueError(f"kind must be 'residual' or 'actual'. Got {kind!r} instead.")
     truth, predicted = read_values(y, len(predicted)), read_values(predicted, len(predicted), "predicted")
@@ -112,7 +264,9 @@ def residuals(
     marks: list[Any] = [
         ax.scatter(predicted[rows], heights[rows], 10, BLUE, alpha=alpha, linewidths=0, rasterized=True)
     ]
-    marks += ax.plot(*_binned_means(predicted, heights, sample_weight), "o-", color=ORANGE, markersize=4)
+    weights = weights_of(sample_weight, len(truth))
+    bins = _bins(predicted, weights, int(np.clip(len(truth) // 15, 2, _BINS)))
+    marks += ax.plot(*_means(bins, weights, predicted, heights), "o-", color=ORANGE, markersize=4)
     marks += ax.plot(ends, ends * (kind == "actual"), "--", color=INK, linewidth=1)
     legend(
         ax,
@@ -125,10 +279,11 @@ def residuals(
     return ax
 
 
-def _binned_means(across: np.ndarray, heights: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Return both means in bins of about equal numbers of rows."""
-    count = int(np.clip(len(across) // 15, 2, _BINS))
-    bins = np.quantile(across, np.linspace(0, 1, count + 1)[1:-1]).searchsorted(across)
-    weights = np.ones(len(across)) if weights is None else np.asarray(weights, np.float64)
-    totals, first, second = (np.bincount(bins, weights * values) for values in (1, across, heights))
-    return first[totals > 0] / totals[totals > 0], second[totals > 0] / totals[totals > 0]
+def _bins(values: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
+    """Part the rows by their values into bins of about equal total size."""
+    return weighted_quantiles(values, sizes, np.arange(1, count) / count).searchsorted(values)
+
+
+def _means(bins: np.ndarray, weights: np.ndarray, *columns: np.ndarray) -> list[np.ndarray]:
+    totals = np.bincount(bins, weights)
+    return [np.bincount(bins, weights * own)[totals > 0] / totals[totals > 0] for own in columns]

@@ -15,7 +15,7 @@ from aranya.explain.models import (
     output_index,
     with_column,
 )
-from aranya.explain.wording import MISSING
+from aranya.explain.wording import MISSING, format_amount
 from aranya.model.as_estimator import AsEstimator
 from aranya.model.model import model_of
 from aranya.plot.canvas import (
@@ -26,71 +26,123 @@ from aranya.plot.canvas import (
     drawing,
     label,
     legend,
+    legend_above,
     matplotlib,
     name_ticks,
     number_ticks,
     prepared,
+    share_ticks,
 )
 
-_MAX_CURVES = 60
+_MAX_CURVES, _MAX_LETTERS_ACROSS = 60, 50
 
 
 @drawing
 def partial_dependence(
     source: Any, X: Any = None, features: Any = None, *, output: Any = None, ax: Axes | None = None, **options: Any
 ) -> Axes:
-    """Draw a `PartialDependence`, or work one out from a model, `X`, `features` and the `options` for that.
+    """Draw how the prediction moves with one column or two.
 
-    `output` picks a class or an output. Without it, one column gets a line for each, and two need a choice.
+    Parameters
+    ----------
+    source : fitted estimator, Model or PartialDependence
+    X : table, optional
+    features : column, or a pair of columns, optional
+        By name or position. Two give a map.
+    output : class or name, optional
+        Which class or output to draw. Without it, one column gets a line for each.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+    **options
+        Passed to `aranya.explain.partial_dependence`. Unless `percentiles` are given, one column's curve spans
+        the thresholds that the model uses.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.partial_dependence(model, X, "age")
     """
-    is_ready = isinstance(source, explain.PartialDependence)
-    found = source if is_ready else explain.partial_dependence(source, X, features, **options)
+    found = source
+    if not isinstance(source, explain.PartialDependence):
+        spanning: dict[str, Any] = {"percentiles": None} if np.size(features) == 1 else {}
+        found = explain.partial_dependence(source, X, features, **spanning | options)
     outputs = list(range(len(found.average)))
     if output is not None or len(found.columns) == 2:
         outputs = [output_index(found.output_names, output)]
-    name = found.output_names[outputs[0]]
-    measure = found.scale.capitalize() + f" of {label(name, 24)}" * (len(outputs) == 1 and name != "prediction")
+    name, column, grid = found.output_names[outputs[0]], found.columns[0], found.grid_values[0]
+    measure = found.scale[0].upper() + found.scale[1:]
+    measure += f" of {label(name, 32)}" * (len(outputs) == 1 and name not in ("prediction", "risk"))
     ax = prepared(ax, grid="both" if len(found.columns) == 1 else None)
-    across = _positions(ax.xaxis, found.columns[0], found.grid_values[0])
     if len(found.columns) == 2:
-        up = _positions(ax.yaxis, found.columns[1], found.grid_values[1])
+        across, up = positions(ax.xaxis, column, grid), positions(ax.yaxis, found.columns[1], found.grid_values[1])
         mesh = ax.pcolormesh(across, up, found.average[outputs[0]].T, shading="nearest", cmap="viridis")
         number_ticks(ax.figure.colorbar(mesh, ax=ax, label=measure).ax.yaxis)
         return ax
 
-    is_named, lines = found.grid_values[0].dtype == object, []
-    look: dict[str, Any] = {"linestyle": "", "marker": "o"} if is_named else {"marker": "o" if len(across) < 12 else ""}
+    is_named, order = grid.dtype == object, np.arange(len(grid))
+    is_upright = is_named and len(grid) * (1 + max(len(str(level)) for level in grid)) > _MAX_LETTERS_ACROSS
+    if is_upright and len(outputs) == 1:
+        order = found.average[outputs[0]].argsort(kind="stable")
+    own_axis, value_axis = (ax.yaxis, ax.xaxis) if is_upright else (ax.xaxis, ax.yaxis)
+    places = positions(own_axis, column, grid[order])
+
+    def line(values: np.ndarray, **style: Any) -> Any:
+        pair = (places, values[..., order].T)
+        return ax.plot(*(pair[::-1] if is_upright else pair), **style)[0]
+
+    look: dict[str, Any] = (
+        {"linestyle": "", "marker": "o", "markersize": 8} if is_named else {"marker": "o" if len(grid) < 12 else ""}
+    )
     if found.individual is not None and len(outputs) == 1:
         curves = found.individual[outputs[0]]
-        curves = curves[:: -(-len(curves) // _MAX_CURVES)]
-        faint: dict[str, Any] = {"linestyle": "", "marker": "_", "markersize": 12} if is_named else {"linewidth": 0.7}
-        one_row = ax.plot(across, curves.T, color=BLUE, alpha=0.22, **faint)[0]
-        mean = ax.plot(across, found.average[outputs[0]], color=INK, linewidth=2.2, **look)[0]
-        above: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "borderaxespad": 0, "frameon": False}
-        ax.legend([mean, one_row], ["average", "single rows"], ncols=2, fontsize="small", **above)
+        faint: dict[str, Any] = {"linestyle": "", "marker": "|" if is_upright else "_", "markersize": 12}
+        faint = faint if is_named else {"linewidth": 0.7}
+        one_row = line(curves[:: -(-len(curves) // _MAX_CURVES)], color=BLUE, alpha=0.22, **faint)
+        mean = line(found.average[outputs[0]], color=INK, linewidth=2.2, **look)
+        legend_above(ax, [mean, one_row], ["average", "single rows"])
     else:
-        for index, colour in zip(outputs, class_colours(len(outputs)), strict=True):
-            lines += ax.plot(across, found.average[index], color=colour, linewidth=2, **look)
-    if len(outputs) > 1:
-        legend(ax, lines, found.output_names, outside=True)
+        pairs = zip(outputs, class_colours(len(outputs)), strict=True)
+        lines = [line(found.average[index], color=colour, linewidth=2, **look) for index, colour in pairs]
+        if len(outputs) > 1:
+            legend(ax, lines, found.output_names, outside=True)
     if is_named:
-        ax.set_xlim(-0.5, len(across) - 0.5)
-    number_ticks(ax.yaxis)
-    ax.set_ylabel(measure)
+        (ax.set_ylim if is_upright else ax.set_xlim)(-0.5, len(grid) - 0.5)
+    elif column.kind == "number":
+        _spread_a_long_tail(ax, grid)
+    (share_ticks if found.scale == "probability" else number_ticks)(value_axis)
+    value_axis.set_label_text(measure)
     return ax
 
 
-def _positions(axis: Any, column: Column, grid: np.ndarray) -> np.ndarray:
+def _spread_a_long_tail(ax: Axes, grid: np.ndarray) -> None:
+    """Use a log scale where most of the curve would be squeezed into a corner."""
+    if len(grid) < 12 or grid.min() < 0 or np.quantile(grid, 0.75) - grid.min() > np.ptp(grid) / 10:
+        return
+    first = 10 ** np.floor(np.log10(np.quantile(grid[grid > 0], 0.1)))
+    ax.set_xscale("symlog", linthresh=first, linscale=0.5)
+    ax.xaxis.set_major_formatter(lambda value, _: format_amount(value))
+    ax.set_xlabel(f"{ax.get_xlabel()} (log scale)")
+
+
+def positions(axis: Any, column: Column, grid: np.ndarray) -> np.ndarray:
     """Set up an axis for a column, and return where the grid's points lie on it."""
     axis.set_label_text(label(column.name, 48))
     if grid.dtype == object:
-        name_ticks(axis, [f"({MISSING})" if level is None else level for level in grid], 20)
+        name_ticks(
+            axis, [f"({MISSING})" if level is None else level for level in grid], 20 if axis.axis_name == "x" else 32
+        )
         return np.arange(len(grid))
     if column.kind == "datetime":
         dates = matplotlib("dates")
         axis.axis_date()
-        axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=6))
-        axis.set_major_formatter(dates.AutoDateFormatter(axis.get_major_locator()))
+        axis.set_major_locator(dates.AutoDateLocator(minticks=3, maxticks=7))
+        axis.set_major_formatter(dates.ConciseDateFormatter(axis.get_major_locator()))
         return dates.date2num(grid)
     number_ticks(axis, grid)
     return grid
@@ -107,9 +159,33 @@ def decision_regions(
     resolution: int = 300,
     ax: Axes | None = None,
 ) -> Axes:
-    """Colour the plane of two numeric columns by the prediction, under the rows of `X` sized by `sample_weight`.
+    """Colour the plane of two numeric columns by the prediction, under the rows of `X`.
 
-    With more columns, `features` picks two. The others stay at their median, or their most frequent category.
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X : table
+    y : array of shape (rows,), optional
+        Colours the rows.
+    features : pair of columns, optional
+        Needed with over two columns. The others stay at their median, or their most frequent category.
+    sample_weight : array of shape (rows,), optional
+        Sizes the rows.
+    resolution : int, default 300
+        Points along each axis.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.decision_regions(model, X, y)
     """
     model = model_of(model)
     probe = Probe(model, X)
@@ -155,7 +231,7 @@ def decision_regions(
         )
     ax.scatter(cells[0], cells[1], sizes, **dots)
     for axis, index, values in zip((ax.xaxis, ax.yaxis), chosen, axes, strict=True):
-        _positions(axis, schema.columns[index], values)
+        positions(axis, schema.columns[index], values)
     return ax
 
 

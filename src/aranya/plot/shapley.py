@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from aranya.data.column import Column
 from aranya.data.table import column_of
 from aranya.explain import ShapValues
-from aranya.explain.models import (
-    output_index,
-)
-from aranya.explain.wording import format_amount, format_cell, format_count
+from aranya.explain.models import in_users_unit, output_index
+from aranya.explain.wording import format_amount, format_cell, format_count, format_share
 from aranya.plot.canvas import (
     BLUE,
     GREY,
@@ -25,80 +24,170 @@ from aranya.plot.canvas import (
     name_ticks,
     number_ticks,
     prepared,
+    share_ticks,
 )
 
-_MAX_DOTS, _MAX_STACKED = 2000, 12
+_MAX_DOTS, _MAX_STACKED, _LETTERS_ACROSS = 2000, 12, 58
+_LEVEL_COLOURS = ("#009e73", "#7f3c8d", "#c98a00", "#c2185b", "#7cc7c0")  # the last is for all other categories
 
 
 @drawing
 def shap_summary(values: ShapValues, *, output: Any = None, max_columns: int = 15, ax: Axes | None = None) -> Axes:
-    """Draw a dot for each row and column, at its SHAP value and coloured by its cell. Categories and gaps are grey.
+    """Draw a dot for each row and column at its SHAP value. Its colour tells its number, or its category.
 
     With over two classes and no `output`, draw each column's mean absolute value as bars stacked by class. Past 12
     classes, those that the columns move least are pooled.
+
+    Parameters
+    ----------
+    values : ShapValues
+        From `aranya.explain.shap_values`.
+    output : class or name, optional
+        Which class or output to draw.
+    max_columns : int, default 15
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.shap_summary(aranya.explain.shap_values(model, X))
     """
     if output is None and values.values.ndim == 3 and not _is_binary(values):
         return _stacked_bars(values, max_columns, ax)
-    amounts, _, measure = _one_output(values, output)
+    index = _output_index(values, output)
+    amounts = np.atleast_3d(values.values)[..., index]
     shown = np.argsort(-np.abs(amounts).mean(axis=0), kind="stable")[:max_columns]
-    ax, random = prepared(ax, 7.2, 1.2 + 0.36 * len(shown), grid="x"), np.random.default_rng(0)
-    rows = random.permutation(len(amounts))[:_MAX_DOTS]
-    colours = matplotlib("colors").LinearSegmentedColormap.from_list("", [BLUE, "#b48ead", RED]).with_extremes(bad=GREY)
-    for place, index in enumerate(shown):
-        own, cells = amounts[rows, index], column_of(values.data, index)[rows]
-        known = ~np.isnan(cells) & (values.schema.columns[index].kind != "category")
-        shades = np.full(len(rows), np.nan)
-        if known.any():
+    ax, random = prepared(ax, 7.2, 1.2 + 0.46 * len(shown), grid="x"), np.random.default_rng(0)
+    rows, span = random.permutation(len(amounts))[:_MAX_DOTS], np.ptp(amounts) or 1
+    scale = matplotlib("colors").LinearSegmentedColormap.from_list("", [BLUE, "#b48ead", RED])
+    for place, at in enumerate(shown):
+        column, own, cells = values.schema.columns[at], amounts[rows, at], column_of(values.data, at)[rows]
+        known, colours = ~np.isnan(cells), np.tile(matplotlib("colors").to_rgba(INK), (len(rows), 1))
+        if column.kind == "category":
+            colours[known] = _colour_levels(ax, place, column, cells[known], own[known], amounts.min(), span)
+        elif known.any():
             ranks = rankdata(cells[known])
-            shades[known] = (ranks - ranks.min()) / np.ptp(ranks) if np.ptp(ranks) else 0.5
-        bins = ((own - own.min()) / (np.ptp(amounts) or 1) * 120).astype(np.intp)
+            colours[known] = scale((ranks - ranks.min()) / np.ptp(ranks) if np.ptp(ranks) else 0.5)
+        bins = ((own - own.min()) / span * 120).astype(np.intp)
         crowding = np.bincount(bins)[bins]
-        heights = place + 0.38 * np.sqrt(crowding / crowding.max()) * random.uniform(-1, 1, len(rows))
-        dots = ax.scatter(
-            own, heights, 9, shades, cmap=colours, vmin=0, vmax=1, linewidths=0, plotnonfinite=True, rasterized=True
-        )
-    bar = ax.figure.colorbar(dots, ax=ax, aspect=35, pad=0.02)
-    bar.set_ticks([0, 1], labels=["low", "high"])
-    bar.set_label("The row's value\n(grey: category or missing)", labelpad=-18, fontsize="small")
-    ax.axvline(0, color=INK, linewidth=0.8)
-    _finish_rows(ax, [values.feature_names[index] for index in shown], f"Effect on the {measure} (SHAP value)")
+        heights = place + 0.24 * np.sqrt(crowding / crowding.max()) * random.uniform(-1, 1, len(rows))
+        ax.scatter(own, heights, 9, colours, linewidths=0, rasterized=True)
+    if any(values.schema.columns[at].kind != "category" for at in shown):
+        bar = ax.figure.colorbar(matplotlib("cm").ScalarMappable(cmap=scale), ax=ax, aspect=35, pad=0.02)
+        bar.set_ticks([0, 1], labels=["low", "high"])
+        bar.set_label("The row's number (black: missing)", labelpad=-18, fontsize="small")
+    ax.axvline(0, color=GREY, linewidth=0.8, zorder=0.9)
+    measure = _measure(values.scale, values.output_names[index])
+    _finish_rows(ax, [values.feature_names[at] for at in shown], f"Effect on the {measure} (SHAP value)")
     return ax
+
+
+def _colour_levels(
+    ax: Axes, place: int, column: Column, cells: np.ndarray, amounts: np.ndarray, left: float, span: float
+) -> np.ndarray:
+    """Return each dot's colour, and name the categories that move the score most above their dots, as room allows."""
+    levels, codes, counts = np.unique(cells, return_inverse=True, return_counts=True)
+    means, taken = np.bincount(codes, amounts) / counts, [(-np.inf, 0.0), (1.0, np.inf)]
+    colours = np.full(len(levels), _LEVEL_COLOURS[-1])
+    common = [own for own in np.argsort(-np.abs(means) * np.sqrt(counts)) if counts[own] >= len(cells) / 50]
+    for level, colour in zip([] if column.vocabulary else common, _LEVEL_COLOURS[:-1], strict=False):
+        colours[level], name = colour, label(format_cell(column, levels[level]), 20)
+        half, at = (len(name) + 2) / _LETTERS_ACROSS / 2, (means[level] - left) / span
+        # Beside its dots if it can't be right above them.
+        for centre in np.clip([at, at + half * np.sign(means[level])], half, 1 - half):
+            if all(centre + half <= low + 1e-9 or centre - half >= high - 1e-9 for low, high in taken):
+                taken.append((centre - half, centre + half))
+                ax.text(
+                    left + centre * span,
+                    place - 0.31,
+                    name,
+                    color=colour,
+                    ha="center",
+                    fontsize="x-small",
+                    in_layout=False,
+                )
+                break
+    return matplotlib("colors").to_rgba_array(colours)[codes]
 
 
 @drawing
 def shap_waterfall(
     values: ShapValues, row: int = 0, *, output: Any = None, max_columns: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """Draw the steps from the average score to one row's. With over two classes, by default for its best class."""
+    """Draw the steps from a typical row to one row's prediction, probability or risk.
+
+    With over two classes, the default `output` is the row's likeliest. Steps in log odds are turned into points of
+    probability in the order drawn, and steps on a log scale into factors.
+
+    Parameters
+    ----------
+    values : ShapValues
+        From `aranya.explain.shap_values`.
+    row : int, default 0
+    output : class or name, optional
+        Which class or output to draw.
+    max_columns : int, default 10
+        The others are drawn as one step.
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.shap_waterfall(aranya.explain.shap_values(model, X), row=2)
+    """
+    amounts, base = np.atleast_3d(values.values)[row], np.ravel(values.base_values[row])
     if output is None and values.values.ndim == 3 and not _is_binary(values):
-        output = values.output_names[(values.base_values[row] + values.values[row].sum(axis=0)).argmax()]
-    amounts, bases, measure = _one_output(values, output)
-    order, base = np.argsort(-np.abs(amounts[row]), kind="stable"), bases[row]
+        output = values.output_names[(base + amounts.sum(axis=0)).argmax()]
+    index = _output_index(values, output)
+    order = np.argsort(-np.abs(amounts[:, index]), kind="stable")
     shown, rest = np.split(order, [max_columns + (len(order) == max_columns + 1)])
     columns, cells = values.schema.columns, values.data[[row]]
     names = [
         f"{label(columns[i].name, 26)} = {label(format_cell(columns[i], column_of(cells, i)[0], 4), 20)}" for i in shown
     ]
-    steps = amounts[row, shown]
-    if len(rest):
-        names, steps = [*names, format_count(len(rest), "other column")], np.append(steps, amounts[row, rest].sum())
-    ends, places = base + steps.cumsum(), np.arange(1, len(steps) + 1)
-    ax = prepared(ax, 7.2, 1.5 + 0.33 * len(steps), grid="x")
+    names += [format_count(len(rest), "other column")] * bool(len(rest))
+    raw = np.vstack([base, amounts[shown], amounts[rest].sum(axis=0)])[: len(names) + 1].cumsum(axis=0)
+    unit, stops = in_users_unit(values.scale, raw, index)
+    steps, count = np.diff(stops), len(names)
+    ax = prepared(ax, 7.2, 1.5 + 0.33 * count, grid="x")
     ax.use_sticky_edges = False
-    ax.barh(places, steps, 0.66, ends - steps, color=np.where(steps > 0, RED, BLUE).tolist())
-    ax.vlines([base, *ends], np.arange(len(steps) + 1), np.arange(1, len(steps) + 2), GREY, linewidth=0.8, zorder=0.9)
-    ax.plot([base, ends[-1]], [0, len(steps) + 1], "o", color=INK)
-    texts = [
-        format_amount(base, 4),
-        *("+" * int(step > 0) + format_amount(step, 3) for step in steps),
-        format_amount(ends[-1], 4),
-    ]
-    for place, (text, right) in enumerate(zip(texts, [base, *np.maximum(ends, ends - steps), ends[-1]], strict=True)):
+    ax.barh(np.arange(count) + 1, steps, 0.66, stops[:-1], color=np.where(steps > 0, RED, BLUE).tolist())
+    ax.vlines(stops, np.arange(count + 1), np.arange(1, count + 2), GREY, linewidth=0.8, zorder=0.9)
+    ax.plot(stops[[0, -1]], [0, count + 1], "o", color=INK)
+    if unit == "probability":
+        texts = [f"{'+' if step >= 0 else '−'}{format_share(abs(step))[:-1]} points" for step in steps]
+    elif unit != values.scale:
+        texts = [f"×{factor:.2f}" for factor in stops[1:] / stops[:-1]]
+    else:
+        texts = ["+" * int(step > 0) + format_amount(step, 3) for step in steps]
+    first, last = map(format_share if unit == "probability" else format_amount, stops[[0, -1]])
+    rights = [stops[0], *np.maximum(stops[1:], stops[:-1]), stops[-1]]
+    for place, (text, right) in enumerate(zip([first, *texts, last], rights, strict=True)):
         ax.annotate(text, (right, place), (6, 0), textcoords="offset points", va="center", fontsize="small")
-    low, high = min(base, ends.min()), max(base, ends.max())
-    span = high - low or abs(high) or 1
-    ax.set_xlim(low - 0.05 * span, high + 0.2 * span)
-    _finish_rows(ax, ["Average row", *names, "This row"], measure[0].upper() + measure[1:])
+    span = np.ptp(stops) or abs(stops[0]) or 1
+    ax.set_xlim(stops.min() - 0.05 * span, stops.max() + 0.3 * span)
+    measure, start = (
+        _measure(unit, values.output_names[index]),
+        "Average row" if unit == values.scale else "Typical row",
+    )
+    _finish_rows(ax, [start, *names, "This row"], measure[0].upper() + measure[1:])
+    if unit == "probability":
+        ax.set_xticks([tick for tick in ax.get_xticks() if ax.get_xlim()[0] <= tick <= min(1, ax.get_xlim()[1])])
+        share_ticks(ax.xaxis)
     for tick in (ax.get_yticklabels()[0], ax.get_yticklabels()[-1]):
         tick.set_fontweight("bold")
     return ax
@@ -128,14 +217,15 @@ def _is_binary(values: ShapValues) -> bool:
     return values.scale == "probability" and len(values.output_names) == 2
 
 
-def _one_output(values: ShapValues, output: Any) -> tuple[np.ndarray, np.ndarray, str]:
-    index = 1 if output is None and _is_binary(values) else output_index(values.output_names, output)
-    name, n_rows = values.output_names[index], len(values.values)
-    measure = values.scale + f" of {label(name, 24)}" * (name != "prediction")
-    return np.atleast_3d(values.values)[..., index], values.base_values.reshape(n_rows, -1)[:, index], measure
+def _output_index(values: ShapValues, output: Any) -> int:
+    return 1 if output is None and _is_binary(values) else output_index(values.output_names, output)
+
+
+def _measure(scale: str, name: str) -> str:
+    return scale + f" of {label(name, 24)}" * (name not in ("prediction", "risk"))
 
 
 def _finish_rows(ax: Axes, names: list[str], measure: str) -> None:
     name_ticks(ax.yaxis, names, 50)
     number_ticks(ax.xaxis)
-    ax.set(ylim=(len(names) - 0.4, -0.6), xlabel=measure)
+    ax.set(ylim=(len(names) - 0.5, -0.7), xlabel=measure)

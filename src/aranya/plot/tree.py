@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from aranya.explain.readable import ReadableTree
-from aranya.explain.wording import format_count, format_number, printable
+from aranya.explain.scores import RARE_SHARE
+from aranya.explain.wording import format_count, format_number, format_share, printable
 from aranya.plot.canvas import GREY, INK, Axes, class_colours, drawing, label, matplotlib, prepared
 from aranya.plot.layout import arrange
 
@@ -40,17 +41,42 @@ def plot_tree(
     orientation: str = "auto",
     missing: Any = "auto",
 ) -> Axes:
-    """Draw a tree, or with `tree` one of an ensemble's. The arguments up to `fontsize` are scikit-learn's.
+    """Draw a tree as a diagram.
 
-    Past `max_leaves`, the branches with the least weight are folded. `compact` leaves only tests and outcomes.
-    `orientation` is "down", "right" or "auto". A new figure is as large as its text needs; on a given `ax` the text
-    is scaled to fit. For `missing`, see `aranya.explain.rules`.
+    Parameters
+    ----------
+    decision_tree : fitted estimator or Model
+    max_depth, feature_names, class_names, label, filled, impurity, node_ids, proportion, rounded, precision
+        As in scikit-learn's `plot_tree`.
+    ax : matplotlib Axes, optional
+        The text is scaled to fit these. By default, a new figure is as large as its text needs.
+    fontsize : float, optional
+    tree : int, optional
+        Which of an ensemble's trees.
+    max_leaves : int or None, default 32
+        Past this, the branches with the least weight are folded.
+    compact : bool, default False
+        Show only the tests and the outcomes.
+    orientation : {"auto", "down", "right"}, default "auto"
+    missing : "auto", bool or list of columns, default "auto"
+        Whose conditions say where missing values go. "auto" picks the columns where a split sends them to its
+        smaller side.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> import aranya
+    >>> X, y = {"age": [20, 30, 40, 50], "pay": [3, 1, 4, 2]}, [0, 0, 1, 1]
+    >>> model = aranya.DecisionTreeClassifier().fit(X, y)
+    >>> ax = aranya.plot.plot_tree(model, compact=True)
     """
     if label not in ("all", "root", "none") or orientation not in ("auto", "down", "right"):
         raise ValueError("label must be 'all', 'root' or 'none', and orientation 'auto', 'down' or 'right'.")
-    reader = ReadableTree(
-        decision_tree, tree, missing, feature_names, None if isinstance(class_names, bool) else class_names
-    )
+    class_names = None if isinstance(class_names, bool) else class_names
+    reader = ReadableTree(decision_tree, tree, missing, feature_names, class_names, RARE_SHARE if compact else 0)
     children = _shown_splits(reader, max_depth, max_leaves)
     writer = _Writer(reader, label, impurity, node_ids, proportion, precision, compact)
     nodes = sorted({0, *(child for pair in children.values() for child in pair)})
@@ -131,14 +157,21 @@ def _draw_edge(
     ax.text(x, y, answer, size=0.85 * _FONT * scale, color="#5f6368", ha="center", va="center", bbox=backing)
 
 
+def _asked_side(reader: ReadableTree, node: int) -> int:
+    """A box asks the left child's test, unless only the right one's can be put without a "not"."""
+    left, right = reader.sides(node)
+    return int(left.is_negative and not right.is_negative)
+
+
 def _shown_splits(reader: ReadableTree, max_depth: int | None, max_leaves: int | None) -> dict[int, tuple[int, int]]:
-    """Open the heaviest nodes first."""
+    """Open the heaviest nodes first. Each gets its child for "yes", and then that for "no"."""
     tree, waiting = reader.tree, [(0.0, 0, 0)]
     children: dict[int, tuple[int, int]] = {}
     while waiting and (max_leaves is None or len(children) + 1 < max_leaves):
         _, node, depth = heapq.heappop(waiting)
         if tree.left[node] >= 0 and (max_depth is None or depth < max_depth):
-            children[node] = int(tree.left[node]), int(tree.right[node])
+            left, right = int(tree.left[node]), int(tree.right[node])
+            children[node] = (right, left) if _asked_side(reader, node) else (left, right)
             for child in children[node]:
                 heapq.heappush(waiting, (-tree.cover[child], child, depth + 1))
     return children
@@ -166,13 +199,15 @@ class _Writer:
         lines = [f"node #{node}"] * self._ids
         if is_open:
             whole_digits = len(f"{abs(tree.threshold[node]):.0f}")
-            lines.append(reader.sides(node)[0].text(min(17, whole_digits + max(self._precision, 0)), 3))
+            lines.append(
+                reader.sides(node)[_asked_side(reader, node)].text(min(17, whole_digits + max(self._precision, 0)), 3)
+            )
         if not self._compact:
             is_labelled = self._labels == "all" or (self._labels == "root" and node == 0)
             lines += [f"{name} = {text}" if is_labelled else text for name, text in self._facts(node).items()]
         elif not is_open:
             share = tree.cover[node] / tree.cover[0]
-            lines += [reader.outcome(node), f"{share:.{int(share < 0.01)}%} of rows"]
+            lines += [reader.outcome(node), f"{format_share(share)} of rows"]
         if not is_open and tree.left[node] >= 0:
             lines.append(f"(+ {format_count(self._leaves[node], 'leaf')})")
         width = 20 if self._compact else 28
@@ -216,7 +251,9 @@ def _measure(text: str) -> np.ndarray:
 def _fills(reader: ReadableTree, nodes: list[int]) -> np.ndarray:
     """A class's colour, paler as its lead shrinks; or for numbers, blue to orange about the root's value."""
     values = reader.values[nodes]
-    if reader.has_shares:
+    if reader.rare is not None:
+        strength, colours = np.sqrt(values[:, reader.rare] / values[:, reader.rare].max()), class_colours(2)[[1]]
+    elif reader.has_shares:
         shares = values[:, : len(reader.classes[0])]
         ordered = np.sort(np.pad(shares, ((0, 0), (1, 0))), axis=1)
         strength = (ordered[:, -1] - ordered[:, -2]) / np.maximum(1 - ordered[:, -2], 1e-9)

@@ -23,6 +23,30 @@ class Table:
     header: Sequence[str]  # may be empty
     rows: Sequence[Sequence[str]]
     figures: Sequence[int] = ()  # the columns to align right
+    marked: Sequence[int] = ()  # the rows to stress
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A table that opens at a click."""
+
+    summary: str
+    table: Table
+
+
+@dataclass(frozen=True)
+class Answers:
+    answers: Sequence[tuple[str, str | Sequence[tuple[str, str]]]]  # a question, and a text or a list of named ones
+
+
+@dataclass(frozen=True)
+class Warnings:
+    warnings: Sequence[tuple[str, str]]  # a heading and a text
+
+
+@dataclass(frozen=True)
+class Tiles:
+    tiles: Sequence[tuple[str, ...]]  # a measure, the model's score and the baseline's
 
 
 @dataclass(frozen=True)
@@ -48,12 +72,12 @@ class Picture:
 @dataclass(frozen=True)
 class Section:
     title: str
-    parts: Sequence[str | Table | list[Picture]]  # a paragraph, a table, or pictures side by side
+    parts: Sequence[str | Table | Folded | Answers | Warnings | Tiles | list[Picture]]  # text is a paragraph
 
 
 @dataclass(frozen=True)
 class Report:
-    """A finished page. It shows inline in a notebook."""
+    """A finished page, from `aranya.report`. `html` is its text, and it shows inline in a notebook."""
 
     html: str = field(repr=False)
 

@@ -5,75 +5,75 @@ from typing import Any
 
 import numpy as np
 
-from aranya import plot
-from aranya.explain.models import (
-    class_lists,
-)
-from aranya.explain.scores import Truth, measures, predictions, wording
+from aranya.explain.scores import baseline_wording, name_in_sentence, shown_keys, wording
 from aranya.explain.wording import format_score
-from aranya.model.model import Model, Task
+from aranya.model.model import Task
+from aranya.plot.bars import draw_signed_bars
+from aranya.report.classes import class_parts
+from aranya.report.numbers import bounds_of, interval_parts, number_parts, survival_parts, time_parts
 from aranya.report.page import Picture, Section, Table
+from aranya.report.study import Study
 
-_MAX_TARGETS = 4
+_LISTED_TARGETS, _DRAWN_TARGETS = 100, 16
 
 
-def score_section(model: Model, X: Any, truth: Truth) -> Section:
-    if not measures(model, truth):
-        return Section("Scores", ["A ranking is scored within queries. Pass groups= to see its scores."])
-    baseline = "gives every row the same best guess" if model.task is not Task.ranking else "ranks at random"
-    parts: list[Any] = [
-        f"The baseline ignores the columns, and {baseline}. If the model was fitted on these rows, its scores here "
-        "are better than they will be on new ones."
-    ]
-    for target, given in enumerate(predictions(model, X, truth)[:_MAX_TARGETS]):
-        rows = []
-        for own in measures(model, truth, target):
-            label, meaning = wording(own.key)
-            rows.append((label, format_score(own.of(given)), format_score(own.of(own.baseline)), meaning))
-        name = f"Target {target} of 0 to {model.n_targets - 1}" if model.n_targets > 1 else "Measure"
-        parts += [
-            Table((name, "Model", "Baseline", "What it is"), rows, (1, 2)),
-            _pictures(model, truth, target, given),
-        ]
+def score_section(study: Study) -> Section | None:
+    model, truth = study.model, study.truth
+    if truth is None or not study.measures:
+        return None
+    text = f"The baseline is fitted to these rows without their features. It {baseline_wording(model, truth)}."
+    if model.n_targets > 1:
+        return Section("Scores", [text, *_by_target(study)])
+    rows = []
+    shown = shown_keys([own.key for own in study.measures[0]])
+    for own in (own for own in study.measures[0] if own.key in shown):
+        label, meaning = wording(own.key)
+        rows.append((label, format_score(own.of(study.given[0])), format_score(own.of(own.baseline)), meaning))
+    parts: list[Any] = [text, Table(("Measure", "Model", "Baseline", "What it is"), rows, (1, 2))]
+    if model.classes:
+        parts += class_parts(study) + time_parts(study, None)
+    elif model.task is Task.survival:
+        parts += survival_parts(study)
+    elif model.task is Task.regression:
+        bounds = bounds_of(study)
+        parts += interval_parts(study, bounds) + time_parts(study, bounds)
+        parts += number_parts(study) if study.given[0].shape[1] == 1 else []
     return Section("Scores", parts)
 
 
-def _pictures(model: Model, truth: Truth, target: int, given: np.ndarray) -> list[Picture]:
-    y, weights = truth.y[:, target], truth.weights
-    if model.classes:
-        classes, small = np.array(class_lists(model)[target], y.dtype if y.dtype == object else None), (4.2, 4.0)
-        confusion = partial(plot.confusion, y, classes[given.argmax(axis=1)], sample_weight=weights)
-        roc, calibration = (
-            partial(draw, y, given, classes, sample_weight=weights) for draw in (plot.roc, plot.calibration)
-        )
-        is_small = len(classes) <= 4 and max(len(str(label)) for label in classes) <= 10
-        size = small if is_small else (6.4, 4.6)
-        return [
-            Picture.of(
-                "Confusion",
-                "Rows by true and predicted class. The right answers lie on the diagonal.",
-                confusion,
-                size if len(classes) <= 8 else None,
-            ),
-            Picture.of(
-                "ROC curve", "Each point is a threshold on the probability. Nearer the top left is better.", roc, size
-            ),
-            Picture.of(
-                "Calibration",
-                "Near the dashed line, a probability of 70% comes true 70% of the time.",
-                calibration,
-                size,
-            ),
-        ]
-    if model.task is not Task.regression or given.shape[1] > 1:
-        return []
-    draw = partial(plot.residuals, y, given[:, 0], sample_weight=weights)
-    return [
-        Picture.of(
-            "True against predicted",
-            "Perfect predictions would lie on the dashed line.",
-            partial(draw, kind="actual"),
-            (6.4, 4.2),
-        ),
-        Picture.of("Residuals", "Above the dashed line, the model predicts too little.", draw, (6.4, 4.2)),
+def _by_target(study: Study) -> list[Any]:
+    """A row for each target, the best predicted first."""
+    scores = [
+        {own.key: (own.of(given), own.of(own.baseline)) for own in measures}
+        for measures, given in zip(study.measures, study.given, strict=True)
     ]
+    main, *others = [
+        key for key in dict.fromkeys(key for own in scores for key in own) if key not in ("lift", "balanced_accuracy")
+    ][:5]
+    gains = np.array([1 - (pair := next(iter(own.values())))[0] / (pair[1] or np.nan) for own in scores])
+    order, names = np.argsort(-gains, kind="stable"), study.target_names
+
+    def cell(own: dict[str, tuple[float, float]], key: str) -> str:
+        return f"{format_score(own[key][0])} ({format_score(own[key][1])})" if key in own else ""
+
+    rows = [
+        (names[at], f"{gains[at]:z.1%}", *(cell(scores[at], key) for key in (main, *others)))
+        for at in order[:_LISTED_TARGETS]
+    ]
+    header = ("Target", "Less error", *(wording(key)[0] for key in (main, *others)))
+    drawn = (
+        order
+        if len(order) <= _DRAWN_TARGETS
+        else np.append(order[: _DRAWN_TARGETS // 2], order[-_DRAWN_TARGETS // 2 :])
+    )
+    bars = partial(
+        draw_signed_bars,
+        [names[at] for at in drawn],
+        100 * np.nan_to_num(gains[drawn]),
+        f"Fall in {name_in_sentence(main)} from the baseline, in %",
+    )
+    caption = "The best and the worst. " * (len(drawn) < len(order)) + "Near 0, the model adds nothing for that target."
+    text = "The baseline's scores are in brackets." + f" These are the best {len(rows)} targets." * (
+        len(rows) < len(order)
+    )
+    return [[Picture.of("By target", caption, bars)], text, Table(header, rows, range(1, len(header)))]

@@ -16,6 +16,7 @@ from aranya.model.intervals import Intervals
 from aranya.model.links import LINKS
 from aranya.model.members import Members
 from aranya.model.model import Model, Task
+from aranya.model.profile import Profile
 from aranya.model.terms import Offset, Term, Trend
 from aranya.storage.checks import check_features, check_finite, check_trees, is_index, require
 
@@ -51,6 +52,8 @@ def check_model(model: Model) -> None:
         _check_reads(model.intervals.spread, np.append(level_counts[:n_columns], 0), n_columns + 1)
     has_hazard = isinstance(model.hazard, BaselineHazard) and model.link == "exp" and len(model.baseline) == 1
     require(has_hazard if model.task is Task.survival else model.hazard is None, "only a survival model has a hazard")
+    if profile := model.history.profile:
+        require(len(profile.missing) <= n_columns, "the profile doesn't match the columns")
     if samplings := model.history.samplings:
         require(sum(size for size, _ in samplings) == len(model.member_weights), "the samples don't match the members")
         widths = {width for _, own in samplings for width in (own.n_features, own.features_drawn)}
@@ -102,7 +105,7 @@ def check_members(members: Members) -> None:
 
 
 def check_history(history: History) -> None:
-    texts = (history.method, history.criterion, history.importance, history.measure)
+    texts = (history.method, history.criterion, history.importance, history.measure, *history.targets)
     curves = (
         history.training_curve,
         history.validation_curve,
@@ -117,9 +120,17 @@ def check_history(history: History) -> None:
         and all(isinstance(own, Mapping) for own in (history.settings, history.choices or {}))
         and all(is_index(first, np.inf) and isinstance(own, Mapping) for first, own in history.tree_parameters)
         and all(is_index(size - 1, np.inf) and isinstance(own, Sampling) for size, own in history.samplings)
-        and isinstance(history.file, TrainingFile),
+        and isinstance(history.file, TrainingFile)
+        and isinstance(history.profile, Profile | None),
         "the record of a fit is malformed",
     )
+
+
+def check_profile(profile: Profile) -> None:
+    width = len(check_finite(profile, "missing", None))
+    are_tables = all(own.dtype.kind == "f" and own.shape == (width, 5) for own in (profile.edges, profile.under))
+    are_shares = all(is_index(at, width) and all(map(_is_finite, own.values())) for at, own in profile.levels.items())
+    require(is_index(profile.n_rows, np.inf) and are_tables and are_shares, "the profile of the rows is malformed")
 
 
 def check_intervals(intervals: Intervals) -> None:

@@ -20,6 +20,7 @@ from aranya.model.history import History, TrainingFile
 from aranya.model.intervals import Intervals
 from aranya.model.members import Members
 from aranya.model.model import Model, Task
+from aranya.model.profile import Profile
 from aranya.model.stack import TreeStack
 from aranya.model.terms import Offset, Trend
 from aranya.storage import checks, model_checks
@@ -111,9 +112,10 @@ MODEL_RECORDS = (
         History,
         "method settings seed criterion importance file measure training_curve validation_curve oob_losses "
         "oob_improvements oob_curve choices tree_parameters samplings oob_score oob_predictions row_weights "
-        "validation_scores leaf_shares teacher fidelity rows_made rows_kept_aside",
+        "validation_scores leaf_shares teacher fidelity rows_made rows_kept_aside probability_fidelity targets profile",
         model_checks.check_history,
     ),
+    Record.of("profile", Profile, "n_rows missing edges under levels", model_checks.check_profile),
     Record.of("training file", TrainingFile, "roles spellings missing_markers"),
     Record.of(
         "sampling", Sampling, "seed n_rows rows_drawn bootstrap weights n_features features_drawn bootstrap_features"

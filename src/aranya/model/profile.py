@@ -1,0 +1,62 @@
+"""How the training rows were spread over each column, so that later rows can be compared with them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from aranya.data.schema import Schema
+from aranya.data.table import Matrix
+
+SAMPLED_ROWS, MOST_COLUMNS = 1000, 200
+_FEWEST_ROWS, _MOST_LEVELS, _FEWEST_OF_A_LEVEL = 100, 8, 20
+_CUTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """Shares of a sample of the rows, for the first columns. It holds no row's cells: the edges are round numbers,
+    and only common categories are named."""
+
+    n_rows: int
+    missing: np.ndarray  # per column
+    edges: np.ndarray  # (columns, 5), near the quantiles of the numbers and dates, and otherwise NaN
+    under: np.ndarray  # the share of all rows at or under each edge
+    levels: Mapping[int, Mapping[Any, float]]  # for each category column, the shares of its commonest levels
+
+    @classmethod
+    def of(cls, schema: Schema, inputs: Matrix) -> "Profile | None":
+        """A sparse table has none, and nor has one so small that shares would tell of single rows."""
+        if not isinstance(inputs, np.ndarray) or len(inputs) < _FEWEST_ROWS:
+            return None
+        cells, levels = np.sort(sampled(inputs), axis=1), {}
+        known = np.count_nonzero(cells == cells, axis=1)
+        edges = _rounded(np.take_along_axis(cells, (known[:, None] * _CUTS).astype(np.intp), axis=1))
+        for index in (own for own in schema.of_kind("category") if own < len(cells)):
+            codes, counts = np.unique(cells[index, : known[index]].astype(np.intp), return_counts=True)
+            common = [own for own in np.argsort(-counts)[:_MOST_LEVELS] if counts[own] >= _FEWEST_OF_A_LEVEL]
+            names = schema.columns[index].levels
+            levels[index] = {names[codes[own]]: float(counts[own] / cells.shape[1]) for own in sorted(common)}
+        edges[[*levels, *np.flatnonzero(known < _FEWEST_OF_A_LEVEL)]] = np.nan
+        return cls(len(inputs), 1 - known / cells.shape[1], edges, shares_under(cells, edges), levels)
+
+
+def sampled(inputs: np.ndarray, count: int = SAMPLED_ROWS) -> np.ndarray:
+    """Return a row for each column. Steps of the golden ratio cover the table evenly, and fall in with no cycle."""
+    places = (np.arange(count) * 0.6180339887498949 % 1 * len(inputs)).astype(np.intp)
+    return inputs[places if len(inputs) > count else slice(None), :MOST_COLUMNS].T.astype(np.float64, order="C")
+
+
+def shares_under(cells: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(cells[:, None] <= edges[..., None], axis=2) / cells.shape[1]
+
+
+def _rounded(quantiles: np.ndarray) -> np.ndarray:
+    """Round up to a power of ten that is between a fiftieth and a fifth of the spread."""
+    with np.errstate(all="ignore"):
+        spread = np.ptp(quantiles, axis=1, keepdims=True)
+        spread = np.where(spread > 0, spread, np.abs(quantiles[:, :1]) + (quantiles[:, :1] == 0))
+        step = 10.0 ** np.floor(np.log10(spread / 5))
+        edges = np.ceil(quantiles / step) * step
+        return np.where(np.isfinite(edges), edges, np.nan)

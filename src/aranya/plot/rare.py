@@ -1,0 +1,108 @@
+"""How well probabilities find a rare class."""
+
+from typing import Any
+
+import numpy as np
+
+from aranya.explain import metrics
+from aranya.explain.scores import rare_class
+from aranya.explain.thresholds import top_shares
+from aranya.explain.wording import format_number, format_share
+from aranya.plot.canvas import (
+    BLUE,
+    GREY,
+    Axes,
+    drawing,
+    label,
+    legend,
+    name_ticks,
+    prepared,
+    share_ticks,
+    thinned,
+    weights_of,
+)
+
+
+@drawing
+def precision_recall(
+    y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None
+) -> Axes:
+    """Draw precision against recall at every threshold, for one of two classes.
+
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        The true classes. The curve is for the second class, unless the first has under a third of the rows.
+    probabilities : array of shape (rows, 2)
+        As `predict_proba` gives them.
+    classes : array of shape (2,)
+        The model's `classes_`.
+    sample_weight : array of shape (rows,), optional
+    ax : matplotlib Axes, optional
+        Where to draw. By default, on a new figure.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.precision_recall([0, 0, 1], [[0.9, 0.1], [0.6, 0.4], [0.3, 0.7]], [0, 1])
+    """
+    name, is_own, scores, weights = sought_class(y, probabilities, classes, sample_weight)
+    _, found, flagged = metrics.running_totals(scores, weights * is_own, weights)
+    recall, precision = found / (found[-1] or 1), found / np.maximum(flagged, 1e-300)
+    ax, chance = prepared(ax, 4.8, 4.0), metrics.mean(is_own, weights)
+    across, up = thinned(np.append(0, recall), np.append(precision[0], precision))
+    lines = ax.plot(across, up, color=BLUE, drawstyle="steps-pre")
+    lines += ax.plot([0, 1], [chance, chance], "--", color=GREY, linewidth=1)
+    average = metrics.average_precision(is_own, scores, weights)
+    legend(ax, lines, [f"average precision {average:.3f}", f"chance: {format_share(chance)}"])
+    share_ticks(ax.xaxis, ax.yaxis)
+    ax.set(
+        xlabel=f"Recall: share of {name} found", ylabel="Precision: share of flags that are right", ylim=(-0.03, 1.03)
+    )
+    return ax
+
+
+@drawing
+def lift(y: Any, probabilities: Any, classes: Any, *, sample_weight: Any = None, ax: Axes | None = None) -> Axes:
+    """Draw how many times commoner a class is among the rows rated highest than among all rows.
+
+    Parameters
+    ----------
+    y, probabilities, classes, sample_weight, ax
+        As for `precision_recall`.
+
+    Returns
+    -------
+    matplotlib Axes
+
+    Examples
+    --------
+    >>> from aranya import plot
+    >>> ax = plot.lift([0, 0, 0, 1], [[0.9, 0.1], [0.8, 0.2], [0.6, 0.4], [0.3, 0.7]], [0, 1])
+    """
+    name, is_own, scores, weights = sought_class(y, probabilities, classes, sample_weight)
+    tops = top_shares(len(scores))
+    found = np.nan_to_num([metrics.share_found(is_own, scores, weights, top) for top in tops])
+    ax = prepared(ax, 4.8, 4.0, grid="x")
+    bars = ax.barh(range(len(tops)), found / tops, 0.66, color=BLUE)
+    texts = [f"×{format_number(own / top, 2)}, finds {format_share(own)}" for own, top in zip(found, tops, strict=True)]
+    ax.bar_label(bars, texts, padding=4, fontsize="small", bbox={"facecolor": "white", "linewidth": 0, "pad": 1})
+    ax.axvline(1, linestyle="--", color=GREY, linewidth=1)
+    name_ticks(ax.yaxis, [f"top {100 * top:g}%" for top in tops])
+    ax.set(xlim=(0, 1.7 * max(1, *found / tops)), ylim=(len(tops) - 0.4, -0.6), xlabel=f"Lift of {name}; chance is 1")
+    return ax
+
+
+def sought_class(
+    y: Any, probabilities: Any, classes: Any, sample_weight: Any
+) -> tuple[str, np.ndarray, np.ndarray, np.ndarray]:
+    """Of two classes, take the rare one or else the second. Return its name, rows and probabilities, and weights."""
+    if len(classes) != 2:
+        raise ValueError(f"This plot needs two classes, and there are {len(classes)}.")
+    y, weights = np.asarray(y), weights_of(sample_weight, len(y))
+    index = int(rare_class(np.array([weights @ (y == own) for own in classes])) != 0)
+    return label(classes[index], 20), y == classes[index], np.asarray(probabilities)[:, index], weights

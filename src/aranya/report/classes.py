@@ -1,0 +1,104 @@
+"""Pictures and tables of how well classes are predicted."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from aranya import plot
+from aranya.explain import metrics
+from aranya.explain.models import class_lists
+from aranya.explain.scores import MANY_CLASSES, chosen_classes
+from aranya.explain.thresholds import for_class, threshold_cells, threshold_table
+from aranya.explain.wording import format_count, format_number, format_score, format_share, quoted
+from aranya.report.page import Picture, Table
+from aranya.report.study import Study
+
+_LISTED_CLASSES = 12
+_THIRD, _HALF = (4.2, 4.0), (6.4, 4.2)
+_ROC = "Each point is a threshold on the probability. Nearer the top left is better."
+_CALIBRATION = "Near the dashed line, outcomes are as frequent as their probabilities say."
+
+
+def class_parts(study: Study) -> list[Any]:
+    assert study.truth is not None
+    y, given, weights = study.truth.y[:, 0], study.given[0], study.weights
+    classes = np.array(class_lists(study.model)[0], y.dtype if y.dtype == object else None)
+    roc, calibration, precision, lift = (
+        partial(draw, y, given, classes, sample_weight=weights)
+        for draw in (plot.roc, plot.calibration, plot.precision_recall, plot.lift)
+    )
+    chosen = chosen_classes(given, study.threshold)
+    confusion = partial(plot.confusion, y, classes[chosen], sample_weight=weights)
+    if len(classes) > MANY_CLASSES:
+        caption = "How often the true class is among the model's first few guesses."
+        guesses = partial(plot.top_k, y, given, classes, sample_weight=weights)
+        pictures = [
+            Picture.of("First guesses", caption, guesses, _HALF),
+            Picture.of("Calibration", _CALIBRATION, calibration, _HALF),
+        ]
+        return [pictures, *_by_class(study, chosen)]
+    caption = "Rows by true and predicted class"
+    caption += (
+        f", at a threshold of {format_number(0.5 if study.threshold is None else study.threshold)}."
+        if len(classes) == 2
+        else "."
+    )
+    size = _THIRD if len(classes) <= 4 and max(len(str(label)) for label in classes) <= 10 else (6.4, 4.6)
+    confused = Picture.of("Confusion", caption, confusion, size)
+    calibrated = Picture.of("Calibration", _CALIBRATION, calibration, size)
+    if study.sought is None:
+        return [[confused, Picture.of("ROC curve", _ROC, roc, size), calibrated], *_by_class(study, chosen)]
+    if not any(own.key == "average_precision" for own in study.measures[0]):
+        return [[confused, Picture.of("ROC curve", _ROC, roc, size), calibrated], *_thresholds(study)]
+    pictures = [
+        Picture.of("Precision and recall", "Flagging more rows finds more, with more false alarms.", precision, _THIRD),
+        Picture.of("Lift", "What looking only at the rows rated highest would bring.", lift, _THIRD),
+        calibrated,
+    ]
+    return [pictures, *_thresholds(study), [confused, Picture.of("ROC curve", _ROC, roc, size)]]
+
+
+def _thresholds(study: Study) -> list[Any]:
+    assert study.sought is not None
+    name = quoted(class_lists(study.model)[0][study.sought])
+    chosen = for_class(study.threshold, study.sought)
+    table = threshold_table(study.codes == study.sought, study.given[0][:, study.sought], study.weights, chosen)
+    header, *rows = threshold_cells(table)
+    text = (
+        f"A row is flagged if its probability of {name} reaches the threshold. Precision is the share of flagged rows "
+        f"that are {name}, and recall is the share of all {name} rows that are flagged."
+    )
+    if study.sought == 0:
+        text += " threshold= and --threshold are for the other class, so give them 1 minus the figure here."
+    marked = [at for at, own in enumerate(table) if own["threshold"] == chosen]
+    return [text, Table(header, rows, range(len(header)), marked)]
+
+
+def _by_class(study: Study, chosen: np.ndarray) -> list[Any]:
+    classes, codes, weights = class_lists(study.model)[0], study.codes, study.weights
+    count = len(classes)
+    totals, hits = (np.bincount(codes, own, count)[:count] for own in (weights, weights * (codes == chosen)))
+    present, rows = np.flatnonzero(totals), []
+    shown = present[np.lexsort((-totals[present], hits[present] / totals[present]))][:_LISTED_CLASSES]
+    is_right = hits >= totals * (1 - 1e-9)
+    shown = shown[~is_right[shown]] if count > MANY_CLASSES else shown
+    for own in shown:
+        is_own, found = codes == own, metrics.at_threshold(codes == own, chosen == own, weights)
+        mistakes = np.bincount(chosen, weights * is_own * (chosen != own), count)
+        rows.append(
+            (
+                str(classes[own]),
+                f"{is_own.sum():,}",
+                format_share(found["recall"]),
+                format_share(found["precision"]) if found["flagged"] else "–",
+                format_score(metrics.average_precision(is_own, study.given[0][:, own], weights)),
+                str(classes[mistakes.argmax()]) if mistakes.any() else "",
+            )
+        )
+    text = "The hardest classes come first."
+    if len(shown) < len(present):
+        text = f"Of the {format_count(len(present), 'class')} here, {is_right[present].sum():,} have every row right."
+        text += " These are the hardest." * bool(rows)
+    header = ("Class", "Rows", "Recall", "Precision", "Average precision", "Most often taken for")
+    return [text, *[Table(header, rows, (1, 2, 3, 4))] * bool(rows)]

@@ -1,0 +1,97 @@
+"""The section that shows the model as one small tree."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from aranya import explain, plot
+from aranya.classic.born_again import Lesson, imitate, schema_like
+from aranya.data.table import Matrix
+from aranya.explain.scores import MANY_CLASSES
+from aranya.explain.wording import format_count, format_share
+from aranya.growth.limits import Limits
+from aranya.model.as_estimator import AsEstimator
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import Model
+from aranya.model.stack import TreeStack
+from aranya.report.appendix import missing_counts
+from aranya.report.page import Folded, Picture, Section, Table
+from aranya.report.study import Study
+
+_LEAVES, _MOST_NODES, _FEWEST_ROWS, _MOST_COLUMNS = 10, 47, 20, 2000
+_REAL_ROWS, _MADE_ROWS, _CELLS = 8000, 20_000, 2_000_000
+_LEAST_FIDELITY = 0.25
+
+
+def small_tree_section(study: Study) -> Section | None:
+    model, inputs, outputs = study.model, study.inputs, sum(map(len, study.model.classes))
+    is_one_tree = model.tree_sum is not None and len(model.member_trees) == 1
+    if is_one_tree and (model.history.fidelity is not None or model.member_trees.sizes[0] <= _MOST_NODES):
+        tree, title, text = model, "The tree", "The model is this tree. Its shares of rows are those in training."
+    elif model.n_targets > 1 or outputs > 2 * MANY_CLASSES or len(study.rows) < _FEWEST_ROWS:
+        return None  # a few leaves would say little
+    elif inputs.size > _MOST_COLUMNS * inputs.shape[0]:  # a sparse table's size counts its non-zeros
+        return None
+    else:
+        (tree, fidelity), title = _imitation(study, max(_LEAVES, outputs + 4)), "The model as one small tree"
+        text = (
+            f"A born-again tree of {format_count(tree.member_trees[0].n_leaves, 'leaf')} was taught to imitate the "
+            f"model. Fidelity: on rows that were kept aside, it reproduces {format_share(max(0, fidelity))} of the "
+            f"variation (R²) in the model's {'probabilities' if model.classes or model.hazard else 'predictions'}."
+        )
+        if not fidelity >= _LEAST_FIDELITY:
+            return None if model.schema.text_features else Section(title, [f"{text} That is too little to show it."])
+        if model.hazard:
+            text += f" Its values are chances of lasting {study.past_horizon}."
+        elif study.exposure_name:
+            text += f" Its values are for one unit of {study.exposure_name}."
+    text += " A percentage beside a class is its probability." * (bool(model.classes) and study.sought is None)
+    with_gaps = np.flatnonzero(missing_counts(inputs))
+    draw = partial(plot.plot_tree, tree, compact=True, fontsize=11, missing=with_gaps)
+    rules = sorted(explain.rules(tree, missing=with_gaps), key=lambda rule: -rule.share)
+    rows = [(rule.test or "always", rule.outcome, format_share(rule.share)) for rule in rules[:_MOST_NODES]]
+    picture = Picture.of("Tree", "Start at the root, and answer each test.", draw)
+    return Section(
+        title, [text, [picture], Folded("The same tree as rules", Table(("If", "Then", "Rows"), rows, (2,)))]
+    )
+
+
+@dataclass(frozen=True)
+class _SurvivalTeacher:
+    study: Study
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.study.lasting(self.study.model.predict(X, self.study.unit_offset))
+
+
+def _imitation(study: Study, leaves: int) -> tuple[Model, float]:
+    """Return the tree and its fidelity. Rows rated high are drawn more often, and then weighted back."""
+    model, random, schema = study.model, study.random, schema_like(study.model)
+    affordable = max(2000, _CELLS * len(study.rows) // max(1, study.inputs.size))
+    inputs, weights = study.at_unit_exposure(study.sample_by_prediction(min(_REAL_ROWS, affordable)))
+    theirs = study.predict(inputs, study.unit_offset)[0]
+    theirs, order = study.lasting(theirs) if model.hazard else theirs, np.argsort(theirs[:, -1], kind="stable")
+    aside, taught = order[2::4], np.setdiff1d(order, order[2::4])  # both have their part of the rare rows
+    made = min(_MADE_ROWS, affordable, 40 * len(taught))
+    lesson = Lesson(model.task, Limits(leaves, min_rows=20), made, validation_fraction=0, threads=model.threads())
+    teacher = _SurvivalTeacher(study) if model.hazard else AsEstimator.at_unit_exposure(model)
+    tree = imitate(teacher, study.decode(inputs[taught]), schema, inputs[taught], lesson, random)
+    tree = _measured(tree, inputs[taught], theirs[taught], weights[taught])
+    assert tree.ensemble is not None
+    own = tree.ensemble.predict(schema.derive(inputs[aside]))
+    fidelity = r2_score(theirs[aside], own, sample_weight=weights[aside], multioutput="variance_weighted")
+    return _measured(tree, inputs, theirs, weights), float(fidelity)
+
+
+def _measured(model: Model, inputs: Matrix, values: np.ndarray, weights: np.ndarray) -> Model:
+    """Give each node the weight and the mean value of the real rows that reach it."""
+    tree = model.member_trees[0]
+    leaves = tree.apply(model.schema.derive(inputs))
+    amounts = np.column_stack([np.bincount(leaves, weights * own, tree.n_nodes) for own in (1, *values.T)])
+    tiny = 1e-9 * weights.mean() * tree.is_leaf  # a leaf that no row reaches keeps its value
+    totals = tree.sum_upwards(amounts + tiny[:, None] * np.column_stack([np.ones(tree.n_nodes), tree.value]))
+    tree = replace(tree, cover=totals[:, 0], value=totals[:, 1:] / totals[:, :1])
+    return replace(model, ensemble=Ensemble.average(TreeStack.of([tree]), model.schema.n_features))

@@ -9,7 +9,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find src cpp -name __pycache__ 
 # With the build tools in .venv, their paths stay put, and only the C++ files that changed are compiled again.
 INSTALL := $(BIN)/pip install --quiet --no-build-isolation
 
-.PHONY: demo test test-oldest test-gpu lint sanitize sanitize-threads
+.PHONY: demo test test-oldest test-gpu lint docs sanitize sanitize-threads
 
 demo: $(VENV)/.user
 	$(BIN)/aranya train examples/penguins.csv --target species --out penguins.aranya
@@ -41,6 +41,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The API pages come from the docstrings.
+docs: $(VENV)/.dev
+	rm -rf docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --keep-going --doctree-dir build/doctrees docs build/site
 
 $(VENV)/.tools:
 	$(PYTHON) -m venv $(VENV)

@@ -12,3 +12,11 @@ default_role = "literal"
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
 napoleon_use_ivar, napoleon_use_rtype = True, False
+
+# The methods that get a place on a class's page, in this order.
+user_methods = """
+    fit predict predict_proba predict_log_proba decision_function predict_interval predict_survival raw score
+    staged_predict staged_predict_proba staged_decision_function staged_score apply decision_path get_depth get_n_leaves
+    cost_complexity_pruning_path fidelity probability_fidelity save
+"""
+autosummary_context = {"user_methods": user_methods.split()}

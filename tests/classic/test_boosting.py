@@ -89,8 +89,8 @@ def test_a_loss_with_only_a_value_and_a_gradient(tmp_path):
     )
     assert_allclose(pickle.loads(pickle.dumps(own)).predict(X), built_in.predict(X))
     assert_allclose(own.train_score_, built_in.train_score_)
-    with pytest.raises(TypeError, match="OwnSquares"):
-        own.save(tmp_path / "model.aranya")
+    own.save(tmp_path / "model.aranya")
+    assert_allclose(aranya.load(tmp_path / "model.aranya").predict(X), built_in.predict(X))
 
 
 def test_a_line_search_gives_each_leaf_its_log_odds():

@@ -1,7 +1,5 @@
 import gzip
 import os
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -55,7 +53,9 @@ class TestTrain:
     def test_says_how_it_read_the_table_and_scores_beside_a_baseline(self):
         result = run("train", PENGUINS, "--target", "Species", "--out", "m.aranya", "--set", "n_estimators=60")
         lines = [" ".join(line.split()) for line in result.out.splitlines()]
-        assert {"island category 3 levels", "sex category 2 levels, 11 gaps", "body_mass_g number 2 gaps"} <= set(lines)
+        assert {"island category 3 levels", "sex category 2 levels, 11 missing", "body_mass_g number 2 missing"} <= set(
+            lines
+        )
         own, baseline = map(float, next(line for line in lines if line.startswith("Accuracy")).split()[1:])
         assert own > 0.93
         assert baseline == pytest.approx(152 / 344, abs=0.02)
@@ -361,12 +361,3 @@ def test_as_a_process_in_a_pipeline(species):
         assert process.stdout.readline().startswith(b"prediction,")
         process.stdout.close()  # as `head` does
         assert b"Error" not in process.stderr.read()
-
-
-def test_the_manual_s_commands_run():
-    Path("examples").symlink_to(PENGUINS.parent)
-    manual = (PENGUINS.parents[1] / "docs" / "command-line.md").read_text()
-    commands = "".join(re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)).replace("\\\n", "").splitlines()
-    for command in commands:
-        run(*shlex.split(command)[1:])
-    assert {"penguins.aranya", "predictions.csv", "report.html", "penguins.onnx"} <= set(os.listdir())

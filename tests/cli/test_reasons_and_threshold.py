@@ -52,7 +52,7 @@ def test_the_threshold_picks_the_second_class_from_that_probability_on(files):
 @pytest.mark.parametrize(
     ("model", "target", "options", "message"),
     [
-        (aranya.DecisionTreeClassifier(), "tier", ["--threshold", 0.3], "needs two classes, and this model has 3"),
+        (aranya.DecisionTreeClassifier(), "tier", ["--threshold", 0.3], "needs a classifier of two classes"),
         (aranya.DecisionTreeRegressor(), "spend", ["--threshold", 0.3], "needs a classifier"),
         (aranya.DecisionTreeClassifier(), "buys", ["--threshold", 30], "from 0 to 1"),
         (aranya.DecisionTreeClassifier(), "buys", ["--threshold", "nan"], "from 0 to 1"),

@@ -21,8 +21,8 @@ class Recorder(Callback):
     def earlier_rounds(self, booster):
         return self.checkpoints.setdefault(booster, [])
 
-    def after_round(self, booster, latest, phase, done):
-        self.checkpoints[booster].append(latest)
+    def after_round(self, latest, progress):
+        self.checkpoints[progress.booster].append(latest)
         self.rounds_grown += 1
 
 

@@ -128,7 +128,7 @@ def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[
         groups = reader.categories(batch, roles.group)
         if groups.null_count:
             row = pc.index(groups.is_null(), True).as_py()
-            raise ValueError(f"The group {roles.group!r} has a gap in {batch.place(row)}.")
+            raise ValueError(f"The group {roles.group!r} has a missing value in {batch.place(row)}.")
         parts["group"] = groups.indices.to_numpy()
     return parts
 
@@ -146,6 +146,6 @@ def _events(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
         row = int(wrong.argmax())
         raise ValueError(
             f"The event {name!r} needs 1, true or yes where it happened, and 0, false or no where the row is censored. "
-            f"{batch.place(row).capitalize()} has {reader.categories(batch, name)[row].as_py() or 'a gap'!r}."
+            f"{batch.place(row).capitalize()} has {reader.categories(batch, name)[row].as_py() or 'no value'!r}."
         )
     return events

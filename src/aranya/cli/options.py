@@ -54,9 +54,9 @@ def _read_options(
         int | None, _reading_option("N", "The row with the names. 0: none, and they are x0, x1 and so on.", min=0)
     ] = None,
     short_rows: Annotated[
-        bool, _reading_option(FLAG, "Take the fields that a row lacks at its end for gaps.", "--short-rows")
+        bool, _reading_option(FLAG, "Read the fields that a row lacks at its end as missing.", "--short-rows")
     ] = False,
-    missing: Annotated[list[str] | None, _reading_option("TEXT", "A cell that marks a gap. Repeatable.")] = None,
+    missing: Annotated[list[str] | None, _reading_option("TEXT", "A mark for a missing value. Repeatable.")] = None,
     na_is_text: Annotated[
         bool, _reading_option(FLAG, "Keep NA, ? and their like as categories.", "--na-is-text")
     ] = False,

@@ -16,6 +16,8 @@ from aranya.cli.model_reader import ModelReader, find_roles
 from aranya.cli.options import FLAG, Data, Json, ModelFile, Quiet, as_in_training, column_option
 from aranya.cli.output import check_table_output, write_table
 from aranya.cli.reason_columns import ReasonColumns
+from aranya.explain.models import class_lists
+from aranya.explain.scores import check_threshold
 from aranya.model.model import Model, Task, model_of
 from aranya.tables.layout import ReadOptions
 
@@ -81,7 +83,7 @@ def predict(
         )
     if survival_at and model.task is not Task.survival:
         raise ValueError(f"--survival-at needs a BoostedTreesSurvival, and this is a {kind}.")
-    _check_threshold(model, threshold)
+    check_threshold(class_lists(model), threshold, "--threshold")
     if reasons is None and reasons_for is not None:
         raise ValueError("--reasons-for needs --reasons K, the number of reasons to give.")
     explainer = None if reasons is None else ReasonColumns(model, reasons, reasons_for)
@@ -117,17 +119,6 @@ def check_offset(model: Model, roles: Roles) -> None:
         raise ValueError("This model was fitted with an offset, and needs one to predict. Pass --offset COLUMN.")
     if roles.offset is not None and model.history.choices is None:
         raise ValueError(f"{model.name} takes no --offset. Only boosted-trees does.")
-
-
-def _check_threshold(model: Model, threshold: float | None) -> None:
-    if threshold is None:
-        return
-    if model.task is not Task.classification:
-        raise ValueError(f"--threshold needs a classifier, and this is a {model.name}.")
-    if counts := [len(classes) for classes in model.classes if len(classes) != 2]:
-        raise ValueError(f"--threshold needs two classes, and this model has {counts[0]}. See --probabilities.")
-    if not 0 <= threshold <= 1:
-        raise ValueError(f"--threshold must be a probability from 0 to 1, such as 0.2. Got {threshold:g}.")
 
 
 def _read_batches(

@@ -48,5 +48,5 @@ def _details(column: dict[str, Any], rows: int) -> str:
     parts = [format_count(column["levels"], "level")] if "levels" in column else []
     if column.get("levels") == rows > 20:
         parts.append("all different (an id? see --ignore)")
-    parts += [format_count(column["gaps"], "gap")] if column["gaps"] else []
+    parts += [f"{column['gaps']:,} missing"] if column["gaps"] else []
     return ", ".join(filter(None, [*parts, column["remark"]]))

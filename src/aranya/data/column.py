@@ -157,7 +157,7 @@ class Column:
         if (rows := counts[is_new].sum()) > counts.sum() / 2:
             warnings.warn(
                 f"Column {self.name!r} has categories that the model never saw, such as "
-                f"{levels[(counts * is_new).argmax()]!r}, in {rows:,} of {counts.sum():,} rows. They count as gaps. "
+                f"{levels[(counts * is_new).argmax()]!r}, in {rows:,} of {counts.sum():,} rows. They count as missing. "
                 "Check that the column is written as it was in fit.",
                 stacklevel=2,
             )

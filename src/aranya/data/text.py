@@ -62,7 +62,7 @@ class TextColumn:
     given_decimal: str | None = None
     given_order: str | None = None
     advice: ClassVar[Mapping[str, str]] = {
-        "stray": "Mend that cell, or make it a gap",
+        "stray": "Mend that cell, or make it a missing value",
         "labels": "If the cells are labels, give the column a categorical type",
         "mixed": "convert it, or give it a categorical type",
         "order": "Convert the column to dates, or write them as in 2025-04-03",

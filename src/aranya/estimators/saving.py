@@ -20,7 +20,18 @@ METHODS: dict[str, Any] = {}  # the estimators' classes, by their names in a fil
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator or a `Model`, or raise before anything is written."""
+    """Write a model to a file, whole or not at all. Every estimator has this as its method `save`.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    path : str or path
+
+    Examples
+    --------
+    >>> import aranya
+    >>> aranya.save(aranya.DecisionTreeRegressor().fit([[0], [1]], [0, 4]), "tree.aranya")
+    """
     model_of(model)
     writer = Writer(_records())
     try:
@@ -35,7 +46,25 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote. No code in the file is run, and a file that fails any check is a ValueError."""
+    """Read a model file. No code in the file is run, and a file that fails any check is a ValueError.
+
+    Parameters
+    ----------
+    path : str or path
+        A file that `save` or `aranya train` wrote, in this version or an earlier one.
+
+    Returns
+    -------
+    estimator or Model
+        Whichever was saved.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> aranya.DecisionTreeRegressor().fit([[0], [1]], [0, 4]).save("tree.aranya")
+    >>> aranya.load("tree.aranya").predict([[1]]).tolist()
+    [4.0]
+    """
     with open(path, "rb") as file:
         try:
             document, arrays = read_archive(file)

@@ -11,7 +11,7 @@ _SMALLEST_PERCENT = 0.01
 
 def subjects(model: Model) -> dict[str, str]:
     """Name all that the model predicts, each class included, and give the words for it in a sentence."""
-    target = model.history.file.roles.get("target")
+    target = model.history.file.roles.get("target") or next(iter(model.history.targets), None)
     if model.task is Task.classification:
         count = model.n_targets if model.has_labels else sum(map(len, model.classes))
         return {name: _chance_of(name, target, model) for name in output_names(model, count)}

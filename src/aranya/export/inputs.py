@@ -17,7 +17,25 @@ MATRIX = "X"
 
 
 def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
-    """Turn any table that `predict` takes into the arrays that `to_onnx(model)` takes, by input name."""
+    """Turn any table that `predict` takes into the arrays that `to_onnx(model)` takes.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+    X : table
+
+    Returns
+    -------
+    dict
+        An array for each of the graph's inputs, by name.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> model = aranya.DecisionTreeRegressor().fit({"size": ["small", "large"]}, [1, 5])
+    >>> aranya.export.onnx_inputs(model, {"size": ["large"]})["size"].tolist()
+    [['large']]
+    """
     model = model_of(model)
     refuse_text(model.schema)
     schema, encoded = model.schema, model.encode_inputs(X)

@@ -13,11 +13,27 @@ from aranya.model.model import model_of
 
 
 def to_onnx(model: Any) -> Any:
-    """Return an `onnx.ModelProto` that predicts as `model` does, from raw columns.
+    """Return an ONNX graph that predicts as `model` does, from raw columns.
 
     A model fitted on an array takes one float64 matrix, `X`. One fitted on a frame takes an input of shape (N, 1)
     for each column. A classifier gives `label` and `probabilities`, and any other model gives `prediction`. One
     fitted with `offset=` also takes `offset`, with a column for each raw score.
+
+    Parameters
+    ----------
+    model : fitted estimator or Model
+
+    Returns
+    -------
+    onnx.ModelProto
+
+    Examples
+    --------
+    >>> import aranya, onnxruntime
+    >>> model = aranya.DecisionTreeRegressor().fit([[0], [1]], [0, 4])
+    >>> session = onnxruntime.InferenceSession(aranya.export.to_onnx(model).SerializeToString())
+    >>> session.run(None, aranya.export.onnx_inputs(model, [[1]]))[0].ravel().tolist()
+    [4.0]
     """
     model = model_of(model)
     if (ensemble := model.tree_sum) is None:

@@ -145,7 +145,7 @@ class Delimited(Source):
         way_out = "Mend the row, or quote the cells that hold the delimiter."
         if self._dialect.is_aligned:
             way_out = (
-                "Its columns are aligned with spaces, so each gap needs an NA, and text with a space needs quotes."
+                "Its columns are aligned with spaces, so an empty cell needs an NA, and text with a space needs quotes."
             )
         elif len(row) < len(self.header):
             way_out = "Mend the row, or pass --short-rows."

@@ -125,7 +125,7 @@ class _FileText(TextColumn):
     """One batch of a file's column of text."""
 
     advice: ClassVar[Mapping[str, str]] = {
-        "stray": "Mend that cell, or pass it to --missing if it marks a gap",
+        "stray": "Mend that cell, or pass it to --missing if it marks a missing value",
         "labels": "If the cells are labels, pass --categorical {name!r}",
         "mixed": "see --missing",
         "order": "Pass --date-order {orders}",

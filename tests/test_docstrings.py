@@ -1,0 +1,33 @@
+"""Every public name explains itself, with an example that runs."""
+
+import doctest
+import inspect
+
+import pytest
+
+import aranya
+
+MODULES = [aranya, aranya.explain, aranya.plot, aranya.export, aranya.losses, aranya.dask]
+PUBLIC = {
+    f"{module.__name__}.{name}": own
+    for module in MODULES
+    for name in module.__all__
+    if callable(own := getattr(module, name)) and not (inspect.isclass(own) and issubclass(own, Exception))
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_has_its_parameters_and_an_example(name, tmp_path, monkeypatch):
+    own, text = PUBLIC[name], inspect.getdoc(PUBLIC[name])
+    if inspect.isfunction(own) or hasattr(own, "fit"):
+        headings = [line.partition(" : ")[0] for line in text.partition("\nParameters\n")[2].splitlines()]
+        described = {word.lstrip("*") for line in headings if not line.startswith(" ") for word in line.split(", ")}
+        assert set(inspect.signature(own).parameters) <= described
+    if inspect.isfunction(own) and inspect.signature(own).return_annotation not in (None, "None"):
+        assert "\nReturns\n" in text
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    examples, complaints = doctest.DocTestParser().get_doctest(text, {}, name, None, None), []
+    result = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples, out=complaints.append)
+    assert result.attempted > 0
+    assert not result.failed, "".join(complaints)

@@ -28,7 +28,7 @@ def table(kind):
 
 
 @pytest.mark.parametrize("kind", ["latest", "blocks", "random"])
-def test_the_division_the_trend_and_the_intervals_are_the_local_ones(client, kind):
+def test_the_division_the_trend_and_the_intervals_are_the_local_ones(client, kind, rows_stay):
     X, y = table(kind)
     exposed = {"loss": "poisson", "exposure": "years"} if kind == "random" else {}
     model = aranya.BoostedTreesRegressor(**FEW_ROUNDS, **exposed, max_features=1.0, subsample=1.0)

@@ -92,7 +92,7 @@ def test_partitions_that_lack_classes_and_levels(client):
     assert_array_equal(fitted.predict(X), local.predict(X))
 
 
-def test_default_settings_with_target_statistics_and_intervals(client):
+def test_default_settings_with_target_statistics_and_intervals(client, rows_stay):
     X, y = mixed()
     fitted, local = fit_both(
         client, BoostedTreesRegressor(learning_rate=0.5, n_iter_no_change=2, max_leaf_nodes=5, random_state=0), X, y, 2
@@ -102,6 +102,23 @@ def test_default_settings_with_target_statistics_and_intervals(client):
     assert_array_equal(fitted.schema_.encode(X), local.schema_.encode(X))
     assert_allclose(fitted.validation_loss_, local.validation_loss_)
     assert_allclose(fitted.predict_interval(X), local.predict_interval(X))
+
+
+@pytest.mark.parametrize("kind", ["frame", "sparse classes", "ranking", "validation set"])
+def test_the_defaults_share_out_their_boosters_on_a_small_table(client, kind, caplog):
+    (X, y), rng, estimator, more = mixed(900), np.random.default_rng(0), BoostedTreesRegressor, {}
+    if kind == "sparse classes":
+        X, y = scipy.sparse.csr_array(np.nan_to_num(numbers(900)[0]).clip(0)), np.digitize(y, [0, 1])
+        estimator, more = BoostedTreesClassifier, {"sample_weight": rng.integers(3, size=900)}
+    elif kind == "ranking":
+        estimator, y, more = BoostedTreesRanker, np.digitize(y, [0, 1]), {"groups": rng.integers(60, size=900)}
+    elif kind == "validation set":
+        more = dict(zip(("X_val", "y_val"), mixed(900, 1), strict=True))
+    with caplog.at_level("INFO", "aranya.dask"):
+        fitted, local = fit_both(client, estimator(n_iter_no_change=5, random_state=0), X, y, **more)
+    assert_array_equal(fitted.model_.raw(X), local.model_.raw(X))
+    assert fitted.choices_ == local.choices_
+    assert caplog.records[-1].args[1] < 100  # exchanges, where each tree would take several
 
 
 @pytest.mark.parametrize("grouped", [False, True])
@@ -218,7 +235,7 @@ def test_several_targets_with_vector_leaves(client, labels):
     assert_allclose(lazy.compute(), local.predict_proba(X) if labels else local.predict(X), atol=1e-9)
 
 
-def test_text_and_derived_features_that_the_defaults_choose(client):
+def test_text_and_derived_features_that_the_defaults_choose(client, rows_stay):
     rng = np.random.default_rng(0)
     words = rng.choice([f"{first}{second}word" for first in "abcdefgh" for second in "abcdefgh"], (900, 6))
     X = pd.DataFrame(np.exp(rng.normal(size=(900, 2))), columns=["a", "b"]).assign(note=[*map(" ".join, words)])

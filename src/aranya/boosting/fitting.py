@@ -20,6 +20,7 @@ from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.boosting.staging import Stager
 from aranya.data.schema import Schema
+from aranya.data.team import ALONE, Team
 from aranya.features.text_scores import LearntText
 from aranya.losses.several import SeveralTargets
 from aranya.losses.survival import Cox
@@ -32,7 +33,8 @@ from aranya.model.terms import Offset, Term, with_terms
 from aranya.model.used_levels import trim_levels
 
 
-def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()) -> Model:
+def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = (), crew: Team = ALONE) -> Model:
+    """The workers of a `crew` each have all the rows, and share out the boosters."""
     if settings.refit and problem.held_out is not None:
         problem = problem.with_held_out_among_rows()
     previous, given_rows, given_held_out = problem.previous, problem.rows, problem.held_out
@@ -48,7 +50,7 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
     )
     if isinstance(problem.loss, SeveralTargets):
         problem = replace(problem, loss=problem.loss.scaled_for(problem.rows))
-    texts, runner = learn_texts(problem, settings, layout), Runner(settings, callbacks)
+    texts, runner = learn_texts(problem, settings, layout), Runner(settings, callbacks, crew)
     problem = replace(problem, schema=_with_vocabularies(problem.schema, texts))
     try:
         stager = Stager(problem, settings, choose_outlook(problem, settings, layout, runner), layout.statistics, texts)

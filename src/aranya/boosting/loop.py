@@ -1,9 +1,11 @@
 """The boosting loop, and running several histogram boosters through it at a time."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from functools import partial
+from itertools import chain, count
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from aranya.boosting.metrics import curves_of
 from aranya.boosting.settings import Settings, Shape
 from aranya.boosting.staging import Stage
 from aranya.data.rows import Rows
+from aranya.data.team import ALONE, Team
 from aranya.growth.stopping import Stopping, Watch
 from aranya.model.ensemble import Ensemble
 from aranya.threads import map_in_threads
@@ -37,6 +40,11 @@ class Job(NamedTuple):
     stage: Stage
     shape: Shape
     rounds: int  # at most
+
+    @property
+    def effort(self) -> float:
+        """A guess at its time, against that of the others."""
+        return self.rounds * math.sqrt(self.shape.max_leaf_nodes or 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,12 +71,10 @@ class StoppedError(Exception):
 class Runner:
     """Runs the boosters of one fit."""
 
-    def __init__(self, settings: Settings, callbacks: Sequence[Callback] = ()) -> None:
-        self._settings, self._callbacks = settings, callbacks
+    def __init__(self, settings: Settings, callbacks: Sequence[Callback] = (), crew: Team = ALONE) -> None:
+        self._settings, self._callbacks, self._crew = settings, callbacks, crew
         self._numbers, self._cancelled = count(), threading.Event()
-        self._best: tuple[Job, Run] | None = (
-            None  # kept, with its copy of the table, only if a callback may stop the fit
-        )
+        self._best: tuple[Job, Run] | None = None  # kept, with its copy of the table, only if a callback may stop
 
     def at_once(self, rows: Rows) -> int:
         """How many boosters run side by side."""
@@ -78,11 +84,16 @@ class Runner:
         self, phase: str, jobs: Sequence[Job], stopping: Stopping | None = None, deadline: float = np.inf
     ) -> list[Run]:
         """Each gets at least one round, whatever the deadline."""
-        threads, side_by_side = self._settings.threads, self.at_once(jobs[0].stage.rows) > 1
-        numbers, done, unfinished = [next(self._numbers) for _ in jobs], [0.0] * len(jobs), set(range(len(jobs)))
+        threads, rows = self._settings.threads, jobs[0].stage.rows
+        has_threads_to_spare = rows.team.size == 1 and len(rows) < threads * ROWS_TO_SHARE_A_TREE / 2
+        side_by_side = self.at_once(rows) > 1 or (has_threads_to_spare and deadline == np.inf)
+        # The slowest start first, so that the threads end together. Under a deadline, those that matter most do.
+        order = sorted(range(len(jobs)), key=lambda index: -jobs[index].effort if deadline == np.inf else index)
+        order = self._own_share(order, jobs)
+        numbers, done, unfinished = [next(self._numbers) for _ in jobs], dict.fromkeys(order, 0.0), list(order)
 
-        def free_threads() -> int:
-            return 1 if side_by_side and len(unfinished) > 1 else threads
+        def free_threads(index: int) -> int:
+            return _threads_for(index, unfinished.copy(), threads) if side_by_side else threads
 
         def run(index: int) -> Run | None:
             if self._cancelled.is_set():
@@ -91,22 +102,20 @@ class Runner:
             def report(latest: Round, rounds: int) -> None:
                 # With early stopping the end is unknown, so the share done only nears it.
                 done[index] = rounds / min(jobs[index].rounds, rounds + 6 * stopping.patience if stopping else np.inf)
-                number, share = jobs[index].stage.first_round + rounds, sum(done) / len(done)
+                number, share = jobs[index].stage.first_round + rounds, sum(done.values()) / len(done)
                 progress = Progress(phase, numbers[index], number, *latest[1:], share)
                 for callback in self._callbacks:
                     if callback.after_round(latest, progress):
                         self._cancelled.set()
 
             earlier = [own for callback in self._callbacks for own in callback.earlier_rounds(numbers[index])]
-            result = self._run(jobs[index], stopping, earlier, free_threads, report, deadline)
+            result = self._run(jobs[index], stopping, earlier, partial(free_threads, index), report, deadline)
             unfinished.remove(index)
             return result
 
-        # The slowest start first, so that the threads end together.
-        order = np.argsort([-job.rounds * np.sqrt(job.shape.max_leaf_nodes or 1) for job in jobs]).tolist()
-        order = order if deadline == np.inf else list(range(len(jobs)))  # or under a deadline, those that matter most
         runs = map_in_threads(run, order, threads if side_by_side else 1, self._cancelled.set)
-        ran = [(job, own) for index, job in enumerate(jobs) if (own := runs[order.index(index)])]
+        by_index = dict(chain(*self._crew.gather(list(zip(order, runs, strict=True)))))
+        ran = [(job, own) for index, job in enumerate(jobs) if (own := by_index[index])]
         if any(callback.may_stop for callback in self._callbacks):
             self._best = min(
                 [*filter(None, [self._best]), *ran], key=lambda own: own[1].validation_curve.min(initial=np.inf)
@@ -114,6 +123,15 @@ class Runner:
             if self._cancelled.is_set():
                 raise StoppedError(*self._best)
         return [own for _, own in ran]
+
+    def _own_share(self, order: list[int], jobs: Sequence[Job]) -> list[int]:
+        """Give each job in turn to the worker with the least so far, and return this worker's."""
+        loads, own = [0.0] * self._crew.size, []
+        for index in order:
+            worker = loads.index(min(loads))
+            loads[worker] += jobs[index].effort
+            own += [index] * (worker == self._crew.rank)
+        return own
 
     def _run(
         self,
@@ -146,3 +164,8 @@ class Runner:
         curves = np.array([own.train_loss for own in rounds]), np.array([] if best_raw is None else watch.curve)
         scores = curves_of([own.scores for own in rounds])
         return Run(ensemble, watch.best_rounds, *curves, scores, best_raw, clock.now() - started, was_cut)
+
+
+def _threads_for(index: int, unfinished: list[int], threads: int) -> int:
+    """Share the threads evenly, with the odd ones for the first."""
+    return max(1, threads // len(unfinished) + (unfinished.index(index) < threads % len(unfinished)))

@@ -61,9 +61,7 @@ def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) ->
 def _check_fits(partitions: Sequence[Any], cluster: Cluster) -> None:
     cluster.finish(partitions)
     size = sum(cluster.client.nbytes([future.key for future in partitions], summary=False).values())
-    limits = cluster.client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit, on_error="ignore")
-    least = min(filter(None, limits.values()), default=np.inf)
-    if _COPIES_OF_THE_TABLE * size > least:
+    if _COPIES_OF_THE_TABLE * size > (least := cluster.least_memory()):
         raise ValueError(
             f"Each worker needs room for {_COPIES_OF_THE_TABLE} times the whole table's {format_bytes(size)}, but one "
             f"may use only {format_bytes(int(least))}. Use BoostedTrees, which leaves the rows where they are."

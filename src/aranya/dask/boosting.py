@@ -9,6 +9,8 @@ from itertools import chain
 from typing import Any
 from uuid import uuid4
 
+import dask
+from dask.utils import parse_bytes
 from distributed import Future, futures_of, secede
 
 from aranya.boosting.callbacks import Round
@@ -17,8 +19,9 @@ from aranya.boosting.problem import check_validation
 from aranya.dask import ClusterError
 from aranya.dask.cluster import Cluster, worker_copy
 from aranya.dask.partitions import TRAINING, VALIDATION, Measure, Span, check_lined_up, evened_out, find_spans, measure
-from aranya.dask.share import read_problem
+from aranya.dask.share import count_bytes, read_problem, with_every_row
 from aranya.dask.team import Checkpoints, ClusterTeam, TeamBrokenError, open_mailbox, read_mailbox
+from aranya.data.team import ALONE
 from aranya.estimators.boosted import BoostedTrees
 from aranya.estimators.boosted_settings import labelled, settings_of
 from aranya.model.model import Model
@@ -27,6 +30,7 @@ from aranya.progress import ProgressBar
 logger = logging.getLogger("aranya.dask")
 
 _MAX_FRUITLESS_ATTEMPTS = 3
+_COPY_LIMIT, _COPIES_OF_THE_TABLE = "256MB", 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +44,7 @@ class Orders:
     spans: list[Span]
     validation_spans: list[Span]
     checkpoints: dict[int, list[Round]]
+    copy_limit: float  # in bytes
 
 
 def boost_share(orders: Orders, partitions: Mapping[str, Mapping[int, Any]]) -> tuple[Any, int, int] | None:
@@ -49,7 +54,11 @@ def boost_share(orders: Orders, partitions: Mapping[str, Mapping[int, Any]]) -> 
     params, spans = estimator.get_params(deep=False), (orders.spans, orders.validation_spans)
     with closing(ClusterTeam(orders.attempt, orders.workers, orders.rank)) as team:
         problem, seed = read_problem(estimator, team, spans, partitions)
-        model = fit(problem, settings_of(params, problem, seed), [Checkpoints(team, orders.checkpoints)])
+        settings, crew = settings_of(params, problem, seed), ALONE
+        # The defaults grow thousands of small trees, each of which would wait on its exchanges.
+        if settings.n_estimators is None and team.size > 1 and count_bytes(problem) <= orders.copy_limit:
+            problem, crew = with_every_row(problem), team
+        model = fit(problem, settings, [Checkpoints(team, orders.checkpoints)], crew)
     return None if orders.rank else (labelled(model, params), team.exchanges, team.bytes_sent)
 
 
@@ -113,9 +122,11 @@ class _Fit:
         ]
         cluster.collect(mailboxes, workers)
         members, checkpoints = [], {booster: list(rounds) for booster, rounds in self._checkpoints.items()}
+        limit = parse_bytes(dask.config.get("aranya.copy-limit", _COPY_LIMIT))
+        limit = min(limit, cluster.least_memory() / _COPIES_OF_THE_TABLE)
         for rank, worker in enumerate(workers):
             own = {names: [s for s in spans[names] if holders[names[0]][s.number] == worker] for names in spans}
-            orders = Orders(self._model, attempt, workers, rank, own[TRAINING], own[VALIDATION], checkpoints)
+            orders = Orders(self._model, attempt, workers, rank, own[TRAINING], own[VALIDATION], checkpoints, limit)
             members.append(cluster.run_on(worker, boost_share, orders, self._needed(own)))
         try:
             model, exchanges, sent = cluster.collect(members, workers, lambda: self._catch_up(attempt, workers[0]))[0]

@@ -90,6 +90,11 @@ class Cluster:
 
         return {name: choose(own) for name, own in partitions.items()}
 
+    def least_memory(self) -> float:
+        """Return the lowest of the workers' limits, in bytes."""
+        limits = self.client.run(lambda dask_worker: dask_worker.memory_manager.memory_limit, on_error="ignore")
+        return min(filter(None, limits.values()), default=np.inf)
+
     def run_on(self, worker: str, function: Callable[..., Any], *arguments: Any) -> Future:
         return self.client.submit(function, *arguments, workers=[worker], allow_other_workers=False, pure=False)
 

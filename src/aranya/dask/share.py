@@ -15,7 +15,7 @@ from aranya.dask.team import ClusterTeam
 from aranya.data.rows import Rows
 from aranya.data.table import Matrix, Table
 from aranya.data.targets import encode_classes, read_labels, read_offset, read_values, repeat_counts
-from aranya.data.team import Item
+from aranya.data.team import ALONE, Item
 from aranya.estimators.base import empty_model, model_to_continue
 from aranya.estimators.boosted import BoostedTrees
 from aranya.estimators.boosted_settings import loss_of, text_columns_of
@@ -47,6 +47,27 @@ def read_problem(
         held_out = validation.counted(validation.read(model, loss, text_columns), model.task, factors)
     previous = model if model.ensemble else None
     return Problem(model.schema, model.task, loss, rows, held_out, classes, previous, text_columns), model.history.seed
+
+
+def with_every_row(problem: Problem) -> Problem:
+    """Return the problem as one machine has it."""
+
+    def whole(rows: Rows) -> Rows:
+        parts = rows.team.gather(rows.arrays())
+        rows = replace(rows, team=ALONE, **{name: _stacked([part[name] for part in parts]) for name in parts[0]})
+        return replace(rows.take(rows.row_ids.argsort()), ids=None)
+
+    held_out = problem.held_out
+    return replace(problem, rows=whole(problem.rows), held_out=None if held_out is None else whole(held_out))
+
+
+def count_bytes(problem: Problem) -> int:
+    """Return about how much memory all workers' rows take."""
+    size = 0
+    for rows in (own for own in (problem.rows, problem.held_out) if own is not None):
+        size += sum(own.data.nbytes * 2 if scipy.sparse.issparse(own) else own.nbytes for own in rows.arrays().values())
+        size += 0 if rows.texts is None else sum(len(text) for text in rows.texts.flat if text)
+    return int(problem.rows.team.sum(size))
 
 
 class Share:

@@ -1,14 +1,20 @@
-"""How much faster each kind of work gets with more threads, up to the machine's cores.
+"""How much faster each kind of work gets with more threads: measured on this machine's cores, or estimated on more.
 
-python benchmarks/cores.py [WORKLOAD ...]
+python benchmarks/cores.py [WORKLOAD ...] [--simulate 2,8,16,64] [--tables FOLDER]
+
+With a folder of tables as accuracy.py reads them, a workload may also be a table's name, for its default fit.
 """
 
+import argparse
+import json
 import os
-import sys
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import synthetic
 from measuring import best_time
+from simulation import Costs, Simulation
 from speed import make_booster
 
 import aranya
@@ -47,17 +53,31 @@ WORKLOADS: dict[str, Callable[[], Job]] = {
 }
 
 
-def main(names: list[str]) -> None:
+def default_fit(folder: Path, name: str) -> Job:
+    from accuracy import KINDS, read
+
+    (entry,) = (own for own in json.loads((folder / "manifest.json").read_text("utf-8")) if own["name"] == name)
+    (X, y, _), estimator = read(folder, entry), getattr(aranya, "BoostedTrees" + KINDS[entry["task"]])
+    return lambda threads: estimator(random_state=0, n_jobs=threads).fit(X, y)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="workload", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--simulate", type=lambda text: [*map(int, text.split(","))], default=[])
+    parser.add_argument("--tables", type=Path)
+    parser.add_argument("--seconds", type=float, default=1.5, help="to spend on repeats of each measurement")
+    options, costs = parser.parse_args(), Costs.measure()
     counts = [2**power for power in range(1, len(os.sched_getaffinity(0)).bit_length())]
-    print("| Workload | One thread, s | " + " | ".join(f"{own} threads" for own in counts) + " |")
-    print("|---" * (2 + len(counts)) + "|")
-    for name in names:
-        job = WORKLOADS[name]()
-        *times, alone = (best_time(lambda job=job, own=own: job(own), budget=1.5) for own in (*counts[::-1], 1))
-        print(
-            f"| {name} | {alone:.2f} | " + " | ".join(f"{alone / own:.1f}×" for own in times[::-1]) + " |", flush=True
-        )
+    heads = [f"{own} threads" for own in counts] + [f"{own}, estimated" for own in options.simulate]
+    print(f"Waking a thread takes {costs.spinning * 1e6:.2f} µs, or {costs.asleep * 1e6:.0f} µs from sleep.\n")
+    print("| Workload | One thread, s | " + " | ".join(heads) + " |\n|---|" + "--:|" * (1 + len(heads)))
+    for name in options.names:
+        job = WORKLOADS[name]() if name in WORKLOADS else default_fit(options.tables, name)
+        *times, alone = (best_time(partial(job, own), options.seconds) for own in (*counts, 1))
+        times += [Simulation(costs).seconds(partial(job, own)) for own in options.simulate]
+        print(f"| {name} | {alone:.2f} | " + " | ".join(f"{alone / own:.2f}×" for own in times) + " |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(WORKLOADS))
+    main()

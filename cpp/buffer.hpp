@@ -16,7 +16,14 @@ template <class T>
 class Buffer {
 public:
     Buffer() = default;
-    explicit Buffer(size_t size) : size_(size) {
+    explicit Buffer(size_t size) : Buffer(for_overwrite(size)) {
+        std::memset(static_cast<void*>(data_.get()), 0, size * sizeof(T));
+    }
+
+    // Not zeroed, so that the threads which fill it share the cost of its fresh pages.
+    static Buffer for_overwrite(size_t size) {
+        Buffer made;
+        made.size_ = size;
 #ifdef __linux__
         constexpr size_t kHugePage = size_t{2} << 20;
         const size_t alignment = size * sizeof(T) >= kHugePage ? kHugePage : 64;
@@ -25,11 +32,11 @@ public:
 #endif
         const size_t bytes = (size * sizeof(T) / alignment + 1) * alignment;
         const Free release{std::align_val_t{alignment}};
-        data_ = {static_cast<T*>(::operator new(bytes, release.alignment)), release};
+        made.data_ = {static_cast<T*>(::operator new(bytes, release.alignment)), release};
 #ifdef __linux__
-        if (alignment == kHugePage) madvise(data_.get(), bytes - kHugePage, MADV_HUGEPAGE);
+        if (alignment == kHugePage) madvise(made.data_.get(), bytes - kHugePage, MADV_HUGEPAGE);
 #endif
-        std::memset(static_cast<void*>(data_.get()), 0, size * sizeof(T));
+        return made;
     }
 
     // Makes room for `size` items. The contents are lost if it has to grow.

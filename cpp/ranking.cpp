@@ -12,8 +12,20 @@ namespace aranya {
 namespace {
 
 using Ranking = std::vector<std::pair<double, size_t>>;  // (-score, row)
+constexpr size_t kMostRowsToCount = 384;
 
 void rank(const Queries& queries, size_t query, size_t top, Ranking& ranking) {
+    const auto first = static_cast<size_t>(queries.starts[query]), size = queries.starts[query + 1] - first;
+    if (size <= kMostRowsToCount) {
+        double scores[kMostRowsToCount] = {};
+        int64_t higher[kMostRowsToCount];
+        uint16_t ties[kMostRowsToCount] = {};
+        std::copy_n(queries.scores + first, size, scores);
+        kernels().count_higher(scores, size, higher);
+        ranking.resize(size);
+        for (size_t i = 0; i < size; ++i) ranking[higher[i] + ties[higher[i]]++] = {-scores[i], first + i};
+        return;
+    }
     ranking.clear();
     for (int64_t row = queries.starts[query]; row < queries.starts[query + 1]; ++row)
         ranking.emplace_back(-queries.scores[row], row);
@@ -33,7 +45,7 @@ void lambda_gradients(const Queries& queries, size_t top, double* gradient, doub
         for (size_t query = begin; query < end; ++query) {
             rank(queries, query, SIZE_MAX / 4, ranking);
             const size_t size = ranking.size(), padded = (size + 15) / 8 * 8;
-            arrays.assign(8 * padded, 0);
+            arrays.assign(6 * padded, 0);
             double *scores = arrays.data(), *gains = scores + padded, *discounts = gains + padded;
             double *pulls = discounts + padded, *curvatures = pulls + padded;
             for (size_t i = 0; i < size; ++i) {

@@ -4,17 +4,23 @@
 #include <pthread.h>
 #endif
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
+#include <memory>
 #include <mutex>
 #include <thread>
 #include <utility>
 
+#include "step_recorder.hpp"
+
 namespace aranya {
 namespace {
+
+constexpr std::chrono::microseconds kSpinTime{300};
 
 // Waits for up to `patience`. It soon yields between looks, so that it gives way on a busy machine.
 template <class Ready>
@@ -50,9 +56,9 @@ public:
         context_ = context;
         unfinished_.store(tasks, std::memory_order_relaxed);
         offer_.store(Offer{0, tasks, static_cast<uint64_t>(threads)});
-        if (sleepers_.load() > 0) wake();
+        for (int thread = 1; thread < threads; ++thread) wake(thread);
         work(0);
-        wait_until([&] { return unfinished_.load() == 0; });
+        wait_until(0, [&] { return unfinished_.load() == 0; });
         if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
         return true;
     }
@@ -64,6 +70,13 @@ private:
     struct Offer {
         uint64_t front : 26, back : 26, threads : 12;
         bool open_to(int thread) const { return front < back && thread < static_cast<int>(threads); }
+    };
+
+    // One for each thread, so that a step of few tasks leaves the other threads asleep.
+    struct alignas(64) Sleeper {
+        std::atomic<bool> is_asleep{false};
+        std::mutex mutex;
+        std::condition_variable wakeup;
     };
 
     // Even threads eat from the front and odd ones from the back, so data tends to stay in one core's cache.
@@ -84,54 +97,71 @@ private:
             offer = offer_.load();
         }
         const bool last = finished > 0 && unfinished_.fetch_sub(finished) == finished;
-        if (last && thread != 0 && sleepers_.load() > 0) wake();
+        if (last && thread != 0) wake(0);
     }
 
     void serve(int thread) {
         for (;;) {
-            wait_until([&] { return offer_.load().open_to(thread); });
+            wait_until(thread, [&] { return offer_.load().open_to(thread); });
             work(thread);
         }
     }
 
     template <class Ready>
-    void wait_until(Ready ready) {
-        if (spin_until(ready, std::chrono::microseconds(300))) return;
-        std::unique_lock lock(mutex_);
-        ++sleepers_;
-        if (!ready()) wakeup_.wait(lock, ready);
-        --sleepers_;
+    void wait_until(int thread, Ready ready) {
+        Sleeper& own = sleepers_[thread];
+        while (!spin_until(ready, kSpinTime)) {
+            std::unique_lock lock(own.mutex);
+            own.is_asleep.store(true);
+            if (!ready()) own.wakeup.wait(lock, [&] { return !own.is_asleep.load(); });
+            own.is_asleep.store(false);
+        }
     }
 
-    void wake() {
-        const std::lock_guard lock(mutex_);
-        wakeup_.notify_all();
+    void wake(int thread) {
+        Sleeper& other = sleepers_[thread];
+        if (!other.is_asleep.load()) return;
+        const std::lock_guard lock(other.mutex);
+        other.is_asleep.store(false);
+        other.wakeup.notify_one();
     }
 
     alignas(64) std::atomic<Offer> offer_{};
     TaskFunction function_ = nullptr;
     const void* context_ = nullptr;
     alignas(64) std::atomic<size_t> unfinished_{0};
-    alignas(64) std::atomic<int> sleepers_{0};
     alignas(64) std::atomic<bool> busy_{false};
     int workers_ = 0;
     std::exception_ptr error_;
     std::mutex mutex_;
-    std::condition_variable wakeup_;
+    std::array<Sleeper, kMaxThreads> sleepers_;
 };
 
-// Never destroyed: its threads outlive static destructors, and a forked child must abandon the parent's.
-ThreadPool* pool = [] {
+// Never destroyed: their threads outlive static destructors, and a forked child must abandon the parent's.
+std::array<std::atomic<ThreadPool*>, kMaxThreads> pools;
+thread_local int own_pool = 0;
+
 #ifndef _WIN32
-    pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+    for (auto& pool : pools) pool.store(nullptr);
+});
 #endif
-    return new ThreadPool;
-}();
+
+ThreadPool& find_pool() {
+    ThreadPool* pool = pools[own_pool].load();
+    if (pool) return *pool;
+    auto made = std::make_unique<ThreadPool>();
+    return pools[own_pool].compare_exchange_strong(pool, made.get()) ? *made.release() : *pool;
+}
 
 }  // namespace
 
+void use_pool(int number) { own_pool = std::clamp(number, 0, kMaxThreads - 1); }
+
 void run_on_pool(size_t tasks, int threads, TaskFunction function, const void* context) {
-    if (pool->try_run(tasks, threads, function, context)) return;
+    if (StepRecorder* recorder = StepRecorder::of_this_thread())
+        return recorder->run(tasks, threads, function, context);
+    if (find_pool().try_run(tasks, threads, function, context)) return;
     for (size_t task = 0; task < tasks; ++task) function(context, task, 0);
 }
 

@@ -10,6 +10,10 @@ inline constexpr int kMaxThreads = 256;
 using TaskFunction = void (*)(const void* context, size_t task, int thread);
 void run_on_pool(size_t tasks, int threads, TaskFunction function, const void* context);
 
+// Picks the pool that serves this thread. All start on pool 0, so callers that know nothing of each other don't each
+// take every core. Those that have shared out the cores pick one each.
+void use_pool(int number);
+
 // Calls body(task, thread) once for each task, with thread < threads. Any thread may take any task, so
 // results must not depend on `thread`. While the pool serves another caller, the tasks run on this one.
 template <class Body>

@@ -97,6 +97,7 @@ HistogramSettings read_histogram_settings(nb::handle settings, size_t features, 
 // The arguments of a Tree.
 nb::dict to_fields(TreeArrays&& tree);
 
+void bind_threads(nb::module_&);
 void bind_data(nb::module_&);
 void bind_losses(nb::module_&);
 void bind_vector_leaves(nb::module_&);

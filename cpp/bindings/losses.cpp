@@ -12,8 +12,12 @@ constexpr size_t kRowsPerTask = 8 * kLossBlock;
 
 template <auto kKernel>
 nb::object elementwise(In<double> values) {
-    std::vector<double> out(values.size());
-    (kernels().*kKernel)(values.data(), out.size(), out.data());
+    std::vector<double> out;
+    {
+        const NoGilIfLong released(values.size() / 4);
+        out.resize(values.size());
+        (kernels().*kKernel)(values.data(), out.size(), out.data());
+    }
     return to_numpy<double>(std::move(out));
 }
 

@@ -51,7 +51,7 @@ public:
         // Random sets of many levels are too seldom any good.
         if (limits_.random_cuts && missing_code_ <= limits_.few_levels) return try_random_levels(codes), true;
         if (numeric && scan_without_sorting()) return true;
-        if (size <= kSmallSort && missing_code_ < (1u << 25)) {
+        if (size <= kSmallSort && missing_code_ < kSmallSortCodes) {
             kernels().sort_small(codes, size, keys);
         } else {
             for (size_t place = 0; place < size; ++place) keys[place] = make_key(codes[place], place);

@@ -45,6 +45,7 @@ public:
         while (searches_.size() < static_cast<size_t>(request.threads))
             searches_.emplace_back(data_, limits_, criterion_, sparse_);
         criterion_.prepare(targets, sample_, data_.rows);
+        if constexpr (std::is_same_v<Criterion, VarianceCriterion>) criterion_.uses_buckets = !limits_.random_cuts;
 
         grow(*this, limits_, request.seed, tree_);
 

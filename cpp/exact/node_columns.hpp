@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <numeric>
+#include <thread>
 #include <utility>
 
 #include "criteria.hpp"
@@ -47,21 +49,27 @@ public:
 private:
     template <class Cell>
     struct Copy {
-        std::once_flag made;
+        std::once_flag allotted;
+        std::atomic<size_t> rows_claimed = 0, rows_done = 0;
         Buffer<Cell> cells;
     };
 
+    // Every thread that needs the copy helps to make it.
     template <class Cell, class CellOf>
     const Cell* transposed(Copy<Cell>& copy, CellOf cell_of) const {
-        std::call_once(copy.made, [&] {
-            copy.cells = Buffer<Cell>(data_.rows * data_.features);
-            for (size_t first = 0; first < data_.rows; first += 128) {
-                for (size_t f = 0; f < data_.features; ++f) {
-                    for (size_t row = first; row < std::min(first + 128, data_.rows); ++row)
-                        copy.cells[row * data_.features + f] = cell_of(f, data_.word_codes[f * data_.rows + row]);
-                }
+        constexpr size_t kBlockRows = 512;
+        const size_t rows = data_.rows, features = data_.features;
+        if (copy.rows_done == rows) return copy.cells.data();
+        std::call_once(copy.allotted, [&] { copy.cells = Buffer<Cell>::for_overwrite(rows * features); });
+        for (size_t first; (first = copy.rows_claimed.fetch_add(kBlockRows)) < rows;) {
+            const size_t last = std::min(first + kBlockRows, rows);
+            for (size_t f = 0; f < features; ++f) {
+                for (size_t row = first; row < last; ++row)
+                    copy.cells[row * features + f] = cell_of(f, data_.word_codes[f * rows + row]);
             }
-        });
+            copy.rows_done += last - first;
+        }
+        while (copy.rows_done < rows) std::this_thread::yield();
         return copy.cells.data();
     }
 

@@ -44,13 +44,17 @@ bool SlotCriterion::load(Rows rows) {
     const size_t slots = first_slots_.back(), copies = size_ > 8 * slots ? 4 : 1;
     totals_.assign(copies * slots, 0);
     double weights[4] = {};
-    for (size_t place = 0; place < size_; ++place) {
-        weights[place % 4] += weights_[place] = row_weights_[rows[place]];
-        for (size_t output = 0; output < outputs; ++output) {
-            const Entry entry = entries_[place * outputs + output] = row_entries_[rows[place] * outputs + output];
-            totals_[(place & (copies - 1)) * slots + entry.slot] += entry.amount;
+    const auto gather = [&, size = size_, totals = totals_.data(), entries = entries_.data()](auto width) {
+        for (size_t place = 0; place < size; ++place) {
+            const Entry* from = &row_entries_[rows[place] * width];
+            weights[place % 4] += weights_[place] = classes ? from->amount : row_weights_[rows[place]];
+            for (size_t output = 0; output < width; ++output) {
+                const Entry entry = entries[place * width + output] = from[output];
+                totals[(place & (copies - 1)) * slots + entry.slot] += entry.amount;
+            }
         }
-    }
+    };
+    outputs == 1 ? gather(std::integral_constant<size_t, 1>()) : gather(outputs);
     total_weight_ = weights[0] + weights[1] + weights[2] + weights[3];
     for (size_t copy = 1; copy < copies; ++copy) {
         for (size_t slot = 0; slot < slots; ++slot) totals_[slot] += totals_[copy * slots + slot];

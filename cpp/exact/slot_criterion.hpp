@@ -36,7 +36,7 @@ public:
     int bucket_shift(uint32_t span) const {
         const size_t width = totals_.size() + 2;
         if (span < 4096 && (span + 1) * width <= (has_bounds_ ? 2 : 8) * size_) return 0;
-        if (!has_bounds_ || size_ <= kSmallSort) return -1;
+        if (!has_bounds_ || size_ <= kMostRowsToSort) return -1;
         const size_t room = std::min(kMostBuckets, size_ / width);
         if (room < kFewestBuckets) return span < 4096 && (span + 1) * width <= 8 * size_ ? 0 : -1;
         int shift = 0;
@@ -100,7 +100,7 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
-    static constexpr size_t kFewestBuckets = 32, kMostBuckets = 512;
+    static constexpr size_t kMostRowsToSort = 64, kFewestBuckets = 32, kMostBuckets = 512;
 
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     struct Entry {

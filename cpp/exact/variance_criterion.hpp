@@ -31,7 +31,7 @@ public:
         const Pair total = sum_of(rows.size(), [=](size_t i) { return places[2 * i] = pairs[rows[i]]; });
         sum = total[0], total_weight = total[1];
         node_unit = unit / total_weight;
-        if (rows.size() < kMinBucketRows) return true;
+        if (rows.size() < kMinBucketRows || !uses_buckets) return true;
         const double mean = sum / total_weight;
         double farthest = 0;
         for (size_t i = 0; i < rows.size(); ++i) {
@@ -113,6 +113,7 @@ public:
     const Moments* moments() const { return reinterpret_cast<const Moments*>(by_place_.data()); }
 
     static constexpr size_t kMinBucketRows = 48;
+    bool uses_buckets = true;
     double sum = 0, total_weight = 0, max_deviation = 0, unit = 0, node_unit = 0;
 
 private:

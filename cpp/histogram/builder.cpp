@@ -6,8 +6,8 @@
 namespace aranya {
 namespace {
 
-constexpr size_t kSlabsToBusyAThread = 4;     // with fewer, large nodes are shared by shard
-constexpr int64_t kRowsToBusyAThread = 3000;  // and a node is large from so many rows a thread
+constexpr size_t kSlabsToBusyAThread = 4;   // with fewer, large nodes are shared by shard
+constexpr int64_t kRowsWorthShards = 6000;  // and a node is large from so many rows, on any number of threads
 constexpr size_t kTransposeRows = 512;
 constexpr uint32_t kFinelyBinnedCodes = 128;
 constexpr int64_t kRebuildCost = 16;  // of a cell, against watching one for carries
@@ -33,7 +33,8 @@ HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& la
         bool finely_binned = true;
         for (size_t f = first; f < last; ++f)
             finely_binned &= data_.code_counts[f] >= kFinelyBinnedCodes && !data_.categorical[f];
-        slabs_.push_back({first, last, stride, Buffer<uint8_t>(data_.rows * stride + kCodesPerLoad), finely_binned});
+        slabs_.push_back(
+            {first, last, stride, Buffer<uint8_t>::for_overwrite(data_.rows * stride + kCodesPerLoad), finely_binned});
         const size_t parts = std::min(strips_each, last - first);
         for (size_t part = 0; part < parts; ++part) {
             strips_.push_back({first + (last - first) * part / parts, first + (last - first) * (part + 1) / parts, s});
@@ -64,7 +65,7 @@ void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows paren
 }
 
 bool HistogramBuilder::shares_by_shard(int64_t rows) const {
-    return may_share_by_shard_ && partition_.shards() > 1 && rows >= kRowsToBusyAThread * threads_;
+    return may_share_by_shard_ && partition_.shards() > 1 && rows >= kRowsWorthShards;
 }
 
 // One task splits a shard and adds it, which spares the threads a wait between the two.

@@ -120,7 +120,8 @@ void RoundedGradients::round_finely(size_t begin, size_t end, Bin* bins) const {
 }
 
 void RoundedGradients::round_coarsely(uint64_t seed) {
-    uint32_t* words = narrow.at_least(rows_.size);
+    if (narrow.size() < rows_.size) narrow = Buffer<uint32_t>::for_overwrite(rows_.size);
+    uint32_t* words = narrow.data();
     Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
     parallel_blocks(rows_.size, kSummaryBlock, threads_, [&](size_t begin, size_t end, int) {
         const RowDraws draws{static_cast<uint32_t>(seed), row_ids_ ? row_ids_ + begin : nullptr,

@@ -70,26 +70,27 @@ size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t 
 template <size_t kWidth>
 inline void sort_by_counting(const uint32_t* codes, size_t size, uint64_t* keys) {
     constexpr size_t kPerVector = kVectorBytes / 4, kVectors = kWidth / kPerVector;
-    Int32s mine[kVectors], places[kVectors] = {}, lane{};
+    int32_t tagged[kSmallSort], place[kSmallSort];
+    Int32s lane{};
     for (size_t i = 0; i < kPerVector; ++i) lane[i] = static_cast<int32_t>(i);
-    for (size_t v = 0; v < kVectors; ++v) {
-        mine[v] = load<Int32s>(codes + v * kPerVector) << 6 | (lane + static_cast<int32_t>(v * kPerVector));
+    for (size_t at = 0; at < (size + kWidth - 1) / kWidth * kWidth; at += kPerVector)
+        store(tagged + at, load<Int32s>(codes + at) << kSmallSortBits | (lane + static_cast<int32_t>(at)));
+    for (size_t first = 0; first < size; first += kWidth) {
+        Int32s mine[kVectors], places[kVectors] = {};
+        for (size_t v = 0; v < kVectors; ++v) mine[v] = load<Int32s>(tagged + first + v * kPerVector);
+        for (size_t i = 0; i < size; ++i) {
+            for (size_t v = 0; v < kVectors; ++v) places[v] -= mine[v] > tagged[i];
+        }
+        for (size_t v = 0; v < kVectors; ++v) store(place + first + v * kPerVector, places[v]);
     }
-    int32_t tagged[kWidth], place[kWidth];
-    for (size_t v = 0; v < kVectors; ++v) store(tagged + v * kPerVector, mine[v]);
-    for (size_t i = 0; i < size; ++i) {
-        for (size_t v = 0; v < kVectors; ++v) places[v] -= mine[v] > tagged[i];
-    }
-    for (size_t v = 0; v < kVectors; ++v) store(place + v * kPerVector, places[v]);
     for (size_t i = 0; i < size; ++i) keys[place[i]] = uint64_t{codes[i]} << 32 | i;
 }
 
-// Reads, and ignores, codes up to kSmallSort.
+// Reads, and ignores, codes up to the next multiple of 32.
 void sort_small(const uint32_t* codes, size_t size, uint64_t* keys) {
     if (size <= 8) return sort_by_counting<8>(codes, size, keys);
     if (size <= 16) return sort_by_counting<16>(codes, size, keys);
-    if (size <= 32) return sort_by_counting<32>(codes, size, keys);
-    sort_by_counting<kSmallSort>(codes, size, keys);
+    sort_by_counting<32>(codes, size, keys);
 }
 
 }  // namespace

@@ -30,12 +30,13 @@ struct CutScan {
 // One query in order of falling score. The arrays are padded with zeros to a multiple of 8, plus 8.
 struct RankedQuery {
     const double *score, *gain, *discount;
-    double *gradient, *hessian, *scratch;  // scratch holds three padded arrays
+    double *gradient, *hessian, *scratch;
     size_t size, padded, top;
     bool divide_by_gap;
 };
 
-inline constexpr size_t kSweepRows = 256, kSmallSort = 64, kMostScreenedRows = 32;
+inline constexpr size_t kSweepRows = 256, kSmallSortBits = 8, kSmallSort = 1 << kSmallSortBits, kMostScreenedRows = 32;
+inline constexpr uint32_t kSmallSortCodes = 1u << (31 - kSmallSortBits);
 
 // A small node, with the sums that VarianceCriterion has for it.
 struct ScreenedNode {
@@ -140,6 +141,8 @@ struct Kernels {
     double (*logistic)(const LossRows&);
     double (*softmax)(const LossRows&);
     double (*tweedie)(const LossRows&);
+    // For each score, how many are higher. It reads and writes up to the next multiple of 8.
+    void (*count_higher)(const double* scores, size_t size, int64_t* counts);
     double (*pull_pairs_apart)(const RankedQuery&);
 
     GradientSummary (*summarise)(const GradientRows&);
@@ -172,7 +175,7 @@ struct Kernels {
     // It writes the nearest code on each side of the cut to `nearest`.
     size_t (*part_by_cut)(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
                           uint32_t* spare, uint32_t* nearest);
-    // Sorts up to kSmallSort codes below 2^25 into keys of (code << 32 | position).
+    // Sorts up to kSmallSort codes below kSmallSortCodes into keys of (code << 32 | position).
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
     // Writes each feature's best gain: -1 if it is constant, and infinity if some code has no place in an order.
     void (*bound_gains)(ScreenedNode, ScreenedCodes, double* bounds);

@@ -105,32 +105,55 @@ double softmax(const LossRows& block) {
     return weighted_sum(losses, rows);
 }
 
+// Quadratic, but with no branch to mispredict.
+void count_higher(const double* scores, size_t size, int64_t* counts) {
+    constexpr size_t kVectors = 8 / kLanes;
+    for (size_t first = 0; first < size; first += 8) {
+        Doubles own[kVectors];
+        Int64s higher[kVectors] = {};
+        for (size_t v = 0; v < kVectors; ++v) own[v] = load(scores + first + v * kLanes);
+        for (size_t other = 0; other < size; ++other) {
+            for (size_t v = 0; v < kVectors; ++v) higher[v] -= scores[other] > own[v];
+        }
+        for (size_t v = 0; v < kVectors; ++v) store(counts + first + v * kLanes, higher[v]);
+    }
+}
+
 // Adds the LambdaMART gradient of each pair with a row in the top, and returns the sum of the pulls.
 double pull_pairs_apart(const RankedQuery& ranked) {
+    constexpr size_t kParts = 4 / kLanes;  // four running sums at any vector width
+    const auto sum_of = [](const Doubles* parts) {
+        const auto lane = [&](size_t at) { return parts[at / kLanes][at % kLanes]; };
+        return (lane(0) + lane(1)) + (lane(2) + lane(3));
+    };
     const RankedQuery query = ranked;
-    double *odds = query.scratch, *pulls = odds + query.padded, *curvatures = pulls + query.padded, total = 0;
+    double* odds = query.scratch;
     for_vectors(query.padded, [&](size_t j, size_t) { store(odds + j, exp(load(query.score + j) - query.score[0])); });
+    Doubles sizes[kParts] = {};
     for (size_t i = 0; i < query.top && i + 1 < query.size; ++i) {
-        const size_t others = query.size - i - 1;
         const double gain = query.gain[i], discount = query.discount[i], score = query.score[i], own_odds = odds[i];
-        for (size_t at = 0, j = i + 1; at < others; at += kLanes, j += kLanes) {
-            const Doubles gain_gap = gain - load(query.gain + j), their_odds = load(odds + j);
-            const Doubles inverse = 1.0 / (own_odds + their_odds);
-            Doubles change = gain_gap * (discount - load(query.discount + j));  // positive if i should stay ahead
-            if (query.divide_by_gap) change /= 0.01 + absolute(score - load(query.score + j));
-            const Doubles pull = change * (gain_gap > 0 ? their_odds : Doubles{} + own_odds) * inverse;
-            const Doubles curvature = absolute(change) * (own_odds * inverse) * (their_odds * inverse);
-            store(query.gradient + j, load(query.gradient + j) + pull);
-            store(query.hessian + j, load(query.hessian + j) + curvature);
-            store(pulls + at, pull);
-            store(curvatures + at, curvature);
+        Doubles pulls[kParts] = {}, curvatures[kParts] = {};
+        for (size_t first = (i + 1) / 4 * 4; first < query.size; first += 4) {
+            for (size_t part = 0, j = first; part < kParts; ++part, j += kLanes) {
+                // Discounts fall with the rank, and the padding's are 0.
+                const Doubles their_discount = load(query.discount + j), their_odds = load(odds + j);
+                const Int64s is_later = (their_discount < discount) & (their_discount > 0);
+                const Doubles gain_gap = is_later ? gain - load(query.gain + j) : Doubles{};
+                const Doubles inverse = 1.0 / (own_odds + their_odds);
+                const Doubles own_share = own_odds * inverse, their_share = their_odds * inverse;
+                Doubles change = gain_gap * (discount - their_discount);  // positive if i should stay ahead
+                if (query.divide_by_gap) change /= 0.01 + absolute(score - load(query.score + j));
+                const Doubles pull = change * (gain_gap > 0 ? their_share : own_share);
+                const Doubles curvature = absolute(change) * (own_share * their_share);
+                store(query.gradient + j, load(query.gradient + j) + pull);
+                store(query.hessian + j, load(query.hessian + j) + curvature);
+                pulls[part] += pull, curvatures[part] += curvature, sizes[part] += absolute(pull);
+            }
         }
-        query.gradient[i] -= sum(pulls, others);
-        query.hessian[i] += sum(curvatures, others);
-        for (size_t at = 0; at < others; at += kLanes) store(pulls + at, absolute(load(pulls + at)));
-        total += 2 * sum(pulls, others);
+        query.gradient[i] -= sum_of(pulls);
+        query.hessian[i] += sum_of(curvatures);
     }
-    return total;
+    return 2 * sum_of(sizes);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ const Kernels ARANYA_TABLE = {
     .logistic = logistic,
     .softmax = softmax,
     .tweedie = tweedie,
+    .count_higher = count_higher,
     .pull_pairs_apart = pull_pairs_apart,
     .summarise = summarise,
     .round_narrow = round_narrow,

@@ -45,14 +45,15 @@ def map_in_threads(
         return [job(item) for item in items]
     waiting, results = enumerate(items), {}
 
-    def work() -> None:
+    def work(number: int) -> None:
+        _core.use_pool(number)  # so that each job can have threads of its own
         for index, item in waiting:
             results[index] = job(item)
 
     # A task for each thread, not each item: Ctrl-C within `submit` can break the pool's locks.
     with ThreadPoolExecutor(threads) as pool:
         try:
-            running = {pool.submit(work) for _ in range(min(threads, len(items)))}
+            running = {pool.submit(work, number) for number in range(min(threads, len(items)))}
             while running:  # in short waits, since Ctrl-C doesn't end one on Windows
                 ended, running = wait(running, 0.1, FIRST_EXCEPTION)
                 for worker in ended:

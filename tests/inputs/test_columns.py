@@ -2,6 +2,7 @@
 
 import resource
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -272,3 +273,29 @@ def test_any_layout_in_memory_works_and_is_never_written_to(kind, dtype, tmp_pat
         table.flags.writeable = False
         assert_same(expected, fit(kind, table, y, weights), X.astype(np.float64), table)
         np.testing.assert_array_equal(table, X)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frame_of_one_row_is_read_as_its_row_of_a_batch(library):
+    at = pd.Series(pd.date_range("2024-03-09 12:00:00.25", periods=6, freq="11h"))
+    X = pd.DataFrame(
+        {
+            "single": np.float32([0.1, 0.2, np.nan, 1e30, -0.0, 7]),
+            "single levels": np.float32([0.1, 0.2, 0.1, 0.3, np.nan, 0.2]),
+            "long": np.array([2**62 + 1, 2**62, -1, 5, 6, 7]),
+            "nullable": pd.array([1, None, 3, 4, 5, 6], "Int8"),
+            "flag": pd.array([True, False, None, True, False, True], "boolean"),
+            "word": pd.Categorical(["a", None, "b", "c", "a", "b"], ["unused", "c", "b", "a"]),
+            "spelled": ["1,234.5", "2", None, "NA", "-3", "4.25"],
+            "at": at.mask(at.index == 1),
+            "zoned": at.dt.tz_localize("UTC").dt.tz_convert("America/New_York"),
+            "day": at.dt.date,
+            "span": at - at[0],
+        }
+    )
+    model = aranya.DecisionTreeRegressor(categorical_features=["single levels", "long"]).fit(X, np.arange(6))
+    X = X if library == "pandas" else pl.from_pandas(X)
+    for names in (list(X.columns)[:count] for count in (2, 3, 4, 6, 10, 11)):
+        schema = replace(model.schema_, columns=model.schema_.columns[: len(names)], derived=())
+        rows = [schema.encode_inputs(X[names[::-1]][row : row + 1]) for row in range(6)]
+        np.testing.assert_array_equal(np.vstack(rows), schema.encode_inputs(X[names]))

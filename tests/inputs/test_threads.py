@@ -196,3 +196,15 @@ def test_a_failed_job_cancels_the_running_ones_and_starts_no_more():
     with pytest.raises(MemoryError):
         map_in_threads(job, range(100), 2, cancelled.set)
     assert sorted(started) == [0, 1]
+
+
+@pytest.mark.parametrize("n_jobs", [3, 16])
+def test_boosters_side_by_side_with_threads_of_their_own_give_the_same_model(n_jobs):
+    X = np.random.default_rng(0).normal(size=(13_000, 12))
+    y = X[:, 0] * X[:, 1] + X[:, 2] > 0
+    alone, shared = (
+        aranya.BoostedTreesClassifier(learning_rate=0.6, n_iter_no_change=2, random_state=0, n_jobs=own).fit(X, y)
+        for own in (1, n_jobs)
+    )
+    many = np.tile(X, (11, 1))  # enough for the link to be applied in blocks
+    np.testing.assert_array_equal(shared.predict_proba(many), np.tile(alone.predict_proba(X), (11, 1)))

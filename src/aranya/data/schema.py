@@ -13,7 +13,7 @@ from aranya.data.cells import Kind, as_labels
 from aranya.data.column import Column, infer_column
 from aranya.data.conventions import Conventions
 from aranya.data.feature import Derived, Filler, OfText
-from aranya.data.table import Matrix, Table
+from aranya.data.table import Matrix, Table, only_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +188,7 @@ class Schema:
         if type(X) is np.ndarray and self._is_plain and X.ndim == 2 and X.shape[1] == len(self.columns):
             if X.dtype in (np.float64, np.float32) and X.size and X.flags.aligned:
                 return X
-        elif type(X) is dict and (row := self._encode_row(X)) is not None:
+        elif (row := self._encode_row(X)) is not None:
             return row
         return self._encode_table(X if isinstance(X, Table) else Table(X), owner)
 
@@ -255,8 +255,10 @@ class Schema:
             values[:, new] = self._of_texts(index, texts)
         return values[:, codes]
 
-    def _encode_row(self, row: Mapping[str, Any]) -> np.ndarray | None:
+    def _encode_row(self, X: Any) -> np.ndarray | None:
         """The short path for one row of plain values. None leaves the row to the general path."""
+        if (row := X if type(X) is dict else only_row(X) if self.named else None) is None:
+            return None
         values = [column.encode_cell(row.get(column.name, row)) for column in self.columns]
         return None if None in values else np.array([values], np.float64)
 

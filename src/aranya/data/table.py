@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import (
     is_into_dataframe,
+    is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_polars_dataframe,
     is_pyarrow_table,
@@ -92,6 +93,15 @@ class Table:
         self.shape, self._columns = array.shape, array.T
         if array.dtype.kind in "fiub":
             self.matrix = as_floats(array)
+
+
+def only_row(source: Any) -> dict[Any, Any] | None:
+    """Return the cells of a pandas or polars frame of one row, by name. Reading it by column takes far longer."""
+    if is_pandas_dataframe(source) and len(source) == 1 and source.columns.is_unique:
+        cells = (row := source.iloc[0]).tolist()
+        may_be_rounded = row.dtype.kind == "f" and (abs(row.array) >= 2**53).any()  # long integers beside floats
+        return None if may_be_rounded else dict(zip(source.columns.tolist(), cells, strict=True))
+    return source.row(0, named=True) if is_polars_dataframe(source) and len(source) == 1 else None
 
 
 def framed(source: Any) -> Any:

@@ -5,6 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from aranya import _core
+from aranya.threads import map_in_threads
+
+_CELLS_A_BLOCK = 2**15
 
 
 def exp(values: np.ndarray) -> np.ndarray:
@@ -50,6 +53,20 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "signed_square": lambda raw: raw * np.abs(raw),
     "softplus": lambda raw: np.logaddexp(0, raw),
 }
+
+
+def linked(link: str, raw: np.ndarray, threads: int) -> np.ndarray:
+    """Apply a link to many rows in blocks, which stay in the cache and are shared among threads."""
+    step = max(1, _CELLS_A_BLOCK // raw.shape[1])
+    if link == "identity" or len(raw) < 4 * step:
+        return LINKS[link](raw)
+    result = np.empty((len(raw), LINKS[link](raw[:1]).shape[1]))
+
+    def fill(start: int) -> None:
+        result[start : start + step] = LINKS[link](raw[start : start + step])
+
+    map_in_threads(fill, range(0, len(raw), step), threads)
+    return result
 
 
 def scores_before_link(predictions: np.ndarray, link: str) -> np.ndarray:

@@ -18,7 +18,7 @@ from aranya.model.ensemble import Ensemble
 from aranya.model.hazard import BaselineHazard
 from aranya.model.history import History
 from aranya.model.intervals import Intervals
-from aranya.model.links import LINKS, scores_before_link
+from aranya.model.links import LINKS, linked, scores_before_link
 from aranya.model.members import Members, UserTable, class_shares, weighted_median
 from aranya.model.stack import TreeStack
 from aranya.model.terms import Offset, Term
@@ -36,10 +36,30 @@ class Task(StrEnum):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """The schema, the trees, how they combine, the task and the classes.
+    """A fitted model with no estimator around it, as each estimator's `model_`.
+
+    `explain`, `plot`, `report`, `export` and `save` take a `Model` or an estimator.
 
     Most models are a sum of trees: `ensemble.predict(schema.encode(X))` is then `predict_proba`, or `predict` for
     numbers. The others take a median, start from another estimator, or have `members` in the place of trees.
+
+    Attributes
+    ----------
+    task : str
+        "classification", "regression", "ranking" or "survival".
+    classes : tuple of ndarray
+        The labels of each target.
+    schema : Schema
+        The columns' names, kinds and levels, and the derived features.
+    ensemble : Ensemble or None
+        The trees.
+
+    Examples
+    --------
+    >>> import aranya
+    >>> model = aranya.DecisionTreeRegressor().fit([[0], [1]], [0, 4]).model_
+    >>> model.predict([[1]], n_jobs=1).tolist()
+    [4.0]
     """
 
     schema: Schema
@@ -167,11 +187,11 @@ class Model:
 
     def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
         """Return classes, values, ranking scores or risks."""
-        return self.predictions_of(self.raw(X, offset, n_jobs))
+        return self.predictions_of(self.raw(X, offset, n_jobs), n_jobs)
 
     def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Any:
         """Return a column per class, or per label of 0 or 1. A forest of several targets gives a list of arrays."""
-        return self.probabilities_of(self.raw(X, offset, n_jobs))
+        return self.probabilities_of(self.raw(X, offset, n_jobs), n_jobs)
 
     def probabilities_by_target(self, X: Any, offset: Any = None) -> list[np.ndarray]:
         """Return for each target a column per class."""
@@ -209,9 +229,9 @@ class Model:
         threads = self.threads(features.shape[0], n_jobs)
         return np.column_stack([tree.apply(features, threads) for tree in self.member_trees])
 
-    def predictions_of(self, raw: np.ndarray) -> np.ndarray:
+    def predictions_of(self, raw: np.ndarray, n_jobs: int | None = 1) -> np.ndarray:
         if not self.classes:
-            values = LINKS[self.link](raw)
+            values = linked(self.link, raw, self.threads(len(raw), n_jobs))
             return values if self.keeps_columns else flat(values)
         if self.has_labels:
             return (raw > 0).astype(np.int64)
@@ -220,8 +240,8 @@ class Model:
         labels = [own.take(part.argmax(axis=1)) for own, part in zip(self.classes, self._by_target(raw), strict=True)]
         return labels[0] if len(labels) == 1 else np.column_stack(labels)
 
-    def probabilities_of(self, raw: np.ndarray) -> Any:
-        shares = LINKS[self.link](raw)
+    def probabilities_of(self, raw: np.ndarray, n_jobs: int | None = 1) -> Any:
+        shares = linked(self.link, raw, self.threads(len(raw), n_jobs))
         return shares if self.n_targets == 1 or self.has_labels else self._by_target(shares)
 
     def decisions_of(self, raw: np.ndarray) -> np.ndarray:

@@ -75,7 +75,7 @@ def _reading_alike(column: Column, used: list[Level]) -> set[Level]:
             kept.add("0")
         elif not used:
             kept.add("")
-    if not used:
+    if not used or all(type(level) is int for level in column.levels):
         return kept
     shorter = replace(column, levels=_in_order(kept))
     return kept | {level for level in column.levels if not np.isnan(shorter.code_of(level))}  # or it would pass for one

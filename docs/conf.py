@@ -9,6 +9,7 @@ html_theme, html_title = "furo", "Aranya"
 html_show_copyright = html_show_sourcelink = False
 myst_heading_anchors = 4
 default_role = "literal"
+suppress_warnings = ["ref.ref"]  # inherited docstrings link into scikit-learn's manual
 autodoc_typehints = "none"
 autosummary_ignore_module_all = False
 napoleon_use_ivar, napoleon_use_rtype = True, False

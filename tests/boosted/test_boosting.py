@@ -24,7 +24,9 @@ class LogCosh(Loss):
         return np.tanh(raw - y)
 
 
-@parametrize_with_checks([BoostedTreesClassifier(), BoostedTreesRegressor()])
+@parametrize_with_checks(
+    [kind(learning_rate=0.5, n_jobs=1) for kind in (BoostedTreesClassifier, BoostedTreesRegressor)]
+)
 def test_scikit_learn_protocol(estimator, check):
     check(estimator)
 

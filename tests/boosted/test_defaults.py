@@ -205,3 +205,12 @@ def test_given_trends_calendar_parts_and_ignored_columns_are_obeyed():
         BoostedTreesRegressor(trend="additive").fit(X, Y)
     with pytest.raises(ValueError, match="Here it can be 'additive'"):
         BoostedTreesRegressor(trend="multiplicative").fit(frame, -y)
+
+
+def test_many_classes_of_few_rows_get_probabilities_as_high_as_their_accuracy():
+    rng, y = np.random.default_rng(0), np.arange(1800) % 60
+    rows = rng.normal(size=(60, 40))[y] + rng.normal(size=(1800, 40))
+    model = BoostedTreesClassifier(random_state=0).fit(rows[:900], y[:900])
+    assert sum(member["share"] for member in model.choices_["members"]) > 1.3
+    confidence = model.predict_proba(rows[900:]).max(axis=1).mean()
+    assert confidence == pytest.approx(model.score(rows[900:], y[900:]), abs=0.05)

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 import aranya
 
-FEW_ROUNDS = {"learning_rate": 0.5, "n_iter_no_change": 2, "max_leaf_nodes": 4, "random_state": 0}
+FEW_ROUNDS = {"learning_rate": 0.9, "n_iter_no_change": 1, "max_leaf_nodes": 3, "splitter": "best", "random_state": 0}
 
 
 def table(kind):

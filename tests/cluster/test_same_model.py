@@ -94,9 +94,8 @@ def test_partitions_that_lack_classes_and_levels(client):
 
 def test_default_settings_with_target_statistics_and_intervals(client, rows_stay):
     X, y = mixed()
-    fitted, local = fit_both(
-        client, BoostedTreesRegressor(learning_rate=0.5, n_iter_no_change=2, max_leaf_nodes=5, random_state=0), X, y, 2
-    )
+    model = BoostedTreesRegressor(learning_rate=0.9, n_iter_no_change=1, max_leaf_nodes=4, random_state=0)
+    fitted, local = fit_both(client, model, X, y, 2)
     assert "mean target by shop" in fitted.choices_["derived_features"]
     assert_same(fitted, local, X)
     assert_array_equal(fitted.schema_.encode(X), local.schema_.encode(X))
@@ -241,7 +240,7 @@ def test_text_and_derived_features_that_the_defaults_choose(client, rows_stay):
     X = pd.DataFrame(np.exp(rng.normal(size=(900, 2))), columns=["a", "b"]).assign(note=[*map(" ".join, words)])
     y = np.sign(np.sin(3 * np.log(X.a / X.b))) + (words == "abword").any(axis=1) * 2
     model = BoostedTreesRegressor(
-        max_leaf_nodes=4, learning_rate=0.5, splitter="best", n_iter_no_change=2, random_state=0
+        max_leaf_nodes=4, learning_rate=0.8, splitter="best", n_iter_no_change=1, random_state=0
     )
     fitted, local = fit_both(client, model, X, y, workers=2)
     assert {'"abword" in note'} < set(local.choices_["derived_features"]) and local.choices_["members"][0][

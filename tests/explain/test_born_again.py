@@ -183,4 +183,4 @@ def test_the_wrong_kind_of_teacher_is_refused():
 
 @pytest.mark.parametrize("kind", [BornAgainTreeClassifier, BornAgainTreeRegressor])
 def test_follows_the_estimator_protocol(kind):
-    check_estimator(kind(n_samples=500, min_samples_leaf=2), on_skip=None)
+    check_estimator(kind(n_samples=500, min_samples_leaf=2, max_leaf_nodes=6), on_skip=None)

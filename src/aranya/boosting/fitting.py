@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya.boosting.auto.balance import balanced
 from aranya.boosting.auto.choices import record_choices
+from aranya.boosting.auto.confidence import confidence_factor
 from aranya.boosting.auto.intervals import fit_intervals
 from aranya.boosting.auto.members import fit_members, joined, stopped_at
 from aranya.boosting.auto.outlook import choose_outlook
@@ -71,6 +72,11 @@ def fit(problem: Problem, settings: Settings, callbacks: Sequence[Callback] = ()
         whole = ensemble.n_rounds
         ensemble, curves[1], scores, held_out_raw = stop_blend(ensemble, schema, stage.loss, problem, settings)
         rounds = [-(-own * ensemble.n_rounds // whole) for own in rounds]
+    if plan.balances and splits and "learning_rate" not in settings.shape:
+        assert held_out is not None and held_out_raw is not None
+        if (confidence := confidence_factor(stage.loss, held_out_raw, held_out, plan.rows_a_judge)) != 1:
+            ensemble = replace(ensemble, weights=confidence * ensemble.weights, baseline=confidence * ensemble.baseline)
+            trials = [replace(own, share=confidence * own.share) for own in trials]
     if plan.balances and not (settings.time_limit and texts):  # which would take reading all of the text again
         ensemble = balanced(ensemble, schema, problem, stage.loss, settings.threads)
     if plan.probe:

@@ -32,7 +32,11 @@ def format_amount(value: float, digits: int = 4) -> str:
 
 
 def format_score(value: float) -> str:
-    return f"{value:z.3f}" if 0.01 <= abs(value) < 100 or abs(value) < 1e-15 else format_amount(value)
+    return (
+        f"{value:z.3f}"
+        if 0.01 <= abs(value) < 100 or abs(value) < 1e-15
+        else format_amount(value, 4 if abs(value) > 1 else 2)
+    )
 
 
 def format_share(share: float) -> str:

@@ -22,7 +22,7 @@ def main():
     example = {}
     exec(re.search(r"^```python\n(.*?)^```", README, re.MULTILINE | re.DOTALL)[1], example)
     assert example["model"].score(example["X"], example["y"]) > 0.95
-    assert "<svg" in Path("report.html").read_text("utf-8")
+    assert "data:image/" in Path("report.html").read_text("utf-8")
     os.remove("penguins.aranya")
 
     train, predict = (re.search(rf"^aranya {name} .*", README, re.MULTILINE)[0] for name in ("train", "predict"))

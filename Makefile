@@ -89,7 +89,8 @@ build/sanitize-%/.installed: $(SOURCES) | $(VENV)/.dev
 # Python itself isn't instrumented, so the runtime is preloaded, with the C++ library whose exceptions it follows.
 preload = LD_PRELOAD="$(shell $(CXX) -print-file-name=$(1)) $(shell $(CXX) -print-file-name=libstdc++.so)"
 # Arrow's own allocator would hide its buffers' bounds, and look like a race.
-SANITIZED_PYTEST := ARROW_DEFAULT_MEMORY_POOL=system $(BIN)/python -m pytest --capture=sys
+# OpenBLAS's threads aren't instrumented, and would look like one too.
+SANITIZED_PYTEST := OPENBLAS_NUM_THREADS=1 ARROW_DEFAULT_MEMORY_POOL=system $(BIN)/python -m pytest --capture=sys
 
 sanitize: build/sanitize-address/.installed
 	PYTHONPATH=$(abspath $(<D))/site ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 \

@@ -57,7 +57,7 @@ $(VENV)/.user: $(VENV)/.tools $(SOURCES)
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.tools $(SOURCES)
-	$(INSTALL) -C cmake.define.ARANYA_WERROR=ON '.[dev]'
+	$(INSTALL) --no-compile -C cmake.define.ARANYA_WERROR=ON '.[dev]'
 	touch $@ $(VENV)/.user
 
 $(VENV)/.gpu: $(VENV)/.tools $(SOURCES)

@@ -8,13 +8,14 @@ With a folder of tables as accuracy.py reads them, a workload may also be a tabl
 import argparse
 import json
 import os
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import synthetic
-from measuring import best_time
-from simulation import Costs, Simulation
+from simulation import Costs, estimate
 from speed import make_booster
 
 import aranya
@@ -45,7 +46,7 @@ def prediction() -> Job:
 
 WORKLOADS: dict[str, Callable[[], Job]] = {
     "1Mx28": lambda: boosting(1_000_000, 28, 100),
-    "10Mx28": lambda: boosting(10_000_000, 28, 30),
+    "10Mx28": lambda: boosting(10_000_000, 28, 100),
     "200kx500": lambda: boosting(200_000, 500, 30),
     "defaults": defaults,
     "forest": forest,
@@ -66,7 +67,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="workload", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--simulate", type=lambda text: [*map(int, text.split(","))], default=[])
     parser.add_argument("--tables", type=Path)
-    parser.add_argument("--seconds", type=float, default=1.5, help="to spend on repeats of each measurement")
+    parser.add_argument("--repeats", type=int, default=1)
     options, costs = parser.parse_args(), Costs.measure()
     counts = [2**power for power in range(1, len(os.sched_getaffinity(0)).bit_length())]
     heads = [f"{own} threads" for own in counts] + [f"{own}, estimated" for own in options.simulate]
@@ -74,8 +75,11 @@ def main() -> None:
     print("| Workload | One thread, s | " + " | ".join(heads) + " |\n|---|" + "--:|" * (1 + len(heads)))
     for name in options.names:
         job = WORKLOADS[name]() if name in WORKLOADS else default_fit(options.tables, name)
-        *times, alone = (best_time(partial(job, own), options.seconds) for own in (*counts, 1))
-        times += [Simulation(costs).seconds(partial(job, own)) for own in options.simulate]
+        timers = [partial(timeit.timeit, partial(job, own), number=1) for own in (*counts, 1)]
+        timers += [partial(estimate, partial(job, own), costs) for own in options.simulate]
+        # In turn, so that a slow spell of the machine falls on all alike.
+        times = np.min([[timer() for timer in timers] for _ in range(options.repeats)], axis=0).tolist()
+        alone = times.pop(len(counts))
         print(f"| {name} | {alone:.2f} | " + " | ".join(f"{alone / own:.2f}×" for own in times) + " |", flush=True)
 
 

@@ -66,6 +66,11 @@ class Lane:
         self.add(start - self.mark, free)
 
 
+def estimate(job: Callable[[], object], costs: Costs) -> float:
+    """Return the job's seconds if each of its threads had a core."""
+    return Simulation(costs).seconds(job)
+
+
 class Simulation:
     def __init__(self, costs: Costs) -> None:
         self.costs, self.lane, self.rivals = costs, Lane(costs), []

@@ -26,5 +26,5 @@ def test_lanes_overlap_only_without_the_gil(simulation):
 def test_a_simulated_fit_is_the_real_one(simulation):
     X = np.random.default_rng(0).normal(size=(9000, 12))
     model = aranya.BoostedTreesRegressor(learning_rate=0.6, n_iter_no_change=1, random_state=0, n_jobs=8)
-    simulation.Simulation(simulation.Costs(0, 0)).seconds(lambda: model.fit(X, X[:, 0] > 0))
+    simulation.estimate(lambda: model.fit(X, X[:, 0] > 0), simulation.Costs(0, 0))
     np.testing.assert_array_equal(model.predict(X), model.set_params(n_jobs=1).fit(X, X[:, 0] > 0).predict(X))

@@ -41,10 +41,10 @@ class Job(NamedTuple):
     shape: Shape
     rounds: int  # at most
 
-    @property
-    def effort(self) -> float:
-        """A guess at its time, against that of the others."""
-        return self.rounds * math.sqrt(self.shape.max_leaf_nodes or 1)
+    def effort(self, stops_early: bool) -> float:
+        """A guess at its time, against that of the others. Trees that see few features take more rounds to stop."""
+        seen = self.shape.max_features if stops_early and isinstance(self.shape.max_features, float) else 1.0
+        return self.rounds * math.sqrt(self.shape.max_leaf_nodes or 1) / seen
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +88,9 @@ class Runner:
         has_threads_to_spare = rows.team.size == 1 and len(rows) < threads * ROWS_TO_SHARE_A_TREE / 2
         side_by_side = self.at_once(rows) > 1 or (has_threads_to_spare and deadline == np.inf)
         # The slowest start first, so that the threads end together. Under a deadline, those that matter most do.
-        order = sorted(range(len(jobs)), key=lambda index: -jobs[index].effort if deadline == np.inf else index)
-        order = self._own_share(order, jobs)
+        efforts = [job.effort(stopping is not None) for job in jobs]
+        order = sorted(range(len(jobs)), key=lambda index: -efforts[index] if deadline == np.inf else index)
+        order = self._own_share(order, efforts)
         numbers, done, unfinished = [next(self._numbers) for _ in jobs], dict.fromkeys(order, 0.0), list(order)
 
         def free_threads(index: int) -> int:
@@ -124,12 +125,12 @@ class Runner:
                 raise StoppedError(*self._best)
         return [own for _, own in ran]
 
-    def _own_share(self, order: list[int], jobs: Sequence[Job]) -> list[int]:
+    def _own_share(self, order: list[int], efforts: list[float]) -> list[int]:
         """Give each job in turn to the worker with the least so far, and return this worker's."""
         loads, own = [0.0] * self._crew.size, []
         for index in order:
             worker = loads.index(min(loads))
-            loads[worker] += jobs[index].effort
+            loads[worker] += efforts[index]
             own += [index] * (worker == self._crew.rank)
         return own
 

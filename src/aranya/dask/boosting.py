@@ -122,7 +122,7 @@ class _Fit:
         ]
         cluster.collect(mailboxes, workers)
         members, checkpoints = [], {booster: list(rounds) for booster, rounds in self._checkpoints.items()}
-        limit = parse_bytes(dask.config.get("aranya.copy-limit", _COPY_LIMIT))
+        limit: float = parse_bytes(dask.config.get("aranya.copy-limit", _COPY_LIMIT))
         limit = min(limit, cluster.least_memory() / _COPIES_OF_THE_TABLE)
         for rank, worker in enumerate(workers):
             own = {names: [s for s in spans[names] if holders[names[0]][s.number] == worker] for names in spans}

@@ -313,7 +313,7 @@ def test_explain_needs_no_target(species):
         ("train t.csv -t year --task ranking", "--group"),
         ("train t.csv -t year --weight year", "both the target and the weight"),
         ("train t.csv -t species --weight body_mass_g", "finite number in data row 4"),
-        ("train t.csv -t species --group sex", "gap in data row 4"),
+        ("train t.csv -t species --group sex", "missing value in data row 4"),
         ("train t.csv -t species --group island --cv 4", "3 groups"),
         ("train t.csv -t species --offset year --model forest", "takes no --offset"),
         ("train t.csv -t species --cv 3 --holdout 0.1", "only one"),

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from aranya.caching import cached_property
 from aranya.data.cells import Level, as_labels
 from aranya.data.column import column_of_levels
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix, Table
+from aranya.data.table import Matrix, Table, stacked
 from aranya.data.targets import weights_of_classes
 from aranya.data.team import ALONE, Team
 from aranya.features.text_scores import is_free_text
@@ -47,7 +46,7 @@ class Problem:
             if "weight" not in own:
                 own["weight"] = own["repeats"] = np.ones(len(own["y"]))
         joined: dict[str, Any] = {
-            name: _stacked(own, parts[1][name]) if name in parts[1] else None for name, own in parts[0].items()
+            name: stacked([own, parts[1][name]]) if name in parts[1] else None for name, own in parts[0].items()
         }
         return replace(self, rows=replace(rows, **joined), held_out=None, first_held_out=rows.total_rows)
 
@@ -68,13 +67,6 @@ class Problem:
     @property
     def n_classes(self) -> int:
         return 0 if self.classes is None else len(self.classes)
-
-
-def _stacked(first: Matrix, second: Matrix) -> Matrix:
-    if scipy.sparse.issparse(first) or scipy.sparse.issparse(second):
-        return scipy.sparse.vstack([scipy.sparse.csr_array(first), scipy.sparse.csr_array(second)], "csr")
-    width = np.broadcast_shapes(first.shape[1:], second.shape[1:])  # one offset may stand for all outputs
-    return np.concatenate([np.broadcast_to(own, (len(own), *width)) for own in (first, second)])
 
 
 def with_levels_of(schema: Schema, tables: Sequence[Table], team: Team = ALONE) -> Schema:

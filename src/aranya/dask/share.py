@@ -13,7 +13,7 @@ from aranya.dask import agreement
 from aranya.dask.partitions import TRAINING, VALIDATION, Span, naming
 from aranya.dask.team import ClusterTeam
 from aranya.data.rows import Rows
-from aranya.data.table import Matrix, Table
+from aranya.data.table import Matrix, Table, stacked
 from aranya.data.targets import encode_classes, read_labels, read_offset, read_values, repeat_counts
 from aranya.data.team import ALONE, Item
 from aranya.estimators.base import empty_model, model_to_continue
@@ -53,9 +53,7 @@ def with_every_row(problem: Problem) -> Problem:
     """Return the problem as one machine has it."""
 
     def whole(rows: Rows) -> Rows:
-        parts = rows.team.gather(rows.arrays())
-        rows = replace(rows, team=ALONE, **{name: _stacked([part[name] for part in parts]) for name in parts[0]})
-        return replace(rows.take(rows.row_ids.argsort()), ids=None)
+        return replace(_in_order(rows, rows.team.gather(rows.arrays())), team=ALONE, ids=None)
 
     held_out = problem.held_out
     return replace(problem, rows=whole(problem.rows), held_out=None if held_out is None else whole(held_out))
@@ -144,7 +142,7 @@ class Share:
         parts = list(blocks.values()) or [np.empty((0, len(model.schema.columns)), np.float32)]
         if not self.team.all(not any(map(scipy.sparse.issparse, parts))):
             parts = [scipy.sparse.csr_array(part) for part in parts]
-        return _stacked(parts)
+        return stacked(parts)
 
     def _texts(self, model: Model, columns: Sequence[int]) -> np.ndarray:
         parts = self._each(lambda span: model.schema.read_texts(self._tables[span.number], columns, model.name))
@@ -186,12 +184,6 @@ def _joined(parts: Mapping[int, np.ndarray], dtype: type) -> np.ndarray:
     return np.concatenate([np.empty(0, dtype), *parts.values()])
 
 
-def _stacked(parts: Sequence[Matrix]) -> Matrix:
-    if len(parts) == 1:
-        return parts[0]
-    return scipy.sparse.vstack(parts, "csr") if scipy.sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
 def _with_whole_queries(rows: Rows, team: ClusterTeam) -> Rows:
     """Move each query's rows to one of the workers that have some. It is drawn by lot, which spreads the load."""
     assert rows.groups is not None
@@ -204,8 +196,12 @@ def _with_whole_queries(rows: Rows, team: ClusterTeam) -> Rows:
     received = team.deal({rank: rows.take(np.flatnonzero(owners == rank)).arrays() for rank in others})
     if not (others or received):
         return rows
-    parts = [rows.take(np.flatnonzero(owners == team.rank)).arrays(), *received]
-    rows = replace(rows, **{name: _stacked([part[name] for part in parts]) for name in parts[0]})
+    return _in_order(rows, [rows.take(np.flatnonzero(owners == team.rank)).arrays(), *received])
+
+
+def _in_order(rows: Rows, parts: Sequence[Mapping[str, Matrix]]) -> Rows:
+    """Return `rows` with the arrays of all these parts in the place of its own, sorted by id."""
+    rows = replace(rows, **{name: stacked([part[name] for part in parts]) for name in parts[0]})
     return rows.take(rows.row_ids.argsort())
 
 

@@ -170,6 +170,16 @@ def _canonical_csr(source: Any) -> Matrix:
     return matrix
 
 
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """Put the parts' rows one after another. The result is sparse if any part is."""
+    if len(parts) == 1:
+        return parts[0]
+    if any(map(scipy.sparse.issparse, parts)):
+        return scipy.sparse.vstack([scipy.sparse.csr_array(own) for own in parts], "csr")
+    width = np.broadcast_shapes(*(own.shape[1:] for own in parts))  # one offset may stand for all outputs
+    return np.concatenate([np.broadcast_to(own, (len(own), *width)) for own in parts])
+
+
 def column_of(inputs: Matrix, column: int) -> np.ndarray:
     values = inputs[:, column : column + 1]
     return (values.toarray() if scipy.sparse.issparse(values) else values)[:, 0].astype(np.float64)

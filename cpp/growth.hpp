@@ -133,11 +133,17 @@ private:
     uint64_t seed_ = 0;
 };
 
+// The parents that a finder would like at once. Any beyond the first are guesses at what comes next, and never change
+// the tree.
+struct Appetite {
+    size_t parents = 1;
+    double least_gain = -kInfinity;  // of a guess
+};
+
 // A finder has:
 //   start(tree)                    gives the root its row count and its best split;
 //   expand(tree, parents, search)  shares out each parent's rows, and if `search` finds the children's splits;
-//   batch_size()                   how many parents it would like at once. Any beyond the first are guesses
-//                                  at what comes next, and never change the tree.
+//   appetite()                     see Appetite.
 template <class Finder>
 void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tree) {
     auto& nodes = tree.nodes;
@@ -164,11 +170,13 @@ void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tr
 
     // Plays the growth forward through the nodes that are known, and takes those at which it would have to wait.
     const auto add_guesses = [&](int64_t splits) {
-        for (std::vector<int32_t> ahead = frontier; splits > 0 && !ahead.empty() && batch.size() < finder.batch_size();
-             --splits) {
+        const auto [wanted, least_gain] = finder.appetite();
+        if (wanted == 1) return;
+        for (std::vector<int32_t> ahead = frontier; splits > 0 && !ahead.empty() && batch.size() < wanted; --splits) {
             std::ranges::pop_heap(ahead, is_later);
             const int32_t id = ahead.back(), left = nodes[id].left;
             ahead.pop_back();
+            if (nodes[id].split.gain < least_gain) return;
             if (left < 0) {
                 batch.push_back(id);
                 continue;
@@ -192,7 +200,7 @@ void grow(Finder& finder, const GrowthLimits& limits, uint64_t seed, Sapling& tr
         --budget;
         if (nodes[id].left < 0) {
             batch.assign(1, id);
-            if (best_first && finder.batch_size() > 1) add_guesses(budget);
+            if (best_first) add_guesses(budget);
             for (const int32_t parent : batch) tree.add_children(parent, limits);
             finder.expand(tree, std::span<const int32_t>(batch), budget > 0);
         }

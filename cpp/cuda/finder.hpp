@@ -18,7 +18,7 @@ public:
     // For the growth loop.
     void start(Sapling&);
     void expand(Sapling&, std::span<const int32_t> parents, bool search);
-    size_t batch_size() const { return most_parents_; }
+    Appetite appetite() const { return {most_parents_}; }
 
 private:
     struct NodeState {

@@ -84,7 +84,7 @@ public:
         }
     }
 
-    size_t batch_size() const { return 1; }
+    Appetite appetite() const { return {}; }
 
 private:
     Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }

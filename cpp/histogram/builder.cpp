@@ -1,13 +1,17 @@
 #include "builder.hpp"
 
+#include <numeric>
 #include <optional>
 #include <utility>
 
 namespace aranya {
 namespace {
 
-constexpr size_t kSlabsToBusyAThread = 4;   // with fewer, large nodes are shared by shard
-constexpr int64_t kRowsWorthShards = 6000;  // and a node is large from so many rows, on any number of threads
+constexpr size_t kSlabsToBusyAThread = 4;       // with fewer, large nodes are shared by shard
+constexpr int64_t kRowsWorthShards = 6000;      // and a node is large from so many rows, on any number of threads
+constexpr int64_t kRowsAlwaysByShard = 24000;   // others may have a thread each, in a batch that has enough
+constexpr int64_t kRowsWorthWholeSlabs = 1000;  // with fewer, the bins cost more than the rows
+constexpr size_t kNodesAThread = 4, kMostBinsAThread = 1 << 15;  // in a batch
 constexpr size_t kTransposeRows = 512;
 constexpr uint32_t kFinelyBinnedCodes = 128;
 constexpr int64_t kRebuildCost = 16;  // of a cell, against watching one for carries
@@ -26,7 +30,7 @@ HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& la
     : data_(data), layout_(layout), gradients_(gradients), partition_(partition), threads_(threads) {
     const size_t features = data_.features, slabs = divide_up(features, kSlabWidth);
     may_share_by_shard_ = threads_ > 1 && slabs < kSlabsToBusyAThread * static_cast<size_t>(threads_);
-    const size_t strips_each = may_share_by_shard_ && slabs % threads_ ? threads_ : 1;
+    if (may_share_by_shard_ && slabs % threads_) most_strips_ = std::min<size_t>(threads_, kSlabWidth);
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = features * s / slabs, last = features * (s + 1) / slabs,
                      stride = std::bit_ceil(last - first);
@@ -35,10 +39,6 @@ HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& la
             finely_binned &= data_.code_counts[f] >= kFinelyBinnedCodes && !data_.categorical[f];
         slabs_.push_back(
             {first, last, stride, Buffer<uint8_t>::for_overwrite(data_.rows * stride + kCodesPerLoad), finely_binned});
-        const size_t parts = std::min(strips_each, last - first);
-        for (size_t part = 0; part < parts; ++part) {
-            strips_.push_back({first + (last - first) * part / parts, first + (last - first) * (part + 1) / parts, s});
-        }
     }
     parallel_blocks(data_.rows, kTransposeRows, threads_, [&](size_t begin, size_t end, int) {
         for (const Slab& slab : slabs_) {
@@ -56,33 +56,135 @@ HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& la
                             Buffer<Bin>(size),
                             Buffer<uint8_t>(size / kScratchStride),
                             {},
-                            std::vector<size_t>(slabs)});
+                            Buffer<size_t>(slabs)});
     }
 }
 
-void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram) {
-    build(tree, node, parent_rows, histogram, [](size_t, size_t) {});
+size_t HistogramBuilder::batch_size() const {
+    return threads_ == 1
+               ? 1
+               : std::clamp<size_t>(kMostBinsAThread * threads_ / layout_.size(), 1, kNodesAThread * threads_);
 }
 
-bool HistogramBuilder::shares_by_shard(int64_t rows) const {
-    return may_share_by_shard_ && partition_.shards() > 1 && rows >= kRowsWorthShards;
+void HistogramBuilder::build(const Sapling& tree, std::span<const Build> builds, std::vector<int32_t>& parents,
+                             const Visit& visit) {
+    int64_t batch_rows = 0;
+    for (const Build& own : builds) batch_rows += tree.nodes[own.node].rows;
+    together_.clear(), by_shard_.clear();
+    for (size_t index = 0; index < builds.size(); ++index) {
+        const Node& node = tree.nodes[builds[index].node];
+        const bool is_large = node.rows >= std::clamp(batch_rows / threads_, kRowsWorthShards, kRowsAlwaysByShard);
+        const bool by_shard =
+            is_large && may_share_by_shard_ && partition_.shards() > 1 && builds[index].columns.empty();
+        (by_shard ? by_shard_ : together_).push_back(index);
+        if (!by_shard && builds[index].splits_parent) parents.push_back(node.parent);
+    }
+    partition_.split(tree, parents);
+    for (const size_t index : by_shard_) build_by_shard(tree, builds[index], index, visit);
+    plan_strips(tree, builds, together_);
+    parallel_for(strips_.size(), threads_, [=, this, strips = strips_.data(), &visit](size_t task, int thread) {
+        build_strip(strips[task], builds[strips[task].build], thread, visit);
+    });
+
+    rows_added_ += batch_rows;
+    for (Slab& slab : slabs_) {
+        if (slab.is_unwatched &&
+            kRebuildCost * slab.cells_rebuilt > rows_added_ * static_cast<int64_t>(slab.last - slab.first))
+            slab.is_unwatched = false;
+    }
 }
 
-// One task splits a shard and adds it, which spares the threads a wait between the two.
-void HistogramBuilder::add_by_shard(const Sapling& tree, int32_t node, ParentRows parent_rows) {
-    std::optional<RowSplit> split;
-    if (parent_rows == ParentRows::kToSplit) split.emplace(tree, tree.nodes[node].parent, data_);
-    parallel_for(partition_.shards(), threads_, [&](size_t shard, int thread) {
-        if (split) partition_.split_shard(*split, shard, thread);
-        const ShardRows rows = partition_.rows(node, shard);
-        for (size_t s = 0; s < slabs_.size(); ++s)
-            add_shard({slabs_[s].first, slabs_[s].last, s}, slabs_[s].first, rows, thread);
+void HistogramBuilder::for_each_feature(const Sapling& tree, std::span<const Build> builds, const Visit& visit) {
+    together_.resize(builds.size());
+    std::iota(together_.begin(), together_.end(), 0);
+    plan_strips(tree, builds, together_);
+    parallel_for(strips_.size(), threads_, [&](size_t task, int) {
+        const Strip& strip = strips_[task];
+        for (size_t feature = strip.first; feature < strip.last; ++feature)
+            visit(strip.build, feature, builds[strip.build].histogram + layout_.start(feature), strip.slot);
     });
 }
 
-void HistogramBuilder::add_strip(const Strip& strip, int32_t node, int thread) {
+void HistogramBuilder::cut_into_strips(size_t build, size_t per_slab, std::vector<Strip>& strips) const {
+    for (uint32_t s = 0, slot = 0; s < slabs_.size(); ++s) {
+        const size_t first = slabs_[s].first, width = slabs_[s].last - first, parts = std::min(per_slab, width);
+        const auto start = [&](size_t part) { return static_cast<uint32_t>(first + width * part / parts); };
+        for (size_t part = 0; part < parts; ++part)
+            strips.push_back({start(part), start(part + 1), s, static_cast<uint32_t>(build), slot++});
+    }
+}
+
+// The pool's threads take tasks from both ends. So the longest go outermost, and the early features at the front, where
+// the thread that has their bins in its cache will find them.
+void HistogramBuilder::plan_strips(const Sapling& tree, std::span<const Build> builds, std::span<size_t> indices) {
+    const auto cost = [&](size_t index) { return tree.nodes[builds[index].node].rows + kRowsWorthWholeSlabs; };
+    std::ranges::sort(indices, std::greater(), cost);
+    int64_t total = 0, lead = 0;
+    for (const size_t index : indices) total += cost(index);
+    strips_.clear(), from_the_back_.clear();
+    for (const size_t index : indices) {
+        const size_t first = strips_.size(), shares = divide_up(static_cast<size_t>(cost(index)) * threads_, total);
+        if (const size_t columns = builds[index].columns.size()) {
+            for (uint32_t i = 0; i < columns; ++i) strips_.push_back({i, i + 1, 0, static_cast<uint32_t>(index)});
+        } else {
+            const bool is_whole = shares == 1 && cost(index) >= 2 * kRowsWorthWholeSlabs;
+            cut_into_strips(index, is_whole ? 1 : std::min(2 * shares, most_strips_), strips_);
+        }
+        const size_t count = strips_.size() - first, moved = (count + (lead > 0)) / 2;
+        lead +=
+            cost(index) * (static_cast<int64_t>(count) - 2 * static_cast<int64_t>(moved)) / static_cast<int64_t>(count);
+        from_the_back_.insert(from_the_back_.end(), strips_.rbegin(), strips_.rbegin() + moved);
+        strips_.resize(strips_.size() - moved);
+    }
+    strips_.insert(strips_.end(), from_the_back_.rbegin(), from_the_back_.rend());
+}
+
+void HistogramBuilder::build_strip(const Strip& strip, const Build& build, int thread, const Visit& visit) {
+    alignas(kCacheLine) Bin passing[kMostPaddedBins];
+    const auto bins_of = [&](size_t feature) {
+        return build.histogram ? build.histogram + layout_.start(feature) : passing;
+    };
+    if (!build.columns.empty()) {
+        const size_t feature = build.columns[strip.first];
+        build_column(feature, build.node, bins_of(feature));
+        return visit(strip.build, feature, bins_of(feature), thread);
+    }
     for (size_t shard = 0; shard < partition_.shards(); ++shard)
-        add_shard(strip, 0, partition_.rows(node, shard), thread);
+        add_shard(strip, 0, partition_.rows(build.node, shard), thread);
+    scratch_[thread].rows_unchecked[strip.slab] = 0;
+    const int64_t rows = partition_.count(build.node);
+    for (size_t feature = strip.first; feature < strip.last; ++feature) {
+        Bin* cumulative = bins_of(feature);
+        drain(feature, feature - strip.first, scratch_[thread], false, cumulative);
+        rebuild_if_short(strip, feature, build.node, rows, cumulative);
+        visit(strip.build, feature, cumulative, strip.slot);
+    }
+}
+
+// One task splits a shard and adds it, which spares the threads a wait between the two.
+void HistogramBuilder::build_by_shard(const Sapling& tree, const Build& build, size_t index, const Visit& visit) {
+    std::optional<RowSplit> split;
+    if (build.splits_parent) split.emplace(tree, tree.nodes[build.node].parent, data_);
+    strips_.clear();
+    cut_into_strips(index, 1, strips_);
+    parallel_for(partition_.shards(), threads_, [&](size_t shard, int thread) {
+        if (split) partition_.split_shard(*split, shard, thread);
+        for (const Strip& strip : strips_) add_shard(strip, strip.first, partition_.rows(build.node, shard), thread);
+    });
+    for (Scratch& scratch : scratch_) std::fill_n(scratch.rows_unchecked.data(), slabs_.size(), 0);
+    const int64_t rows = partition_.count(build.node);
+    strips_.clear();
+    cut_into_strips(index, most_strips_, strips_);
+    parallel_for(strips_.size(), threads_, [&](size_t task, int) {
+        const Strip& strip = strips_[task];
+        for (size_t feature = strip.first; feature < strip.last; ++feature) {
+            Bin* cumulative = build.histogram + layout_.start(feature);
+            for (int thread = 0; thread < threads_; ++thread)
+                drain(feature, feature, scratch_[thread], thread > 0, cumulative);
+            rebuild_if_short(strip, feature, build.node, rows, cumulative);
+            visit(index, feature, cumulative, strip.slot);
+        }
+    });
 }
 
 void HistogramBuilder::add_shard(const Strip& strip, size_t place, const ShardRows& shard, int thread) {
@@ -133,7 +235,7 @@ inline void HistogramBuilder::add_unwatched(RowsToAdd job, const Strip& strip, s
 // A word that overflowed has lost rows from its count.
 void HistogramBuilder::rebuild_if_short(const Strip& strip, size_t feature, int32_t node, int64_t rows,
                                         Bin* cumulative) {
-    if (gradients_.grid.rows(cumulative[layout_.bins(feature) - 1]) == rows) return;
+    if (!gradients_.is_narrow || gradients_.grid.rows(cumulative[layout_.bins(feature) - 1]) == rows) return;
     build_column(feature, node, cumulative);
     __atomic_fetch_add(&slabs_[strip.slab].cells_rebuilt, rows, __ATOMIC_RELAXED);
 }
@@ -155,14 +257,6 @@ void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulativ
     kernels().drain_wide(carried, size, true, cumulative);
 }
 
-void HistogramBuilder::end_node(int64_t rows) {
-    for (Scratch& scratch : scratch_) std::ranges::fill(scratch.rows_unchecked, 0);
-    for (Slab& slab : slabs_) {
-        slab.cells_added += rows * static_cast<int64_t>(slab.last - slab.first);
-        slab.is_unwatched &= kRebuildCost * slab.cells_rebuilt <= slab.cells_added;
-    }
-}
-
 void HistogramBuilder::drain(size_t feature, size_t place, Scratch& scratch, bool add, Bin* cumulative) {
     if (gradients_.is_narrow) {
         kernels().drain_narrow(&scratch.narrow[place * kScratchStride], layout_.bins(feature), gradients_.format,
@@ -171,11 +265,6 @@ void HistogramBuilder::drain(size_t feature, size_t place, Scratch& scratch, boo
     }
     kernels().drain_wide(&scratch.wide[place * kScratchStride], layout_.bins(feature), add || gradients_.is_narrow,
                          cumulative);
-}
-
-void HistogramBuilder::drain_all_threads(size_t feature, Bin* cumulative) {
-    for (size_t thread = 0; thread < scratch_.size(); ++thread)
-        drain(feature, feature, scratch_[thread], thread > 0, cumulative);
 }
 
 }  // namespace aranya

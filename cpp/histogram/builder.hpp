@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -10,126 +11,91 @@
 
 namespace aranya {
 
-// Whether a node's rows have still to be parted from its sibling's.
-enum class ParentRows { kToSplit, kAlreadySplit };
+// A node whose histogram is to be built from its rows.
+struct Build {
+    int32_t node;
+    Bin* histogram;                  // null if each feature's bins need only last while they are searched
+    bool splits_parent = false;      // its rows have still to be parted from its sibling's
+    std::vector<int32_t> columns{};  // if any, the other features' bins are left stale
+};
 
-// Adds a node's rows of a dense table into scratch histograms, and drains those into cumulative ones. Small nodes are
-// shared between threads by strip. Large ones are shared by shard, so that each row is fetched once.
+// Adds nodes' rows of a dense table into scratch histograms, and drains those into cumulative ones. A large node is
+// shared between threads by shard, so that each row is fetched once. The others are built together, in strips of
+// features, since one alone would take little longer than its threads take to meet.
 //
 // Watching narrow words for carries takes a quarter of the time. Where rows spread evenly over many bins, words
 // seldom fill up, so they go unwatched, and a feature whose counts come out short is built again.
-//
-// A `visit` is called as visit(feature, slot), from any thread. Calls that overlap have different slots.
 class HistogramBuilder {
 public:
+    // Called as visit(the build's index, feature, running sums, slot), from any thread. One build's calls that overlap
+    // have different slots.
+    using Visit = std::function<void(size_t, size_t, const Bin*, size_t)>;
+
     HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
                      RowPartition& partition, int threads);
 
-    size_t slots() const { return std::max<size_t>(strips_.size(), threads_); }
-
-    // Writes the histogram of this worker's rows, and visits each feature as soon as its bins are complete.
-    template <class Visit>
-    void build(const Sapling& tree, int32_t node, ParentRows, Bin* histogram, const Visit& visit);
-    void build(const Sapling& tree, int32_t node, ParentRows, Bin* histogram);
-
-    // The same for a few features, leaving the other bins stale. Call it only where it is quicker.
-    template <class Visit>
-    void build_by_column(const Sapling& tree, int32_t node, ParentRows, std::span<const int32_t> features,
-                         Bin* histogram, const Visit& visit);
+    size_t slots() const { return std::max<size_t>(slabs_.size() * most_strips_, threads_); }
+    // How many nodes are worth building at once.
+    size_t batch_size() const;
+    // Whether to keep one, or to build both children from their rows. It would have to leave the cache and come back.
+    bool is_worth_a_histogram(int64_t rows) const { return rows * data_.features >= layout_.size(); }
     bool is_quicker_by_column(size_t features) const {
         return gradients_.is_narrow && kColumnCost * features <= data_.features;
     }
 
-    template <class Visit>
-    void for_each_feature(const Visit& visit) const;
+    // Writes the histograms of this worker's rows, and visits each feature as soon as its bins are complete. It also
+    // splits the rows of `parents`, to which it adds the builds' own.
+    void build(const Sapling& tree, std::span<const Build>, std::vector<int32_t>& parents, const Visit& visit);
+    // Only visits.
+    void for_each_feature(const Sapling& tree, std::span<const Build>, const Visit& visit);
 
 private:
     static constexpr size_t kColumnCost = 4;  // of a cell that is read by column, against one read by row
 
-    struct Strip {  // a run of features that one task handles
-        size_t first, last;
-        size_t slab;
+    struct Strip {  // a run of features, of one slab or of a build's columns, that one task handles
+        uint32_t first, last, slab, build = 0, slot = 0;
     };
     struct Slab {  // up to kSlabWidth features, row by row
         size_t first, last, stride;
         Buffer<uint8_t> codes;
         bool is_unwatched;
-        int64_t cells_added = 0, cells_rebuilt = 0;
+        int64_t cells_rebuilt = 0;
     };
-    struct Scratch {
+    struct alignas(kCacheLine) Scratch {
         Buffer<uint32_t> narrow;
         Buffer<Bin> wide;
         Buffer<uint8_t> spilled;  // by feature: whether narrow words have spilled into `wide`
         Buffer<Carry> carries;
-        std::vector<size_t> rows_unchecked;  // by slab: since the last look for half-full words
+        Buffer<size_t> rows_unchecked;  // by slab: since the last look for half-full words
     };
 
+    void cut_into_strips(size_t build, size_t per_slab, std::vector<Strip>& strips) const;
+    void plan_strips(const Sapling& tree, std::span<const Build>, std::span<size_t> indices);
+    void build_by_shard(const Sapling& tree, const Build&, size_t index, const Visit&);
+    void build_strip(const Strip&, const Build&, int thread, const Visit&);
+
     // A `place` is where a feature, or a strip's first, lies in the scratch histograms.
-    bool shares_by_shard(int64_t rows) const;
-    void add_by_shard(const Sapling& tree, int32_t node, ParentRows);
-    void add_strip(const Strip&, int32_t node, int thread);
     void add_shard(const Strip&, size_t place, const ShardRows&, int thread);
     void add_watched(RowsToAdd, size_t width, size_t place, Scratch&);
     void add_unwatched(RowsToAdd, const Strip&, size_t place, Scratch&);
-
-    void drain_all_threads(size_t feature, Bin* cumulative);
     void drain(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
 
     void rebuild_if_short(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
     void build_column(size_t feature, int32_t node, Bin* cumulative) const;
-    void end_node(int64_t rows);
 
     Binned data_;
     const HistogramLayout& layout_;
     const RoundedGradients& gradients_;
     RowPartition& partition_;
     int threads_;
-    std::vector<Strip> strips_;
     std::vector<Slab> slabs_;
     std::vector<Scratch> scratch_;  // by thread
     bool may_share_by_shard_ = false;
+    size_t most_strips_ = 1;                         // of a slab
+    alignas(kCacheLine) std::vector<Strip> strips_;  // the tasks of the current step
+    std::vector<Strip> from_the_back_;
+    std::vector<size_t> together_, by_shard_;
+    int64_t rows_added_ = 0;
 };
-
-template <class Visit>
-void HistogramBuilder::build(const Sapling& tree, int32_t node, ParentRows parent_rows, Bin* histogram,
-                             const Visit& visit) {
-    const bool by_shard = shares_by_shard(tree.nodes[node].rows);
-    if (by_shard) {
-        add_by_shard(tree, node, parent_rows);
-    } else if (parent_rows == ParentRows::kToSplit) {
-        partition_.split(tree, tree.nodes[node].parent);
-    }
-    const int64_t rows = partition_.count(node);
-    parallel_for(strips_.size(), threads_, [&](size_t slot, int thread) {
-        const Strip& strip = strips_[slot];
-        if (!by_shard) add_strip(strip, node, thread);
-        for (size_t feature = strip.first; feature < strip.last; ++feature) {
-            Bin* cumulative = histogram + layout_.start(feature);
-            by_shard ? drain_all_threads(feature, cumulative)
-                     : drain(feature, feature - strip.first, scratch_[thread], false, cumulative);
-            if (gradients_.is_narrow) rebuild_if_short(strip, feature, node, rows, cumulative);
-            visit(feature, slot);
-        }
-    });
-    end_node(rows);
-}
-
-template <class Visit>
-void HistogramBuilder::build_by_column(const Sapling& tree, int32_t node, ParentRows parent_rows,
-                                       std::span<const int32_t> features, Bin* histogram, const Visit& visit) {
-    if (parent_rows == ParentRows::kToSplit) partition_.split(tree, tree.nodes[node].parent);
-    parallel_for(features.size(), threads_, [&](size_t i, int thread) {
-        build_column(features[i], node, histogram + layout_.start(features[i]));
-        visit(features[i], thread);
-    });
-}
-
-template <class Visit>
-void HistogramBuilder::for_each_feature(const Visit& visit) const {
-    parallel_for(strips_.size(), threads_, [&](size_t slot, int) {
-        const Strip& strip = strips_[slot];
-        for (size_t feature = strip.first; feature < strip.last; ++feature) visit(feature, slot);
-    });
-}
 
 }  // namespace aranya

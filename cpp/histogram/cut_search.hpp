@@ -21,6 +21,7 @@ public:
 
     // Replaces `best` if this feature does better.
     void improve(size_t feature, const Bin* cumulative, Candidate& best) const;
+    Bin total() const { return rules_.total; }
 
 private:
     struct Cut : Gain {

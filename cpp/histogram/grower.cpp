@@ -6,6 +6,7 @@ namespace aranya {
 namespace {
 
 constexpr int32_t kRoot = 0;
+constexpr double kGuessMargin = 1.1;
 
 }  // namespace
 
@@ -20,16 +21,12 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
       bins_(data_.sparse() ? SparseBuilder::size(data_, layout_) : layout_.size()),
       cache_(bins_),
       exchange_(team_, gradients_, bins_),
-      chooser_(data_.features, settings_.limits.features_per_split, settings_.path_limits),
-      node_search_(data_, settings_.limits, settings_.penalties, gradients_, chooser_),
-      sibling_search_(node_search_) {
+      chooser_(data_.features, settings_.limits.features_per_split, settings_.path_limits) {
     if (data_.sparse()) {
         sparse_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.limits.min_rows, settings_.threads);
     } else {
         dense_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.threads);
     }
-    for (NodeSearch* search : {&node_search_, &sibling_search_})
-        search->make_slots(sparse_ ? sparse_->slots() : dense_->slots());
 }
 
 TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed,
@@ -37,6 +34,10 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     gradients_.round(gradient, hessian, seed);
     sample_.draw(sample_seed);
     grow(*this, settings_.limits, seed, tree_);
+    missed_gain_ = 0;
+    for (const int32_t id : tree_.order) {
+        if (!tree_.nodes[id].is_split) missed_gain_ = std::max(missed_gain_, tree_.nodes[id].split.gain);
+    }
 
     const auto sums = label_and_sum_leaves(tree_, totals_, sample_, gradients_, team_, settings_.threads, leaves);
     TreeArrays arrays = finish_tree(tree_, sums, data_);
@@ -50,42 +51,47 @@ void HistogramGrower::route(const Binned& other, int32_t* leaves) const {
     partition.route(tree_, leaves);
 }
 
+// A booster's trees are alike, so a split that gains clearly more than any that the last tree left out will nearly
+// always be made.
+Appetite HistogramGrower::appetite() const {
+    if (!team_.alone()) return {exchange_.nodes_per_message(settings_.limits.max_leaves)};
+    return {dense_ ? dense_->batch_size() : 1, kGuessMargin * missed_gain_};
+}
+
 // The root's search needs its totals, and those come from its histogram.
 void HistogramGrower::start(Sapling& tree) {
     cache_.clear();
-    awaiting_exchange_.clear();
     exchange_.clear();
     make_room();
     tree.nodes[kRoot].rows = static_cast<int64_t>(data_.rows);  // until the histogram has counted the sample
-    const Job root{kRoot, cache_.allot(tree, kRoot)};
-    build_whole(root, ParentRows::kAlreadySplit);
-    if (!team_.alone()) {
-        exchange_.queue(root.histogram, static_cast<int64_t>(gradients_.summary.rows));
-        exchange_.sum_queued();
-    }
-    totals_[kRoot] = sparse_ ? sparse_->total(root.histogram) : layout_.total(root.histogram);
+    Bin* histogram = cache_.allot(tree, kRoot);
+    builds_.push_back({kRoot, histogram});
+    siblings_.emplace_back();
+    build_whole();
+    totals_[kRoot] = sparse_ ? sparse_->total(histogram) : layout_.total(histogram);
     tree.nodes[kRoot].rows = gradients_.grid.rows(totals_[kRoot]);
-    search_built(root);
+    search(true);
 }
 
-void HistogramGrower::expand(Sapling&, std::span<const int32_t> parents, bool search) {
+// A worker that is alone searches each feature as it is built, while its bins are in the processor's cache.
+void HistogramGrower::expand(Sapling&, std::span<const int32_t> parents, bool searches) {
     make_room();
-    for (const int32_t parent : parents) expand_one(parent, search);
-    if (awaiting_exchange_.empty()) return;
-    exchange_.sum_queued();
-    for (const Job& job : awaiting_exchange_) search_built(job);
-    awaiting_exchange_.clear();
+    for (const int32_t parent : parents) plan_children(parent, searches);
+    if (!team_.alone()) build_whole();
+    search(!team_.alone());
 }
 
+// For the tree's new nodes, and a new batch.
 void HistogramGrower::make_room() {
     const size_t nodes = tree_.nodes.size();
     totals_.resize(nodes);
     left_totals_.resize(nodes);
     cache_.make_room(nodes);
     sample_.drawn().make_room(nodes);
+    builds_.clear(), siblings_.clear(), parents_.clear();
 }
 
-void HistogramGrower::expand_one(int32_t parent, bool search) {
+void HistogramGrower::plan_children(int32_t parent, bool search) {
     auto& nodes = tree_.nodes;
     const int32_t left = nodes[parent].left, right = left + 1;
     totals_[left] = left_totals_[parent];
@@ -95,88 +101,82 @@ void HistogramGrower::expand_one(int32_t parent, bool search) {
         nodes[left].rows <= nodes[right].rows ? std::pair{left, right} : std::pair{right, left};
 
     if (!search || !settings_.limits.may_split(nodes[larger])) {
-        sample_.drawn().split(tree_, parent);
+        parents_.push_back(parent);
         cache_.release(parent);
     } else if (Bin* inherited = cache_.hand_down(parent, larger)) {
-        run({smaller, cache_.allot(tree_, smaller), larger, inherited}, ParentRows::kToSplit);
+        if (sparse_) parents_.push_back(parent);
+        plan(smaller, !sparse_, {larger, inherited});
     } else {
-        run({smaller, cache_.allot(tree_, smaller)}, ParentRows::kToSplit);
-        run({larger, cache_.allot(tree_, larger)}, ParentRows::kAlreadySplit);
+        parents_.push_back(parent);
+        for (const int32_t child : {smaller, larger}) {
+            if (settings_.limits.may_split(nodes[child])) plan(child, false, {});
+        }
     }
 }
 
-// A worker that is alone searches each feature as it is built, while its bins are in the processor's cache.
-void HistogramGrower::run(const Job& job, ParentRows parent_rows) {
-    if (!team_.alone()) {
-        build_whole(job, parent_rows);
-        exchange_.queue(job.histogram, tree_.nodes[job.node].rows);
-        awaiting_exchange_.push_back(job);
-        return;
-    }
-    if (sparse_) {
-        if (parent_rows == ParentRows::kToSplit) sample_.drawn().split(tree_, tree_.nodes[job.node].parent);
-        sparse_->build(job.node, job.histogram, job.sibling_histogram);
-        return search_sparse(job);
-    }
-    begin_search(job);
-    const auto search = [&](size_t feature, size_t slot) { search_feature(job, feature, slot); };
+void HistogramGrower::plan(int32_t node, bool splits_parent, Sibling sibling) {
+    const int64_t rows = tree_.nodes[node].rows;
+    const bool is_kept =
+        !team_.alone() || (dense_ ? dense_->is_worth_a_histogram(rows) : sparse_->is_worth_a_histogram(rows));
+    builds_.push_back({node, is_kept ? cache_.allot(tree_, node) : nullptr, splits_parent});
+    siblings_.push_back(sibling);
+    if (sparse_ || !team_.alone()) return;
     // The rest of the histogram is never read.
-    const auto usable = chooser_.usable_below(tree_, job.node);
-    if (usable && dense_->is_quicker_by_column(usable->size())) {
-        dense_->build_by_column(tree_, job.node, parent_rows, *usable, job.histogram, search);
+    const auto usable = chooser_.usable_below(tree_, node);
+    if (usable && dense_->is_quicker_by_column(usable->size()))
+        builds_.back().columns.assign(usable->begin(), usable->end());
+}
+
+// Leaves every bin with its total over the workers.
+void HistogramGrower::build_whole() {
+    if (dense_) {
+        dense_->build(tree_, builds_, parents_, [](auto...) {});
     } else {
-        dense_->build(tree_, job.node, parent_rows, job.histogram, search);
+        sample_.drawn().split(tree_, parents_);
+        for (const Build& build : builds_) sparse_->build(build.node, build.histogram);
     }
-    end_search(job);
+    if (team_.alone() || builds_.empty()) return;
+    for (const Build& build : builds_) {
+        const auto all_rows = static_cast<int64_t>(gradients_.summary.rows);
+        exchange_.queue(build.histogram, build.node == kRoot ? all_rows : tree_.nodes[build.node].rows);
+    }
+    exchange_.sum_queued();
 }
 
-void HistogramGrower::build_whole(const Job& job, ParentRows parent_rows) {
-    if (dense_) return dense_->build(tree_, job.node, parent_rows, job.histogram);
-    if (parent_rows == ParentRows::kToSplit) sample_.drawn().split(tree_, tree_.nodes[job.node].parent);
-    sparse_->build_whole(job.node, job.histogram);
-}
-
-void HistogramGrower::search_sparse(const Job& job) {
-    const auto search = [&](NodeSearch& own, int32_t node, const Bin* histogram) {
-        sparse_->for_each_feature(
-            histogram, totals_[node], [&](size_t feature) { return own.wants(feature); },
-            [&](size_t feature, const Bin* cumulative, size_t slot) { own.try_feature(feature, cumulative, slot); });
+void HistogramGrower::search(bool are_built) {
+    while (searches_.size() < 2 * builds_.size()) {
+        searches_.emplace_back(data_, settings_.limits, settings_.penalties, gradients_, chooser_,
+                               sparse_ ? sparse_->slots() : dense_->slots());
+    }
+    const auto for_each_node = [&](auto call) {
+        for (size_t i = 0; i < builds_.size(); ++i) {
+            call(builds_[i].node, searches_[2 * i]);
+            if (siblings_[i].histogram) call(siblings_[i].node, searches_[2 * i + 1]);
+        }
     };
-    begin_search(job);
-    search(node_search_, job.node, job.histogram);
-    if (job.sibling_histogram) search(sibling_search_, job.sibling, job.sibling_histogram);
-    end_search(job);
-}
-
-void HistogramGrower::search_built(const Job& job) {
-    if (sparse_) {
-        if (job.sibling_histogram) kernels().subtract(job.sibling_histogram, job.histogram, bins_);
-        return search_sparse(job);
+    for_each_node([&](int32_t node, NodeSearch& own) { own.begin(tree_, node, totals_[node]); });
+    if (dense_) {
+        const auto visit = [this](auto... arguments) { search_feature(arguments...); };
+        are_built ? dense_->for_each_feature(tree_, builds_, visit) : dense_->build(tree_, builds_, parents_, visit);
+    } else {
+        if (!are_built) sample_.drawn().split(tree_, parents_);
+        for (size_t i = 0; i < builds_.size(); ++i) {
+            const Build& build = builds_[i];
+            if (!are_built && build.histogram) sparse_->build(build.node, build.histogram);
+            sparse_->search(build.node, build.histogram, searches_[2 * i], siblings_[i].histogram,
+                            searches_[2 * i + 1]);
+        }
     }
-    begin_search(job);
-    dense_->for_each_feature([&](size_t feature, size_t slot) { search_feature(job, feature, slot); });
-    end_search(job);
-}
-
-void HistogramGrower::begin_search(const Job& job) {
-    node_search_.begin(tree_, job.node, totals_[job.node]);
-    if (job.sibling_histogram) sibling_search_.begin(tree_, job.sibling, totals_[job.sibling]);
+    for_each_node([&](int32_t node, NodeSearch& own) { record_split(node, own.finish()); });
 }
 
 // Subtraction works on running sums as it does on plain ones.
-inline void HistogramGrower::search_feature(const Job& job, size_t feature, size_t slot) {
+inline void HistogramGrower::search_feature(size_t build, size_t feature, const Bin* built, size_t slot) {
     const size_t start = layout_.start(feature);
-    const Bin* built = job.histogram + start;
-    if (!job.sibling_histogram) return node_search_.try_feature(feature, built, slot);
-    Bin* sibling = job.sibling_histogram + start;
-    kernels().subtract(sibling, built, layout_.bins(feature));
-    node_search_.try_feature(feature, built, slot);
-    sibling_search_.try_feature(feature, sibling, slot);
-}
-
-void HistogramGrower::end_search(const Job& job) {
-    record_split(job.node, node_search_.finish());
-    if (job.sibling_histogram) record_split(job.sibling, sibling_search_.finish());
+    Bin* const sibling = siblings_[build].histogram;
+    if (sibling) kernels().subtract(sibling + start, built, layout_.bins(feature));
+    searches_[2 * build].try_feature(feature, built, slot);
+    if (sibling) searches_[2 * build + 1].try_feature(feature, sibling + start, slot);
 }
 
 void HistogramGrower::record_split(int32_t node, Candidate best) {

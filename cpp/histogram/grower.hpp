@@ -27,26 +27,21 @@ public:
     // For the growth loop.
     void start(Sapling&);
     void expand(Sapling&, std::span<const int32_t> parents, bool search);
-    size_t batch_size() const { return exchange_.nodes_per_message(settings_.limits.max_leaves); }
+    Appetite appetite() const;
 
 private:
-    // A node whose histogram is built from its rows. A sibling's starts as the parent's, and is found by subtraction.
-    struct Job {
-        int32_t node;
-        Bin* histogram;
-        int32_t sibling = -1;
-        Bin* sibling_histogram = nullptr;
+    // A built node's larger sibling. Its histogram, if it has one, starts as the parent's and is found by subtraction.
+    struct Sibling {
+        int32_t node = -1;
+        Bin* histogram = nullptr;
     };
 
     void make_room();
-    void expand_one(int32_t parent, bool search);
-    void run(const Job&, ParentRows);
-    void build_whole(const Job&, ParentRows);
-    void search_sparse(const Job&);
-    void search_built(const Job&);
-    void begin_search(const Job&);
-    void search_feature(const Job&, size_t feature, size_t slot);
-    void end_search(const Job&);
+    void plan_children(int32_t parent, bool search);
+    void plan(int32_t node, bool splits_parent, Sibling);
+    void build_whole();
+    void search(bool are_built);
+    void search_feature(size_t build, size_t feature, const Bin* built, size_t slot);
     void record_split(int32_t node, Candidate);
 
     Binned data_;
@@ -61,11 +56,15 @@ private:
     HistogramCache cache_;
     HistogramExchange exchange_;
     FeatureChooser chooser_;
-    NodeSearch node_search_, sibling_search_;
+    // The batch in hand.
+    std::vector<Build> builds_;
+    std::vector<Sibling> siblings_;     // one for each build
+    std::vector<NodeSearch> searches_;  // and two
+    std::vector<int32_t> parents_;      // that are split with no build
 
-    Sapling tree_;
+    alignas(kCacheLine) Sapling tree_;
     std::vector<Bin> totals_, left_totals_;  // by node: the sums of its rows, and of those that its split sends left
-    std::vector<Job> awaiting_exchange_;
+    double missed_gain_ = kInfinity;         // the most of any split that the last tree left out
 };
 
 }  // namespace aranya

@@ -14,19 +14,23 @@ namespace aranya {
 class NodeSearch {
 public:
     NodeSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
-               const RoundedGradients& gradients, FeatureChooser& chooser)
-        : data_(data), limits_(limits), penalties_(penalties), gradients_(gradients), chooser_(chooser) {}
-
-    void make_slots(size_t count) { slots_.resize(count); }
+               const RoundedGradients& gradients, FeatureChooser& chooser, size_t slots)
+        : data_(data),
+          limits_(limits),
+          penalties_(penalties),
+          gradients_(gradients),
+          chooser_(chooser),
+          slots_(slots) {}
 
     // The tree may not gain nodes until `finish`. A node that the limits keep from splitting is not searched.
     void begin(const Sapling& tree, int32_t node, Bin total) {
         if (!limits_.may_split(tree.nodes[node])) return;
         cuts_.emplace(data_, limits_, penalties_, gradients_, tree.nodes[node], total);
-        chooser_.choose(tree, node, chosen_);
+        if (!chooser_.chooses_all()) chooser_.choose(tree, node, chosen_);
     }
 
-    bool wants(size_t feature) const { return cuts_ && chosen_[feature]; }
+    bool wants(size_t feature) const { return cuts_ && (chosen_.empty() || chosen_[feature]); }
+    Bin total() const { return cuts_->total(); }
 
     void try_feature(size_t feature, const Bin* cumulative, size_t slot) {
         if (wants(feature)) cuts_->improve(feature, cumulative, slots_[slot].best);
@@ -35,6 +39,7 @@ public:
     Candidate finish() {
         Candidate best;
         for (Slot& slot : slots_) {
+            if (!slot.best.split.found()) continue;
             if (best.loses_to(slot.best.split.gain, slot.best.split.feature)) best = std::move(slot.best);
             slot.best = {};
         }
@@ -53,7 +58,7 @@ private:
     const RoundedGradients& gradients_;
     FeatureChooser& chooser_;
     std::vector<Slot> slots_;
-    std::vector<uint8_t> chosen_;
+    std::vector<uint8_t> chosen_;  // empty for all
     std::optional<CutSearch> cuts_;
 };
 

@@ -33,6 +33,7 @@ RowPartition::RowPartition(const Binned& data, int threads) : data_(data), threa
     if (busy_threads > 1) shards_ = divide_up(shards_, busy_threads) * busy_threads;
     shard_rows_ = divide_up(data.rows, shards_);
     order_ = Buffer<uint16_t>(shards_ * (shard_rows_ + kShardGap));
+    ranges_.resize(shards_);
     make_room(1);
     for (int thread = 0; thread < threads; ++thread) {
         spare_.emplace_back(shard_rows_ + kStoreOverrun);
@@ -40,11 +41,16 @@ RowPartition::RowPartition(const Binned& data, int threads) : data_(data), threa
     }
 }
 
+void RowPartition::make_room(size_t nodes) {
+    if (nodes <= ranges_[0].size()) return;
+    for (auto& own : ranges_) own.resize(2 * nodes);
+}
+
 void RowPartition::take_all() {
     parallel_for(shards_, threads_, [&](size_t shard, int) {
         const size_t size = first_row(shard + 1) - first_row(shard);
         std::iota(order_of(shard), order_of(shard) + size, uint16_t{0});
-        ranges_[shard] = {0, static_cast<uint32_t>(size)};
+        ranges_[shard][0] = {0, static_cast<uint32_t>(size)};
     });
 }
 
@@ -53,26 +59,29 @@ void RowPartition::take_drawn(uint32_t seed, const uint32_t* row_ids, uint32_t h
         const size_t first = first_row(shard), size = first_row(shard + 1) - first;
         const RowDraws draws{seed, row_ids ? row_ids + first : nullptr, static_cast<uint32_t>(first)};
         const size_t taken = kernels().sample_rows(draws, size, highest_draw, order_of(shard), rest.order_of(shard));
-        ranges_[shard] = {0, static_cast<uint32_t>(taken)};
-        rest.ranges_[shard] = {0, static_cast<uint32_t>(size - taken)};
+        ranges_[shard][0] = {0, static_cast<uint32_t>(taken)};
+        rest.ranges_[shard][0] = {0, static_cast<uint32_t>(size - taken)};
     });
 }
 
-void RowPartition::split(const Sapling& tree, int32_t parent) {
-    const RowSplit split(tree, parent, data_);
-    const int threads = static_cast<size_t>(tree.nodes[parent].rows) < kRowsWorthAThread ? 1 : threads_;
-    parallel_for(shards_, threads, [&](size_t shard, int thread) { split_shard(split, shard, thread); });
+void RowPartition::split(const Sapling& tree, std::span<const int32_t> parents) {
+    std::vector<RowSplit> splits;
+    size_t rows = 0;
+    for (const int32_t parent : parents) splits.emplace_back(tree, parent, data_), rows += tree.nodes[parent].rows;
+    parallel_for(shards_, rows < kRowsWorthAThread ? 1 : threads_, [&](size_t shard, int thread) {
+        for (const RowSplit& split : splits) split_shard(split, shard, thread);
+    });
 }
 
 void RowPartition::split_shard(const RowSplit& split, size_t shard, int thread) {
-    const Range range = ranges_[split.parent * shards_ + shard];
+    const Range range = ranges_[shard][split.parent];
     const size_t size = range.end - range.begin;
     uint16_t* rows = order_of(shard) + range.begin;
     const uint8_t* codes = size ? column(split.feature, shard, thread) : nullptr;
     const size_t lefts = kernels().part_rows(rows, size, codes, split.left_codes.data(), spare_[thread].data());
     const auto middle = static_cast<uint32_t>(range.begin + lefts);
-    ranges_[split.left * shards_ + shard] = {range.begin, middle};
-    ranges_[(split.left + 1) * shards_ + shard] = {middle, range.end};
+    ranges_[shard][split.left] = {range.begin, middle};
+    ranges_[shard][split.left + 1] = {middle, range.end};
 }
 
 void RowPartition::label_shard(const Sapling& tree, size_t shard, int32_t* leaves) const {

@@ -37,7 +37,7 @@ public:
     size_t first_row(size_t shard) const { return std::min(data_.rows, shard * shard_rows_); }
 
     ShardRows rows(int32_t node, size_t shard) const {
-        const Range range = ranges_[node * shards_ + shard];
+        const Range range = ranges_[shard][node];
         return {{order_of(shard) + range.begin, range.end - range.begin}, first_row(shard)};
     }
 
@@ -53,9 +53,9 @@ public:
     void take_drawn(uint32_t seed, const uint32_t* row_ids, uint32_t highest_draw, RowPartition& rest);
 
     // Call it before naming a new node.
-    void make_room(size_t nodes) { ranges_.resize(std::max(ranges_.size(), nodes * shards_)); }
-    // These share a parent's rows out between its children.
-    void split(const Sapling& tree, int32_t parent);
+    void make_room(size_t nodes);
+    // These share parents' rows out between their children.
+    void split(const Sapling& tree, std::span<const int32_t> parents);
     void split_shard(const RowSplit&, size_t shard, int thread);
 
     // Writes the finished tree's number for each row's leaf. `leaves` spans the whole table.
@@ -77,9 +77,9 @@ private:
     int threads_;
     size_t shards_, shard_rows_;
     Buffer<uint16_t> order_;
-    std::vector<Range> ranges_;             // by node, then shard
-    std::vector<Buffer<uint16_t>> spare_;   // by thread, like the next
-    std::vector<Buffer<uint8_t>> columns_;  // sparse only
+    std::vector<std::vector<Range>> ranges_;  // by shard, so that threads share no cache line, and then node
+    std::vector<Buffer<uint16_t>> spare_;     // by thread, like the next
+    std::vector<Buffer<uint8_t>> columns_;    // sparse only
 };
 
 }  // namespace aranya

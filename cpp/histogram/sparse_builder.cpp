@@ -6,7 +6,7 @@ namespace aranya {
 namespace {
 
 constexpr size_t kStripsPerThread = 2;
-constexpr size_t kBinsAnEntry = 3;  // that can be cleared, summed and subtracted for what a second look at one costs
+constexpr double kBinsAnEntry = 6;  // that can be cleared, summed and subtracted for what it costs to group one
 constexpr size_t kCachedBytes = size_t{4} << 20;
 constexpr double kShareByColumn = 0.15;
 
@@ -19,10 +19,11 @@ SparseBuilder::SparseBuilder(const Binned& data, const HistogramLayout& layout, 
       gradients_(gradients),
       partition_(partition),
       min_rows_(min_rows),
-      threads_(threads) {
+      threads_(threads),
+      groups_(threads) {
     const size_t wanted = threads == 1 ? 1 : kStripsPerThread * threads;
     for (size_t f = 0; f < data.features; ++f) {
-        if (layout.start(f) * wanted >= layout.size() * strips_.size()) strips_.push_back({f, f, {}, {}});
+        if (layout.start(f) * wanted >= layout.size() * strips_.size()) strips_.push_back({f, f});
         strips_.back().last = f + 1;
         feature_of_line_.resize(layout.start(f + 1) / kBinsPerLine, static_cast<uint32_t>(f));
     }
@@ -36,7 +37,7 @@ void SparseBuilder::fill(Strip& strip) const {
     row_starts.assign(data_.rows + 2, 0);
     for (int64_t at = starts[strip.first]; at < starts[strip.last]; ++at) ++row_starts[data_.entry_rows[at] + 2];
     std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
-    strip.places = Buffer<uint32_t>(row_starts.back());
+    strip.places = Buffer<uint32_t>::for_overwrite(row_starts.back());
     for (size_t f = strip.first; f < strip.last; ++f) {
         for (int64_t at = starts[f]; at < starts[f + 1]; ++at) {
             strip.places[row_starts[data_.entry_rows[at] + 1]++] =
@@ -45,7 +46,7 @@ void SparseBuilder::fill(Strip& strip) const {
     }
 }
 
-// Calls take(place, the row's sums).
+// Calls take(place, row, the row's sums).
 template <class Take>
 void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) const {
     constexpr size_t kFarAhead = 16, kNearAhead = 8;  // a row's start must arrive before its entries can be fetched
@@ -60,12 +61,13 @@ void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) 
             __builtin_prefetch(words + later);
             __builtin_prefetch(places + starts[sooner]);
             const Bin word = words[rows[i]];
-            for (size_t at = starts[rows[i]], end = starts[rows[i] + 1]; at < end; ++at) take(places[at], word);
+            for (size_t at = starts[rows[i]], end = starts[rows[i] + 1]; at < end; ++at)
+                take(places[at], first_row + rows[i], word);
         }
     }
 }
 
-void SparseBuilder::build_whole(int32_t node, Bin* histogram) {
+void SparseBuilder::build(int32_t node, Bin* histogram) {
     const bool by_column = mark_if_quicker_by_column(node);
     parallel_for(strips_.size(), threads_, [&](size_t s, int) { add_all(strips_[s], node, by_column, histogram); });
     Bin total{};
@@ -76,26 +78,14 @@ void SparseBuilder::build_whole(int32_t node, Bin* histogram) {
     histogram[layout_.size() + data_.features] = total;
 }
 
-void SparseBuilder::build(int32_t node, Bin* histogram, Bin* parent) {
-    const bool by_column = mark_if_quicker_by_column(node);
-    const double share = share_of(node);
-    parallel_for(strips_.size(), threads_, [&](size_t s, int) {
-        const Strip& strip = strips_[s];
-        const size_t first = layout_.start(strip.first), bins = layout_.start(strip.last) - first;
-        if (!by_column && share * static_cast<double>(kBinsAnEntry * strip.places.size()) < static_cast<double>(bins)) {
-            add_useful(strip, node, histogram, parent);
-        } else {
-            add_all(strip, node, by_column, histogram);
-            if (parent) kernels().subtract(parent + first, histogram + first, bins);
-        }
-        for (size_t at = layout_.size() + strip.first; parent && at < layout_.size() + strip.last; ++at)
-            parent[at] -= histogram[at];
-    });
+bool SparseBuilder::is_worth_a_histogram(int64_t rows) const {
+    const double entries = share_of(rows) * static_cast<double>(data_.column_starts[data_.features]);
+    return kBinsAnEntry * entries >= static_cast<double>(layout_.size());
 }
 
 // Row by row, each entry of a large histogram misses the cache. Column by column none does, but all are read.
 bool SparseBuilder::mark_if_quicker_by_column(int32_t node) {
-    if (layout_.size() * sizeof(Bin) < kCachedBytes || share_of(node) < kShareByColumn) return false;
+    if (layout_.size() * sizeof(Bin) < kCachedBytes || share_of(partition_.count(node)) < kShareByColumn) return false;
     Bin* marked = marked_.at_least(data_.rows);
     parallel_for(partition_.shards(), threads_, [&](size_t s, int) {
         const auto [rows, first_row] = partition_.rows(node, s);
@@ -108,7 +98,7 @@ bool SparseBuilder::mark_if_quicker_by_column(int32_t node) {
 void SparseBuilder::add_all(const Strip& strip, int32_t node, bool by_column, Bin* histogram) const {
     if (!by_column) {
         std::fill(histogram + layout_.start(strip.first), histogram + layout_.start(strip.last), Bin{});
-        for_each_entry(strip, node, [histogram](uint32_t place, Bin word) { histogram[place] += word; });
+        for_each_entry(strip, node, [histogram](uint32_t place, size_t, Bin word) { histogram[place] += word; });
     }
     const Bin* marked = marked_.data();
     const uint8_t* codes = data_.byte_codes;
@@ -126,23 +116,82 @@ void SparseBuilder::add_all(const Strip& strip, int32_t node, bool by_column, Bi
     }
 }
 
-void SparseBuilder::add_useful(const Strip& strip, int32_t node, Bin* histogram, Bin* parent) const {
-    Bin* totals = histogram + layout_.size();
-    const uint32_t* features = feature_of_line_.data();
-    std::fill(totals + strip.first, totals + strip.last, Bin{});
-    for_each_entry(strip, node, [=](uint32_t place, Bin word) {
-        totals[features[place / kBinsPerLine]] += word;
-        if (parent) parent[place] -= word;
+void SparseBuilder::group(const Strip& strip, int32_t node, Groups& groups) const {
+    groups.ends.assign(strip.last - strip.first, 0);
+    const auto end_of = [ends = groups.ends.data(), first = strip.first, features = feature_of_line_.data()](
+                            Entry entry) -> uint32_t& { return ends[features[entry.place / kBinsPerLine] - first]; };
+    groups.by_row.clear();
+    for_each_entry(strip, node, [&](uint32_t place, size_t row, Bin) {
+        groups.by_row.push_back({static_cast<uint32_t>(row), place});
     });
-    for (size_t f = strip.first; f < strip.last; ++f) {
-        if (has_enough(totals[f])) std::fill_n(histogram + layout_.start(f), layout_.bins(f), Bin{});
+    for (const Entry entry : groups.by_row) ++end_of(entry);
+    uint32_t size = 0;
+    for (uint32_t& end : groups.ends) size += std::exchange(end, size);
+    groups.entries.resize(std::max<size_t>(groups.entries.size(), size));
+    for (const Entry entry : groups.by_row) groups.entries[end_of(entry)++] = entry;
+}
+
+void SparseBuilder::search(int32_t node, const Bin* histogram, NodeSearch& own, Bin* parent, NodeSearch& sibling) {
+    parallel_for(strips_.size(), threads_, [&](size_t slot, int thread) {
+        const Strip& strip = strips_[slot];
+        const size_t totals = layout_.size();
+        if (histogram) {
+            const size_t first = layout_.start(strip.first);
+            if (parent) kernels().subtract(parent + first, histogram + first, layout_.start(strip.last) - first);
+            for (size_t f = strip.first; f < strip.last; ++f) {
+                search_stored(f, histogram, own, slot);
+                if (parent) parent[totals + f] -= histogram[totals + f], search_stored(f, parent, sibling, slot);
+            }
+            return;
+        }
+        Groups& groups = groups_[thread];
+        group(strip, node, groups);
+        const Bin* words = gradients_.wide.data();
+        const Entry* begin = groups.entries.data();
+        for (size_t f = strip.first; f < strip.last; ++f) {
+            const std::span entries(begin,
+                                    static_cast<const Entry*>(groups.entries.data()) + groups.ends[f - strip.first]);
+            begin += entries.size();
+            if (std::ssize(entries) >= min_rows_ && own.wants(f)) search_entries(f, entries, own, slot);
+            if (!parent) continue;
+            Bin taken{};
+            for (const Entry entry : entries) parent[entry.place] -= words[entry.row], taken += words[entry.row];
+            parent[totals + f] -= taken;
+            search_stored(f, parent, sibling, slot);
+        }
+    });
+}
+
+void SparseBuilder::search_entries(size_t feature, std::span<const Entry> entries, NodeSearch& search,
+                                   size_t slot) const {
+    const size_t start = layout_.start(feature);
+    Bin bins[kMostPaddedBins], total{};
+    std::fill_n(bins, layout_.bins(feature), Bin{});
+    for (const Entry entry : entries)
+        bins[entry.place - start] += gradients_.wide[entry.row], total += gradients_.wide[entry.row];
+    search_bins(feature, bins, total, search, slot);
+}
+
+inline void SparseBuilder::search_stored(size_t feature, const Bin* histogram, NodeSearch& search, size_t slot) const {
+    const Bin total = histogram[layout_.size() + feature];
+    if (gradients_.grid.rows(total) >= min_rows_ && search.wants(feature))
+        search_bins(feature, histogram + layout_.start(feature), total, search, slot);
+}
+
+void SparseBuilder::search_bins(size_t feature, const Bin* bins, Bin of_entries, NodeSearch& search,
+                                size_t slot) const {
+    alignas(kCacheLine) Bin cumulative[kMostPaddedBins];
+    const size_t zero = data_.zero_codes[feature], size = layout_.bins(feature);
+    Bin running{};
+    for (size_t bin = 0; bin < zero; ++bin) cumulative[bin] = running += bins[bin];
+    running += search.total() - of_entries;  // rows with no entry belong to the bin of zero
+    size_t bin = zero;
+    for (; bin % kBinsPerLine; ++bin) cumulative[bin] = running += bins[bin];
+    for (; bin < size; bin += kBinsPerLine) {
+        __builtin_prefetch(bins + bin + 2 * kByteCodes, 1);
+        for (size_t i = 0; i < kBinsPerLine; ++i) cumulative[bin + i] = running += bins[bin + i];
     }
-    Bin unused{};  // takes the other features' entries, which spares a branch
-    Bin* const targets[] = {&unused, histogram};
-    for_each_entry(strip, node, [&, grid = gradients_.grid, least = min_rows_](uint32_t place, Bin word) {
-        const bool is_useful = grid.rows(totals[features[place / kBinsPerLine]]) >= least;
-        targets[is_useful][place * is_useful] += word;
-    });
+    search.try_feature(feature, cumulative, slot);
 }
 
 }  // namespace aranya

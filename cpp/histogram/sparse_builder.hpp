@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "layout.hpp"
+#include "node_search.hpp"
 #include "rounded_gradients.hpp"
 #include "row_partition.hpp"
 
@@ -11,8 +12,8 @@ namespace aranya {
 // The histograms of a sparse table, at a cost that follows a node's entries. Their bins hold plain sums, so that an
 // entry changes just one. After the bins come each feature's total over its entries, and then the node's total.
 //
-// Every split has a side of entries alone. So a feature with fewer entries than a leaf needs is of no use in a node or
-// below it, and its bins are left stale.
+// A node with far fewer entries than bins keeps no histogram. Its entries are grouped by feature, and each feature's
+// bins last only while it is searched.
 class SparseBuilder {
 public:
     SparseBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
@@ -23,58 +24,50 @@ public:
     }
     size_t slots() const { return strips_.size(); }
     Bin total(const Bin* histogram) const { return histogram[layout_.size() + data_.features]; }
+    bool is_worth_a_histogram(int64_t rows) const;
 
-    // Writes every bin, as is needed if other workers have more of the node's rows.
-    void build_whole(int32_t node, Bin* histogram);
-    // Also takes the node's rows out of `parent`, if there is one.
-    void build(int32_t node, Bin* histogram, Bin* parent);
-
-    // Calls visit(feature, running sums, slot), from any thread, for the wanted features that have enough entries.
-    template <class Wants, class Visit>
-    void for_each_feature(const Bin* histogram, Bin total, const Wants& wants, const Visit& visit) const {
-        parallel_for(strips_.size(), threads_, [&](size_t slot, int) {
-            alignas(kCacheLine) Bin cumulative[kMostPaddedBins];
-            const Bin* totals = histogram + layout_.size();
-            for (size_t feature = strips_[slot].first; feature < strips_[slot].last; ++feature) {
-                if (!has_enough(totals[feature]) || !wants(feature)) continue;
-                const Bin* bins = histogram + layout_.start(feature);
-                const size_t zero = data_.zero_codes[feature], size = layout_.bins(feature);
-                Bin running{};
-                for (size_t bin = 0; bin < zero; ++bin) cumulative[bin] = running += bins[bin];
-                running += total - totals[feature];  // rows with no entry belong to the bin of zero
-                for (size_t bin = zero; bin < size; ++bin) cumulative[bin] = running += bins[bin];
-                visit(feature, cumulative, slot);
-            }
-        });
-    }
+    void build(int32_t node, Bin* histogram);
+    // Searches a node, from its histogram if it has one. Given its parent's, it leaves the sibling's there and searches
+    // that too.
+    void search(int32_t node, const Bin* histogram, NodeSearch& own, Bin* parent, NodeSearch& sibling);
 
 private:
     struct Strip {  // a run of features that one task handles, and their entries, row by row
         size_t first, last;
-        std::vector<size_t> row_starts;
-        Buffer<uint32_t> places;  // in the histogram
+        std::vector<size_t> row_starts{};
+        Buffer<uint32_t> places{};  // in the histogram
+    };
+    struct Entry {
+        uint32_t row, place;
+    };
+    struct alignas(kCacheLine) Groups {  // a node's entries in one strip, feature by feature
+        std::vector<Entry> by_row, entries;
+        std::vector<uint32_t> ends;
     };
 
-    bool has_enough(Bin entries) const { return gradients_.grid.rows(entries) >= min_rows_; }
     void fill(Strip&) const;
     template <class Take>
     void for_each_entry(const Strip&, int32_t node, Take) const;
-    double share_of(int32_t node) const {
-        return static_cast<double>(partition_.count(node)) / static_cast<double>(std::max<size_t>(1, data_.rows));
+    double share_of(int64_t rows) const {
+        return static_cast<double>(rows) / static_cast<double>(std::max<size_t>(1, data_.rows));
     }
     bool mark_if_quicker_by_column(int32_t node);
     void add_all(const Strip&, int32_t node, bool by_column, Bin* histogram) const;
-    void add_useful(const Strip&, int32_t node, Bin* histogram, Bin* parent) const;
+    void group(const Strip&, int32_t node, Groups&) const;
+    void search_entries(size_t feature, std::span<const Entry>, NodeSearch&, size_t slot) const;
+    void search_stored(size_t feature, const Bin* histogram, NodeSearch&, size_t slot) const;
+    void search_bins(size_t feature, const Bin* bins, Bin of_entries, NodeSearch&, size_t slot) const;
 
     Binned data_;
     const HistogramLayout& layout_;
     const RoundedGradients& gradients_;
     const RowPartition& partition_;
-    int64_t min_rows_;
+    int64_t min_rows_;  // every split has a side of entries alone, so a feature needs so many
     int threads_;
     std::vector<Strip> strips_;
     std::vector<uint32_t> feature_of_line_;
-    Buffer<Bin> marked_;  // by row: its sums if it is in the node, and otherwise 0
+    std::vector<Groups> groups_;  // by thread
+    Buffer<Bin> marked_;          // by row: its sums if it is in the node, and otherwise 0
 };
 
 }  // namespace aranya

@@ -12,6 +12,7 @@ from aranya.threads import map_in_threads
 
 _SAMPLE_ROWS = 200_000
 _ROWS_IN_CACHE = 2**15
+_ROWS_WORTH_THREADS = 30_000  # shorter columns spend their time in Python, under its lock
 # Distances from the median at which a tail is cut, in widths of the middle 90%. A normal column ends before the first.
 _TAIL_STEPS = np.append(1.4567, np.full(200, 1.2)).cumprod()
 _BINS_PER_TAIL_CUT = 8
@@ -65,7 +66,7 @@ def _dense_edges(
     def edges_of_block(features: range) -> list[np.ndarray]:
         return list(map(edges_of, transposed(table[:, features.start : features.stop]), features))
 
-    threads = threads if len(table) > 4000 else 1
+    threads = threads if len(table) > _ROWS_WORTH_THREADS else 1
     blocks = map_in_threads(edges_of_block, column_blocks(table.shape[1], threads), threads)
     return [edges for block in blocks for edges in block]
 
@@ -142,7 +143,7 @@ def _upper_bounds(distinct: np.ndarray, masses: np.ndarray, max_bins: int) -> np
     else:
         lasts = _even_cuts(masses, max_bins)
         if len(tails := _tail_cuts(values, lasts, max_bins // _BINS_PER_TAIL_CUT)):
-            lasts = np.union1d(_even_cuts(masses, max_bins - len(tails)), tails)
+            lasts = _in_order(np.concatenate([_even_cuts(masses, max_bins - len(tails)), tails]))
     lasts = lasts if ends is None else ends[lasts]
     return np.append(_midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64)), np.inf)
 
@@ -157,9 +158,10 @@ def _even_cuts(masses: np.ndarray, n_bins: int) -> np.ndarray:
     lasts = through.searchsorted(np.arange(1, n_bins) * (through[-1] / n_bins))
     if heavy:  # cut on both sides of each, and thin the other cuts to make room
         alone = np.flatnonzero(masses > share)
-        needed = np.union1d(alone, alone - 1)[: n_bins - 1]
-        lasts = np.append(needed, _thinned(np.setdiff1d(lasts, needed), n_bins - 1 - len(needed)))
-    return np.unique(lasts[(lasts >= 0) & (lasts < len(masses) - 1)])
+        needed = _in_order(np.concatenate([alone, alone - 1]))[: n_bins - 1]
+        others = _in_order(lasts[needed.take(needed.searchsorted(lasts), mode="clip") != lasts])
+        lasts = np.concatenate([needed, _thinned(others, n_bins - 1 - len(needed))])
+    return _in_order(lasts[(lasts >= 0) & (lasts < len(masses) - 1)])
 
 
 def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndarray:
@@ -173,11 +175,19 @@ def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndar
     with np.errstate(over="ignore"):
         distances = (high - low) * _TAIL_STEPS
         lasts = values.searchsorted(np.append(middle - distances, middle + distances), "right") - 1
-    return _thinned(np.unique(lasts[(lasts >= 0) & (lasts < len(values) - 1)]), limit)
+    return _thinned(_in_order(lasts[(lasts >= 0) & (lasts < len(values) - 1)]), limit)
+
+
+def _in_order(places: np.ndarray) -> np.ndarray:
+    """As `np.unique`, which takes ten times as long for so few."""
+    places = np.sort(places)
+    return np.concatenate([places[:1], places[1:][places[1:] != places[:-1]]])
 
 
 def _thinned(cuts: np.ndarray, limit: int) -> np.ndarray:
-    return cuts[np.linspace(0, len(cuts) - 1, min(len(cuts), limit)).round().astype(np.intp)]
+    if len(cuts) <= limit:
+        return cuts
+    return cuts[np.rint(np.arange(limit) * ((len(cuts) - 1) / max(1, limit - 1))).astype(np.intp)]
 
 
 def _blurred_gaps(distinct: np.ndarray) -> np.ndarray:

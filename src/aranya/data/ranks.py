@@ -76,14 +76,29 @@ def rank_short_columns(table: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarra
 def rank(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """Write each value's rank among the distinct ones, with gaps last, and return those."""
     gaps = np.isnan(values)
-    # NumPy's vector sort gives up on arrays with NaN.
-    order = np.flatnonzero(~gaps)[values[~gaps].argsort()] if gaps.any() else values.argsort()
-    ordered = values[order]
+    order = np.flatnonzero(~gaps) if gaps.any() else np.arange(len(values))
+    order, ordered = _sorted(values, order)
     is_new = np.ones(len(ordered), bool)
     is_new[1:] = ordered[1:] != ordered[:-1]
     ranks[order] = is_new.cumsum(dtype=np.uint32) - 1
     ranks[gaps] = np.count_nonzero(is_new)
     return ordered[is_new]
+
+
+def _sorted(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return some places in the order of their values, and those values. It is several times as quick as `argsort`."""
+    with np.errstate(over="ignore"):
+        bits = (values[places] if len(places) < len(values) else values).astype(np.float32).view(np.int32)
+    bits ^= (bits >> 31) & 0x7FFFFFFF  # now they rise as the values do
+    keys = np.left_shift(bits, 32, dtype=np.int64)
+    keys |= places
+    keys.sort()
+    keys &= 0xFFFFFFFF
+    ordered = values.take(keys)
+    if (ordered[1:] < ordered[:-1]).any():  # among values that are equal as float32
+        order = ordered.argsort(kind="stable")
+        return keys[order], ordered[order]
+    return keys, ordered
 
 
 def kept_levels(masses: np.ndarray, limit: int) -> np.ndarray:

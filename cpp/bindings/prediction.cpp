@@ -57,19 +57,31 @@ void find_leaves(nb::handle tree, nb::handle table, Out<int32_t> leaves, int thr
     const nb::gil_scoped_release released;
     std::vector<size_t> starts(counts.size());
     std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), size_t{0});
-    parallel_blocks(matrix.rows, 2048, threads, [&](size_t begin, size_t end, int) {
-        for (size_t row = begin; row < end; ++row) {
-            int32_t node = 0;
-            while (left[node] >= 0) {
-                const double value = matrix.at(row, feature[node]);
-                const bool goes_left =
-                    std::isnan(value) ? missing_left[node]
-                    : counts[node]
-                        ? std::ranges::binary_search(levels.subspan(starts[node], counts[node]), std::trunc(value))
-                        : value <= threshold[node];
-                node = (goes_left ? left : right).data()[node];
+    // A block's rows go down together, a level at a time, so that no row's turn is guessed or waited for.
+    constexpr size_t kBlockRows = 512;
+    const int32_t* const children[] = {right.data(), left.data()};
+    parallel_blocks(matrix.rows, 4 * kBlockRows, threads, [&](size_t first, size_t last, int) {
+        for (size_t begin = first; begin < last; begin += kBlockRows) {
+            int32_t* const nodes = leaves.data() + begin;
+            uint32_t moving[kBlockRows], still_moving[kBlockRows];
+            size_t size = std::min(kBlockRows, last - begin);
+            std::fill_n(nodes, size, 0);
+            std::iota(moving, moving + size, 0);
+            while (size > 0 && left[0] >= 0) {
+                for (size_t i = 0; i < size; ++i) {
+                    const int32_t node = nodes[moving[i]];
+                    const double value = matrix.at(begin + moving[i], feature[node]);
+                    const bool goes_left =
+                        std::isnan(value) ? missing_left[node]
+                        : counts[node]
+                            ? std::ranges::binary_search(levels.subspan(starts[node], counts[node]), std::trunc(value))
+                            : value <= threshold[node];
+                    still_moving[i] = left[nodes[moving[i]] = children[goes_left][node]] >= 0;
+                }
+                size_t kept = 0;
+                for (size_t i = 0; i < size; ++i) moving[kept] = moving[i], kept += still_moving[i];
+                size = kept;
             }
-            leaves.data()[row] = node;
         }
     });
 }

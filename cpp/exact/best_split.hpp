@@ -23,6 +23,7 @@ public:
     void start(const Node& node, double min_weight) { node_ = &node, min_weight_ = min_weight, split = {}, bar = -1; }
     uint64_t seed() const { return node_->seed; }
     int64_t min_rows() const { return limits_.min_rows; }
+    bool has_constraints() const { return limits_.min_rows > 1 || min_weight_ > 0 || !limits_.monotone.empty(); }
 
     // `sides` has the left side first, unless `mirrored`. Returns whether the split is the best so far.
     template <class MakeSides>
@@ -40,8 +41,13 @@ public:
             offered.middle = low / 2 + high / 2;
         }
         split = std::move(offered);
-        bar = gain;
+        bar = std::max(bar, gain);
         return true;
+    }
+
+    // Where there are no constraints.
+    void offer_free(double gain, uint32_t cut, Missing missing) {
+        offer(gain, cut, missing, false, [] { return Sides{}; });
     }
 
     Split split;

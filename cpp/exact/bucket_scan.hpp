@@ -33,7 +33,7 @@ public:
     }
 
 private:
-    static constexpr size_t kMaxBuckets = 512;
+    static constexpr size_t kMaxBuckets = BucketSet::kMostBuckets;
 
     void scan_buckets(uint32_t count, int shift, uint32_t highest, Missing missing) {
         const double sum = criterion_.sum, weight = criterion_.total_weight, to_local = kSlack / criterion_.node_unit;
@@ -72,22 +72,13 @@ private:
                 {bound, near_sum - buckets[b][0], near_weight - buckets[b][1], near_rows - buckets[b][3], b});
         }
         std::erase_if(suspects_, [&](const Suspect& suspect) { return suspect.bound < local_bar; });
-        if (!suspects_.empty()) scan_suspects(count, shift, missing);
+        if (!suspects_.empty()) scan_suspects(shift, missing);
     }
 
-    void scan_suspects(uint32_t count, int shift, Missing missing) {
-        const uint32_t *codes = codes_, lowest = lowest_;
-        uint8_t wanted[kMaxBuckets];
-        std::fill_n(wanted, count + 1, 0);
-        for (const Suspect& suspect : suspects_) wanted[suspect.bucket] = 1;
-        Key* keys = keys_;
-        size_t size = 0;
-        for (size_t place = 0, rows = size_; place < rows; ++place) {
-            keys[size] = make_key(codes[place], place);
-            size += wanted[(codes[place] - lowest) >> shift];
-        }
-        const uint32_t floor = lowest + (suspects_.front().bucket << shift);
-        keys = sort_keys(keys, spare_, size, floor, lowest + ((suspects_.back().bucket + 1) << shift) - 1);
+    void scan_suspects(int shift, Missing missing) {
+        BucketSet wanted(lowest_, shift);
+        for (const Suspect& suspect : suspects_) wanted.add(suspect.bucket);
+        const Key* keys = wanted.sort_rows({codes_, size_}, keys_, spare_).data();
         for (const Suspect& suspect : suspects_) {
             const auto inside = static_cast<int64_t>(buckets_[suspect.bucket][3]),
                        before = static_cast<int64_t>(suspect.rows);

@@ -23,8 +23,8 @@ public:
           criterion_(criterion),
           sparse_(sparse),
           codes_(data.rows + kSmallSort),
-          keys_(data.rows + 1),
-          spare_(data.rows + 1) {
+          keys_(data.rows + 4),
+          spare_(data.rows + 4) {
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) buckets_.emplace(criterion, best);
     }
     FeatureSearch(FeatureSearch&&) = delete;
@@ -75,13 +75,15 @@ public:
 private:
     uint32_t* gather_dense() {
         const size_t first = feature_ * data_.rows;
+        // A root that is too large for ClassCounts has its rows in order.
+        const uint32_t* rows = rows_.size() == data_.rows && data_.rows > kMostCountedRows ? nullptr : rows_.data();
         if (by_row_.words) {
             kernels().gather_words(by_row_.words + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
                                    range_);
         } else if (data_.word_codes) {
-            kernels().gather_words(data_.word_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
+            kernels().gather_words(data_.word_codes + first, 1, rows, rows_.size(), codes_.data(), range_);
         } else {
-            kernels().gather_bytes(data_.byte_codes + first, 1, rows_.data(), rows_.size(), codes_.data(), range_);
+            kernels().gather_bytes(data_.byte_codes + first, 1, rows, rows_.size(), codes_.data(), range_);
         }
         return codes_.data();
     }

@@ -5,6 +5,7 @@
 
 #include "../thread_pool.hpp"
 #include "absolute_criterion.hpp"
+#include "class_counts.hpp"
 #include "feature_search.hpp"
 #include "slot_criterion.hpp"
 #include "small_node_screen.hpp"
@@ -12,7 +13,7 @@
 namespace aranya {
 namespace {
 
-constexpr size_t kCellsWorthThreads = 4000;
+constexpr size_t kCellsWorthThreads = 4000, kRowsOfALargeNode = 256;
 
 // The growth loop's finder for exact trees. A node's rows are a range of one permutation.
 template <class Criterion>
@@ -45,13 +46,21 @@ public:
         while (searches_.size() < static_cast<size_t>(request.threads))
             searches_.emplace_back(data_, limits_, criterion_, sparse_);
         criterion_.prepare(targets, sample_, data_.rows);
+        const size_t wanted = std::min<size_t>(limits_.features_per_split, pool_size_);
+        counts_.prepare(targets, sample_, data_.rows, data_.sparse() || limits_.random_cuts ? 0 : wanted);
+        if (likeliest_first_.size() != pool_size_) {
+            likeliest_first_.resize(pool_size_);
+            std::iota(likeliest_first_.begin(), likeliest_first_.end(), 0);
+        }
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) criterion_.uses_buckets = !limits_.random_cuts;
 
         grow(*this, limits_, request.seed, tree_);
 
         for (const int32_t id : tree_.order) {
             if (tree_.nodes[id].is_split) continue;
-            for (const uint32_t row : rows_of(id)) tree_.nodes[id].cover += targets.weight(row);
+            double cover = 0;
+            for (const uint32_t row : rows_of(id)) cover += targets.weight(row);
+            tree_.nodes[id].cover = cover;
         }
         tree_.settle();
         TreeArrays arrays(tree_, data_);
@@ -87,7 +96,9 @@ public:
     Appetite appetite() const { return {}; }
 
 private:
-    Rows rows_of(int32_t id) const { return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)}; }
+    std::span<uint32_t> rows_of(int32_t id) const {
+        return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)};
+    }
     // A small node's rows are so scattered that, by column, each code would cost a cache line.
     RowCells by_row_for(const Node& node) const {
         const bool pays =
@@ -101,8 +112,9 @@ private:
     // Constant features count towards the number to draw, but drawing goes on until one varies.
     void search(int32_t id) {
         Node& node = tree_.nodes[id];
-        const Rows rows = rows_of(id);
-        if (!limits_.may_split(node) || !criterion_.load(rows)) return;
+        const auto rows = rows_of(id);
+        const bool is_counted = counts_.suits(rows.size());
+        if (!limits_.may_split(node) || !(is_counted ? counts_.load(rows) : criterion_.load(rows))) return;
         const size_t wanted = std::min<size_t>(limits_.features_per_split, pool_size_);
         if (data_.sparse()) sparse_.load(rows, wanted);
         draws_.start(node.seed);
@@ -111,41 +123,58 @@ private:
             features_.assign(sparse_.filled().begin(), sparse_.filled().end());
         } else {
             for (size_t i = 0; i < wanted; ++i)
-                features_.push_back(from_pool(wanted == pool_size_ ? static_cast<int32_t>(i) : draws_.next()));
+                features_.push_back(from_pool(wanted == pool_size_ ? likeliest_first_[i] : draws_.next()));
         }
 
-        const int threads = rows.size() * features_.size() < kCellsWorthThreads ? 1 : request_->threads;
+        const int threads = is_counted || rows.size() * features_.size() < kCellsWorthThreads ? 1 : request_->threads;
         const RowCells cells = by_row_for(node);
         for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_, cells);
-        bool varies = try_features(rows, cells, threads);
-        while (!varies && wanted < pool_size_ && !draws_.exhausted())
-            varies = searches_[0].try_feature(from_pool(draws_.next()));
+        bool is_loaded = !is_counted;
+        const auto try_feature = [&](size_t feature) {
+            if (!std::exchange(is_loaded, true)) criterion_.load(rows);
+            return searches_[0].try_feature(feature);
+        };
+        const auto screen = [&](const auto& screened) {
+            count_work(rows.size() * features_.size());
+            return screen_.run(data_, cells, rows, features_, screened, searches_[0].best, try_feature);
+        };
+        bool varies = [&] {
+            if (is_counted) return screen(counts_.node());
+            if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
+                if (!data_.sparse() &&
+                    SmallNodeScreen::suits_squares(rows.size(), features_.size(), limits_.random_cuts, cells))
+                    return screen(criterion_.screened(rows.size()));
+            }
+            return try_features(rows.size(), threads);
+        }();
+        while (!varies && wanted < pool_size_ && !draws_.exhausted()) varies = try_feature(from_pool(draws_.next()));
         for (int thread = 0; thread < threads; ++thread) {
             Split& best = searches_[thread].best.split;
             if (best.found() && is_better(best, node.split, node.seed)) node.split = std::move(best);
         }
+        if (wanted == pool_size_ && !data_.sparse() && rows.size() >= kRowsOfALargeNode && node.split.found()) {
+            const auto winner =
+                likeliest_first_.begin() + (std::ranges::find(features_, node.split.feature) - features_.begin());
+            std::rotate(likeliest_first_.begin(), winner, winner + 1);
+        }
     }
 
-    // Returns whether any of the chosen features varies.
-    bool try_features(Rows rows, RowCells cells, int threads) {
+    // Returns whether any of the chosen features varies. The sooner a high gain is known, the more cuts it rules out.
+    bool try_features(size_t rows, int threads) {
+        alignas(64) std::atomic<double> bar = -1;
         std::atomic<bool> varies = false;
-        const auto try_on = [&](int thread, size_t feature) {
-            if (searches_[thread].try_feature(feature)) varies.store(true, std::memory_order_relaxed);
+        const auto try_on = [&](FeatureSearch<Criterion>& search, size_t feature) {
+            const double known = search.best.bar = std::max(search.best.bar, bar.load(std::memory_order_relaxed));
+            if (search.try_feature(feature) && !varies.load(std::memory_order_relaxed))
+                varies.store(true, std::memory_order_relaxed);
+            if (search.best.bar > known) bar.store(search.best.bar, std::memory_order_relaxed);
         };
-        if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
-            if (!data_.sparse() && SmallNodeScreen::suits(rows.size(), features_.size(), limits_.random_cuts, cells)) {
-                screen_.run(data_, cells, rows, features_, criterion_, searches_[0].best,
-                            [&](size_t feature) { try_on(0, feature); });
-                count_work(rows.size() * features_.size());
-                return varies;
-            }
-        }
         // In batches, so that even one huge node can be interrupted.
-        const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows.size());
+        const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows);
         for (size_t first = 0; first < features_.size(); first += batch) {
             const size_t size = std::min(batch, features_.size() - first);
-            parallel_for(size, threads, [&](size_t i, int thread) { try_on(thread, features_[first + i]); });
-            count_work(size * rows.size());
+            parallel_for(size, threads, [&](size_t i, int thread) { try_on(searches_[thread], features_[first + i]); });
+            count_work(size * rows);
         }
         return varies;
     }
@@ -181,15 +210,12 @@ private:
 
     size_t part_by_values(const Split& split, std::span<uint32_t> rows, const double* by_row) {
         const bool missing_left = split.missing == Missing::kLeft;
-        size_t lefts = 0;
+        uint32_t *goes_right = sides_.at_least(rows.size()), nearest[2];
         for (size_t i = 0; i < rows.size(); ++i) {
-            const uint32_t row = rows[i];
-            const double value = by_row[row * data_.features + split.feature];
-            rows[lefts] = spare_[i - lefts] = row;
-            lefts += (value <= split.threshold) | (missing_left & std::isnan(value));
+            const double value = by_row[rows[i] * data_.features + split.feature];
+            goes_right[i] = !((value <= split.threshold) | (missing_left & std::isnan(value)));
         }
-        std::copy_n(spare_.data(), rows.size() - lefts, rows.data() + lefts);
-        return lefts;
+        return kernels().part_by_cut(rows.data(), goes_right, rows.size(), 0, 0, spare_.data(), nearest);
     }
 
     size_t part_by_levels(Node& node, std::span<uint32_t> rows, RowCells cells) {
@@ -217,13 +243,15 @@ private:
     GrowthLimits limits_;
     double min_weight_ = 0;
     size_t pool_size_ = 0, cells_ = 0;
-    Buffer<uint32_t> rows_, spare_;
+    Buffer<uint32_t> rows_, spare_, sides_;
     std::vector<uint8_t> goes_right_, seen_;  // by category code
     Rows sample_;
     FeatureDraws draws_;
     Sapling tree_;
     std::vector<size_t> starts_, features_;
     std::deque<FeatureSearch<Criterion>> searches_;
+    std::vector<int32_t> likeliest_first_;  // the pool, by when each last won a large node
+    ClassCounts counts_;
     SmallNodeScreen screen_;
 };
 

@@ -13,11 +13,14 @@ public:
 
     double share() const { return unit_interval(draw_); }
     bool sends_gaps_left() const { return draw_ % 2; }
+    Missing side_of_gaps(bool any) const {
+        return !any ? Missing::kUnseen : sends_gaps_left() ? Missing::kLeft : Missing::kRight;
+    }
 
     // Returns false if rounding or an infinity has left no threshold between the two.
     bool place_between(double low, double high, bool has_missing) {
         threshold = low * (1 - share()) + high * share();
-        missing = !has_missing ? Missing::kUnseen : sends_gaps_left() ? Missing::kLeft : Missing::kRight;
+        missing = side_of_gaps(has_missing);
         return threshold >= low && threshold < high && std::isfinite(threshold);
     }
 

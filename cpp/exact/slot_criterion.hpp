@@ -69,19 +69,18 @@ public:
         };
         const size_t likely = std::max_element(after, after + count) - after;  // which raises the bar
         try_after(likely);
-        uint8_t wanted[kMostBuckets], any = 0;
         for (size_t b = 0; b < count; ++b) {
             if (b != likely) try_after(b);
         }
-        for (size_t b = 0; shift > 0 && b < count; ++b) any |= wanted[b] = inside[b] >= bar;
-        if (!any) return;
-
-        size_t size = 0;
-        for (size_t place = 0, rows = size_; place < rows; ++place) {
-            keys[size] = make_key(codes[place], place);
-            size += wanted[(codes[place] - lowest) >> shift];
+        BucketSet wanted(lowest, shift);
+        for (uint32_t b = 0; shift > 0 && b < count; ++b) {
+            if (inside[b] >= bar) wanted.add(b);
         }
-        keys = sort_keys(keys, spare, size, lowest, highest);
+        if (wanted.empty()) return;
+
+        const std::span sorted = wanted.sort_rows({codes, size_}, keys, spare);
+        const size_t size = sorted.size();
+        keys = sorted.data();
         const auto bucket_of = [&](size_t i) { return (code_of(keys[i]) - lowest) >> shift; };
         double* near = nullptr;
         for (size_t i = 0; i + 1 < size; ++i) {
@@ -100,7 +99,7 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
 private:
-    static constexpr size_t kMostRowsToSort = 64, kFewestBuckets = 32, kMostBuckets = 512;
+    static constexpr size_t kMostRowsToSort = 64, kFewestBuckets = 32, kMostBuckets = BucketSet::kMostBuckets;
 
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     struct Entry {

@@ -3,87 +3,105 @@
 #include "best_split.hpp"
 #include "node_columns.hpp"
 #include "random_cut.hpp"
-#include "variance_criterion.hpp"
 
 namespace aranya {
 
-// Most of a deep tree's nodes have few rows. There it is quickest to work out every feature's best gain without
-// constraints, eight features at once, and then to search only those that can win.
+// Most of a deep tree's nodes have few rows. There it is quickest to work out every feature's best cut without
+// constraints, eight features at once, and then to search only those that can win and might break one.
 class SmallNodeScreen {
 public:
     // For the best cut, the screen compares every pair of rows.
-    static bool suits(size_t rows, size_t features, bool random_cuts, RowCells by_row) {
+    static bool suits_squares(size_t rows, size_t features, bool random_cuts, RowCells by_row) {
         return random_cuts ? features >= 4 && by_row.values : features >= 8 && rows <= kMostScreenedRows;
     }
 
-    // Calls search(feature), which updates `best`, for the features that may be better than it.
-    template <class Search>
-    void run(const Binned& data, RowCells by_row, Rows rows, std::span<const size_t> features,
-             const VarianceCriterion& criterion, const BestSplit& best, Search search) {
-        const ScreenedNode node{criterion.moments(), rows.size(), criterion.sum, criterion.total_weight,
-                                criterion.node_unit};
-        bounds_.resize(features.size() + 7);
+    // Updates `best`, if need be by search(feature). Like that, it returns whether anything varies.
+    template <class ScreenedRows, class Search>
+    bool run(const Binned& data, RowCells by_row, Rows rows, std::span<const size_t> features, const ScreenedRows& node,
+             BestSplit& best, Search search) {
+        results_.resize(std::max(results_.size(), divide_up(features.size(), 8)));
         for (size_t first = 0; first < features.size(); first += 8) {
-            size_t eight[8];
-            for (size_t f = 0; f < 8; ++f) eight[f] = features[std::min(first + f, features.size() - 1)];
-            if (by_row.values) {
-                bound_random_cuts(data, by_row.values, rows, eight, node, best.seed(), &bounds_[first]);
+            const auto some = features.subspan(first, std::min<size_t>(8, features.size() - first));
+            Screened& out = results_[first / 8];
+            if constexpr (std::is_same_v<ScreenedRows, CountedNode>) {
+                kernels().screen_gini(node, gather(data, by_row.words, rows, some), out);
+            } else if (by_row.values) {
+                screen_random_cuts(data, by_row.values, rows, some, node, best.seed(), out);
             } else {
-                bound_best_cuts(data, by_row.words, rows, eight, node, &bounds_[first]);
+                kernels().screen_squares(node, gather(data, by_row.words, rows, some), out);
             }
         }
+        const auto gain = [&](size_t i) { return results_[i / 8].gains[i % 8]; };
+        const auto take = [&](size_t i) {
+            if (gain(i) == kInfinity || best.has_constraints()) return search(features[i]);
+            const Screened& own = results_[i / 8];
+            best.feature = features[i];
+            if (!by_row.values)
+                return best.offer_free(gain(i), static_cast<uint32_t>(own.cuts[i % 8]), Missing::kUnseen), true;
+            best.threshold = own.cuts[i % 8];
+            return best.offer_free(gain(i), 0, RandomCut(best.seed(), features[i]).side_of_gaps(own.has_gaps[i % 8])),
+                   true;
+        };
+
         // The likely winner goes first.
-        const double top = std::ranges::max(std::span(bounds_).first(features.size()));
-        if (top < 0) return;
+        double top = -1;
+        for (size_t i = 0; i < features.size(); ++i) top = std::max(top, gain(i));
+        if (top < 0) return false;
         size_t first = 0;
         uint64_t first_lot = UINT64_MAX;
         for (size_t i = 0; i < features.size(); ++i) {
-            const uint64_t lot = bounds_[i] == top ? tie_lot(best.seed(), features[i]) : UINT64_MAX;
+            const uint64_t lot = tie_lot(best.seed(), features[i]) | -uint64_t{gain(i) != top};
             first = lot < first_lot ? i : first;
             first_lot = std::min(lot, first_lot);
         }
-        search(features[first]);
-        if (best.bar == top) return;
+        bool varies = take(first);
+        if (best.bar == top) return varies;
         for (size_t i = 0; i < features.size(); ++i) {
-            if (i != first && bounds_[i] >= std::max(0.0, best.bar)) search(features[i]);
+            if (i != first && gain(i) >= std::max(0.0, best.bar)) varies |= take(i);
         }
+        return varies;
     }
 
 private:
-    static void bound_best_cuts(const Binned& data, const uint32_t* by_row, Rows rows, const size_t* features,
-                                const ScreenedNode& node, double* bounds) {
-        alignas(64) int32_t codes[kMostScreenedRows][8];
-        int32_t missing[8];
-        for (size_t f = 0; f < 8; ++f)
-            missing[f] = data.categorical[features[f]] ? 0 : static_cast<int32_t>(data.missing_code(features[f]));
-        for (size_t i = 0; i < rows.size(); ++i) {
-            if (by_row) {
-                const uint32_t* row = by_row + rows[i] * data.features;
-                for (size_t f = 0; f < 8; ++f) codes[i][f] = static_cast<int32_t>(row[features[f]]);
-            } else {
-                for (size_t f = 0; f < 8; ++f)
-                    codes[i][f] = static_cast<int32_t>(data.stored_code(features[f] * data.rows + rows[i]));
+    ScreenedCodes gather(const Binned& data, const uint32_t* by_row, Rows rows, std::span<const size_t> features) {
+        for (size_t f = 0; f < features.size(); ++f)
+            unordered_from_[f] =
+                data.categorical[features[f]] ? 0 : static_cast<int32_t>(data.missing_code(features[f]));
+        const auto copy = [&](const auto* table, size_t row_stride, size_t feature_stride) {
+            size_t offsets[8];
+            for (size_t f = 0; f < 8; ++f) offsets[f] = features[std::min(f, features.size() - 1)] * feature_stride;
+            for (size_t i = 0; i < rows.size(); ++i) {
+                const auto* row = table + rows[i] * row_stride;
+                for (size_t f = 0; f < 8; ++f) codes_[i][f] = static_cast<int32_t>(row[offsets[f]]);
             }
-        }
-        kernels().bound_gains(node, {codes, missing}, bounds);
+        };
+        by_row            ? copy(by_row, data.features, 1)
+        : data.word_codes ? copy(data.word_codes, 1, data.rows)
+                          : copy(data.byte_codes, 1, data.rows);
+        return {codes_, unordered_from_};
     }
 
-    void bound_random_cuts(const Binned& data, const double* by_row, Rows rows, const size_t* features,
-                           const ScreenedNode& node, uint64_t seed, double* bounds) {
-        double shares[8];
-        int64_t gaps_left[8];
-        for (size_t f = 0; f < 8; ++f) {
-            const RandomCut cut(seed, features[f]);
+    void screen_random_cuts(const Binned& data, const double* by_row, Rows rows, std::span<const size_t> features,
+                            const ScreenedNode& node, uint64_t seed, Screened& out) {
+        size_t eight[8];
+        double shares[8] = {};
+        int64_t gaps_left[8] = {};
+        std::ranges::fill(eight, features[0]);
+        for (size_t f = 0; f < features.size(); ++f) {
+            const RandomCut cut(seed, eight[f] = features[f]);
             shares[f] = cut.share(), gaps_left[f] = -int64_t{cut.sends_gaps_left()};
         }
-        kernels().bound_random_gains(
-            node, {by_row, rows.data(), data.features, features, shares, gaps_left, values_.at_least(8 * rows.size())},
-            bounds);
-        for (size_t f = 0; f < 8; ++f) bounds[f] = data.categorical[features[f]] ? kInfinity : bounds[f];
+        kernels().screen_random_cuts(
+            node, {by_row, rows.data(), data.features, eight, shares, gaps_left, values_.at_least(8 * rows.size())},
+            out);
+        for (size_t f = 0; f < features.size(); ++f)
+            out.gains[f] = data.categorical[features[f]] ? kInfinity : out.gains[f];
     }
 
-    std::vector<double> bounds_;
+    std::vector<Screened> results_;
     Buffer<double> values_;
+    alignas(64) int32_t codes_[kMostCountedRows][8];
+    int32_t unordered_from_[8] = {};
 };
 
 }  // namespace aranya

@@ -25,11 +25,14 @@ public:
 
     bool load(Rows rows) {
         const double* y = targets_->y;
-        if (std::ranges::all_of(rows, [=, first = y[rows[0]]](uint32_t row) { return y[row] == first; })) return false;
+        const bool classes = !targets_->class_counts.empty();  // whose sums show purity, with no look at the targets
+        if (!classes && std::ranges::all_of(rows, [=, first = y[rows[0]]](uint32_t row) { return y[row] == first; }))
+            return false;
         const Pair* pairs = by_row_.data();
         Pair* places = by_place_.data();
         const Pair total = sum_of(rows.size(), [=](size_t i) { return places[2 * i] = pairs[rows[i]]; });
         sum = total[0], total_weight = total[1];
+        if (classes && (sum == 0 || sum == total_weight)) return false;
         node_unit = unit / total_weight;
         if (rows.size() < kMinBucketRows || !uses_buckets) return true;
         const double mean = sum / total_weight;
@@ -111,6 +114,7 @@ public:
     double weight(size_t place) const { return by_place_[2 * place][1]; }
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
     const Moments* moments() const { return reinterpret_cast<const Moments*>(by_place_.data()); }
+    ScreenedNode screened(size_t size) const { return {moments(), size, sum, total_weight, node_unit}; }
 
     static constexpr size_t kMinBucketRows = 48;
     bool uses_buckets = true;

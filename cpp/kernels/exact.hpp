@@ -9,12 +9,17 @@ template <class Code>
 void gather_codes(const Code* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* __restrict codes,
                   uint32_t* range) {
     uint32_t lowest = UINT32_MAX, highest = 0;
-#pragma GCC unroll 4
-    for (size_t i = 0; i < size; ++i) {
-        const uint32_t code = codes[i] =
-            *static_cast<const volatile Code*>(column + rows[i] * stride);  // quicker left scalar
+    const auto take = [&](size_t i, uint32_t code) {
+        codes[i] = code;
         lowest = code < lowest ? code : lowest;
         highest = code > highest ? code : highest;
+    };
+    if (rows) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < size; ++i)
+            take(i, *static_cast<const volatile Code*>(column + rows[i] * stride));  // quicker left scalar
+    } else {
+        for (size_t i = 0; i < size; ++i) take(i, column[i]);
     }
     range[0] = lowest;
     range[1] = highest;
@@ -33,6 +38,30 @@ void fill_buckets(const uint32_t* codes, const Moments* rows, size_t size, uint3
     }
     for (; i < size; ++i) buckets[(codes[i] - lowest) >> shift] += rows[i];
     for (size_t b = 0; b < spacing; ++b) buckets[b] += own[1][b] + own[2][b] + own[3][b];
+}
+
+size_t places_in_buckets(const uint32_t* codes, size_t size, uint32_t lowest, int shift, const uint32_t* set,
+                         uint32_t* places) {
+    size_t found = 0, i = 0;
+#ifdef __AVX2__
+    const auto low = load<__m256i>(set), high = load<__m256i>(set + 8);
+    for (Int32s own{0, 1, 2, 3, 4, 5, 6, 7}; i + 8 <= size; i += 8, own += 8) {
+        const UInt32s buckets = (load<UInt32s>(codes + i) - lowest) >> shift;
+        const auto word_in = [&](__m256i half) {
+            return std::bit_cast<UInt32s>(_mm256_permutevar8x32_epi32(half, std::bit_cast<__m256i>(buckets >> 5)));
+        };
+        const UInt32s words = std::bit_cast<Int32s>(buckets) > 255 ? word_in(high) : word_in(low);
+        const unsigned wanted = mask_of(std::bit_cast<Int32s>(words << (~buckets & 31)));
+        store(places + found, packed(own, wanted));
+        found += __builtin_popcount(wanted);
+    }
+#endif
+    for (; i < size; ++i) {
+        const uint32_t bucket = (codes[i] - lowest) >> shift;
+        places[found] = static_cast<uint32_t>(i);
+        found += set[bucket / 32] >> bucket % 32 & 1;
+    }
+    return found;
 }
 
 size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,

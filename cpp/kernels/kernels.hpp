@@ -35,7 +35,8 @@ struct RankedQuery {
     bool divide_by_gap;
 };
 
-inline constexpr size_t kSweepRows = 256, kSmallSortBits = 8, kSmallSort = 1 << kSmallSortBits, kMostScreenedRows = 32;
+inline constexpr size_t kSweepRows = 256, kSmallSortBits = 8, kSmallSort = 1 << kSmallSortBits;
+inline constexpr size_t kMostScreenedRows = 32, kMostCountedRows = 192;
 inline constexpr uint32_t kSmallSortCodes = 1u << (31 - kSmallSortBits);
 
 // A small node, with the sums that VarianceCriterion has for it.
@@ -43,6 +44,18 @@ struct ScreenedNode {
     const Moments* rows;
     size_t size;
     double sum, weight, unit;
+};
+
+// Or one whose weights are whole numbers, with a sum under kMostCountedWeight. Its rows lie class by class.
+inline constexpr int32_t kMostCountedWeight = 4096;
+struct CountedNode {
+    struct Class {
+        uint32_t end;  // of its rows
+        int32_t weight;
+    };
+    const int32_t* weights;
+    const Class* classes;
+    size_t size, class_count;
 };
 
 // Its codes on eight features.
@@ -60,6 +73,13 @@ struct ScreenedCuts {
     const double* shares;
     const int64_t* gaps_left;  // all ones or 0
     double* scratch;           // eight to a row
+};
+
+// Each feature's best gain with no constraints: -1 if it is constant, and infinity if it needs a full search.
+struct Screened {
+    double gains[8];
+    double cuts[8];  // the last code that goes left, or a random cut's threshold
+    int64_t has_gaps[8];
 };
 
 // Rows in `slot` whose byte in `lane` is above `cut`, or outside `categories`, move to a new slot.
@@ -163,7 +183,7 @@ struct Kernels {
     // Returns the number chosen.
     size_t (*sample_rows)(const RowDraws&, size_t size, uint32_t limit, uint16_t* chosen, uint16_t* rest);
 
-    // These also write the lowest and highest code to `range`.
+    // These also write the lowest and highest code to `range`. Without `rows`, they take all in order.
     void (*gather_bytes)(const uint8_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
                          uint32_t* range);
     void (*gather_words)(const uint32_t* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* codes,
@@ -171,15 +191,18 @@ struct Kernels {
     // Sums the rows into `count` buckets of neighbouring codes. `buckets` has room for 512.
     void (*fill_buckets)(const uint32_t* codes, const Moments* rows, size_t size, uint32_t lowest, int shift,
                          size_t count, Moments* buckets);
+    // Lists the places whose bucket is in the 512-bit set, with room for 8 more, and returns their number.
+    size_t (*places_in_buckets)(const uint32_t* codes, size_t size, uint32_t lowest, int shift, const uint32_t* set,
+                                uint32_t* places);
     // Moves the rows whose code is up to `cut`, or is `also_left`, to the front in order, and returns their number.
     // It writes the nearest code on each side of the cut to `nearest`.
     size_t (*part_by_cut)(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
                           uint32_t* spare, uint32_t* nearest);
     // Sorts up to kSmallSort codes below kSmallSortCodes into keys of (code << 32 | position).
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
-    // Writes each feature's best gain: -1 if it is constant, and infinity if some code has no place in an order.
-    void (*bound_gains)(ScreenedNode, ScreenedCodes, double* bounds);
-    void (*bound_random_gains)(ScreenedNode, ScreenedCuts, double* bounds);
+    void (*screen_squares)(ScreenedNode, ScreenedCodes, Screened&);
+    void (*screen_gini)(CountedNode, ScreenedCodes, Screened&);
+    void (*screen_random_cuts)(ScreenedNode, ScreenedCuts, Screened&);
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
     // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.

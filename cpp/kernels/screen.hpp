@@ -24,31 +24,93 @@ struct NearSide {
     }
 };
 
-void bound_gains(ScreenedNode node, ScreenedCodes given, double* bounds) {
-    alignas(64) double codes[kMostScreenedRows][8];
-    int32_t unordered[8] = {};
-    for (size_t i = 0; i < node.size; ++i) {
-#pragma GCC unroll 1
-        for (size_t f = 0; f < 8; ++f)
-            codes[i][f] = given.codes[i][f], unordered[f] |= given.codes[i][f] >= given.unordered_from[f];
-    }
-    Doubles best[kScreenVectors];
+using HalfInts = int32_t __attribute__((vector_size(kVectorBytes / 2)));
+inline Doubles widened(const int32_t* from) { return __builtin_convertvector(load<HalfInts>(from), Doubles); }
+
+// Each row's code is a cut, and gains_at(row, gains) writes its gains. Of equal gains, the lowest cut wins.
+template <class GainsAt>
+inline void keep_best(ScreenedCodes given, size_t size, GainsAt gains_at, Screened& out) {
+    Doubles best[kScreenVectors], cuts[kScreenVectors] = {}, highest[kScreenVectors] = {};
     for (Doubles& own : best) own = Doubles{} - 1;
-    for (size_t last = 0; last < node.size; ++last) {
+    for (size_t last = 0; last < size; ++last) {
+        Doubles gains[kScreenVectors];
+        gains_at(last, gains);
+#pragma GCC unroll 4
+        for (size_t v = 0; v < kScreenVectors; ++v) {
+            const Doubles code = widened(given.codes[last] + v * kLanes);
+            cuts[v] = (gains[v] > best[v]) | ((gains[v] == best[v]) & (code < cuts[v])) ? code : cuts[v];
+            best[v] = larger(gains[v], best[v]), highest[v] = larger(code, highest[v]);
+        }
+    }
+    for (size_t v = 0; v < kScreenVectors; ++v) {
+        const Int64s is_unordered = highest[v] >= widened(given.unordered_from + v * kLanes);
+        store(out.gains + v * kLanes, is_unordered ? Doubles{} + __builtin_inf() : best[v]);
+        store(out.cuts + v * kLanes, cuts[v]);
+    }
+}
+
+void screen_squares(ScreenedNode node, ScreenedCodes given, Screened& out) {
+    Doubles codes[kMostScreenedRows][kScreenVectors];
+    for (size_t i = 0; i < node.size; ++i) {
+        for (size_t v = 0; v < kScreenVectors; ++v) codes[i][v] = widened(given.codes[i] + v * kLanes);
+    }
+    const auto gains_at = [&](size_t last, Doubles* gains) {
         NearSide near[kScreenVectors];
         for (size_t i = 0; i < node.size; ++i) {
 #pragma GCC unroll 4
-            for (size_t v = 0; v < kScreenVectors; ++v)
-                near[v].add(load(codes[i] + v * kLanes) <= load(codes[last] + v * kLanes), node.rows + i);
+            for (size_t v = 0; v < kScreenVectors; ++v) near[v].add(codes[i][v] <= codes[last][v], node.rows + i);
         }
 #pragma GCC unroll 4
-        for (size_t v = 0; v < kScreenVectors; ++v) best[v] = larger(near[v].gain(node), best[v]);
-    }
-    for (size_t v = 0; v < kScreenVectors; ++v) store(bounds + v * kLanes, best[v]);
-    for (size_t f = 0; f < 8; ++f) bounds[f] = unordered[f] ? __builtin_inf() : bounds[f];
+        for (size_t v = 0; v < kScreenVectors; ++v) gains[v] = near[v].gain(node);
+    };
+    keep_best(given, node.size, gains_at, out);
 }
 
-void bound_random_gains(ScreenedNode node, ScreenedCuts cuts, double* bounds) {
+// With n of a class's weight N on one side, and w of the node's W, the gain is Σ (n W - N w)² / (w (W - w) W). The
+// numerator is a whole number that a double holds, so the gain has the same bits as in either criterion.
+void screen_gini(CountedNode node, ScreenedCodes given, Screened& out) {
+    constexpr size_t kCutsAtOnce = 4;
+    alignas(32) int32_t sums[kMostCountedRows + kCutsAtOnce][3][8];  // Σ n, Σ n² and Σ n N
+    for (size_t lane = 0; lane < 8; lane += 2 * kLanes) {
+        for (size_t first = 0; first < node.size; first += kCutsAtOnce) {
+            Int32s cuts[kCutsAtOnce], weights[kCutsAtOnce] = {}, squares[kCutsAtOnce] = {}, products[kCutsAtOnce] = {};
+#pragma GCC unroll 4
+            for (size_t k = 0; k < kCutsAtOnce; ++k)
+                cuts[k] = load<Int32s>(given.codes[first + k < node.size ? first + k : 0] + lane);
+            for (size_t c = 0, i = 0; c < node.class_count; ++c) {
+                Int32s above[kCutsAtOnce] = {};
+                for (; i < node.classes[c].end; ++i) {
+                    const auto codes = load<Int32s>(given.codes[i] + lane);
+#pragma GCC unroll 4
+                    for (size_t k = 0; k < kCutsAtOnce; ++k) above[k] += (codes > cuts[k]) & node.weights[i];
+                }
+#pragma GCC unroll 4
+                for (size_t k = 0; k < kCutsAtOnce; ++k)
+                    weights[k] += above[k], squares[k] += above[k] * above[k],
+                        products[k] += above[k] * node.classes[c].weight;
+            }
+#pragma GCC unroll 4
+            for (size_t k = 0; k < kCutsAtOnce; ++k) {
+                auto& own = sums[first + k];
+                store(own[0] + lane, weights[k]), store(own[1] + lane, squares[k]), store(own[2] + lane, products[k]);
+            }
+        }
+    }
+    double total = 0, total_squares = 0;
+    for (size_t c = 0; c < node.class_count; ++c)
+        total += node.classes[c].weight, total_squares += node.classes[c].weight * node.classes[c].weight;
+    const auto gains_at = [&, unit = 1 / total](size_t last, Doubles* gains) {
+#pragma GCC unroll 4
+        for (size_t v = 0; v < kScreenVectors; ++v) {
+            const auto sum = [&](size_t kind) { return widened(sums[last][kind] + v * kLanes); };
+            const Doubles contrasts = total * total * sum(1) + sum(0) * (sum(0) * total_squares - 2 * total * sum(2));
+            gains[v] = contrasts / (sum(0) * (total - sum(0))) * unit;
+        }
+    };
+    keep_best(given, node.size, gains_at, out);
+}
+
+void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
     size_t features[8];  // a copy, which the stores below can't alias
     std::memcpy(features, cuts.features, sizeof features);
     const Doubles infinity = Doubles{} + __builtin_inf();
@@ -84,7 +146,8 @@ void bound_random_gains(ScreenedNode node, ScreenedCuts cuts, double* bounds) {
     for (size_t v = 0; v < kScreenVectors; ++v) {
         const Int64s is_constant = (low[v] > high[v]) | ((low[v] == high[v]) & ~has_gaps[v]);
         const Int64s is_between = (thresholds[v] >= low[v]) & (thresholds[v] < high[v]) & (thresholds[v] > -infinity);
-        store(bounds + v * kLanes, is_constant ? Doubles{} - 1 : is_between ? near[v].gain(node) : infinity);
+        store(out.gains + v * kLanes, is_constant ? Doubles{} - 1 : is_between ? near[v].gain(node) : infinity);
+        store(out.cuts + v * kLanes, thresholds[v]), store(out.has_gaps + v * kLanes, has_gaps[v]);
     }
 }
 

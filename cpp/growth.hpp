@@ -75,6 +75,15 @@ struct Sapling {
     std::vector<Node> nodes;
     std::vector<int32_t> order;  // the adopted nodes as the finished tree numbers them: parents first
 
+    // For a pass in that order, forwards or back: a deep tree's nodes are too many for the cache.
+    Node& in_order(size_t i, ptrdiff_t step = 1) {
+        if (const size_t ahead = i + 12 * step; ahead < order.size()) {
+            __builtin_prefetch(&nodes[order[ahead]]);
+            __builtin_prefetch(&nodes[order[ahead]].is_split);
+        }
+        return nodes[order[i]];
+    }
+
     void add_children(int32_t parent, const GrowthLimits& limits) {
         const auto left = static_cast<int32_t>(nodes.size());
         nodes.resize(nodes.size() + 2);
@@ -93,8 +102,8 @@ struct Sapling {
 
     // Once the leaves have their covers: sums them upwards, and sends unseen gaps to the heavier child.
     void settle() {
-        for (auto id = order.rbegin(); id != order.rend(); ++id) {
-            Node& node = nodes[*id];
+        for (size_t i = order.size(); i-- > 0;) {
+            Node& node = in_order(i, -1);
             if (!node.is_split) continue;
             const double left = nodes[node.left].cover, right = nodes[node.left + 1].cover;
             node.cover = left + right;
@@ -217,7 +226,7 @@ struct TreeArrays {
     std::vector<uint8_t> missing_left;
     std::vector<double> threshold, gain, cover, impurity, value;
 
-    TreeArrays(const Sapling& tree, const Binned& data) {
+    TreeArrays(Sapling& tree, const Binned& data) {
         const size_t size = tree.order.size();
         std::vector<int32_t> number(tree.nodes.size());
         for (size_t i = 0; i < size; ++i) number[tree.order[i]] = static_cast<int32_t>(i);
@@ -226,7 +235,7 @@ struct TreeArrays {
         category_counts.resize(size), rows.resize(size), missing_left.resize(size);
 
         for (size_t i = 0; i < size; ++i) {
-            const Node& node = tree.nodes[tree.order[i]];
+            const Node& node = tree.in_order(i);
             const Split& split = node.split;
             rows[i] = node.rows;
             cover[i] = node.cover;

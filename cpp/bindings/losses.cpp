@@ -21,6 +21,16 @@ nb::object elementwise(In<double> values) {
     return to_numpy<double>(std::move(out));
 }
 
+void both_probabilities(In<double> log_odds, Out<double> out) {
+    const size_t size = log_odds.size();
+    require(out.size() == 2 * size, "shapes differ");
+    const NoGilIfLong released(size / 2);
+    double* const both = out.data();
+    for (size_t i = 0; i < size; ++i) both[2 * i + 1] = -(both[2 * i] = log_odds.data()[i]);
+    kernels().exp(both, 2 * size, both);
+    for (size_t i = 0; i < 2 * size; ++i) both[i] = 1 / (1 + both[i]);
+}
+
 template <auto kKernel>
 double fused_loss(In<double> target, In<double> raw, In<double> weight, Out<double> gradient, Out<double> hessian,
                   int threads, double power) {
@@ -83,6 +93,8 @@ void add_leaf_values(Out<double> raw, In<int32_t> leaves, In<double> values, int
 void bind_losses(nb::module_& module) {
     module.def("exp", &elementwise<&Kernels::exp>, "values"_a, "Flat, and the same on every processor.");
     module.def("log", &elementwise<&Kernels::log>, "values"_a, "Flat, and the same on every processor.");
+    module.def("both_probabilities", &both_probabilities, "log_odds"_a, "out"_a.noconvert(),
+               "Write 1 / (1 + exp(±x)) for each.");
     bind_fused_loss<&Kernels::squared_error>(module, "squared_error");
     bind_fused_loss<&Kernels::logistic>(module, "logistic");
     bind_fused_loss<&Kernels::softmax>(module, "softmax");

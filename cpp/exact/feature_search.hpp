@@ -181,11 +181,10 @@ private:
 
     // Looking up codes' values would be most of a small node's time. Returns nothing where only codes will do.
     std::optional<bool> try_random_cut_on_values() {
-        const double* column = by_row_.values + feature_;
         double *values = values_.at_least(rows_.size()), low = kInfinity, high = -kInfinity;
         bool has_missing = false;
         for (size_t place = 0, stride = data_.features; place < rows_.size(); ++place) {
-            const double value = values[place] = column[rows_[place] * stride];
+            const double value = values[place] = by_row_.values[rows_[place] * stride + feature_];
             low = std::min(low, value), high = std::max(high, value), has_missing |= std::isnan(value);
         }
         if (low > high || (low == high && !has_missing)) return false;

@@ -55,32 +55,12 @@ public:
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) criterion_.uses_buckets = !limits_.random_cuts;
 
         grow(*this, limits_, request.seed, tree_);
-
-        for (const int32_t id : tree_.order) {
-            if (tree_.nodes[id].is_split) continue;
-            double cover = 0;
-            for (const uint32_t row : rows_of(id)) cover += targets.weight(row);
-            tree_.nodes[id].cover = cover;
-        }
-        tree_.settle();
-        TreeArrays arrays(tree_, data_);
-        inner_values = targets.impurity == Impurity::kAbsoluteError || !limits_.monotone.empty();
-        const size_t width = targets.width();
-        arrays.value.assign(tree_.order.size() * width, 0);
-        for (size_t i = 0; i < tree_.order.size(); ++i) {
-            const Node& node = tree_.nodes[tree_.order[i]];
-            if (node.is_split && !inner_values) continue;
-            double *value = &arrays.value[i * width], &bounded = value[width - 1];
-            arrays.impurity[i] = criterion_.describe(rows_of(tree_.order[i]), value);
-            if (bounded >= node.lower && bounded <= node.upper) continue;
-            bounded = bounded < node.lower ? node.lower : node.upper;
-            if (width == 2) value[0] = 1 - bounded;
-        }
-        return arrays;
+        return finish(targets, inner_values);
     }
 
     void start(Sapling& tree) {
         starts_.assign(1, 0);
+        gaps_.clear();
         tree.nodes[0].rows = static_cast<int64_t>(sample_.size());
         search(0);
     }
@@ -102,11 +82,38 @@ private:
     // A small node's rows are so scattered that, by column, each code would cost a cache line.
     RowCells by_row_for(const Node& node) const {
         const bool pays =
-            data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 32 < data_.rows;
+            data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 12 < data_.rows;
         if (!pays) return {};
         if (limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
         return {.words = by_row_.words()};
     }
+    TreeArrays finish(const Targets& targets, bool& inner_values) {
+        // Here, rather than node by node, the cache misses overlap.
+        for (const auto [id, below, above] : gaps_) {
+            Split& split = tree_.nodes[id].split;
+            split.threshold = data_.threshold_between(split.feature, below, above);
+        }
+        inner_values = targets.impurity == Impurity::kAbsoluteError || !limits_.monotone.empty();
+        const size_t width = targets.width(), size = tree_.order.size();
+        std::vector<double> values(size * width), impurities(size);
+        for (size_t i = 0; i < size; ++i) {
+            Node& node = tree_.in_order(i);
+            if (node.is_split && !inner_values) continue;
+            const Rows rows = rows_of(tree_.order[i]);
+            double cover = 0, *value = &values[i * width], &bounded = value[width - 1];
+            for (const uint32_t row : rows) cover += targets.weight(row);
+            node.cover = cover;
+            impurities[i] = criterion_.describe(rows, value);
+            if (bounded >= node.lower && bounded <= node.upper) continue;
+            bounded = bounded < node.lower ? node.lower : node.upper;
+            if (width == 2) value[0] = 1 - bounded;
+        }
+        tree_.settle();
+        TreeArrays arrays(tree_, data_);
+        arrays.value = std::move(values), arrays.impurity = std::move(impurities);
+        return arrays;
+    }
+
     size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
 
     // Constant features count towards the number to draw, but drawing goes on until one varies.
@@ -190,7 +197,7 @@ private:
         const RowCells cells = by_row_for(node);
         const size_t lefts = data_.categorical[node.split.feature] ? part_by_levels(node, rows, cells)
                              : cells.values                        ? part_by_values(node.split, rows, cells.values)
-                                                                   : part_by_codes(node.split, rows, cells);
+                                                                   : part_by_codes(parent, rows, cells);
         starts_[node.left] = starts_[parent];
         starts_[node.left + 1] = starts_[parent] + lefts;
         tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
@@ -198,17 +205,18 @@ private:
     }
 
     // Each of these three moves the rows that go left to the front, and returns their number.
-    size_t part_by_codes(Split& split, std::span<uint32_t> rows, RowCells cells) {
+    size_t part_by_codes(int32_t id, std::span<uint32_t> rows, RowCells cells) {
+        const Split& split = tree_.nodes[id].split;
         const uint32_t* codes = searches_[0].codes_of(split.feature, rows, cells);
         const uint32_t also_left = split.missing == Missing::kLeft ? data_.missing_code(split.feature) : 0;
         uint32_t nearest[2];
         const size_t lefts =
             kernels().part_by_cut(rows.data(), codes, rows.size(), split.cut, also_left, spare_.data(), nearest);
-        if (!limits_.random_cuts) split.threshold = data_.threshold_between(split.feature, nearest[0], nearest[1]);
+        if (!limits_.random_cuts) gaps_.push_back({id, nearest[0], nearest[1]});
         return lefts;
     }
 
-    size_t part_by_values(const Split& split, std::span<uint32_t> rows, const double* by_row) {
+    size_t part_by_values(const Split& split, std::span<uint32_t> rows, RowValues by_row) {
         const bool missing_left = split.missing == Missing::kLeft;
         uint32_t *goes_right = sides_.at_least(rows.size()), nearest[2];
         for (size_t i = 0; i < rows.size(); ++i) {
@@ -235,6 +243,11 @@ private:
         return kernels().part_by_cut(rows.data(), codes.data(), rows.size(), 0, 0, spare_.data(), nearest);
     }
 
+    struct Gap {  // between the codes on either side of a node's cut
+        int32_t node;
+        uint32_t below, above;
+    };
+
     Binned data_;
     const TableByRow& by_row_;
     SparseNodeColumns sparse_;
@@ -251,6 +264,7 @@ private:
     std::vector<size_t> starts_, features_;
     std::deque<FeatureSearch<Criterion>> searches_;
     std::vector<int32_t> likeliest_first_;  // the pool, by when each last won a large node
+    std::vector<Gap> gaps_;
     ClassCounts counts_;
     SmallNodeScreen screen_;
 };

@@ -40,10 +40,16 @@ public:
     const uint32_t* words() const {
         return transposed(words_, [](size_t, uint32_t code) { return code; });
     }
-    const double* values() const {
-        return transposed(values_, [this](size_t feature, uint32_t code) {
-            return code == data_.missing_code(feature) ? NAN : data_.edges_of(feature)[code];
+    RowValues values() const {
+        std::call_once(widths_compared_, [this] {
+            const std::span edges(data_.edges, data_.edge_starts[data_.features]);
+            floats_suffice_ = std::ranges::all_of(edges, [](double edge) { return static_cast<float>(edge) == edge; });
         });
+        const auto value = [this](size_t feature, uint32_t code) {
+            return code == data_.missing_code(feature) ? NAN : data_.edges_of(feature)[code];
+        };
+        return floats_suffice_ ? RowValues{.floats = transposed(floats_, value)}
+                               : RowValues{.doubles = transposed(doubles_, value)};
     }
 
 private:
@@ -65,7 +71,7 @@ private:
             const size_t last = std::min(first + kBlockRows, rows);
             for (size_t f = 0; f < features; ++f) {
                 for (size_t row = first; row < last; ++row)
-                    copy.cells[row * features + f] = cell_of(f, data_.word_codes[f * rows + row]);
+                    copy.cells[row * features + f] = static_cast<Cell>(cell_of(f, data_.word_codes[f * rows + row]));
             }
             copy.rows_done += last - first;
         }
@@ -77,13 +83,16 @@ private:
     std::vector<size_t> starts_;
     std::vector<Entry> entries_;
     mutable Copy<uint32_t> words_;
-    mutable Copy<double> values_;
+    mutable Copy<float> floats_;
+    mutable Copy<double> doubles_;
+    mutable std::once_flag widths_compared_;
+    mutable bool floats_suffice_ = false;
 };
 
 // How to read a node of a dense table: from one of the copies by row, or with neither by column.
 struct RowCells {
     const uint32_t* words = nullptr;
-    const double* values = nullptr;
+    RowValues values{};
 };
 
 // One node's entries of a sparse table, feature by feature, in time that follows the non-zeros. It filters

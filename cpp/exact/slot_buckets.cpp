@@ -13,10 +13,10 @@ Number square(Number x) {
 
 }  // namespace
 
-void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count,
+void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, bool needs_rows,
                           std::vector<double>& tallies) const {
     const size_t slots = totals_.size(), width = slots + 2, outputs = targets_->outputs, cells = count * width;
-    const size_t copies = size_ > 8 * cells ? 4 : 1;
+    const size_t copies = size_ > 8 * cells && count < 64 ? 4 : 1;
     tallies.assign(width + copies * cells, 0);
     double* const first = tallies.data() + width;
     const Entry* entries = entries_.data();
@@ -28,11 +28,28 @@ void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, siz
             *reinterpret_cast<LoosePair*>(own + slots) += Pair{weights[place], 1};
         }
     };
-    outputs == 1 ? add_rows(std::integral_constant<size_t, 1>()) : add_rows(outputs);
+    const bool slots_suffice = has_bounds_ && !needs_rows;  // classes' amounts add up to the weight
+    if (slots_suffice) {
+#pragma GCC unroll 4
+        for (size_t place = 0, rows = size_; place < rows; ++place)
+            first[(place & (copies - 1)) * cells + ((codes[place] - lowest) >> shift) * width + entries[place].slot] +=
+                entries[place].amount;
+    } else {
+        outputs == 1 ? add_rows(std::integral_constant<size_t, 1>()) : add_rows(outputs);
+    }
     for (size_t copy = 1; copy < copies; ++copy) {
         for (size_t cell = 0; cell < cells; ++cell) first[cell] += first[copy * cells + cell];
     }
-    for (size_t cell = width; cell < cells; ++cell) first[cell] += first[cell - width];
+    for (double* own = first; own != first + cells; own += width) {
+        Pair amounts{};
+        size_t slot = 0;
+        for (; slot + 2 <= slots; slot += 2)
+            amounts += pair_at(own + slot), *reinterpret_cast<LoosePair*>(own + slot) += pair_at(own - width + slot);
+        if (slot < slots) amounts[0] += own[slot], own[slot] += (own - width)[slot];
+        const double weight = amounts[0] + amounts[1];
+        *reinterpret_cast<LoosePair*>(own + slots) =
+            pair_at(own - width + slots) + (slots_suffice ? Pair{weight, 2.0 * (weight > 0)} : pair_at(own + slots));
+    }
 }
 
 double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scratch) const {
@@ -48,7 +65,7 @@ double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scr
             after[b] = inside[b] = -2;
             if (own_rows == 0) continue;
             const Pair bounds = bound(before, near);
-            after[b] = near[slots + 1] < rows ? bounds[0] : -2;
+            after[b] = near[slots] < weight ? bounds[0] : -2;
             inside[b] = has_insides && own_rows > 1 ? bounds[1] : -2;
             top = std::max({top, after[b], inside[b]});
         }
@@ -109,11 +126,20 @@ double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scr
 }
 
 bool SlotCriterion::may_reach(const double* near, double bar) const {
-    if (!uses_logs_) return true;
+    const size_t slots = totals_.size();
+    if (!uses_logs_) {
+        const double weight = near[slots], far_weight = total_weight_ - weight;
+        double squares = 0;
+        for (size_t slot = 0; slot < slots; ++slot) {
+            const double own =
+                *static_cast<const volatile double*>(near + slot);  // a wider load would wait for the last store
+            squares += square(own * far_weight - (totals_[slot] - own) * weight);
+        }
+        return squares * node_unit_ >= bar * kSlack * weight * far_weight;
+    }
     const auto of = [to_count = 1 / grid_.weight_scale, this](double amount) {
         return x_log_x_[static_cast<size_t>(amount * to_count)];
     };
-    const size_t slots = totals_.size();
     double gain = of(total_weight_) * (1 + static_cast<double>(size_ + slots) * 0x1p-48) - of(near[slots]) -
                   of(total_weight_ - near[slots]);
     for (size_t slot = 0; slot < slots; ++slot)

@@ -50,7 +50,7 @@ public:
     void scan_buckets(const uint32_t* codes, uint32_t lowest, uint32_t highest, int shift, size_t min_rows, Key* keys,
                       Key* spare, Scratch& scratch, const double& bar, Offer offer) const {
         const size_t slots = totals_.size(), width = slots + 2, count = ((highest - lowest) >> shift) + 1;
-        tally(codes, lowest, shift, count, scratch.tallies);
+        tally(codes, lowest, shift, count, min_rows > 1, scratch.tallies);
         if (bound_buckets(count, shift > 0, scratch) < bar) return;
         const double *after = scratch.bounds.data(), *inside = after + count;
         const auto start_at = [&](size_t bucket) {
@@ -60,7 +60,7 @@ public:
         };
         const auto try_cut = [&](uint32_t code, double* near) {
             const auto rows = static_cast<size_t>(near[slots + 1]);
-            if (std::min(rows, size_ - rows) < min_rows) return;
+            if (min_rows > 1 && std::min(rows, size_ - rows) < min_rows) return;
             const double gain = uses_logs_ ? log_gain(scratch, near[slots]) : square_gain(near, near[slots]);
             if (gain >= bar) offer(code, gain, [&] { return sides(near, near[slots]); });
         };
@@ -141,10 +141,12 @@ private:
         return (squares[0] + squares[1]) / (near_weight * far_weight) * node_unit_;
     }
     // Writes the sums before each bucket, and after the last: of each slot, and then the weight and the rows.
-    void tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, std::vector<double>& tallies) const;
+    // Unless they are needed, the rows may count 2 for each bucket that has any.
+    void tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, bool needs_rows,
+               std::vector<double>& tallies) const;
     // Writes a little more than the gain after each bucket, and then than any inside each. Returns the largest.
     double bound_buckets(size_t count, bool has_insides, Scratch&) const;
-    // False only if the gain is under the bar. It spares the logarithms.
+    // False only if the gain is under the bar. It spares the logarithms or the division.
     bool may_reach(const double* near, double bar) const;
     double log_gain(Scratch&, double near_weight) const;
     Sides sides(const double* near, double near_weight) const;

@@ -50,7 +50,8 @@ public:
         size_t first = 0;
         uint64_t first_lot = UINT64_MAX;
         for (size_t i = 0; i < features.size(); ++i) {
-            const uint64_t lot = tie_lot(best.seed(), features[i]) | -uint64_t{gain(i) != top};
+            if (gain(i) != top) continue;
+            const uint64_t lot = tie_lot(best.seed(), features[i]);
             first = lot < first_lot ? i : first;
             first_lot = std::min(lot, first_lot);
         }
@@ -81,7 +82,7 @@ private:
         return {codes_, unordered_from_};
     }
 
-    void screen_random_cuts(const Binned& data, const double* by_row, Rows rows, std::span<const size_t> features,
+    void screen_random_cuts(const Binned& data, RowValues by_row, Rows rows, std::span<const size_t> features,
                             const ScreenedNode& node, uint64_t seed, Screened& out) {
         size_t eight[8];
         double shares[8] = {};

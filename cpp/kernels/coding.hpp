@@ -44,19 +44,33 @@ inline unsigned count_of_sixteen_below(const Real* edges, Real value) {
 }
 #endif
 
-// Two passes keep each chain of dependent loads short, so many values are in flight at once.
+// The first pass finds which sixteen edges matter, for a vector of values at once, and the second counts among those.
 template <class Real>
 bool count_below(const Real* values, ptrdiff_t stride, size_t size, const Real* edges, uint8_t* __restrict codes) {
-    bool gaps = false;
-    for (ptrdiff_t i = 0; i < static_cast<ptrdiff_t>(size); ++i) {
-        const Real value = values[i * stride];
-        gaps |= value != value;
-        codes[i] = static_cast<uint8_t>(16 * count_of_sixteen_below(edges + 256, value));
+    typedef Real Reals __attribute__((vector_size(kVectorBytes)));
+    using Counts = decltype(Reals{} < Reals{});
+    constexpr size_t kBatch = 256, kPerVector = kVectorBytes / sizeof(Real);
+    Counts gaps{};
+    for (size_t first = 0; first < size; first += kBatch) {
+        const size_t count = size - first < kBatch ? size - first : kBatch;
+        Real own[kBatch + kPerVector];
+        std::remove_reference_t<decltype(gaps[0])> starts[kBatch];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < count; ++i) own[i] = values[static_cast<ptrdiff_t>(first + i) * stride];
+        store(own + count, Reals{});
+        for (size_t i = 0; i < count; i += kPerVector) {
+            const auto these = load<Reals>(own + i);
+            Counts below{};
+#pragma GCC unroll 15
+            for (size_t edge = 256; edge < 271; ++edge) below -= edges[edge] < these;
+            store(starts + i, below << 4);
+            gaps |= these != these;
+        }
+#pragma GCC unroll 4
+        for (size_t i = 0; i < count; ++i)
+            codes[first + i] = static_cast<uint8_t>(starts[i] + count_of_sixteen_below(edges + starts[i], own[i]));
     }
-    for (ptrdiff_t i = 0; i < static_cast<ptrdiff_t>(size); ++i) {
-        codes[i] = static_cast<uint8_t>(codes[i] + count_of_sixteen_below(edges + codes[i], values[i * stride]));
-    }
-    return gaps;
+    return mask_of(std::bit_cast<Int32s>(gaps)) != 0;
 }
 
 }  // namespace

@@ -10,20 +10,34 @@ constexpr size_t kWalkersAtOnce = kVectorBytes / 4;
 // Separate loads, which are quicker than AVX2's gather on most processors.
 template <class Item>
 inline Int32s gather(const Item* table, const uint32_t* at) {
+#ifdef __AVX2__
+    // Broadcasts and blends need no shuffle unit.
+    const auto item = [&](size_t i) { return _mm256_set1_ps(load<float>(table + at[i])); };
+    const auto four = [&](size_t i) {
+        return _mm256_blend_ps(_mm256_blend_ps(item(i), item(i + 1), 0xAA),
+                               _mm256_blend_ps(item(i + 2), item(i + 3), 0xAA), 0xCC);
+    };
+    return std::bit_cast<Int32s>(_mm256_blend_ps(four(0), four(4), 0xF0));
+#else
     Int32s items{};
 #pragma GCC unroll 8
     for (size_t i = 0; i < kWalkersAtOnce; ++i) items[i] = static_cast<int32_t>(table[at[i]]);
     return items;
+#endif
 }
 
 inline void gather_nodes(const CompactNode* nodes, const uint32_t* at, Int32s& keys, Int32s& links) {
-    const auto node = [&](size_t i) { return load<int64_t>(nodes + at[i]); };
 #ifdef __AVX2__
-    const auto low = std::bit_cast<Int32s>(Int64s{node(0), node(1), node(4), node(5)});
-    const auto high = std::bit_cast<Int32s>(Int64s{node(2), node(3), node(6), node(7)});
-    keys = __builtin_shufflevector(low, high, 0, 2, 8, 10, 4, 6, 12, 14);
-    links = __builtin_shufflevector(low, high, 1, 3, 9, 11, 5, 7, 13, 15);
+    const auto node = [&](size_t i) { return _mm256_set1_pd(load<double>(nodes + at[i])); };
+    const auto four = [&](size_t i) {
+        return _mm256_castpd_ps(_mm256_blend_pd(_mm256_blend_pd(node(i), node(i + 1), 10),
+                                                _mm256_blend_pd(node(i + 4), node(i + 5), 10), 12));
+    };
+    const __m256 low = four(0), high = four(2);
+    keys = std::bit_cast<Int32s>(_mm256_shuffle_ps(low, high, 0x88));
+    links = std::bit_cast<Int32s>(_mm256_shuffle_ps(low, high, 0xDD));
 #else
+    const auto node = [&](size_t i) { return load<int64_t>(nodes + at[i]); };
     const auto low = std::bit_cast<Int32s>(Int64s{node(0), node(1)}),
                high = std::bit_cast<Int32s>(Int64s{node(2), node(3)});
     keys = __builtin_shufflevector(low, high, 0, 2, 4, 6);
@@ -80,7 +94,7 @@ void retire(Walkers& walkers) {
         const unsigned present = size - i < kWalkersAtOnce ? (1u << (size - i)) - 1 : (1u << kWalkersAtOnce) - 1;
         const unsigned at_leaves = mask_of(load<Int32s>(walkers.test + i) == 0) & present, others = present ^ at_leaves;
         const Int32s node = load<Int32s>(walkers.node + i), id = load<Int32s>(walkers.id + i);
-        store(walkers.done_node + done, packed(node, at_leaves));
+        store(walkers.done_key + done, packed(load<Int32s>(walkers.node_key + i), at_leaves));
         store(walkers.done_id + done, packed(id, at_leaves));
         store(walkers.first_key + kept, packed(load<Int32s>(walkers.first_key + i), others));
         store(walkers.node + kept, packed(node, others));

@@ -64,9 +64,18 @@ struct ScreenedCodes {
     const int32_t* unordered_from;  // for each feature: the code of a gap, or 0 for categories
 };
 
+// A table's values row by row, as floats if that loses nothing.
+struct RowValues {
+    const float* floats = nullptr;
+    const double* doubles = nullptr;
+
+    explicit operator bool() const { return floats || doubles; }
+    double operator[](size_t at) const { return floats ? floats[at] : doubles[at]; }
+};
+
 // Or an extra tree's cuts on eight features of a table that lies row by row. See RandomCut.
 struct ScreenedCuts {
-    const double* table;
+    RowValues table;
     const uint32_t* rows;
     size_t stride;
     const size_t* features;
@@ -107,8 +116,8 @@ struct DescentStep {
 struct alignas(64) Walkers {
     static constexpr size_t kMost = 256, kRoom = kMost + 8;
     uint32_t node[kRoom], first_key[kRoom], id[kRoom];
-    uint32_t test[kRoom], done_node[kRoom], done_id[kRoom];
-    int32_t node_key[kRoom];
+    uint32_t test[kRoom], done_id[kRoom];
+    int32_t node_key[kRoom], done_key[kRoom];
     uint8_t undecided[kMost / 8];  // a bit each
     size_t size, done;
 };

@@ -25,7 +25,16 @@ struct NearSide {
 };
 
 using HalfInts = int32_t __attribute__((vector_size(kVectorBytes / 2)));
+using HalfFloats = float __attribute__((vector_size(kVectorBytes / 2)));
+
+#ifdef __AVX2__  // where GCC would convert each half apart
+inline Doubles widened(HalfFloats values) { return _mm256_cvtps_pd(values); }
+inline Doubles widened(const int32_t* from) { return _mm256_cvtepi32_pd(load<__m128i>(from)); }
+#else
+inline Doubles widened(HalfFloats values) { return __builtin_convertvector(values, Doubles); }
 inline Doubles widened(const int32_t* from) { return __builtin_convertvector(load<HalfInts>(from), Doubles); }
+#endif
+inline Doubles widened(Doubles values) { return values; }
 
 // Each row's code is a cut, and gains_at(row, gains) writes its gains. Of equal gains, the lowest cut wins.
 template <class GainsAt>
@@ -116,17 +125,22 @@ void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
     const Doubles infinity = Doubles{} + __builtin_inf();
     Doubles low[kScreenVectors], high[kScreenVectors], thresholds[kScreenVectors];
     for (size_t v = 0; v < kScreenVectors; ++v) low[v] = infinity, high[v] = -infinity;
-    for (size_t i = 0; i < node.size; ++i) {
-        const double* row = cuts.table + cuts.rows[i] * cuts.stride;
+    const auto gather = [&]<class Real>(const Real* table) {
+        typedef Real Reals __attribute__((vector_size(kLanes * sizeof(Real))));
+        for (size_t i = 0; i < node.size; ++i) {
+            const Real* row = table + cuts.rows[i] * cuts.stride;
 #pragma GCC unroll 4
-        for (size_t v = 0; v < kScreenVectors; ++v) {
-            Doubles values{};
+            for (size_t v = 0; v < kScreenVectors; ++v) {
+                Reals own{};
 #pragma GCC unroll 4
-            for (size_t lane = 0; lane < kLanes; ++lane) values[lane] = row[features[v * kLanes + lane]];
-            store(cuts.scratch + 8 * i + v * kLanes, values);
-            low[v] = values < low[v] ? values : low[v], high[v] = larger(values, high[v]);
+                for (size_t lane = 0; lane < kLanes; ++lane) own[lane] = row[features[v * kLanes + lane]];
+                const Doubles values = widened(own);
+                store(cuts.scratch + 8 * i + v * kLanes, values);
+                low[v] = values < low[v] ? values : low[v], high[v] = larger(values, high[v]);
+            }
         }
-    }
+    };
+    cuts.table.floats ? gather(cuts.table.floats) : gather(cuts.table.doubles);
     for (size_t v = 0; v < kScreenVectors; ++v) {
         const Doubles share = load(cuts.shares + v * kLanes);
         thresholds[v] = low[v] * (1 - share) + high[v] * share;

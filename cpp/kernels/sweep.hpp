@@ -14,9 +14,10 @@ void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const ui
         UInt8s slot[kVectors] = {}, next{};
         for (const SweepSplit* split = splits; split != splits + size; ++split) {
             const uint8_t* codes = lanes + size_t{split->lane} * kSweepRows + first;
-            const UInt8s from = UInt8s{} + split->slot;
             next += 1;
             const auto move_if = [&](auto goes_right) __attribute__((always_inline)) {
+                // Read afresh, or GCC would hoist both branches' compares and run out of registers.
+                const UInt8s from = UInt8s{} + *static_cast<const volatile uint8_t*>(&split->slot);
 #pragma GCC unroll 8
                 for (size_t v = 0; v < kVectors; ++v) {
                     const Int8s moves = goes_right(load<Int8s>(codes + v * kVectorBytes)) & (slot[v] == from);

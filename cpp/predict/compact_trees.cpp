@@ -57,7 +57,8 @@ void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
         compact.roots.push_back(places.at(0) = next++);
         for (size_t i = 0; i < sources.size(); ++i) {
             const WeightedTrees::Node& source = sources[i];
-            CompactNode& node = compact.nodes.at(places[i]);
+            if (places[i] >= compact.nodes.size()) throw std::out_of_range("no such node");
+            CompactNode& node = compact.nodes[places[i]];
             if (source.is_leaf()) {
                 node = {as_entries ? add_entries(trees, tree, source, compact.entries) : values.add(tree, source), 0};
                 continue;

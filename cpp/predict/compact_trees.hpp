@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "../buffer.hpp"
 #include "../kernels/kernels.hpp"
 #include "../weighted_trees.hpp"
 
@@ -69,7 +70,7 @@ struct CompactTrees {
         return thresholds[(children - trees) / 2];
     }
 
-    std::vector<CompactNode> nodes;
+    Buffer<CompactNode> nodes;
     std::vector<uint32_t> tests;  // empty unless they don't fit in the links
     std::vector<uint32_t> roots;  // and then the number of nodes
     std::vector<int32_t> outputs;

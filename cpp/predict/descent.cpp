@@ -8,7 +8,7 @@
 namespace aranya {
 namespace {
 
-constexpr size_t kBlockKeys = size_t{1} << 18,
+constexpr size_t kBlockKeys = size_t{1} << 19,
                  kMaxBlockRows = 16384;  // a large block spreads the cost of fetching a tree
 constexpr int kStepsBetweenRetirements = 4;
 
@@ -124,7 +124,7 @@ void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size
     }
     walk_to_leaves(block, walkers);
     int32_t leaves[Walkers::kMost];
-    for (size_t i = 0; i < walkers.done; ++i) leaves[walkers.done_id[i]] = trees.nodes[walkers.done_node[i]].key;
+    for (size_t i = 0; i < walkers.done; ++i) leaves[walkers.done_id[i]] = walkers.done_key[i];
     for (size_t tree = first, at = 0; tree < last; ++tree, at += rows) {
         if (!trees.entries.empty()) {
             for (size_t i = 0; i < rows; ++i) {
@@ -133,23 +133,35 @@ void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size
             }
             continue;
         }
-        for (size_t k = 0; k < trees.width; ++k) {
-            const double* values = trees.values.data() + k;
-            double* out = raw + begin * outputs + trees.outputs[tree] + k;
-            for (size_t i = 0; i < rows; ++i) out[i * outputs] += values[leaves[at + i]];
-        }
+        const auto add = [&](size_t k, auto count) {
+            constexpr size_t kAtOnce = decltype(count)::value;
+            const double* __restrict values = trees.values.data() + k;
+            double* __restrict out = raw + begin * outputs + trees.outputs[tree] + k;
+#pragma GCC unroll 4
+            for (size_t i = 0; i < rows; ++i) {
+                double own[kAtOnce];
+                for (size_t j = 0; j < kAtOnce; ++j) own[j] = out[i * outputs + j] + values[leaves[at + i] + j];
+                std::memcpy(out + i * outputs, own, sizeof own);
+            }
+        };
+        for (size_t k = 0; k + 1 < trees.width; k += 2) add(k, std::integral_constant<size_t, 2>());
+        if (trees.width % 2) add(trees.width - 1, std::integral_constant<size_t, 1>());
     }
 }
 
 void add_block(const CompactTrees& trees, const Block& block, size_t first, size_t last, double* raw, size_t outputs) {
     const size_t rows = block.rows(), trees_at_once = std::max<size_t>(1, Walkers::kMost / rows);
     for (; first < last; first += trees_at_once) {
-        const size_t end = std::min(last, first + trees_at_once), nodes = trees.roots[end] - trees.roots[first];
-        // A tree that these rows will mostly visit is quicker to fetch in order.
-        for (size_t node = 0; nodes < std::min<size_t>(16 * rows, 65536) && node < nodes; node += 8)
-            __builtin_prefetch(&trees.nodes[trees.roots[first] + node], 0, 2);
-        for (size_t begin = 0; begin < rows; begin += Walkers::kMost)
-            add_trees(trees, block, begin, std::min(Walkers::kMost, rows - begin), first, end, raw, outputs);
+        const size_t end = std::min(last, first + trees_at_once);
+        // A tree that these rows will mostly visit is quicker to fetch in order, while the one before it is at work.
+        const size_t next = trees.roots[end], size = trees.roots[std::min(last, end + trees_at_once)] - next;
+        const size_t fetched = size < std::min<size_t>(16 * rows, 65536) ? size : 0;
+        for (size_t begin = 0, node = 0; begin < rows; begin += Walkers::kMost) {
+            const size_t some = std::min(Walkers::kMost, rows - begin);
+            for (; node < fetched * (begin + some) / rows; node += 8)
+                __builtin_prefetch(&trees.nodes[next + node], 0, 2);
+            add_trees(trees, block, begin, some, first, end, raw, outputs);
+        }
     }
 }
 
@@ -159,8 +171,8 @@ void descend(const CompactTrees& trees, const Matrix& matrix, size_t first, size
              int threads) {
     if (first >= last || matrix.rows == 0) return;
     if (matrix.rows * (last - first) < 4096) threads = 1;
-    const size_t fair = (matrix.rows + threads - 1) / threads;
-    const size_t rows = std::min(fair, std::clamp<size_t>(kBlockKeys / trees.lanes.size(), 8, kMaxBlockRows));
+    const size_t most_rows = std::clamp<size_t>(kBlockKeys / trees.lanes.size(), 8, kMaxBlockRows);
+    const size_t rows = divide_up(matrix.rows, divide_up(matrix.rows, most_rows * threads) * threads);
     std::vector<Block> blocks(threads, Block(trees, matrix));
     parallel_blocks(matrix.rows, rows, threads, [&](size_t begin, size_t end, int thread) {
         blocks[thread].load(begin, end);

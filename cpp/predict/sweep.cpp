@@ -129,6 +129,7 @@ void Sweep::add_trees(Block& block) const {
                 continue;
             }
             const double *a = values(0), *b = values(1), *c = values(2), *d = values(3);
+#pragma GCC unroll 4
             for (size_t i = 0; i < kSweepRows; ++i)
                 sums[i] = sums[i] + a[slots[0][i]] + b[slots[1][i]] + c[slots[2][i]] + d[slots[3][i]];
         }

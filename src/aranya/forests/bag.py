@@ -35,7 +35,7 @@ def grow_trees(
     threads_per_tree = max(1, threads // len(members))
 
     def grow(member: int) -> TreeStack:
-        weights = times(sampling.row_weights(member), bag.class_weights)
+        weights = times(None if sampling.takes_rows_as_they_are else sampling.row_weights(member), bag.class_weights)
         if bag.balance_each_sample:
             weights = times(weights, balancing_weights(bag.y, weights))
         features = () if sampling.takes_all_features else sampling.features(member)

@@ -62,6 +62,10 @@ class Sampling:
     def takes_all_features(self) -> bool:
         return self.features_drawn == self.n_features and not self.bootstrap_features
 
+    @property
+    def takes_rows_as_they_are(self) -> bool:
+        return self.rows_drawn == self.n_rows and not self.bootstrap and self.weights is None
+
     @cached_property
     def _candidates(self) -> np.ndarray:
         return np.arange(self.n_rows) if self.weights is None else np.flatnonzero(self.weights)

@@ -24,14 +24,10 @@ def sigmoid(raw: np.ndarray) -> np.ndarray:
     return 1 / (1 + exp(-raw))
 
 
-_SIGNS = np.array([1.0, -1.0])
-
-
 def logistic(raw: np.ndarray) -> np.ndarray:
     """Both classes' probabilities from the second one's log odds."""
-    odds = exp(raw * _SIGNS if len(raw) < 64 else np.concatenate([raw, -raw], axis=1))
-    odds += 1
-    return np.reciprocal(odds, out=odds)
+    _core.both_probabilities(raw, shares := np.empty((len(raw), 2)))
+    return shares
 
 
 def softmax(raw: np.ndarray) -> np.ndarray:

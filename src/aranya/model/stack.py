@@ -43,7 +43,7 @@ class TreeStack:
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "TreeStack":
         def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(tree, name) for tree in trees])
+            return np.concatenate([getattr(tree, name) for tree in trees]) if trees[1:] else getattr(trees[0], name)
 
         left = joined("left")
         leaves, splits = np.flatnonzero(left < 0), np.flatnonzero(left >= 0)

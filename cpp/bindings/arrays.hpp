@@ -29,7 +29,7 @@ using NoGil = nb::call_guard<nb::gil_scoped_release>;
 class NoGilIfLong {
 public:
     explicit NoGilIfLong(size_t cells) {
-        if (cells > 4096) released_.emplace();
+        if (cells > 20000) released_.emplace();
     }
 
 private:

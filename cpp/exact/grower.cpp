@@ -54,6 +54,9 @@ public:
         }
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) criterion_.uses_buckets = !limits_.random_cuts;
 
+        // Room that is never touched costs nothing, where growing would hold two copies.
+        const size_t leaves = limits_.max_leaves > 0 ? limits_.max_leaves : size_t{1} << std::min(limits_.max_depth, 19);
+        tree_.nodes.reserve(2 * std::min<size_t>(leaves, size / limits_.min_rows));
         grow(*this, limits_, request.seed, tree_);
         return finish(targets, inner_values);
     }

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import count
 from typing import Any, ClassVar, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -100,6 +101,6 @@ class OfText(Derived):
 
 def distinct_texts(texts: Sequence[str | None] | np.ndarray) -> tuple[list[str], np.ndarray]:
     """Return the distinct texts, and each one's place among them, or -1 for a gap."""
-    places: dict[Any, int] = {None: -1}
-    codes = np.fromiter((places.setdefault(text, len(places) - 1) for text in texts), np.intp, len(texts))
-    return list(places)[1:], codes
+    distinct = [text for text in dict.fromkeys(texts) if text is not None]
+    places: dict[Any, int] = {None: -1, **dict(zip(distinct, count()))}
+    return distinct, np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))

@@ -133,6 +133,8 @@ def tidy_level(text: str) -> str:
 
 def _folded(text: str) -> str:
     """Drop the differences of letter case, spaces and Unicode form."""
+    if text.isascii() and text.isalnum():
+        return text.lower()
     return "".join(unicodedata.normalize("NFKC", text).casefold().replace("\0", "").split())
 
 

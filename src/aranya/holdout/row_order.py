@@ -9,6 +9,7 @@ import scipy.sparse
 
 from aranya.caching import cached_property
 from aranya.data.column import Column
+from aranya.data.ranks import rank
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 
@@ -218,8 +219,9 @@ def _may_be_time(column: Column) -> bool:
 
 def _ranked(values: np.ndarray) -> np.ndarray:
     """Ties share their mean rank. SciPy's `rankdata` pays for a stable sort, which that doesn't need."""
-    filled = np.nan_to_num(values, nan=np.finfo(float).max)
-    _, kinds, counts = np.unique(filled, return_inverse=True, return_counts=True)
+    kinds = np.empty(len(values), np.uint32)
+    rank(np.nan_to_num(values, nan=np.finfo(float).max), kinds)
+    counts = np.bincount(kinds)
     return (counts.cumsum() - (counts - 1) / 2)[kinds]
 
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from aranya.boosting.problem import Problem
 from aranya.boosting.staging import Stage
+from aranya.data.binned import Bins
+from aranya.data.binning import apply_bins
 from aranya.data.rows import Rows
 from aranya.features.requests import Request
 from aranya.features.target_statistics import StatisticsPlan
@@ -103,8 +105,8 @@ def _spread(values: np.ndarray) -> float:
 
 def _cells(values: np.ndarray) -> np.ndarray:
     """Cut each row of values into bins of equal size, and number all rows' bins apart. Gaps go in the last."""
+    values = np.fmin(values, np.inf)
     edges = np.sort(values[:, :: values.shape[1] // 1000 + 1], axis=1)
     edges = edges[:, np.arange(1, _BINS) * edges.shape[1] // _BINS]
-    return np.array(
-        [own.searchsorted(row) + at * _BINS for at, (own, row) in enumerate(zip(edges, values, strict=True))]
-    )
+    bins = Bins.from_edges(list(edges), np.zeros(len(edges), bool))
+    return apply_bins(values.T, bins, 1).codes + _BINS * np.arange(len(edges))[:, None]

@@ -14,14 +14,11 @@ constexpr int64_t kRowsWorthWholeSlabs = 1000;  // with fewer, the bins cost mor
 constexpr size_t kNodesAThread = 4, kMostBinsAThread = 1 << 15;  // in a batch
 constexpr size_t kTransposeRows = 512;
 constexpr uint32_t kFinelyBinnedCodes = 128;
-constexpr int64_t kRebuildCost = 16;  // of a cell, against watching one for carries
+constexpr int64_t kRebuildCost = 16;  // of a cell, against adding one to a long word
 
 // Half-full words are spilled after this many words' worth of rows, so one overflows only if it gets over a 32nd of
 // the rows between.
 constexpr size_t kWordsBetweenSpills = 16;
-
-// For one shard. Each word may be about to fill up when it starts.
-constexpr size_t kMostCarries = kSlabWidth * (kMostShardRows / RoundedGradients::kFewestRowsPerWord + kByteCodes);
 
 }  // namespace
 
@@ -52,11 +49,8 @@ HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& la
     });
     const size_t size = (may_share_by_shard_ ? features : kSlabWidth) * kScratchStride;
     for (int thread = 0; thread < threads_; ++thread) {
-        scratch_.push_back({Buffer<uint32_t>(size),
-                            Buffer<Bin>(size),
-                            Buffer<uint8_t>(size / kScratchStride),
-                            {},
-                            Buffer<size_t>(slabs)});
+        scratch_.push_back({Buffer<uint32_t>(size), Buffer<uint64_t>(size), Buffer<Bin>(size),
+                            Buffer<uint8_t>(size / kScratchStride), Buffer<size_t>(slabs)});
     }
 }
 
@@ -88,9 +82,9 @@ void HistogramBuilder::build(const Sapling& tree, std::span<const Build> builds,
 
     rows_added_ += batch_rows;
     for (Slab& slab : slabs_) {
-        if (slab.is_unwatched &&
+        if (slab.has_narrow_words &&
             kRebuildCost * slab.cells_rebuilt > rows_added_ * static_cast<int64_t>(slab.last - slab.first))
-            slab.is_unwatched = false;
+            slab.has_narrow_words = false;
     }
 }
 
@@ -155,7 +149,7 @@ void HistogramBuilder::build_strip(const Strip& strip, const Build& build, int t
     const int64_t rows = partition_.count(build.node);
     for (size_t feature = strip.first; feature < strip.last; ++feature) {
         Bin* cumulative = bins_of(feature);
-        drain(feature, feature - strip.first, scratch_[thread], false, cumulative);
+        drain(strip, feature, feature - strip.first, scratch_[thread], false, cumulative);
         rebuild_if_short(strip, feature, build.node, rows, cumulative);
         visit(strip.build, feature, cumulative, strip.slot);
     }
@@ -180,7 +174,7 @@ void HistogramBuilder::build_by_shard(const Sapling& tree, const Build& build, s
         for (size_t feature = strip.first; feature < strip.last; ++feature) {
             Bin* cumulative = build.histogram + layout_.start(feature);
             for (int thread = 0; thread < threads_; ++thread)
-                drain(feature, feature, scratch_[thread], thread > 0, cumulative);
+                drain(strip, feature, feature, scratch_[thread], thread > 0, cumulative);
             rebuild_if_short(strip, feature, build.node, rows, cumulative);
             visit(index, feature, cumulative, strip.slot);
         }
@@ -194,41 +188,36 @@ void HistogramBuilder::add_shard(const Strip& strip, size_t place, const ShardRo
     Bin* wide = scratch.wide.data() + place * kScratchStride;
     const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (strip.first - slab.first);
     if (!gradients_.is_narrow) {
-        add_rows<Bin, false>(width, {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], wide, nullptr});
-        return;
+        return add_rows<Bin>(width, {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], wide});
     }
-    uint32_t* narrow = scratch.narrow.data() + place * kScratchStride;
-    const RowsToAdd job{codes, slab.stride, shard.rows, &gradients_.narrow[shard.first_row], narrow, nullptr};
-    slab.is_unwatched ? add_unwatched(job, strip, place, scratch) : add_watched(job, width, place, scratch);
-}
-
-inline void HistogramBuilder::add_watched(RowsToAdd job, size_t width, size_t place, Scratch& scratch) {
-    Bin* wide = scratch.wide.data() + place * kScratchStride;
-    const int64_t rows_per_word = gradients_.rows_per_word();
-    job.carries = scratch.carries.at_least(kMostCarries);
-    for (const Carry carry : std::span(job.carries, add_rows<uint32_t, true>(width, job))) {
-        wide[carry.bin] += gradients_.widen(carry.sums, rows_per_word);
-        scratch.spilled[place + carry.bin / kScratchStride] = true;
-    }
-}
-
-inline void HistogramBuilder::add_unwatched(RowsToAdd job, const Strip& strip, size_t place, Scratch& scratch) {
-    const size_t width = strip.last - strip.first,
-                 rows_between_spills = kWordsBetweenSpills * gradients_.rows_per_word();
+    const size_t most_unchecked =
+        slab.has_narrow_words ? kWordsBetweenSpills * gradients_.rows_per_word() : LongFormat::kMostRows;
     size_t& unchecked = scratch.rows_unchecked[strip.slab];
-    for (auto rest = job.rows; !rest.empty(); rest = rest.subspan(job.rows.size())) {
-        if (unchecked >= rows_between_spills) {
-            unchecked = 0;
-            for (size_t f = 0; f < width; ++f) {
-                const size_t at = (place + f) * kScratchStride;
-                scratch.spilled[place + f] |=
-                    kernels().spill_narrow(&scratch.narrow[at], layout_.bins(strip.first + f), gradients_.format,
-                                           gradients_.grid.count_bits, &scratch.wide[at]);
-            }
+    for (auto rest = shard.rows; !rest.empty();) {
+        if (unchecked >= most_unchecked) unchecked = 0, spill(strip, place, scratch);
+        const auto rows = rest.first(std::min(rest.size(), most_unchecked - unchecked));
+        const uint32_t* words = &gradients_.narrow[shard.first_row];
+        if (slab.has_narrow_words) {
+            add_rows<uint32_t>(width, {codes, slab.stride, rows, words, &scratch.narrow[place * kScratchStride]});
+        } else {
+            add_rows<uint64_t>(width, {codes, slab.stride, rows, words, &scratch.longs[place * kScratchStride],
+                                       LongFormat::of(gradients_.format)});
         }
-        job.rows = rest.first(std::min(rest.size(), rows_between_spills - unchecked));
-        add_rows<uint32_t, false>(width, job);
-        unchecked += job.rows.size();
+        unchecked += rows.size(), rest = rest.subspan(rows.size());
+    }
+}
+
+void HistogramBuilder::spill(const Strip& strip, size_t place, Scratch& scratch) const {
+    const int count_bits = gradients_.grid.count_bits;
+    for (size_t feature = strip.first; feature < strip.last; ++feature, ++place) {
+        const size_t at = place * kScratchStride, size = layout_.bins(feature);
+        if (slabs_[strip.slab].has_narrow_words) {
+            scratch.spilled[place] |=
+                kernels().spill_narrow(&scratch.narrow[at], size, gradients_.format, count_bits, &scratch.wide[at]);
+        } else {
+            kernels().spill_long(&scratch.longs[at], size, gradients_.format, count_bits, &scratch.wide[at]);
+            scratch.spilled[place] = true;
+        }
     }
 }
 
@@ -242,25 +231,34 @@ void HistogramBuilder::rebuild_if_short(const Strip& strip, size_t feature, int3
 
 void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulative) const {
     const size_t size = layout_.bins(feature);
-    uint32_t words[kScratchStride] = {};
-    Bin carried[kScratchStride] = {};
-    for (size_t s = 0; s < partition_.shards(); ++s) {
+    const LongFormat format = LongFormat::of(gradients_.format);
+    uint64_t words[kScratchStride];
+    std::fill_n(words, size, 0);
+    bool is_begun = false;
+    const auto drain = [&] {
+        kernels().drain_long(words, size, gradients_.format, gradients_.grid.count_bits, std::exchange(is_begun, true),
+                             cumulative);
+    };
+    for (size_t s = 0, room = LongFormat::kMostRows; s < partition_.shards(); ++s) {
         const ShardRows shard = partition_.rows(node, s);
         const uint8_t* codes = data_.byte_codes + feature * data_.rows + shard.first_row;
         const uint32_t* own = &gradients_.narrow[shard.first_row];
-        for (const uint16_t row : shard.rows) {
-            if (const size_t code = codes[row]; add_word<0>(words, code, own[row])) [[unlikely]]
-                carried[code] += gradients_.widen(std::exchange(words[code], 0), gradients_.rows_per_word());
-        }
+        if (shard.rows.size() > room) drain(), room = LongFormat::kMostRows;
+        for (const uint16_t row : shard.rows) words[codes[row]] += format.lengthen(own[row]);
+        room -= shard.rows.size();
     }
-    kernels().drain_narrow(words, size, gradients_.format, gradients_.grid.count_bits, false, cumulative);
-    kernels().drain_wide(carried, size, true, cumulative);
+    drain();
 }
 
-void HistogramBuilder::drain(size_t feature, size_t place, Scratch& scratch, bool add, Bin* cumulative) {
+void HistogramBuilder::drain(const Strip& strip, size_t feature, size_t place, Scratch& scratch, bool add,
+                             Bin* cumulative) {
     if (gradients_.is_narrow) {
-        kernels().drain_narrow(&scratch.narrow[place * kScratchStride], layout_.bins(feature), gradients_.format,
-                               gradients_.grid.count_bits, add, cumulative);
+        const auto drain = [&](auto kernel, auto& words) {
+            kernel(&words[place * kScratchStride], layout_.bins(feature), gradients_.format, gradients_.grid.count_bits,
+                   add, cumulative);
+        };
+        slabs_[strip.slab].has_narrow_words ? drain(kernels().drain_narrow, scratch.narrow)
+                                            : drain(kernels().drain_long, scratch.longs);
         if (!std::exchange(scratch.spilled[place], false)) return;
     }
     kernels().drain_wide(&scratch.wide[place * kScratchStride], layout_.bins(feature), add || gradients_.is_narrow,

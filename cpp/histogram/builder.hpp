@@ -23,8 +23,8 @@ struct Build {
 // shared between threads by shard, so that each row is fetched once. The others are built together, in strips of
 // features, since one alone would take little longer than its threads take to meet.
 //
-// Watching narrow words for carries takes a quarter of the time. Where rows spread evenly over many bins, words
-// seldom fill up, so they go unwatched, and a feature whose counts come out short is built again.
+// Coarse sums are added in 64-bit words. Where rows spread evenly over many bins, 32-bit ones seldom fill up and fit
+// the L1 cache better, so those are used, and a feature whose counts come out short is built again.
 class HistogramBuilder {
 public:
     // Called as visit(the build's index, feature, running sums, slot), from any thread. One build's calls that overlap
@@ -58,15 +58,15 @@ private:
     struct Slab {  // up to kSlabWidth features, row by row
         size_t first, last, stride;
         Buffer<uint8_t> codes;
-        bool is_unwatched;
+        bool has_narrow_words;
         int64_t cells_rebuilt = 0;
     };
     struct alignas(kCacheLine) Scratch {
         Buffer<uint32_t> narrow;
+        Buffer<uint64_t> longs;
         Buffer<Bin> wide;
-        Buffer<uint8_t> spilled;  // by feature: whether narrow words have spilled into `wide`
-        Buffer<Carry> carries;
-        Buffer<size_t> rows_unchecked;  // by slab: since the last look for half-full words
+        Buffer<uint8_t> spilled;        // by feature: whether its words have spilled into `wide`
+        Buffer<size_t> rows_unchecked;  // by slab: since the last spill
     };
 
     void cut_into_strips(size_t build, size_t per_slab, std::vector<Strip>& strips) const;
@@ -76,9 +76,8 @@ private:
 
     // A `place` is where a feature, or a strip's first, lies in the scratch histograms.
     void add_shard(const Strip&, size_t place, const ShardRows&, int thread);
-    void add_watched(RowsToAdd, size_t width, size_t place, Scratch&);
-    void add_unwatched(RowsToAdd, const Strip&, size_t place, Scratch&);
-    void drain(size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
+    void spill(const Strip&, size_t place, Scratch&) const;
+    void drain(const Strip&, size_t feature, size_t place, Scratch&, bool add, Bin* cumulative);
 
     void rebuild_if_short(const Strip&, size_t feature, int32_t node, int64_t rows, Bin* cumulative);
     void build_column(size_t feature, int32_t node, Bin* cumulative) const;

@@ -26,6 +26,16 @@ size_t count_leading(const Bin* bins, size_t size, Test holds) {
     return std::min(count, size);
 }
 
+// For a few keys, counting the higher ones is quicker than a sort's wrong guesses.
+void sort_distinct(std::span<int64_t> keys) {
+    constexpr size_t kMostToCount = 96;
+    if (keys.size() > kMostToCount) return std::sort(keys.begin(), keys.end());
+    int64_t unsorted[kMostToCount] = {}, higher[kMostToCount];
+    std::ranges::copy(keys, unsorted);
+    kernels().count_higher_keys(unsorted, keys.size(), higher);
+    for (size_t i = 0; i < keys.size(); ++i) keys[keys.size() - 1 - higher[i]] = unsorted[i];
+}
+
 }  // namespace
 
 CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penalties& penalties,
@@ -102,15 +112,15 @@ void CutSearch::improve_by_categories(size_t feature, const Bin* cumulative, Can
     std::array<int64_t, kByteCodes> keys;
     size_t levels = 0;
     Bin rest = rules_.total;
-    for (uint32_t code = 0; code < missing; ++code) {
-        const Bin sums = sums_of(code);
-        if (!order.stands_alone(sums)) continue;
-        keys[levels++] = order.key(code, sums);
+    for (uint32_t code = 0; code < missing; ++code) keys[levels] = code, levels += order.stands_alone(sums_of(code));
+    for (int64_t& key : std::span(keys).first(levels)) {
+        const Bin sums = sums_of(static_cast<uint32_t>(key));
+        key = order.key(static_cast<uint32_t>(key), sums);
         rest -= sums;
     }
     if (rules_.grid.rows(rest) > 0) keys[levels++] = order.key(missing, rest);
     if (levels < 2) return;
-    std::sort(keys.begin(), keys.begin() + levels);
+    sort_distinct(std::span(keys).first(levels));
 
     std::array<Bin, kMostPaddedBins> ordered;
     Bin running{};

@@ -1,5 +1,7 @@
 #include "leaf_sums.hpp"
 
+#include <numeric>
+
 namespace aranya {
 namespace {
 
@@ -10,14 +12,16 @@ enum Field : size_t { kGradientField, kHessianField, kWeightField, kFields };
 void sum_rows(size_t first, size_t last, const int32_t* leaves, size_t nodes, const RoundedGradients& gradients,
               int64_t* sums) {
     constexpr size_t kBlockRows = 256;
-    std::vector<Bin> bins(nodes + 1);
+    constexpr size_t kCopies = 4;  // neighbours often share a leaf, and each sum would wait for the last
+    std::vector<Bin> bins(kCopies * (nodes + 1));
     std::vector<int64_t> weights(nodes + 1);
     if (gradients.is_coarse) {
         Bin rounded[kBlockRows];
         for (size_t begin = first; begin < last; begin += kBlockRows) {
             const size_t end = std::min(last, begin + kBlockRows);
             gradients.round_finely(begin, end, rounded);
-            for (size_t row = begin; row < end; ++row) bins[leaves[row]] += rounded[row - begin];
+            for (size_t row = begin; row < end; ++row)
+                bins[kCopies * leaves[row] + row % kCopies] += rounded[row - begin];
         }
     }
     if (const double* weight = gradients.weights()) {
@@ -25,8 +29,9 @@ void sum_rows(size_t first, size_t last, const int32_t* leaves, size_t nodes, co
             weights[leaves[row]] += round_to_int(weight[row] * gradients.weight_scale);
     }
     for (size_t i = 0; i < nodes; ++i, sums += kFields) {
-        sums[kGradientField] = bins[i][kGradient];
-        sums[kHessianField] = bins[i][kHessianAndRows];
+        const Bin total = std::accumulate(&bins[kCopies * i], &bins[kCopies * (i + 1)], Bin{});
+        sums[kGradientField] = total[kGradient];
+        sums[kHessianField] = total[kHessianAndRows];
         sums[kWeightField] = weights[i];
     }
 }

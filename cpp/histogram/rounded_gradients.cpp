@@ -13,8 +13,8 @@ constexpr int kFineBits = 50;            // of a total; round_to_int needs it un
 constexpr int kHessianAndRowsBits = 61;  // leaves the word room for rounding and a sign
 constexpr double kSmallestToScale = 1e-200;
 
-// A tail is the largest row over the mean. The fewer bits a row takes, the rarer the carries. Heavy tails need more,
-// so that rounding stays well under the size of a typical row.
+// A tail is the largest row over the mean. The fewer bits a row takes, the more rows a word holds. Heavy tails need
+// more, so that rounding stays well under the size of a typical row.
 constexpr double kLightTail = 32, kHeavyTail = 1024;
 constexpr NarrowFormat kLightUnitFormat{
     .count_shift = 22, .gradient_shift = 0, .gradient_offset = 2047, .hessian_max = 0};
@@ -26,7 +26,8 @@ constexpr NarrowFormat kHessianFormats[] = {
     {.count_shift = 26, .gradient_shift = 12, .gradient_offset = 127, .hessian_max = 63},
 };
 static_assert(std::ranges::all_of(kHessianFormats, [](NarrowFormat format) {
-    return size_t{1} << (RoundedGradients::kWordBits - format.count_shift) >= RoundedGradients::kFewestRowsPerWord &&
+    return 2 * format.gradient_offset * LongFormat::kMostRows <
+               1 << (LongFormat::kCountShift - LongFormat::kGradientShift) &&
            format.gradient_offset <= kMostGradientSteps && format.hessian_max <= kMostHessianSteps;
 }));
 static_assert(kHeavyUnitFormat.gradient_offset <= kMostGradientSteps);

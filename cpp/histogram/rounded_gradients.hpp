@@ -19,7 +19,6 @@ void plan_rounding(std::span<const GradientSummary> blocks, bool unit_hessians, 
 class RoundedGradients : public Rounding {
 public:
     static constexpr int kWordBits = 32;
-    static constexpr size_t kFewestRowsPerWord = 64;  // in any format
 
     // `weights` and `row_ids` may be null. All of a team's workers must construct and round together.
     RoundedGradients(const Binned& data, const double* weights, const uint32_t* row_ids, const Team& team, int threads);

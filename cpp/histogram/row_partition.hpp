@@ -10,7 +10,8 @@
 
 namespace aranya {
 
-inline constexpr size_t kMostShardRows = size_t{1} << 16;
+inline constexpr size_t kMostShardRows = UINT16_MAX;
+static_assert(kMostShardRows <= LongFormat::kMostRows);
 
 // The rows of one node within one shard, counted from the shard's first.
 struct ShardRows {

@@ -138,6 +138,50 @@ bool spill_narrow(uint32_t* words, size_t size, const NarrowFormat& format, int 
     return any >> 31;
 }
 
+template <bool kAdd, bool kRunning>
+inline void drain_long(uint64_t* words, size_t size, const NarrowFormat& format, int count_bits, Bin* cumulative) {
+    const uint64_t shift = format.hessian_max ? LongFormat::kGradientShift : 0, offset = format.gradient_offset;
+    const UInt64s shifts = UInt64s{} + shift, count_shifts = UInt64s{} + static_cast<uint64_t>(count_bits);
+    const uint64_t hessian_mask = (uint64_t{1} << shift) - 1, count_is_hessian = format.hessian_max ? 0 : UINT64_MAX;
+    UInt64s before{};
+    for (size_t bin = 0; bin < size; bin += kLanes) {
+        UInt64s word = load<UInt64s>(words + bin);
+        store(words + bin, UInt64s{});
+        if constexpr (kRunning) {
+#ifdef __AVX2__
+            word += __builtin_shufflevector(word, UInt64s{}, 4, 0, 6, 2);
+            word += __builtin_shufflevector(word, UInt64s{}, 4, 5, 1, 1);
+            const UInt64s total = __builtin_shufflevector(word, word, 3, 3, 3, 3);
+            word += before, before += total;
+#else
+            word += __builtin_shufflevector(word, UInt64s{}, 2, 0) + before;
+            before = __builtin_shufflevector(word, word, 1, 1);
+#endif
+        }
+        const UInt64s rows = word >> LongFormat::kCountShift, sums = word ^ rows << LongFormat::kCountShift;
+        const auto offsets = std::bit_cast<UInt64s>(std::bit_cast<UInt32s>(rows) * static_cast<uint32_t>(offset));
+        const UInt64s first = (sums >> shifts) - offsets,
+                      second = ((word & hessian_mask) | (rows & count_is_hessian)) << count_shifts | rows;
+#ifdef __AVX2__
+        const UInt64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
+                      odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+        const UInt64s bins[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
+                                __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
+#else
+        const UInt64s bins[] = {__builtin_shufflevector(first, second, 0, 2),
+                                __builtin_shufflevector(first, second, 1, 3)};
+#endif
+        for (size_t i = 0; i < 2; ++i) {
+            Bin* own = cumulative + bin + i * kLanes / 2;
+            store(own, kAdd ? load<UInt64s>(own) + bins[i] : bins[i]);
+        }
+    }
+}
+
+void drain_long(uint64_t* words, size_t size, const NarrowFormat& format, int count_bits, bool add, Bin* cumulative) {
+    (add ? drain_long<true, true> : drain_long<false, true>)(words, size, format, count_bits, cumulative);
+}
+
 template <bool kAdd>
 inline void drain_wide(Bin* bins, size_t size, Bin* cumulative) {
     constexpr size_t kBins = kLanes / 2;

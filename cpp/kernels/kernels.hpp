@@ -19,6 +19,21 @@ struct RowDraws {
     uint32_t first_id;
 };
 
+// A narrow word's fields spread over 64 bits, where they have room for the sums of kMostRows.
+struct LongFormat {
+    static constexpr int kCountShift = 48, kGradientShift = 24;  // without a Hessian, the gradient starts at 0
+    static constexpr size_t kMostRows = 65535;
+    uint64_t gradient_mask, factor, count;
+
+    static LongFormat of(NarrowFormat narrow) {
+        const uint64_t one_row = uint64_t{1} << narrow.count_shift;
+        const int moved = narrow.hessian_max ? kGradientShift - narrow.gradient_shift : 0;
+        return {one_row - (1u << narrow.gradient_shift), (uint64_t{1} << moved) - 1,
+                (uint64_t{1} << kCountShift) - one_row};
+    }
+    uint64_t lengthen(uint64_t word) const { return word + (word & gradient_mask) * factor + count; }
+};
+
 inline constexpr size_t kMostScalarCuts = 3;  // more go to score_cuts, which reads up to three bins past the last
 
 struct CutScan {
@@ -172,6 +187,7 @@ struct Kernels {
     double (*tweedie)(const LossRows&);
     // For each score, how many are higher. It reads and writes up to the next multiple of 8.
     void (*count_higher)(const double* scores, size_t size, int64_t* counts);
+    void (*count_higher_keys)(const int64_t* keys, size_t size, int64_t* counts);
     double (*pull_pairs_apart)(const RankedQuery&);
 
     GradientSummary (*summarise)(const GradientRows&);
@@ -179,9 +195,11 @@ struct Kernels {
     void (*round_wide)(const GradientRows&, const Rounding&, Bin* bins);
     // These zero a multiple of 4 bins, and write or add their running sums to `cumulative`.
     void (*drain_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
+    void (*drain_long)(uint64_t* words, size_t size, const NarrowFormat&, int count_bits, bool add, Bin* cumulative);
     void (*drain_wide)(Bin* bins, size_t size, bool add, Bin* cumulative);
     // If any word is half full, moves them all into `bins` and returns true.
     bool (*spill_narrow)(uint32_t* words, size_t size, const NarrowFormat&, int count_bits, Bin* bins);
+    void (*spill_long)(uint64_t* words, size_t size, const NarrowFormat&, int count_bits, Bin* bins);  // always
     void (*subtract)(Bin* from, const Bin* bins, size_t size);
     // Writes each cut's contrast_score, and returns the largest. It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);

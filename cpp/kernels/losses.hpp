@@ -106,12 +106,14 @@ double softmax(const LossRows& block) {
 }
 
 // Quadratic, but with no branch to mispredict.
-void count_higher(const double* scores, size_t size, int64_t* counts) {
+template <class Score>
+void count_higher(const Score* scores, size_t size, int64_t* counts) {
+    typedef Score Scores __attribute__((vector_size(kVectorBytes)));
     constexpr size_t kVectors = 8 / kLanes;
     for (size_t first = 0; first < size; first += 8) {
-        Doubles own[kVectors];
+        Scores own[kVectors];
         Int64s higher[kVectors] = {};
-        for (size_t v = 0; v < kVectors; ++v) own[v] = load(scores + first + v * kLanes);
+        for (size_t v = 0; v < kVectors; ++v) own[v] = load<Scores>(scores + first + v * kLanes);
         for (size_t other = 0; other < size; ++other) {
             for (size_t v = 0; v < kVectors; ++v) higher[v] -= scores[other] > own[v];
         }

@@ -131,7 +131,7 @@ public:
 
     // The other levels go with the missing values.
     bool stands_alone(Bin sums) const {
-        return sums[kHessianAndRows] != 0 && !(grid_.scaled_hessian(sums) < min_level_);
+        return (sums[kHessianAndRows] != 0) & !(grid_.scaled_hessian(sums) < min_level_);
     }
 
     // An order key with the code in its low byte, so that one integer sort settles ties too.
@@ -139,7 +139,7 @@ public:
         const double hessian = grid_.scaled_hessian(sums);
         const auto bits =
             bits_as<int64_t>((grid_.scaled_gradient(sums) - mean_ * hessian) / (hessian + prior_ + kLeastPrior));
-        return ((bits < 0 ? bits ^ 0x7FFFFFFFFFFFFFFF : bits) & ~kCodeMask) | code;
+        return ((bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~kCodeMask) | code;
     }
 
     static uint32_t code_of(int64_t key) { return static_cast<uint32_t>(key & kCodeMask); }

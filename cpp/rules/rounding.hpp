@@ -31,7 +31,7 @@ struct Grid {
 };
 
 // A 32-bit word holds, from the top: a row count, a gradient sum and a Hessian sum. The sums have room for as
-// many rows as the count does, so the word's carry is the only overflow to watch for. With no bits for the
+// many rows as the count does, so any overflow shows in the count. With no bits for the
 // Hessian, the count stands for it.
 struct NarrowFormat {
     int count_shift, gradient_shift, gradient_offset, hessian_max;

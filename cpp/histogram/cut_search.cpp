@@ -45,7 +45,8 @@ CutSearch::CutSearch(const Binned& data, const GrowthLimits& limits, const Penal
       penalties_(penalties),
       rounding_(rounding),
       node_(node),
-      rules_(penalties, rounding, limits.min_rows, node.lower, node.upper, total) {}
+      rules_(penalties, rounding, limits.min_rows, node.lower, node.upper, total),
+      screen_(rules_, rounding, limits.min_rows) {}
 
 double CutSearch::score_few_cuts(const Bin* cumulative, size_t cuts, Bin also_left, double* scores) const {
     double top = 0;
@@ -56,6 +57,7 @@ double CutSearch::score_few_cuts(const Bin* cumulative, size_t cuts, Bin also_le
 
 CutSearch::Cut CutSearch::best_cut(size_t feature, const Bin* cumulative, size_t cuts, Bin also_left,
                                    double to_beat) const {
+    if (!limits_.random_cuts && !screen_.may_gain(rules_, cumulative, cuts, also_left, to_beat)) return {};
     const int64_t added = also_left[kHessianAndRows], rest = rules_.total[kHessianAndRows] - added;
     auto first = static_cast<uint32_t>(
         count_leading(cumulative, cuts, [&](int64_t packed) { return rules_.is_too_small(packed + added); }));

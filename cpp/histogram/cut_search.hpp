@@ -1,6 +1,7 @@
 #pragma once
 
 #include "../growth.hpp"
+#include "cut_screen.hpp"
 #include "rounded_gradients.hpp"
 
 namespace aranya {
@@ -39,6 +40,7 @@ private:
     const Rounding& rounding_;
     const Node& node_;
     GainRules rules_;
+    CutScreen screen_;
 };
 
 }  // namespace aranya

@@ -251,5 +251,42 @@ double score_cuts(const Bin* cumulative, size_t cuts, const CutScan& settings, d
     return top;
 }
 
+#ifdef __AVX2__
+bool any_cut_reaches(const Bin* cumulative, size_t cuts, const CutTest& given) {
+    const CutTest test = given;
+    const uint64_t of_gradient = test.gradient_shift, of_hessian = test.hessian_shift + test.count_bits;
+    const UInt64s shifts{of_gradient, of_hessian, of_gradient, of_hessian};
+    const auto all = [](float value) { return _mm256_set1_ps(value); };
+    Int32s passed{};
+    const auto try_eight = [&](const Bin* bins) __attribute__((always_inline)) {
+        __m256 plain[4], shifted[4];
+#pragma GCC unroll 4
+        for (size_t i = 0; i < 4; ++i)
+            plain[i] = load<__m256>(bins + 2 * i),
+            shifted[i] = std::bit_cast<__m256>(load<UInt64s>(bins + 2 * i) >> shifts);
+        // Takes the low half of each bin's first or second word.
+        const auto lows = []<int kWord>(const __m256* from) {
+            const __m256 first = _mm256_shuffle_ps(from[0], from[1], 0x88),
+                         second = _mm256_shuffle_ps(from[2], from[3], 0x88);
+            return _mm256_castps_si256(_mm256_shuffle_ps(first, second, kWord ? 0xDD : 0x88));
+        };
+        const __m256 g = _mm256_cvtepi32_ps(lows.operator()<0>(shifted)),
+                     h = _mm256_cvtepi32_ps(lows.operator()<1>(shifted));
+        const Int32s rows = std::bit_cast<Int32s>(lows.operator()<1>(plain)) & ((1 << test.count_bits) - 1);
+        const __m256 distance = g - _mm256_fmadd_ps(all(test.expected[1]), h, all(test.expected[0]));
+        const __m256 least =
+            _mm256_fmadd_ps(_mm256_fmadd_ps(all(test.least[2]), h, all(test.least[1])), h, all(test.least[0]));
+        // Only the signs count.
+        passed |= std::bit_cast<Int32s>(_mm256_fnmadd_ps(distance, distance, least)) &
+                  ~((rows - test.fewest_rows) | (test.most_rows - rows));
+    };
+    for (size_t cut = 0; cut + 8 < cuts; cut += 8) try_eight(cumulative + cut);
+    try_eight(cumulative + cuts - 8);
+    return mask_of(passed) != 0;
+}
+#else
+constexpr std::nullptr_t any_cut_reaches = nullptr;
+#endif
+
 }  // namespace
 }  // namespace aranya

@@ -42,6 +42,13 @@ struct CutScan {
     double l2;
 };
 
+// With g and h a left side's shifted sums, a cut passes if (g - expected(h))² is at least least(h). See CutScreen.
+struct CutTest {
+    int gradient_shift, hessian_shift, count_bits;
+    int32_t fewest_rows, most_rows;
+    float expected[2], least[3];  // polynomials, from the constant up
+};
+
 // One query in order of falling score. The arrays are padded with zeros to a multiple of 8, plus 8.
 struct RankedQuery {
     const double *score, *gain, *discount;
@@ -203,6 +210,8 @@ struct Kernels {
     void (*subtract)(Bin* from, const Bin* bins, size_t size);
     // Writes each cut's contrast_score, and returns the largest. It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
+    // Takes at least 8 cuts. It is null where it would be no quicker than scoring them.
+    bool (*any_cut_reaches)(const Bin* cumulative, size_t cuts, const CutTest&);
     // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. It may read
     // 64 rows too far; `spare` has room for the rows and 8 more.
     size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare);

@@ -36,6 +36,7 @@ const Kernels ARANYA_TABLE = {
     .spill_long = drain_long<true, false>,
     .subtract = subtract,
     .score_cuts = score_cuts,
+    .any_cut_reaches = any_cut_reaches,
     .part_rows = part_rows,
     .sample_rows = sample_rows,
     .gather_bytes = gather_codes<uint8_t>,

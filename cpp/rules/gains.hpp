@@ -57,6 +57,7 @@ public:
         // G_L² / a + G_R² / b is the plain score plus G², over a + b.
         const double gradient = grid.gradient(total), both_hessians = grid.hessian(total) + 2 * l2_;
         score_unit_ = 1 / grid.gradient_scale / grid.gradient_scale / both_hessians;
+        per_score_unit_ = 1 / score_unit_;
         score_base_ = gradient * gradient / both_hessians;
         parent_score_ = score(total, value(total));
     }
@@ -75,6 +76,11 @@ public:
     bool may_gain(double plain_score, double gain) const {
         const double most = (plain_score * score_unit_ + score_base_) * (1 + kBoundMargin);
         return 0.5 * (most - parent_score_) >= larger(0.0, gain);
+    }
+
+    // No lower plain score may gain so much.
+    double least_score(double gain) const {
+        return ((2 * gain + parent_score_) * (1 - 2 * kBoundMargin) - score_base_) * per_score_unit_;
     }
 
     // Where there is neither L1 nor a constraint.
@@ -114,7 +120,7 @@ private:
 
     double l1_, l2_, lower_, upper_;
     int64_t min_rows_, min_packed_;
-    double score_unit_, score_base_, parent_score_;
+    double score_unit_, per_score_unit_, score_base_, parent_score_;
 };
 
 // Orders one node's levels of a category by their mean gradient, drawn towards the node's.

@@ -151,7 +151,9 @@ def _upper_bounds(distinct: np.ndarray, masses: np.ndarray, max_bins: int) -> np
 def _even_cuts(masses: np.ndarray, n_bins: int) -> np.ndarray:
     """Return the last value's place in each but the last of some bins of about equal weight."""
     # A heavy value fills one bin and no more, which leaves the others to the rest.
-    share, heavy = masses.sum() / n_bins, 0
+    share, heavy = (total := masses.sum()) / n_bins, 0
+    if total == len(masses):  # each has a row, as in most columns of measurements
+        return np.ceil(np.arange(1, n_bins) * share).astype(np.intp) - 1
     while (now_heavy := int(np.count_nonzero(masses > share))) > heavy:
         share, heavy = masses[masses <= share].sum() / (n_bins - now_heavy), now_heavy
     through = (np.minimum(masses, share) if heavy else masses).cumsum(dtype=np.float64)

@@ -44,7 +44,7 @@ def grow_trees(
             on_tree()
         return TreeStack.of([tree])
 
-    return TreeStack.concatenate(map_in_threads(grow, members, threads, grower.cancel))
+    return TreeStack.concatenate(map_in_threads(grow, members, threads, grower.cancel), threads)
 
 
 def balancing_weights(y: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

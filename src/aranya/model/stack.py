@@ -9,6 +9,7 @@ import numpy as np
 from aranya.caching import cached_property
 from aranya.data.binned import places_in_runs
 from aranya.model.tree import Tree
+from aranya.threads import map_in_threads
 
 _OF_SPLITS = {
     "right": np.int32,
@@ -58,12 +59,13 @@ class TreeStack:
         return cls(**{name: _narrowed(array) for name, array in arrays.items()})
 
     @classmethod
-    def concatenate(cls, stacks: Sequence["TreeStack"]) -> "TreeStack":
+    def concatenate(cls, stacks: Sequence["TreeStack"], threads: int = 1) -> "TreeStack":
         if len(stacks) == 1:
             return stacks[0]
         if any(len(stack.inner_value) for stack in stacks):
             stacks = [stack if len(stack.inner_value) else stack.with_inner_values() for stack in stacks]
-        return cls(*(np.concatenate([getattr(stack, field.name) for stack in stacks]) for field in fields(cls)))
+        by_field = [[getattr(stack, field.name) for stack in stacks] for field in fields(cls)]
+        return cls(*map_in_threads(np.concatenate, by_field, threads))
 
     @property
     def width(self) -> int:

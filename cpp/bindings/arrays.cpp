@@ -123,6 +123,21 @@ HistogramSettings read_histogram_settings(nb::handle settings, size_t features, 
     return read;
 }
 
+nb::object numpy_copy(std::span<const std::byte> bytes, std::initializer_list<size_t> shape, char kind,
+                      size_t item_size) {
+    static nb::handle empty;  // set under the GIL: a guard for it could deadlock with that
+    if (!empty) empty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
+    nb::list sizes;
+    for (const size_t size : shape) sizes.append(size);
+    const char type[] = {kind, static_cast<char>('0' + item_size), 0};
+    nb::object array = empty(sizes, +type);
+    Py_buffer buffer;
+    if (PyObject_GetBuffer(array.ptr(), &buffer, PyBUF_WRITABLE) != 0) throw nb::python_error();
+    std::ranges::copy(bytes, static_cast<std::byte*>(buffer.buf));
+    PyBuffer_Release(&buffer);
+    return array;
+}
+
 nb::dict to_fields(TreeArrays&& tree) {
     const size_t nodes = tree.left.size(), width = tree.value.size() / nodes;
     nb::dict fields;

@@ -52,8 +52,21 @@ auto* data_or_null(const Array& array, size_t size) {
     return array.is_valid() ? array.data() : nullptr;
 }
 
+nb::object numpy_copy(std::span<const std::byte> bytes, std::initializer_list<size_t> shape, char kind,
+                      size_t item_size);
+
 template <class T, class Stored>
 nb::object to_numpy(std::vector<Stored>&& values, std::initializer_list<size_t> shape = {}) {
+    // Handing over the memory takes several Python objects, which for a small tree cost more than growing it.
+    if (values.size() <= 1024) {
+        const char kind = std::is_same_v<T, bool>       ? 'b'
+                          : std::is_floating_point_v<T> ? 'f'
+                          : std::is_signed_v<T>         ? 'i'
+                                                        : 'u';
+        const auto bytes = std::as_bytes(std::span(values));
+        return shape.size() ? numpy_copy(bytes, shape, kind, sizeof(T))
+                            : numpy_copy(bytes, {values.size()}, kind, sizeof(T));
+    }
     auto* owned = new std::vector<Stored>(std::move(values));
     const nb::capsule owner(owned, [](void* vector) noexcept { delete static_cast<std::vector<Stored>*>(vector); });
     using Array = nb::ndarray<nb::numpy, T>;

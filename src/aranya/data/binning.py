@@ -30,7 +30,9 @@ def bin_table(
     """Find bins on a sample of every worker's rows, and code these. Whether a row is drawn depends on its id alone."""
     n_rows, sample = table.shape[0], table
     if len(chosen := _drawn_rows(n_rows, row_ids, _SAMPLE_ROWS / int(team.sum(n_rows)))) < n_rows:
-        sample, repeats = table[chosen], None if repeats is None else repeats[chosen]
+        is_by_row = isinstance(table, np.ndarray) and table.flags.c_contiguous  # where `take` is far quicker
+        sample = table.take(chosen, axis=0) if is_by_row else table[chosen]
+        repeats = None if repeats is None else repeats[chosen]
     if team.size > 1:
         samples, all_repeats = zip(*team.gather((sample, repeats)), strict=True)
         sample = scipy.sparse.vstack(samples) if scipy.sparse.issparse(table) else np.concatenate(samples)

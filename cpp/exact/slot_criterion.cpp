@@ -36,9 +36,9 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows
 }
 
 bool SlotCriterion::load(Rows rows) {
-    if (is_pure(*targets_, rows)) return false;
     const size_t outputs = targets_->outputs;
     const bool classes = !targets_->class_counts.empty();
+    if (!classes && is_pure(*targets_, rows)) return false;
     size_ = rows.size();
     // Gathers the entries, and sums them in four copies so that one class's sums don't wait for each other.
     const size_t slots = first_slots_.back(), copies = size_ > 8 * slots ? 4 : 1;
@@ -69,6 +69,7 @@ bool SlotCriterion::load(Rows rows) {
         totals_[used] = totals_[slot];
         used += is_used;
     }
+    if (classes && used == outputs) return false;
     totals_.resize(used);
     for (size_t at = 0; used < slots && at < size_ * outputs; ++at) entries_[at].slot = local_slots_[entries_[at].slot];
 

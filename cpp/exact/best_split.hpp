@@ -23,14 +23,14 @@ public:
     void start(const Node& node, double min_weight) { node_ = &node, min_weight_ = min_weight, split = {}, bar = -1; }
     uint64_t seed() const { return node_->seed; }
     int64_t min_rows() const { return limits_.min_rows; }
-    bool has_constraints() const { return limits_.min_rows > 1 || min_weight_ > 0 || !limits_.monotone.empty(); }
+    bool needs_sides() const { return min_weight_ > 0 || !limits_.monotone.empty(); }
 
     // `sides` has the left side first, unless `mirrored`. Returns whether the split is the best so far.
     template <class MakeSides>
     bool offer(double gain, uint32_t cut, Missing missing, bool mirrored, MakeSides make_sides) {
         Split offered{gain, threshold, 0, static_cast<int32_t>(feature), cut, missing, nullptr};
         if (!is_better(offered, split, node_->seed)) return false;
-        if (min_weight_ > 0 || !limits_.monotone.empty()) {
+        if (needs_sides()) {
             const Sides sides = make_sides();
             if (std::min(sides.weight, sides.other_weight) < min_weight_) return false;
             const int direction = limits_.direction(feature) * (mirrored ? -1 : 1);
@@ -45,7 +45,7 @@ public:
         return true;
     }
 
-    // Where there are no constraints.
+    // Where no constraint needs the sides.
     void offer_free(double gain, uint32_t cut, Missing missing) {
         offer(gain, cut, missing, false, [] { return Sides{}; });
     }

@@ -37,9 +37,6 @@ public:
     // Returns false if the feature is constant in this node, or has many levels that differ only by chance.
     bool try_feature(size_t feature) {
         best.feature = feature_ = feature;
-        if (by_row_.values && !data_.categorical[feature]) {
-            if (const auto varies = try_random_cut_on_values()) return *varies;
-        }
         missing_code_ = data_.missing_code(feature);
         if (data_.sparse()) return try_sparse();
         const size_t size = rows_.size();
@@ -179,25 +176,6 @@ private:
         offer_random_cut(cut, [codes, last = cut.code](size_t place) { return codes[place] <= last; });
     }
 
-    // Looking up codes' values would be most of a small node's time. Returns nothing where only codes will do.
-    std::optional<bool> try_random_cut_on_values() {
-        double *values = values_.at_least(rows_.size()), low = kInfinity, high = -kInfinity;
-        bool has_missing = false;
-        for (size_t place = 0, stride = data_.features; place < rows_.size(); ++place) {
-            const double value = values[place] = by_row_.values[rows_[place] * stride + feature_];
-            low = std::min(low, value), high = std::max(high, value), has_missing |= std::isnan(value);
-        }
-        if (low > high || (low == high && !has_missing)) return false;
-        RandomCut cut(best.seed(), feature_);
-        if (!cut.place_between(low, high, has_missing)) return std::nullopt;
-        if (cut.missing == Missing::kLeft) {
-            offer_random_cut(cut, [=](size_t place) { return !(values[place] > cut.threshold); });
-        } else {
-            offer_random_cut(cut, [=](size_t place) { return values[place] <= cut.threshold; });
-        }
-        return true;
-    }
-
     template <class IsNear>
     void offer_random_cut(const RandomCut& cut, IsNear is_near) {
         const size_t size = rows_.size();
@@ -333,7 +311,6 @@ private:
     size_t feature_ = 0;
     uint32_t missing_code_ = 0, range_[2] = {};
     Buffer<uint32_t> codes_;
-    Buffer<double> values_;
     Buffer<Key> keys_, spare_;
     std::optional<BucketScan> buckets_;
     std::vector<Level> levels_;

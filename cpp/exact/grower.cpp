@@ -22,6 +22,8 @@ class ExactFinder final : public ExactGrower {
     static constexpr size_t kCellsBetweenCheckIns = size_t{1}
                                                     << (std::is_same_v<Criterion, AbsoluteCriterion> ? 18 : 22);
 
+    static constexpr bool kScreensRandomCuts = !std::is_same_v<Criterion, AbsoluteCriterion>;
+
 public:
     ExactFinder(const Binned& data, const TableByRow& by_row)
         : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}
@@ -55,7 +57,8 @@ public:
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) criterion_.uses_buckets = !limits_.random_cuts;
 
         // Room that is never touched costs nothing, where growing would hold two copies.
-        const size_t leaves = limits_.max_leaves > 0 ? limits_.max_leaves : size_t{1} << std::min(limits_.max_depth, 19);
+        const size_t leaves =
+            limits_.max_leaves > 0 ? limits_.max_leaves : size_t{1} << std::min(limits_.max_depth, 19);
         tree_.nodes.reserve(2 * std::min<size_t>(leaves, size / limits_.min_rows));
         grow(*this, limits_, request.seed, tree_);
         return finish(targets, inner_values);
@@ -87,7 +90,7 @@ private:
         const bool pays =
             data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 12 < data_.rows;
         if (!pays) return {};
-        if (limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
+        if (kScreensRandomCuts && limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
         return {.words = by_row_.words()};
     }
     TreeArrays finish(const Targets& targets, bool& inner_values) {
@@ -144,16 +147,18 @@ private:
             if (!std::exchange(is_loaded, true)) criterion_.load(rows);
             return searches_[0].try_feature(feature);
         };
-        const auto screen = [&](const auto& screened) {
+        const auto screen = [&](auto&& screened) {
             count_work(rows.size() * features_.size());
             return screen_.run(data_, cells, rows, features_, screened, searches_[0].best, try_feature);
         };
         bool varies = [&] {
             if (is_counted) return screen(counts_.node());
-            if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
-                if (!data_.sparse() &&
-                    SmallNodeScreen::suits_squares(rows.size(), features_.size(), limits_.random_cuts, cells))
-                    return screen(criterion_.screened(rows.size()));
+            if constexpr (kScreensRandomCuts) {
+                if (cells.values) return screen(criterion_);
+            }
+            if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {  // whose screen compares every pair of rows
+                const bool suits = !limits_.random_cuts && features_.size() >= 8 && rows.size() <= kMostScreenedRows;
+                if (suits && !data_.sparse()) return screen(criterion_.screened(rows.size()));
             }
             return try_features(rows.size(), threads);
         }();

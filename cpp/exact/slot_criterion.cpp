@@ -143,6 +143,23 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
     return top;
 }
 
+void SlotCriterion::screen_random_cuts(size_t size, const ScreenedCuts& cuts, size_t features, Screened& out) {
+    const size_t slots = totals_.size();
+    auto* const lanes = reinterpret_cast<double (*)[8]>(lanes_.at_least(8 * (slots + 1)));
+    kernels().sum_random_cuts({entries_.data(), weights_.data(), size, targets_->outputs, slots, lanes}, cuts, out);
+    screened_.near.resize(slots);
+    for (size_t f = 0; f < features; ++f) {
+        if (out.gains[f] != 0) continue;
+        const auto pair = [&](size_t slot) { return Pair{lanes[slot][f], lanes[slot + 1][f]}; };
+        if (uses_logs_) {
+            for (size_t slot = 0; slot < slots; ++slot) screened_.near[slot] = lanes[slot][f];
+            screened_.terms.assign(slots, kInfinity);
+        }
+        const double gain = uses_logs_ ? log_gain(screened_, lanes[slots][f]) : square_gain(pair, lanes[slots][f]);
+        out.gains[f] = std::max(gain, Screened::kTooFewRows);
+    }
+}
+
 // Entropy and Poisson both score a side as Σ S log(S / W) over its slots. Only the terms of slots that have
 // changed are worked out again.
 double SlotCriterion::log_gain(Scratch& scratch, double near_weight) const {

@@ -93,6 +93,8 @@ public:
         }
     }
 
+    void screen_random_cuts(size_t size, const ScreenedCuts&, size_t features, Screened&);
+
     size_t orderings() const { return ordering_slots_.size(); }
     double pull(size_t place, size_t ordering) const;
     double weight(size_t place) const { return weights_[place]; }
@@ -102,10 +104,7 @@ private:
     static constexpr size_t kMostRowsToSort = 64, kFewestBuckets = 32, kMostBuckets = BucketSet::kMostBuckets;
 
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
-    struct Entry {
-        size_t slot;
-        double amount;
-    };
+    using Entry = SlotEntry;
 
     template <class Offer, class Wanted>
     void scan_where(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer,
@@ -130,11 +129,15 @@ private:
     // Writes a little more than each cut's gain, in constant time a row, and returns the largest.
     double bound_gains(const Key* keys, size_t first, size_t last, Scratch&) const;
 
-    double square_gain(const double* near, double near_weight) const {
+    double square_gain(double* near, double near_weight) const {
+        return square_gain([near](size_t slot) { return pair_at(near + slot); }, near_weight);
+    }
+    template <class PairAt>
+    double square_gain(PairAt near_at, double near_weight) const {
         const double far_weight = total_weight_ - near_weight;
         Pair squares{};
         for (size_t slot = 0; slot < totals_.size(); slot += 2) {
-            const Pair mine = pair_at(near + slot), all = pair_at(&totals_[slot]);
+            const Pair mine = near_at(slot), all = pair_at(&totals_[slot]);
             const Pair contrast = mine * far_weight - (all - mine) * near_weight;
             squares += contrast * contrast;
         }
@@ -159,6 +162,8 @@ private:
     std::vector<int32_t> local_slots_;          // a node numbers only the slots that it uses
     std::vector<Entry> row_entries_, entries_;  // by row with the tree's slots, and by place with the node's
     std::vector<double> row_weights_, weights_, totals_;
+    Buffer<double> lanes_;  // like the next, for screening
+    Scratch screened_;
     size_t size_ = 0;
     double total_weight_ = 0, node_unit_ = 0, parent_score_ = 0;
 };

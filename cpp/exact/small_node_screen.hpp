@@ -10,30 +10,27 @@ namespace aranya {
 // constraints, eight features at once, and then to search only those that can win and might break one.
 class SmallNodeScreen {
 public:
-    // For the best cut, the screen compares every pair of rows.
-    static bool suits_squares(size_t rows, size_t features, bool random_cuts, RowCells by_row) {
-        return random_cuts ? features >= 4 && by_row.values : features >= 8 && rows <= kMostScreenedRows;
-    }
-
     // Updates `best`, if need be by search(feature). Like that, it returns whether anything varies.
+    // `node` is a ScreenedNode or a CountedNode for the best cuts, and the criterion for random ones.
     template <class ScreenedRows, class Search>
-    bool run(const Binned& data, RowCells by_row, Rows rows, std::span<const size_t> features, const ScreenedRows& node,
+    bool run(const Binned& data, RowCells by_row, Rows rows, std::span<const size_t> features, ScreenedRows&& node,
              BestSplit& best, Search search) {
         results_.resize(std::max(results_.size(), divide_up(features.size(), 8)));
         for (size_t first = 0; first < features.size(); first += 8) {
             const auto some = features.subspan(first, std::min<size_t>(8, features.size() - first));
             Screened& out = results_[first / 8];
-            if constexpr (std::is_same_v<ScreenedRows, CountedNode>) {
+            if constexpr (std::is_same_v<std::decay_t<ScreenedRows>, CountedNode>) {
                 kernels().screen_gini(node, gather(data, by_row.words, rows, some), out);
-            } else if (by_row.values) {
-                screen_random_cuts(data, by_row.values, rows, some, node, best.seed(), out);
-            } else {
+            } else if constexpr (std::is_same_v<std::decay_t<ScreenedRows>, ScreenedNode>) {
                 kernels().screen_squares(node, gather(data, by_row.words, rows, some), out);
+            } else {
+                screen_random_cuts(data, by_row.values, rows, some, node, best, out);
             }
         }
         const auto gain = [&](size_t i) { return results_[i / 8].gains[i % 8]; };
         const auto take = [&](size_t i) {
-            if (gain(i) == kInfinity || best.has_constraints()) return search(features[i]);
+            const bool is_final = !best.needs_sides() && (by_row.values || best.min_rows() == 1);
+            if (gain(i) == kInfinity || !is_final) return search(features[i]);
             const Screened& own = results_[i / 8];
             best.feature = features[i];
             if (!by_row.values)
@@ -44,9 +41,9 @@ public:
         };
 
         // The likely winner goes first.
-        double top = -1;
+        double top = Screened::kConstant;
         for (size_t i = 0; i < features.size(); ++i) top = std::max(top, gain(i));
-        if (top < 0) return false;
+        if (top < 0) return top != Screened::kConstant;
         size_t first = 0;
         uint64_t first_lot = UINT64_MAX;
         for (size_t i = 0; i < features.size(); ++i) {
@@ -59,6 +56,7 @@ public:
         if (best.bar == top) return varies;
         for (size_t i = 0; i < features.size(); ++i) {
             if (i != first && gain(i) >= std::max(0.0, best.bar)) varies |= take(i);
+            varies |= gain(i) == Screened::kTooFewRows;
         }
         return varies;
     }
@@ -82,19 +80,21 @@ private:
         return {codes_, unordered_from_};
     }
 
+    template <class Criterion>
     void screen_random_cuts(const Binned& data, RowValues by_row, Rows rows, std::span<const size_t> features,
-                            const ScreenedNode& node, uint64_t seed, Screened& out) {
+                            Criterion& criterion, const BestSplit& best, Screened& out) {
         size_t eight[8];
         double shares[8] = {};
         int64_t gaps_left[8] = {};
         std::ranges::fill(eight, features[0]);
         for (size_t f = 0; f < features.size(); ++f) {
-            const RandomCut cut(seed, eight[f] = features[f]);
+            const RandomCut cut(best.seed(), eight[f] = features[f]);
             shares[f] = cut.share(), gaps_left[f] = -int64_t{cut.sends_gaps_left()};
         }
-        kernels().screen_random_cuts(
-            node, {by_row, rows.data(), data.features, eight, shares, gaps_left, values_.at_least(8 * rows.size())},
-            out);
+        const ScreenedCuts cuts{
+            by_row,         rows.data(), data.features, eight, shares, gaps_left, values_.at_least(8 * rows.size()),
+            best.min_rows()};
+        criterion.screen_random_cuts(rows.size(), cuts, features.size(), out);
         for (size_t f = 0; f < features.size(); ++f)
             out.gains[f] = data.categorical[features[f]] ? kInfinity : out.gains[f];
     }

@@ -115,6 +115,9 @@ public:
     double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
     const Moments* moments() const { return reinterpret_cast<const Moments*>(by_place_.data()); }
     ScreenedNode screened(size_t size) const { return {moments(), size, sum, total_weight, node_unit}; }
+    void screen_random_cuts(size_t size, const ScreenedCuts& cuts, size_t, Screened& out) const {
+        kernels().screen_random_cuts(screened(size), cuts, out);
+    }
 
     static constexpr size_t kMinBucketRows = 48;
     bool uses_buckets = true;

@@ -68,6 +68,18 @@ struct ScreenedNode {
     double sum, weight, unit;
 };
 
+// Or with SlotCriterion's, in which each output of a row adds an amount to one slot.
+struct SlotEntry {
+    size_t slot;
+    double amount;
+};
+struct SlottedNode {
+    const SlotEntry* entries;
+    const double* weights;
+    size_t size, outputs, slots;
+    double (*near)[8];  // for each feature's left side: each slot's sum, and then the weight
+};
+
 // Or one whose weights are whole numbers, with a sum under kMostCountedWeight. Its rows lie class by class.
 inline constexpr int32_t kMostCountedWeight = 4096;
 struct CountedNode {
@@ -104,10 +116,12 @@ struct ScreenedCuts {
     const double* shares;
     const int64_t* gaps_left;  // all ones or 0
     double* scratch;           // eight to a row
+    int64_t min_rows;
 };
 
-// Each feature's best gain with no constraints: -1 if it is constant, and infinity if it needs a full search.
+// Each feature's best gain with no constraints: infinity if it needs a full search.
 struct Screened {
+    static constexpr double kConstant = -1, kTooFewRows = -0.5;
     double gains[8];
     double cuts[8];  // the last code that goes left, or a random cut's threshold
     int64_t has_gaps[8];
@@ -239,6 +253,7 @@ struct Kernels {
     void (*screen_squares)(ScreenedNode, ScreenedCodes, Screened&);
     void (*screen_gini)(CountedNode, ScreenedCodes, Screened&);
     void (*screen_random_cuts)(ScreenedNode, ScreenedCuts, Screened&);
+    void (*sum_random_cuts)(SlottedNode, ScreenedCuts, Screened&);  // leaves 0 where the criterion must give the gain
 
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
     // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.

@@ -40,7 +40,7 @@ inline Doubles widened(Doubles values) { return values; }
 template <class GainsAt>
 inline void keep_best(ScreenedCodes given, size_t size, GainsAt gains_at, Screened& out) {
     Doubles best[kScreenVectors], cuts[kScreenVectors] = {}, highest[kScreenVectors] = {};
-    for (Doubles& own : best) own = Doubles{} - 1;
+    for (Doubles& own : best) own = Doubles{} + Screened::kConstant;
     for (size_t last = 0; last < size; ++last) {
         Doubles gains[kScreenVectors];
         gains_at(last, gains);
@@ -119,7 +119,9 @@ void screen_gini(CountedNode node, ScreenedCodes given, Screened& out) {
     keep_best(given, node.size, gains_at, out);
 }
 
-void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
+// Calls add(row, vector, is_near) for each row, and then gains(vector).
+template <class Add, class Gains>
+inline void try_random_cuts(size_t size, ScreenedCuts cuts, Screened& out, Add add, Gains gains) {
     size_t features[8];  // a copy, which the stores below can't alias
     std::memcpy(features, cuts.features, sizeof features);
     const Doubles infinity = Doubles{} + __builtin_inf();
@@ -127,7 +129,7 @@ void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
     for (size_t v = 0; v < kScreenVectors; ++v) low[v] = infinity, high[v] = -infinity;
     const auto gather = [&]<class Real>(const Real* table) {
         typedef Real Reals __attribute__((vector_size(kLanes * sizeof(Real))));
-        for (size_t i = 0; i < node.size; ++i) {
+        for (size_t i = 0; i < size; ++i) {
             const Real* row = table + cuts.rows[i] * cuts.stride;
 #pragma GCC unroll 4
             for (size_t v = 0; v < kScreenVectors; ++v) {
@@ -145,24 +147,48 @@ void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
         const Doubles share = load(cuts.shares + v * kLanes);
         thresholds[v] = low[v] * (1 - share) + high[v] * share;
     }
-    NearSide near[kScreenVectors];
-    Int64s has_gaps[kScreenVectors] = {};
-    for (size_t i = 0; i < node.size; ++i) {
+    Int64s has_gaps[kScreenVectors] = {}, rows[kScreenVectors] = {};
+    for (size_t i = 0; i < size; ++i) {
 #pragma GCC unroll 4
         for (size_t v = 0; v < kScreenVectors; ++v) {
             const Doubles values = load(cuts.scratch + 8 * i + v * kLanes);
             const Int64s is_gap = values != values;
-            has_gaps[v] |= is_gap;
-            near[v].add((values <= thresholds[v]) | (is_gap & load<Int64s>(cuts.gaps_left + v * kLanes)),
-                        node.rows + i);
+            const Int64s is_near = (values <= thresholds[v]) | (is_gap & load<Int64s>(cuts.gaps_left + v * kLanes));
+            has_gaps[v] |= is_gap, rows[v] -= is_near;
+            add(i, v, is_near);
         }
     }
+#pragma GCC unroll 4
     for (size_t v = 0; v < kScreenVectors; ++v) {
         const Int64s is_constant = (low[v] > high[v]) | ((low[v] == high[v]) & ~has_gaps[v]);
         const Int64s is_between = (thresholds[v] >= low[v]) & (thresholds[v] < high[v]) & (thresholds[v] > -infinity);
-        store(out.gains + v * kLanes, is_constant ? Doubles{} - 1 : is_between ? near[v].gain(node) : infinity);
+        const Int64s has_enough = (rows[v] >= cuts.min_rows) & (static_cast<int64_t>(size) - rows[v] >= cuts.min_rows);
+        const Doubles gain = gains(v), own = has_enough ? gain : Doubles{} + Screened::kTooFewRows;
+        store(out.gains + v * kLanes, is_constant ? Doubles{} + Screened::kConstant : is_between ? own : infinity);
         store(out.cuts + v * kLanes, thresholds[v]), store(out.has_gaps + v * kLanes, has_gaps[v]);
     }
+}
+
+void screen_random_cuts(ScreenedNode node, ScreenedCuts cuts, Screened& out) {
+    NearSide near[kScreenVectors];
+    try_random_cuts(
+        node.size, cuts, out, [&](size_t i, size_t v, Int64s is_near) { near[v].add(is_near, node.rows + i); },
+        [&](size_t v) { return near[v].gain(node); });
+}
+
+void sum_random_cuts(SlottedNode node, ScreenedCuts cuts, Screened& out) {
+    for (size_t slot = 0; slot < node.slots; ++slot) std::memset(node.near[slot], 0, sizeof node.near[slot]);
+    Doubles weights[kScreenVectors] = {};
+    const auto add = [&](size_t i, size_t v, Int64s is_near) {
+        weights[v] += std::bit_cast<Doubles>(is_near & load<int64_t>(node.weights + i));
+        const SlotEntry *entry = node.entries + i * node.outputs, *const end = entry + node.outputs;
+        do {
+            double* sums = node.near[entry->slot] + v * kLanes;
+            store(sums, load(sums) + std::bit_cast<Doubles>(is_near & load<int64_t>(&entry->amount)));
+        } while (++entry != end);
+    };
+    try_random_cuts(node.size, cuts, out, add,
+                    [&](size_t v) { return store(node.near[node.slots] + v * kLanes, weights[v]), Doubles{}; });
 }
 
 }  // namespace

@@ -48,6 +48,7 @@ const Kernels ARANYA_TABLE = {
     .screen_squares = screen_squares,
     .screen_gini = screen_gini,
     .screen_random_cuts = screen_random_cuts,
+    .sum_random_cuts = sum_random_cuts,
     .sweep = sweep,
     .step_down = step_down,
     .retire = retire,

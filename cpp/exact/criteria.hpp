@@ -17,6 +17,7 @@
 //                              skip gains under `bar`;
 //   orderings(), pull(place, ordering), weight(place)
 //                              to sort categories by Σ pull / Σ weight;
+//   screen_random_cuts(...)    optionally, the gains of eight random cuts at once;
 //   describe(rows, value)      writes a leaf's values and returns its impurity.
 namespace aranya {
 

@@ -7,6 +7,7 @@
 #include "absolute_criterion.hpp"
 #include "class_counts.hpp"
 #include "feature_search.hpp"
+#include "row_parter.hpp"
 #include "slot_criterion.hpp"
 #include "small_node_screen.hpp"
 
@@ -26,7 +27,7 @@ class ExactFinder final : public ExactGrower {
 
 public:
     ExactFinder(const Binned& data, const TableByRow& by_row)
-        : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), spare_(data.rows), draws_(0) {}
+        : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), parter_(data_), draws_(0) {}
 
     TreeArrays grow_tree(const Request& request, bool& inner_values) override {
         request_ = &request;
@@ -200,55 +201,23 @@ private:
 
     void part(int32_t parent) {
         Node& node = tree_.nodes[parent];
-        const std::span rows(rows_.data() + starts_[parent], static_cast<size_t>(node.rows));
+        const auto rows = rows_of(parent);
         if (data_.sparse()) sparse_.load(rows, 1);
         const RowCells cells = by_row_for(node);
-        const size_t lefts = data_.categorical[node.split.feature] ? part_by_levels(node, rows, cells)
-                             : cells.values                        ? part_by_values(node.split, rows, cells.values)
-                                                                   : part_by_codes(parent, rows, cells);
+        const auto codes = [&] { return searches_[0].codes_of(node.split.feature, rows, cells); };
+        size_t lefts;
+        if (data_.categorical[node.split.feature]) {
+            lefts = parter_.by_levels(node, rows, codes());
+        } else if (cells.values) {
+            lefts = parter_.by_values(node.split, rows, cells.values);
+        } else {
+            lefts = parter_.by_codes(node.split, rows, codes());
+            if (!limits_.random_cuts) gaps_.push_back({parent, parter_.nearest[0], parter_.nearest[1]});
+        }
         starts_[node.left] = starts_[parent];
         starts_[node.left + 1] = starts_[parent] + lefts;
         tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
         tree_.nodes[node.left + 1].rows = static_cast<int64_t>(rows.size() - lefts);
-    }
-
-    // Each of these three moves the rows that go left to the front, and returns their number.
-    size_t part_by_codes(int32_t id, std::span<uint32_t> rows, RowCells cells) {
-        const Split& split = tree_.nodes[id].split;
-        const uint32_t* codes = searches_[0].codes_of(split.feature, rows, cells);
-        const uint32_t also_left = split.missing == Missing::kLeft ? data_.missing_code(split.feature) : 0;
-        uint32_t nearest[2];
-        const size_t lefts =
-            kernels().part_by_cut(rows.data(), codes, rows.size(), split.cut, also_left, spare_.data(), nearest);
-        if (!limits_.random_cuts) gaps_.push_back({id, nearest[0], nearest[1]});
-        return lefts;
-    }
-
-    size_t part_by_values(const Split& split, std::span<uint32_t> rows, RowValues by_row) {
-        const bool missing_left = split.missing == Missing::kLeft;
-        uint32_t *goes_right = sides_.at_least(rows.size()), nearest[2];
-        for (size_t i = 0; i < rows.size(); ++i) {
-            const double value = by_row[rows[i] * data_.features + split.feature];
-            goes_right[i] = !((value <= split.threshold) | (missing_left & std::isnan(value)));
-        }
-        return kernels().part_by_cut(rows.data(), goes_right, rows.size(), 0, 0, spare_.data(), nearest);
-    }
-
-    size_t part_by_levels(Node& node, std::span<uint32_t> rows, RowCells cells) {
-        Split& split = node.split;
-        const std::span codes(searches_[0].codes_of(split.feature, rows, cells), rows.size());
-        const uint32_t missing = data_.missing_code(split.feature);
-        if (!split.categories) {  // a random set
-            seen_.resize(std::max<size_t>(seen_.size(), missing + 1));
-            RandomLevels(node.seed, split.feature).name_sides(codes, missing, seen_, split);
-        }
-        goes_right_.resize(std::max<size_t>(goes_right_.size(), missing + 1));
-        for (const uint32_t code : split.categories->left) goes_right_[code] = 0;
-        for (const uint32_t code : split.categories->right) goes_right_[code] = 1;
-        goes_right_[missing] = split.missing != Missing::kLeft;
-        for (uint32_t& code : codes) code = goes_right_[code];
-        uint32_t nearest[2];
-        return kernels().part_by_cut(rows.data(), codes.data(), rows.size(), 0, 0, spare_.data(), nearest);
     }
 
     struct Gap {  // between the codes on either side of a node's cut
@@ -264,8 +233,8 @@ private:
     GrowthLimits limits_;
     double min_weight_ = 0;
     size_t pool_size_ = 0, cells_ = 0;
-    Buffer<uint32_t> rows_, spare_, sides_;
-    std::vector<uint8_t> goes_right_, seen_;  // by category code
+    Buffer<uint32_t> rows_;
+    RowParter parter_;
     Rows sample_;
     FeatureDraws draws_;
     Sapling tree_;

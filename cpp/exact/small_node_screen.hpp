@@ -33,11 +33,13 @@ public:
             if (gain(i) == kInfinity || !is_final) return search(features[i]);
             const Screened& own = results_[i / 8];
             best.feature = features[i];
-            if (!by_row.values)
-                return best.offer_free(gain(i), static_cast<uint32_t>(own.cuts[i % 8]), Missing::kUnseen), true;
-            best.threshold = own.cuts[i % 8];
-            return best.offer_free(gain(i), 0, RandomCut(best.seed(), features[i]).side_of_gaps(own.has_gaps[i % 8])),
-                   true;
+            if (by_row.values) {
+                best.threshold = own.cuts[i % 8];
+                best.offer_free(gain(i), 0, RandomCut(best.seed(), features[i]).side_of_gaps(own.has_gaps[i % 8]));
+            } else {
+                best.offer_free(gain(i), static_cast<uint32_t>(own.cuts[i % 8]), Missing::kUnseen);
+            }
+            return true;
         };
 
         // The likely winner goes first.

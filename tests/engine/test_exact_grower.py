@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
+from aranya.data.ranks import rank
 from aranya.forests.cart import CartGrower, TreePlan, code_table
 from aranya.growth.limits import Limits
 
@@ -75,17 +76,18 @@ def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
 
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("classes", [0, 2, 5])
-def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_codes(classes, seed):
+@pytest.mark.parametrize(("impurity", "classes"), [("squared_error", 0), ("gini", 2), ("gini", 5), ("entropy", 3)])
+def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_codes(impurity, classes, seed):
     X, y, weights = table(seed, rows=3000)
     rng = np.random.default_rng(seed)
     X[:, 6] = np.where(rng.random(len(X)) < 0.1, np.inf * np.sign(X[:, 6]), X[:, 6])
     X[0, 6] = 0  # a sparse column always has a code for zero
     X[:, 7] = 1 + rng.integers(3, size=len(X)) * 2.0**-52  # no room for a threshold between
     X[:, 8] = np.where(X[:, 8] > 0, np.nan, 1)
+    X = X.astype(np.float32) if seed in (1, 2) else X
     y = (y.argsort().argsort() * classes // len(y)).astype(float) if classes else y
     limits = Limits(min_rows=1 + seed % 2 * 2, features_per_split=[None, 5, 2][seed // 2], random_cuts=True)
-    plan = TreePlan(limits, "gini", class_counts=(classes,)) if classes else TreePlan(limits)
+    plan = TreePlan(limits, impurity, class_counts=(classes,)) if classes else TreePlan(limits)
     dense, sparse = (
         CartGrower(code_table(form, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed=seed)
         for form in (X, scipy.sparse.csr_array(X))
@@ -103,3 +105,16 @@ def test_a_random_split_of_levels_is_a_random_order_cut_at_a_random_place():
     assert len(partings) == 7
     # Two of the three places leave one of four levels alone, and the third makes one of three pairings.
     np.testing.assert_allclose(counts / 3000, np.where(partings.sum(axis=1) == 2, 1 / 9, 1 / 6), atol=0.025)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ranks_part_values_that_float32_cannot(dtype):
+    rng = np.random.default_rng(0)
+    odd = [0.0, -0.0, np.inf, -np.inf, np.nan, np.finfo(dtype).max, np.finfo(dtype).min, np.finfo(dtype).tiny]
+    values = rng.permutation(
+        np.concatenate([odd * 2, 1e9 + rng.random(99), -1e9 - rng.random(99), rng.normal(size=99)])
+    )
+    values, ranks = values.astype(dtype), np.empty(len(values), np.uint32)
+    distinct, expected = np.unique(values, return_inverse=True)
+    np.testing.assert_array_equal(rank(values, ranks), distinct[:-1])
+    np.testing.assert_array_equal(ranks, expected)

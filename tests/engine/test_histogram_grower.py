@@ -113,9 +113,9 @@ def test_training_and_prediction_send_each_row_to_the_same_leaf(rows, subsample,
 
 @pytest.mark.parametrize("tail", [1, 2, 3])
 @pytest.mark.parametrize("with_hessian", [False, True])
-def test_narrow_words_lose_nothing_when_they_carry(tail, with_hessian):
+def test_long_words_lose_nothing_with_most_rows_in_one_bin(tail, with_hessian):
     X, gradient, hessian = table(3, 60_000)
-    X[:, 1] = X[:, 1] > 0  # nearly all rows in one bin, so that words fill up all the time
+    X[:, 1] = X[:, 1] > 0
     gradient, hessian = np.sign(gradient) * np.abs(gradient) ** tail, hessian if with_hessian else None
     settings = Growth(Limits(max_leaves=12))
     data, entries = (bin_table(own, np.zeros(4, bool), 32, None, 1) for own in (X, scipy.sparse.csr_array(X)))
@@ -130,20 +130,60 @@ def test_narrow_words_lose_nothing_when_they_carry(tail, with_hessian):
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("with_hessian", [False, True])
-@pytest.mark.parametrize("lumps", ["none", "sorted", "heavy value", "all"])
-def test_unwatched_words_lose_nothing_when_they_overflow(lumps, with_hessian, threads):
+@pytest.mark.parametrize("lumps", ["none", "sorted", "heavy value", "all", "one bin"])
+def test_words_lose_nothing_when_they_overflow(lumps, with_hessian, threads):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(150_000, 20))
     if lumps == "sorted":
         X[:, 0].sort()
+    elif lumps == "one bin":
+        X[100:, 1:3] = 0
     elif lumps != "none":
         X[rng.random(len(X)) < 0.3, : 1 if lumps == "heavy value" else None] = 0
     gradient = np.tanh(X[:, 0] * X[:, 1] + (X[:, 2] > 2) + rng.normal(size=len(X)))
+    gradient = np.where(np.arange(len(X)) < 140_000, 1.0, gradient) if lumps == "one bin" else gradient  # the most
     hessian, settings = rng.uniform(0.5, 1, len(X)) if with_hessian else None, Growth(Limits(max_leaves=20))
     data, entries = (bin_table(own, np.zeros(20, bool), 255, None, 2) for own in (X, scipy.sparse.csr_array(X)))
     tree, in_wide_bins = (grow(own, gradient, hessian, settings, threads=threads)[0] for own in (data, entries))
     np.testing.assert_array_equal(tree.gain, in_wide_bins.gain)
     np.testing.assert_array_equal(tree.rows, in_wide_bins.rows)
+
+
+@pytest.mark.skipif(_core.instruction_set() == "baseline", reason="the baseline scores every cut")
+@pytest.mark.parametrize("seed", range(24))
+def test_ruling_features_out_in_single_precision_changes_no_tree(seed):
+    rng = np.random.default_rng(seed)
+    X = np.tile(rng.normal(size=(40_000 if seed < 3 else 1500, 4)), 3)
+    X[:, 4:8] += 1e-3 * rng.normal(size=(len(X), 4))  # near ties, beside the exact ones
+    X[rng.random(X.shape) < [0, 0.3] * 6] = np.nan
+    gradient = (np.sin(3 * X[:, 0]) + rng.standard_t([30, 1.5][seed % 2], len(X))) * 10.0 ** rng.integers(-9, 9)
+    gradient += [0, 0, 1e4 * gradient.std()][seed % 3]
+    hessian = rng.random(len(X)) ** rng.choice([1, 20])
+    settings = Growth(Limits(max_leaves=60, min_rows=int(rng.choice([1, 20]))), l2=rng.choice([0, 1, 1e6]))
+    data, widest = bin_table(X, np.zeros(12, bool), 255, None, 1), _core.instruction_set()
+    screened, _ = grow(data, gradient, hessian, settings)
+    _core.use_instruction_set("baseline")
+    try:
+        scored, _ = grow(data, gradient, hessian, settings)
+    finally:
+        _core.use_instruction_set(widest)
+    for name in ("feature", "threshold", "gain"):
+        np.testing.assert_array_equal(getattr(screened, name), getattr(scored, name))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+def test_small_nodes_without_histograms_and_guessed_ones_match_a_naive_grower(form, threads):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 3)) * (rng.random((500, 3)) < 0.5)
+    gradient, hessian = X[:, 0] * X[:, 1] + rng.normal(size=500), rng.uniform(0.5, 1, 500)
+    settings, no_categories = Growth(Limits(max_leaves=14, min_rows=5)), np.zeros(3, bool)
+    _, gains = naive_grow(bin_table(X, no_categories, 255, None, 1), gradient, hessian, settings)
+    data = bin_table(form(X), no_categories, 255, None, 1)
+    grower = _core.HistogramGrower(data, None, None, None, settings, None, 1, threads)
+    for scale in (0.1, 1):  # after a tree of small gains, every guess looks safe
+        (fields,) = grower.grow([scale * gradient], [hessian], [1], 2, np.empty(500, np.int32))
+    np.testing.assert_allclose(np.sort(fields["gain"][fields["left"] >= 0]), np.sort(gains), rtol=1e-8)
 
 
 def test_trees_that_outgrow_the_histogram_budget_are_unchanged():

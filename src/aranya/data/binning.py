@@ -38,7 +38,8 @@ def bin_table(
         sample = scipy.sparse.vstack(samples) if scipy.sparse.issparse(table) else np.concatenate(samples)
         repeats = None if repeats is None else np.concatenate(all_repeats)
     if scipy.sparse.issparse(table):
-        bins = Bins.of(*_sparse_edges(sample.tocsc(), max_bins, repeats), categorical)
+        table, sample = (table.tocsc(),) * 2 if sample is table else (table, sample.tocsc())
+        bins = Bins.of(*_sparse_edges(sample, max_bins, repeats), categorical)
     else:
         bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, repeats, threads), categorical)
     del sample, chosen
@@ -130,7 +131,7 @@ def _tally(values: np.ndarray, weights: np.ndarray | None, zeros: float = 0) -> 
     if zeros:
         first, last = distinct.searchsorted(0), distinct.searchsorted(0, "right")
         masses = np.concatenate([masses[:first], [zeros + masses[first:last].sum()], masses[last:]])
-        distinct = np.concatenate([distinct[:first], [0], distinct[last:]])
+        distinct = np.concatenate([distinct[:first], np.zeros(1, distinct.dtype), distinct[last:]])
     return distinct, masses
 
 

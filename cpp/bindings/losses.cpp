@@ -14,7 +14,7 @@ template <auto kKernel>
 nb::object elementwise(In<double> values) {
     std::vector<double> out;
     {
-        const NoGilIfLong released(values.size() / 4);
+        const NoGilIfLong released(values.size());
         out.resize(values.size());
         (kernels().*kKernel)(values.data(), out.size(), out.data());
     }
@@ -24,7 +24,7 @@ nb::object elementwise(In<double> values) {
 void both_probabilities(In<double> log_odds, Out<double> out) {
     const size_t size = log_odds.size();
     require(out.size() == 2 * size, "shapes differ");
-    const NoGilIfLong released(size / 2);
+    const NoGilIfLong released(2 * size);
     double* const both = out.data();
     for (size_t i = 0; i < size; ++i) both[2 * i + 1] = -(both[2 * i] = log_odds.data()[i]);
     kernels().exp(both, 2 * size, both);

@@ -8,9 +8,10 @@ namespace aranya {
 // bootstrap's are.
 class ClassCounts {
 public:
-    // Once per tree. Each split tries so many features.
+    // Once per tree. Each split tries the best cuts of so many features, which may be none.
     void prepare(const Targets& targets, Rows rows, size_t table_rows, size_t features) {
         most_rows_ = 0;
+        if (features == 0) return;
         if (targets.impurity != Impurity::kGini || targets.outputs > 1 || targets.width() > kMostClasses) return;
         uint32_t* tags = tags_.at_least(table_rows);
         double heaviest = 1;

@@ -99,12 +99,12 @@ void HistogramBuilder::for_each_feature(const Sapling& tree, std::span<const Bui
     });
 }
 
-void HistogramBuilder::cut_into_strips(size_t build, size_t per_slab, std::vector<Strip>& strips) const {
+void HistogramBuilder::cut_into_strips(size_t build, size_t per_slab) {
     for (uint32_t s = 0, slot = 0; s < slabs_.size(); ++s) {
         const size_t first = slabs_[s].first, width = slabs_[s].last - first, parts = std::min(per_slab, width);
         const auto start = [&](size_t part) { return static_cast<uint32_t>(first + width * part / parts); };
         for (size_t part = 0; part < parts; ++part)
-            strips.push_back({start(part), start(part + 1), s, static_cast<uint32_t>(build), slot++});
+            strips_.push_back({start(part), start(part + 1), s, static_cast<uint32_t>(build), slot++});
     }
 }
 
@@ -122,7 +122,7 @@ void HistogramBuilder::plan_strips(const Sapling& tree, std::span<const Build> b
             for (uint32_t i = 0; i < columns; ++i) strips_.push_back({i, i + 1, 0, static_cast<uint32_t>(index)});
         } else {
             const bool is_whole = shares == 1 && cost(index) >= 2 * kRowsWorthWholeSlabs;
-            cut_into_strips(index, is_whole ? 1 : std::min(2 * shares, most_strips_), strips_);
+            cut_into_strips(index, is_whole ? 1 : std::min(2 * shares, most_strips_));
         }
         const size_t count = strips_.size() - first, moved = (count + (lead > 0)) / 2;
         lead +=
@@ -160,7 +160,7 @@ void HistogramBuilder::build_by_shard(const Sapling& tree, const Build& build, s
     std::optional<RowSplit> split;
     if (build.splits_parent) split.emplace(tree, tree.nodes[build.node].parent, data_);
     strips_.clear();
-    cut_into_strips(index, 1, strips_);
+    cut_into_strips(index, 1);
     parallel_for(partition_.shards(), threads_, [&](size_t shard, int thread) {
         if (split) partition_.split_shard(*split, shard, thread);
         for (const Strip& strip : strips_) add_shard(strip, strip.first, partition_.rows(build.node, shard), thread);
@@ -168,7 +168,7 @@ void HistogramBuilder::build_by_shard(const Sapling& tree, const Build& build, s
     for (Scratch& scratch : scratch_) std::fill_n(scratch.rows_unchecked.data(), slabs_.size(), 0);
     const int64_t rows = partition_.count(build.node);
     strips_.clear();
-    cut_into_strips(index, most_strips_, strips_);
+    cut_into_strips(index, most_strips_);
     parallel_for(strips_.size(), threads_, [&](size_t task, int) {
         const Strip& strip = strips_[task];
         for (size_t feature = strip.first; feature < strip.last; ++feature) {

@@ -69,7 +69,7 @@ private:
         Buffer<size_t> rows_unchecked;  // by slab: since the last spill
     };
 
-    void cut_into_strips(size_t build, size_t per_slab, std::vector<Strip>& strips) const;
+    void cut_into_strips(size_t build, size_t per_slab);  // adds them to strips_
     void plan_strips(const Sapling& tree, std::span<const Build>, std::span<size_t> indices);
     void build_by_shard(const Sapling& tree, const Build&, size_t index, const Visit&);
     void build_strip(const Strip&, const Build&, int thread, const Visit&);

@@ -70,8 +70,8 @@ void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) 
 void SparseBuilder::build(int32_t node, Bin* histogram) {
     const bool by_column = mark_if_quicker_by_column(node);
     parallel_for(strips_.size(), threads_, [&](size_t s, int) { add_all(strips_[s], node, by_column, histogram); });
-    Bin total{};
-    for (size_t s = 0; s < partition_.shards(); ++s) {
+    Bin total{};  // any node but the root gets its total from its parent's split
+    for (size_t s = 0; node == 0 && s < partition_.shards(); ++s) {
         const auto [rows, first_row] = partition_.rows(node, s);
         for (const uint16_t row : rows) total += gradients_.wide[first_row + row];
     }

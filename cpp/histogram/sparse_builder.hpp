@@ -10,7 +10,7 @@
 namespace aranya {
 
 // The histograms of a sparse table, at a cost that follows a node's entries. Their bins hold plain sums, so that an
-// entry changes just one. After the bins come each feature's total over its entries, and then the node's total.
+// entry changes just one. After the bins come each feature's total over its entries, and then the root's total.
 //
 // A node with far fewer entries than bins keeps no histogram. Its entries are grouped by feature, and each feature's
 // bins last only while it is searched.

@@ -74,6 +74,24 @@ void round_wide(const GradientRows& rows, const Rounding& rounding, Bin* bins) {
     });
 }
 
+// Writes or adds kLanes bins, from a vector of their gradients and one of their Hessians and rows.
+template <bool kAdd>
+inline void put_bins(Int64s first, Int64s second, Bin* bins) {
+#ifdef __AVX2__
+    const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
+                 odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+    const Int64s halves[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
+                             __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
+#else
+    const Int64s halves[] = {__builtin_shufflevector(first, second, 0, 2),
+                             __builtin_shufflevector(first, second, 1, 3)};
+#endif
+    for (size_t i = 0; i < 2; ++i) {
+        Bin* own = bins + i * kLanes / 2;
+        store(own, kAdd ? load<Int64s>(own) + halves[i] : halves[i]);
+    }
+}
+
 template <bool kAdd, bool kRunning>
 inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format, int count_bits, Bin* cumulative) {
     using Quad = int32_t __attribute__((vector_size(16)));
@@ -102,13 +120,7 @@ inline void drain_narrow(uint32_t* words, size_t size, const NarrowFormat format
         const auto wide = [](Quad x) {
             return std::bit_cast<Int64s>(_mm256_cvtepi32_epi64(std::bit_cast<__m128i>(x)));
         };
-        const Int64s first = wide(gradient), second = wide(hessian) << count_bits | wide(rows);
-        const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
-                     odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
-        const Int64s pairs[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
-                                __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
-        for (size_t i = 0; i < 2; ++i)
-            store(cumulative + bin + 2 * i, kAdd ? load<Int64s>(cumulative + bin + 2 * i) + pairs[i] : pairs[i]);
+        put_bins<kAdd>(wide(gradient), wide(hessian) << count_bits | wide(rows), cumulative + bin);
 #elif defined(__aarch64__)
         const int64x2_t first[] = {vmovl_s32(vget_low_s32(gradient)), vmovl_high_s32(gradient)};
         const int64x2_t second[] = {vmovl_s32(vget_low_s32(hessian)) << count_bits | vmovl_s32(vget_low_s32(rows)),
@@ -162,19 +174,7 @@ inline void drain_long(uint64_t* words, size_t size, const NarrowFormat& format,
         const auto offsets = std::bit_cast<UInt64s>(std::bit_cast<UInt32s>(rows) * static_cast<uint32_t>(offset));
         const UInt64s first = (sums >> shifts) - offsets,
                       second = ((word & hessian_mask) | (rows & count_is_hessian)) << count_shifts | rows;
-#ifdef __AVX2__
-        const UInt64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
-                      odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
-        const UInt64s bins[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
-                                __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
-#else
-        const UInt64s bins[] = {__builtin_shufflevector(first, second, 0, 2),
-                                __builtin_shufflevector(first, second, 1, 3)};
-#endif
-        for (size_t i = 0; i < 2; ++i) {
-            Bin* own = cumulative + bin + i * kLanes / 2;
-            store(own, kAdd ? load<UInt64s>(own) + bins[i] : bins[i]);
-        }
+        put_bins<kAdd>(std::bit_cast<Int64s>(first), std::bit_cast<Int64s>(second), cumulative + bin);
     }
 }
 

@@ -75,7 +75,7 @@ def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
 
 
 @pytest.mark.usefixtures("instruction_set")
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize(("impurity", "classes"), [("squared_error", 0), ("gini", 2), ("gini", 5), ("entropy", 3)])
 def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_codes(impurity, classes, seed):
     X, y, weights = table(seed, rows=3000)
@@ -84,9 +84,9 @@ def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_cod
     X[0, 6] = 0  # a sparse column always has a code for zero
     X[:, 7] = 1 + rng.integers(3, size=len(X)) * 2.0**-52  # no room for a threshold between
     X[:, 8] = np.where(X[:, 8] > 0, np.nan, 1)
-    X = X.astype(np.float32) if seed in (1, 2) else X
+    X = X.astype(np.float32) if seed >= 6 else X
     y = (y.argsort().argsort() * classes // len(y)).astype(float) if classes else y
-    limits = Limits(min_rows=1 + seed % 2 * 2, features_per_split=[None, 5, 2][seed // 2], random_cuts=True)
+    limits = Limits(min_rows=1 + seed % 2 * 2, features_per_split=[None, 5, 2, 5][seed // 2], random_cuts=True)
     plan = TreePlan(limits, impurity, class_counts=(classes,)) if classes else TreePlan(limits)
     dense, sparse = (
         CartGrower(code_table(form, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed=seed)

@@ -6,7 +6,7 @@ import scipy.sparse
 from aranya import _core
 from aranya.data.binned import MAX_BINS, BinnedData, Bins, Entries
 from aranya.data.ranks import column_blocks, kept_levels, rank, rank_short_columns, transposed
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, stacked
 from aranya.data.team import ALONE, Team
 from aranya.threads import map_in_threads
 
@@ -35,7 +35,7 @@ def bin_table(
         repeats = None if repeats is None else repeats[chosen]
     if team.size > 1:
         samples, all_repeats = zip(*team.gather((sample, repeats)), strict=True)
-        sample = scipy.sparse.vstack(samples) if scipy.sparse.issparse(table) else np.concatenate(samples)
+        sample = stacked(samples)
         repeats = None if repeats is None else np.concatenate(all_repeats)
     if scipy.sparse.issparse(table):
         table, sample = (table.tocsc(),) * 2 if sample is table else (table, sample.tocsc())

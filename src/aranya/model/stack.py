@@ -44,7 +44,8 @@ class TreeStack:
     @classmethod
     def of(cls, trees: Sequence[Tree]) -> "TreeStack":
         def joined(name: str) -> np.ndarray:
-            return np.concatenate([getattr(tree, name) for tree in trees]) if trees[1:] else getattr(trees[0], name)
+            arrays = [getattr(tree, name) for tree in trees]
+            return np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
 
         left = joined("left")
         leaves, splits = np.flatnonzero(left < 0), np.flatnonzero(left >= 0)

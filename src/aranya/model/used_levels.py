@@ -79,9 +79,8 @@ def _reading_alike(column: Column, used: list[Level]) -> set[Level]:
     if not used or all(type(level) is int for level in column.levels):
         return kept
     shorter = replace(column, levels=_in_order(kept))
-    return kept | {
-        level for level in column.levels if not math.isnan(shorter.code_of(level))
-    }  # or it would pass for one
+    # Any other level that the shorter list reads would pass for one of those.
+    return kept | {level for level in column.levels if not math.isnan(shorter.code_of(level))}
 
 
 def _is_number(level: Level) -> bool:

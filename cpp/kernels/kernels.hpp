@@ -58,7 +58,7 @@ struct RankedQuery {
     bool divide_by_score_difference;
 };
 
-inline constexpr size_t kSweepRows = 256;
+inline constexpr size_t kSweepRows = 512;
 inline constexpr size_t kSmallSortBits = 8;
 inline constexpr size_t kSmallSort = 1 << kSmallSortBits;
 inline constexpr size_t kMostScreenedRows = 32;
@@ -232,10 +232,10 @@ struct Kernels {
     void (*subtract)(Bin* from, const Bin* bins, size_t size);
     // Writes each cut's contrast_score, and returns the largest. It may read and write up to 3 places too far.
     double (*score_cuts)(const Bin* cumulative, size_t cuts, const CutScan&, double* scores);
-    // Takes at least 8 cuts. It is null where it would be no quicker than scoring them.
+    // Takes at least 16 cuts. It is null where it would be no quicker than scoring them.
     bool (*any_cut_reaches)(const Bin* cumulative, size_t cuts, const CutTest&);
-    // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. It may read
-    // 64 rows too far; `spare` has room for the rows and 8 more.
+    // Moves the rows whose code is in the 256-bit set to the front, in order, and returns their number. The rows rise.
+    // It may read 64 rows too far; `spare` has room for the rows and 8 more.
     size_t (*part_rows)(uint16_t* rows, size_t size, const uint8_t* codes, const uint8_t* left_codes, uint16_t* spare);
     // Lists the rows whose draw is at most `limit` in `chosen` and the others in `rest`, each with room for 8 more.
     // Returns the number chosen.
@@ -263,7 +263,9 @@ struct Kernels {
     void (*screen_random_cuts)(ScreenedNode, ScreenedCuts, Screened&);
     void (*sum_random_cuts)(SlottedNode, ScreenedCuts, Screened&);  // leaves 0 where the criterion must give the gain
 
-    void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots);
+    // Takes the first `rows` of a block, and perhaps more of it, through one tree.
+    void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, size_t rows,
+                  uint8_t* slots);
     // Moves each walker down a level, and returns whether any is undecided. Those have gone to the first child.
     bool (*step_down)(const DescentStep&, Walkers&);
     // Moves the walkers that were at a leaf before the last step to the list of those that are done.

@@ -13,17 +13,27 @@ namespace {
 
 constexpr size_t kShapVectors = kShapRows / kLanes;
 
+#ifdef __AVX512F__
+// All ones in the lanes of vector `v` whose rows are marked.
+inline Int64s lanes_of(ShapBits rows, size_t v) {
+    return std::bit_cast<Int64s>(_mm512_movm_epi64(static_cast<__mmask8>(rows >> v * kLanes)));
+}
+#else
 // For each pattern of kLanes bits, a mask in each lane.
 struct LaneMasks {
     constexpr LaneMasks() {
         for (size_t i = 0; i < (kLanes << kLanes); ++i)
             lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
     }
-    Int64s of(ShapBits rows, size_t v) const { return load<Int64s>(lanes[rows >> v * kLanes & ((1 << kLanes) - 1)]); }
 
     alignas(64) int64_t lanes[1 << kLanes][kLanes] = {};
 };
 constexpr LaneMasks kLaneMasks;
+
+inline Int64s lanes_of(ShapBits rows, size_t v) {
+    return load<Int64s>(kLaneMasks.lanes[rows >> v * kLanes & ((1 << kLanes) - 1)]);
+}
+#endif
 
 // Each row still passes all tests of the edge's player, or fails here, or had failed before.
 template <size_t kPoints>
@@ -44,8 +54,8 @@ inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel&
     const ShapBits passed = level.passed;
     const ShapBits passing = level.passing;
     for (size_t v = 0; v < kShapVectors; ++v) {
-        const Int64s passes = kLaneMasks.of(passing, v);
-        const Int64s fails = kLaneMasks.of(passed & ~passing, v);
+        const Int64s passes = lanes_of(passing, v);
+        const Int64s fails = lanes_of(passed & ~passing, v);
         const Int64s otherwise = ~(passes | fails) & std::bit_cast<int64_t>(edge.share);
 #pragma GCC unroll 8
         for (size_t q = 0; q < kPoints; ++q) {
@@ -64,8 +74,8 @@ void pay_pairs(const ShapWalk& walk, const ShapLevel& level) {
     for (size_t q = 0; q < kPoints; ++q) slope_if_fails[q] = 1 / (walk.positions[q] - 1);
     Doubles paid[kShapVectors][kPoints], if_fails[kShapVectors];
     for (size_t v = 0; v < kShapVectors; ++v) {
-        const Int64s passes = kLaneMasks.of(level.passing, v);
-        const Int64s fails = kLaneMasks.of(level.passed & ~level.passing, v);
+        const Int64s passes = lanes_of(level.passing, v);
+        const Int64s fails = lanes_of(level.passed & ~level.passing, v);
         if_fails[v] = Doubles{};
         for (size_t q = 0; q < kPoints; ++q) {
             const Int64s pay = (passes & std::bit_cast<int64_t>(level.pay_if_passes[q])) |
@@ -83,7 +93,7 @@ void pay_pairs(const ShapWalk& walk, const ShapLevel& level) {
         for (size_t v = 0; v < kShapVectors; ++v) {
             Doubles if_passes = paid[v][0] * slopes[0];
             for (size_t q = 1; q < kPoints; ++q) if_passes += paid[v][q] * slopes[q];
-            const Int64s passes = kLaneMasks.of(passing, v);
+            const Int64s passes = lanes_of(passing, v);
             const Int64s owed =
                 (passes & std::bit_cast<Int64s>(if_passes)) | (~passes & std::bit_cast<Int64s>(if_fails[v]));
             store(account + v * kLanes, load(account + v * kLanes) + std::bit_cast<Doubles>(owed));
@@ -105,8 +115,8 @@ inline void leave_edge(const ShapWalk& walk, ShapLevel& __restrict parent, const
             if_passes += total * level.pay_if_passes[q];
             if_fails += total * level.pay_if_fails[q];
         }
-        const Int64s paid = (kLaneMasks.of(level.passing, v) & std::bit_cast<Int64s>(if_passes)) |
-                            (kLaneMasks.of(level.passed & ~level.passing, v) & std::bit_cast<Int64s>(if_fails));
+        const Int64s paid = (lanes_of(level.passing, v) & std::bit_cast<Int64s>(if_passes)) |
+                            (lanes_of(level.passed & ~level.passing, v) & std::bit_cast<Int64s>(if_fails));
         store(account + v * kLanes, load(account + v * kLanes) + std::bit_cast<Doubles>(paid));
     }
 }

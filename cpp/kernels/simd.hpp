@@ -17,7 +17,9 @@
 namespace aranya {
 namespace {
 
-#ifdef __AVX2__
+#ifdef __AVX512F__
+constexpr size_t kVectorBytes = 64;
+#elif defined(__AVX2__)
 constexpr size_t kVectorBytes = 32;
 #else
 constexpr size_t kVectorBytes = 16;
@@ -69,7 +71,9 @@ inline void draw(const RowDraws draws, size_t first, size_t size, uint32_t* out)
 
 // A bit for each lane that is all ones.
 inline unsigned mask_of(Int32s flags) {
-#ifdef __AVX2__
+#ifdef __AVX512F__
+    return _mm512_movepi32_mask(std::bit_cast<__m512i>(flags));
+#elif defined(__AVX2__)
     return _mm256_movemask_ps(std::bit_cast<__m256>(flags));
 #elif defined(__aarch64__)
     return vaddvq_u32(std::bit_cast<uint32x4_t>(flags & Int32s{1, 2, 4, 8}));
@@ -94,7 +98,11 @@ struct Packings {
 
 // The marked lanes, and after them copies of the first lane.
 inline Int32s packed(Int32s lanes, unsigned mask) {
-#ifdef __AVX2__
+#ifdef __AVX512F__
+    const auto all = std::bit_cast<__m512i>(lanes);
+    const auto first = std::bit_cast<__m512i>(Int32s{} + lanes[0]);
+    return std::bit_cast<Int32s>(_mm512_mask_compress_epi32(first, static_cast<__mmask16>(mask), all));
+#elif defined(__AVX2__)
     static constexpr Packings<1> kPackings;
     const __m256i wide = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(kPackings.of[mask])));
     return std::bit_cast<Int32s>(_mm256_permutevar8x32_epi32(std::bit_cast<__m256i>(lanes), wide));
@@ -108,6 +116,18 @@ inline Int32s packed(Int32s lanes, unsigned mask) {
 #endif
 }
 
+#ifdef __AVX512F__
+// A bit for each lane whose code is not in the 256-bit set.
+inline uint64_t outside_set(__m512i codes, const uint8_t* set) {
+    const __m512i twice = _mm512_broadcast_i64x4(load<__m256i>(set));  // so the shift may bring in any sixth bit
+    const __m512i byte = _mm512_permutexvar_epi8(_mm512_srli_epi16(codes, 3), twice);
+    const __m512i bit = _mm512_permutexvar_epi8(codes, _mm512_set1_epi64(0x8040201008040201));
+    return _mm512_testn_epi8_mask(byte, bit);
+}
+
+// A mask of the first `count` lanes, or of all 64.
+inline uint64_t first_lanes(size_t count) { return count < 64 ? (uint64_t{1} << count) - 1 : UINT64_MAX; }
+#else
 // All ones in the lanes whose code is not in the 256-bit set.
 inline Int8s outside_set(Int8s codes, const uint8_t* set) {
 #ifdef __AVX2__
@@ -130,6 +150,7 @@ inline Int8s outside_set(Int8s codes, const uint8_t* set) {
     return outside;
 #endif
 }
+#endif
 
 // Adds in the same order whatever the vector width.
 inline double sum(const double* values, size_t size) {

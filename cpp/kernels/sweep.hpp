@@ -5,12 +5,13 @@
 namespace aranya {
 namespace {
 
-// Takes kSweepRows rows through one tree. Each row's slot sits in a byte lane; split i moves the rows that
-// go right to slot i + 1. Number lanes hold code ^ 0x80, because bytes compare as signed.
-void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const uint8_t* sets, uint8_t* slots) {
+// Each row's slot sits in a byte lane; split i moves the rows that go right to slot i + 1. Number lanes hold
+// code ^ 0x80, because bytes compare as signed.
+void sweep(const SweepSplit* splits, size_t size, const uint8_t* lanes, const uint8_t* sets, size_t rows,
+           uint8_t* slots) {
     using UInt8s = uint8_t __attribute__((vector_size(kVectorBytes)));
     constexpr size_t kVectors = 8;
-    for (size_t first = 0; first < kSweepRows; first += kVectors * kVectorBytes) {
+    for (size_t first = 0; first < rows; first += kVectors * kVectorBytes) {
         UInt8s slot[kVectors] = {};
         UInt8s next{};
         for (const SweepSplit* split = splits; split != splits + size; ++split) {

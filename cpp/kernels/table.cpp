@@ -1,4 +1,4 @@
-// Compiled once per instruction set. All that it includes has internal linkage, so that the linker never
+// Compiled for the baseline, and again for AVX2. All that it includes has internal linkage, so that the linker never
 // hands a wider build of a function to the baseline.
 #include "coding.hpp"
 #include "descent.hpp"
@@ -6,6 +6,7 @@
 #include "histogram.hpp"
 #include "losses.hpp"
 #include "partition.hpp"
+#include "ranking.hpp"
 #include "screen.hpp"
 #include "shap.hpp"
 #include "sweep.hpp"

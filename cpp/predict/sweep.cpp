@@ -110,7 +110,7 @@ void Sweep::fill_lanes(const Matrix& matrix, size_t begin, size_t end, uint8_t* 
 }
 
 // Four trees share each load and store of a sum, and still add in the ensemble's order.
-void Sweep::add_trees(Block& block) const {
+void Sweep::add_trees(Block& block, size_t rows) const {
     for (size_t first = 0; first < trees_.size();) {
         const Tree* trees = &trees_[first];
         size_t group = 1;
@@ -118,7 +118,7 @@ void Sweep::add_trees(Block& block) const {
         if (group < 4) group = 1;
         for (size_t t = 0; t < group; ++t) {
             kernels().sweep(splits_.data() + trees[t].first_split, trees[t].splits, block.lanes.data(), sets_.data(),
-                            block.slots[t]);
+                            rows, block.slots[t]);
         }
         for (size_t k = 0; k < width_; ++k) {
             double* __restrict sums = &block.sums[(trees[0].output + k) * kSweepRows];
@@ -126,7 +126,7 @@ void Sweep::add_trees(Block& block) const {
             const auto& slots = block.slots;
             if (group == 1) {
                 const double* only = values(0);
-                for (size_t i = 0; i < kSweepRows; ++i) sums[i] += only[slots[0][i]];
+                for (size_t i = 0; i < rows; ++i) sums[i] += only[slots[0][i]];
                 continue;
             }
             const double* a = values(0);
@@ -134,7 +134,7 @@ void Sweep::add_trees(Block& block) const {
             const double* c = values(2);
             const double* d = values(3);
 #pragma GCC unroll 4
-            for (size_t i = 0; i < kSweepRows; ++i)
+            for (size_t i = 0; i < rows; ++i)
                 sums[i] = sums[i] + a[slots[0][i]] + b[slots[1][i]] + c[slots[2][i]] + d[slots[3][i]];
         }
         first += group;
@@ -151,7 +151,7 @@ void Sweep::add(const Matrix& matrix, double* raw, size_t outputs, int threads) 
         for (size_t k = 0; k < outputs; ++k) {
             for (size_t row = begin; row < end; ++row) sums[k * kSweepRows + row - begin] = raw[row * outputs + k];
         }
-        add_trees(block);
+        add_trees(block, end - begin);
         for (size_t k = 0; k < outputs; ++k) {
             for (size_t row = begin; row < end; ++row) raw[row * outputs + k] = sums[k * kSweepRows + row - begin];
         }

@@ -33,7 +33,7 @@ private:
     void add_split(std::span<const double> edges, size_t first_coder, double threshold, std::span<const int32_t> levels,
                    bool missing_left, uint8_t slot);
     void fill_lanes(const Matrix&, size_t begin, size_t end, uint8_t* lanes) const;
-    void add_trees(Block&) const;
+    void add_trees(Block&, size_t rows) const;
 
     static constexpr uint32_t kUnused = UINT32_MAX;
     std::vector<Coder> coders_;

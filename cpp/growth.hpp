@@ -155,75 +155,122 @@ struct BatchSize {
     double least_gain = -kInfinity;  // of a guess
 };
 
+// Decides which of a tree's nodes to split. It pauses whenever it needs children that haven't been searched yet, so
+// that a GPU can grow several trees at once.
+class GrowthLoop {
+public:
+    // Makes the tree a lone root.
+    static void plant(TreeBuilder& tree, uint64_t seed) {
+        tree.nodes.assign(1, Node{});
+        tree.nodes[0].seed = seed;
+        tree.order.clear();
+    }
+
+    // The root must have its row count and its best split.
+    GrowthLoop(const GrowthLimits& limits, TreeBuilder& tree)
+        : limits_(limits),
+          tree_(tree),
+          best_first_(limits.max_leaves > 0),
+          budget_(best_first_ ? limits.max_leaves - 1 : INT64_MAX) {
+        adopt(0);
+    }
+
+    // Returns the parents to expand before the next call, or none once the tree is finished.
+    std::span<const int32_t> next_batch(BatchSize size) {
+        if (!batch_.empty()) split(batch_[0]);
+        batch_.clear();
+        while (budget_ > 0 && !frontier_.empty()) {
+            if (best_first_) std::ranges::pop_heap(frontier_, is_later());
+            const int32_t id = frontier_.back();
+            frontier_.pop_back();
+            if (!best_first_) tree_.order.push_back(id);
+            if (!worth_splitting(id)) continue;
+
+            --budget_;
+            if (tree_.nodes[id].left >= 0) {
+                split(id);
+                continue;
+            }
+            batch_.push_back(id);
+            if (best_first_ && size.parents > 1) add_guesses(size);
+            for (const int32_t parent : batch_) tree_.add_children(parent, limits_);
+            break;
+        }
+        return batch_;
+    }
+
+    // Whether the batch's children could still be split.
+    bool needs_search() const { return budget_ > 0; }
+
+private:
+    struct IsLater {
+        const std::vector<Node>& nodes;
+
+        bool operator()(int32_t a, int32_t b) const {
+            return nodes[a].split.gain != nodes[b].split.gain ? nodes[a].split.gain < nodes[b].split.gain
+                                                              : nodes[a].seed < nodes[b].seed;
+        }
+    };
+
+    IsLater is_later() const { return {tree_.nodes}; }
+
+    bool worth_splitting(int32_t id) const {
+        const Split& best = tree_.nodes[id].split;
+        return best.found() && best.gain >= limits_.min_gain;
+    }
+
+    void adopt(int32_t id) {
+        if (best_first_) tree_.order.push_back(id);
+        if (best_first_ && !worth_splitting(id)) return;
+        frontier_.push_back(id);
+        if (best_first_) std::ranges::push_heap(frontier_, is_later());
+    }
+
+    void split(int32_t id) {
+        tree_.nodes[id].is_split = true;
+        adopt(tree_.nodes[id].left + !best_first_);
+        adopt(tree_.nodes[id].left + best_first_);
+    }
+
+    // Plays the growth forward through the nodes that are known, and takes those at which it would have to wait.
+    void add_guesses(BatchSize size) {
+        std::vector<int32_t> ahead = frontier_;
+        for (int64_t splits = budget_; splits > 0 && !ahead.empty() && batch_.size() < size.parents; --splits) {
+            std::ranges::pop_heap(ahead, is_later());
+            const int32_t id = ahead.back();
+            const int32_t left = tree_.nodes[id].left;
+            ahead.pop_back();
+            if (tree_.nodes[id].split.gain < size.least_gain) return;
+            if (left < 0) {
+                batch_.push_back(id);
+                continue;
+            }
+            for (const int32_t child : {left, left + 1}) {
+                if (!worth_splitting(child)) continue;
+                ahead.push_back(child);
+                std::ranges::push_heap(ahead, is_later());
+            }
+        }
+    }
+
+    const GrowthLimits& limits_;
+    TreeBuilder& tree_;
+    bool best_first_;
+    int64_t budget_;  // of splits
+    std::vector<int32_t> frontier_, batch_;
+};
+
 // A splitter has:
 //   start(tree)                    gives the root its row count and its best split;
 //   expand(tree, parents, search)  shares out each parent's rows, and if `search` finds the children's splits;
 //   batch_size()                   see BatchSize.
 template <class Splitter>
 void grow(Splitter& splitter, const GrowthLimits& limits, uint64_t seed, TreeBuilder& tree) {
-    auto& nodes = tree.nodes;
-    nodes.assign(1, Node{});
-    nodes[0].seed = seed;
-    tree.order.clear();
+    GrowthLoop::plant(tree, seed);
     splitter.start(tree);
-
-    const bool best_first = limits.max_leaves > 0;
-    const auto worth_splitting = [&](int32_t id) {
-        return nodes[id].split.found() && nodes[id].split.gain >= limits.min_gain;
-    };
-    const auto is_later = [&](int32_t a, int32_t b) {
-        return nodes[a].split.gain != nodes[b].split.gain ? nodes[a].split.gain < nodes[b].split.gain
-                                                          : nodes[a].seed < nodes[b].seed;
-    };
-    std::vector<int32_t> frontier, batch;
-    const auto adopt = [&](int32_t id) {
-        if (best_first) tree.order.push_back(id);
-        if (best_first && !worth_splitting(id)) return;
-        frontier.push_back(id);
-        if (best_first) std::ranges::push_heap(frontier, is_later);
-    };
-
-    // Plays the growth forward through the nodes that are known, and takes those at which it would have to wait.
-    const auto add_guesses = [&](int64_t splits) {
-        const auto [wanted, least_gain] = splitter.batch_size();
-        if (wanted == 1) return;
-        for (std::vector<int32_t> ahead = frontier; splits > 0 && !ahead.empty() && batch.size() < wanted; --splits) {
-            std::ranges::pop_heap(ahead, is_later);
-            const int32_t id = ahead.back();
-            const int32_t left = nodes[id].left;
-            ahead.pop_back();
-            if (nodes[id].split.gain < least_gain) return;
-            if (left < 0) {
-                batch.push_back(id);
-                continue;
-            }
-            for (const int32_t child : {left, left + 1}) {
-                if (!worth_splitting(child)) continue;
-                ahead.push_back(child);
-                std::ranges::push_heap(ahead, is_later);
-            }
-        }
-    };
-
-    adopt(0);
-    for (int64_t budget = best_first ? limits.max_leaves - 1 : INT64_MAX; budget > 0 && !frontier.empty();) {
-        if (best_first) std::ranges::pop_heap(frontier, is_later);
-        const int32_t id = frontier.back();
-        frontier.pop_back();
-        if (!best_first) tree.order.push_back(id);
-        if (!worth_splitting(id)) continue;
-
-        --budget;
-        if (nodes[id].left < 0) {
-            batch.assign(1, id);
-            if (best_first) add_guesses(budget);
-            for (const int32_t parent : batch) tree.add_children(parent, limits);
-            splitter.expand(tree, std::span<const int32_t>(batch), budget > 0);
-        }
-        nodes[id].is_split = true;
-        adopt(nodes[id].left + !best_first);
-        adopt(nodes[id].left + best_first);
-    }
+    GrowthLoop loop(limits, tree);
+    for (std::span<const int32_t> parents; !(parents = loop.next_batch(splitter.batch_size())).empty();)
+        splitter.expand(tree, parents, loop.needs_search());
 }
 
 // The arrays of Python's Tree.
@@ -233,15 +280,21 @@ struct TreeArrays {
     std::vector<uint8_t> missing_left;
     std::vector<double> threshold, gain, cover, impurity, value;
 
-    TreeArrays(TreeBuilder& tree, const Binned& data) {
-        const size_t size = tree.order.size();
-        std::vector<int32_t> number(tree.nodes.size());
-        for (size_t i = 0; i < size; ++i) number[tree.order[i]] = static_cast<int32_t>(i);
+    // Gives an empty tree so many nodes, with no splits or values.
+    void make_leaves(size_t size) {
         for (auto* ids : {&left, &right, &feature}) ids->assign(size, -1);
         for (auto* numbers : {&threshold, &gain, &cover, &impurity}) numbers->assign(size, 0);
         category_counts.resize(size);
         rows.resize(size);
         missing_left.resize(size);
+    }
+
+    TreeArrays() = default;
+    TreeArrays(TreeBuilder& tree, const Binned& data) {
+        const size_t size = tree.order.size();
+        std::vector<int32_t> number(tree.nodes.size());
+        for (size_t i = 0; i < size; ++i) number[tree.order[i]] = static_cast<int32_t>(i);
+        make_leaves(size);
 
         for (size_t i = 0; i < size; ++i) {
             const Node& node = tree.in_order(i);

@@ -2,86 +2,15 @@
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
-#include <deque>
 #include <map>
 #include <mutex>
 
 #include "../exact/grower.hpp"
-#include "../histogram/grower.hpp"
+#include "../thread_pool.hpp"
 #include "arrays.hpp"
 
 namespace aranya {
 namespace {
-
-template <class T>
-std::function<void(std::span<T>)> in_place(nb::object method) {
-    return [method](std::span<T> values) {
-        const nb::gil_scoped_acquire acquired;
-        method(nb::ndarray<nb::numpy, T>(values.data(), {values.size()}).cast(nb::rv_policy::reference));
-    };
-}
-
-Communicator read_communicator(nb::handle communicator) {
-    if (communicator.is_none()) return {};
-    return {in_place<int64_t>(communicator.attr("sum_in_place")), in_place<double>(communicator.attr("sum_in_place")),
-            in_place<double>(communicator.attr("max_in_place")),
-            nb::cast<size_t>(communicator.attr("nodes_per_exchange"))};
-}
-
-// Grows a call's trees on `grower_count` growers at once, each of which uses `threads` threads.
-class PyHistogramGrower {
-public:
-    PyHistogramGrower(nb::handle data, nb::handle held_out, In<double> weights, In<uint32_t> row_ids,
-                      nb::handle settings, nb::handle communicator, int grower_count, int threads)
-        : data_(data), weights_(weights), row_ids_(row_ids) {
-        if (!held_out.is_none())
-            require(checked(held_out_.emplace(held_out)).features == data_.features, "shapes differ");
-        require(grower_count == 1 || (grower_count > 1 && grower_count <= kMaxThreads && communicator.is_none()),
-                "a communicator needs one grower");
-        while (std::ssize(growers_) < grower_count) {
-            growers_.emplace_back(checked(data_), data_or_null(weights, data_.rows), data_or_null(row_ids, data_.rows),
-                                  read_histogram_settings(settings, data_.features, threads),
-                                  read_communicator(communicator));
-        }
-    }
-
-    PyHistogramGrower(const PyHistogramGrower&) = delete;
-
-    nb::list grow(const std::vector<In<double>>& gradients, const std::vector<In<double>>& hessians,
-                  const std::vector<uint64_t>& seeds, uint32_t sample_seed, Out<int32_t> leaves) {
-        const size_t count = gradients.size();
-        const size_t rows = data_.rows + (held_out_ ? held_out_->rows : 0);
-        require(
-            seeds.size() == count && (hessians.empty() || hessians.size() == count) && leaves.size() >= count * rows,
-            "shapes differ");
-        std::vector<std::optional<TreeArrays>> trees(count);
-        {
-            const nb::gil_scoped_release released;
-            parallel_for(count, static_cast<int>(growers_.size()), [&](size_t k, int thread) {
-                const double* hessian = hessians.empty() ? nullptr : data_or_null(hessians[k], data_.rows);
-                int32_t* tree_leaves = leaves.data() + k * rows;
-                trees[k] = growers_[thread].grow_tree(data_or_null(gradients[k], data_.rows), hessian, seeds[k],
-                                                      sample_seed, tree_leaves);
-                if (held_out_) growers_[thread].route(*held_out_, tree_leaves + data_.rows);
-            });
-        }
-        nb::list fields;
-        for (auto& tree : trees) fields.append(to_fields(std::move(*tree)));
-        return fields;
-    }
-
-private:
-    static const Binned& checked(const Binned& data) {
-        require(!data.word_codes, "histograms need byte codes");
-        return data;
-    }
-
-    HeldBinned data_;
-    std::optional<HeldBinned> held_out_;
-    In<double> weights_;
-    In<uint32_t> row_ids_;
-    std::deque<HistogramGrower> growers_;
-};
 
 // Any number of Python threads may grow trees at once; each borrows a grower and its buffers.
 class PyExactGrower {
@@ -167,14 +96,6 @@ private:
 }  // namespace
 
 void bind_growers(nb::module_& module) {
-    nb::class_<PyHistogramGrower>(module, "HistogramGrower")
-        .def(nb::init<nb::handle, nb::handle, In<double>, In<uint32_t>, nb::handle, nb::handle, int, int>(), "data"_a,
-             "held_out"_a.none(), "weights"_a.none(), "row_ids"_a.none(), "settings"_a, "communicator"_a.none(),
-             "grower_count"_a, "threads"_a)
-        .def("grow", &PyHistogramGrower::grow, "gradients"_a, "hessians"_a, "seeds"_a, "sample_seed"_a,
-             "leaves"_a.noconvert(),
-             "Grow a tree for each gradient. Its row of `leaves` gets the training rows' leaves, then the held-out "
-             "rows'.");
     nb::class_<PyExactGrower>(module, "ExactGrower")
         .def(nb::init<nb::handle, const std::string&, size_t, std::vector<int32_t>>(), "data"_a, "impurity"_a,
              "outputs"_a, "class_counts"_a)

@@ -1,5 +1,5 @@
 #include "../kernels/kernels.hpp"
-#include "arrays.hpp"
+#include "boosting.hpp"
 
 NB_MODULE(_core, module) {
     using namespace aranya;
@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
     bind_losses(module);
     bind_vector_leaves(module);
     bind_growers(module);
+    bind_boosting(module);
     bind_cuda(module);
     bind_prediction(module);
     bind_shap(module);

@@ -42,14 +42,8 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     const auto sums =
         label_and_sum_leaves(tree_, totals_, sample_, gradients_, communicator_, settings_.threads, leaves);
     TreeArrays arrays = finish_tree(tree_, sums, data_);
-    sample_.route_left_out(tree_, leaves);
+    sample_.route_left_out(arrays, leaves);
     return arrays;
-}
-
-void HistogramGrower::route(const Binned& other, int32_t* leaves) const {
-    RowPartition partition(other, settings_.threads);
-    partition.take_all();
-    partition.route(tree_, leaves);
 }
 
 // A booster's trees are alike, so a split that gains clearly more than any that the last tree left out will nearly

@@ -21,8 +21,6 @@ public:
     // Returns a tree whose values are each leaf's gradient and Hessian sums, and fills in every row's leaf.
     TreeArrays grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed,
                          int32_t* leaves);
-    // The leaves of the last tree for other rows with the same bins.
-    void route(const Binned& other, int32_t* leaves) const;
 
     // For the growth loop.
     void start(TreeBuilder&);

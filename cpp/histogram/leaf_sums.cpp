@@ -10,12 +10,12 @@ enum Field : size_t { kGradientField, kHessianField, kWeightField, kFields };
 
 // Rows labelled `nodes` are passed over.
 void sum_rows(size_t first, size_t last, const int32_t* leaves, size_t nodes, const RoundedGradients& gradients,
-              int64_t* sums) {
+              bool sums_derivatives, int64_t* sums) {
     constexpr size_t kBlockRows = 256;
     constexpr size_t kAccumulators = 4;  // neighbours often share a leaf, and each sum would wait for the last
     std::vector<Bin> bins(kAccumulators * (nodes + 1));
     std::vector<int64_t> weights(nodes + 1);
-    if (gradients.is_coarse) {
+    if (sums_derivatives) {
         Bin rounded[kBlockRows];
         for (size_t begin = first; begin < last; begin += kBlockRows) {
             const size_t end = std::min(last, begin + kBlockRows);
@@ -36,6 +36,14 @@ void sum_rows(size_t first, size_t last, const int32_t* leaves, size_t nodes, co
     }
 }
 
+// Adds the later parts of `sums` to the first, and then over the workers.
+void add_up_parts(std::span<int64_t> sums, size_t stride, const Communicator& communicator) {
+    for (size_t part = stride; part < sums.size(); part += stride) {
+        for (size_t i = 0; i < stride; ++i) sums[i] += sums[part + i];
+    }
+    if (!communicator.alone()) communicator.sum_integers(sums.first(stride));
+}
+
 }  // namespace
 
 std::vector<LeafSums> label_and_sum_leaves(const TreeBuilder& tree, std::span<const Bin> totals,
@@ -52,10 +60,9 @@ std::vector<LeafSums> label_and_sum_leaves(const TreeBuilder& tree, std::span<co
         if (needs_rows && !sample.is_whole_table())
             std::fill(leaves + first, leaves + last, static_cast<int32_t>(nodes));
         drawn.label_shard(tree, shard, leaves);
-        if (needs_rows) sum_rows(first, last, leaves, nodes, gradients, &sums[stride * shard]);
+        if (needs_rows) sum_rows(first, last, leaves, nodes, gradients, gradients.is_coarse, &sums[stride * shard]);
     });
-    for (size_t at = stride; at < sums.size(); ++at) sums[at % stride] += sums[at];
-    if (needs_rows && !communicator.alone()) communicator.sum_integers({sums.data(), stride});
+    if (needs_rows) add_up_parts(sums, stride, communicator);
 
     std::vector<LeafSums> result(nodes);
     for (size_t i = 0; i < nodes; ++i) {
@@ -67,6 +74,39 @@ std::vector<LeafSums> label_and_sum_leaves(const TreeBuilder& tree, std::span<co
             LeafSums::of(node, gradients, bin, gradients.weights() ? &sums[kFields * i + kWeightField] : nullptr);
     }
     return result;
+}
+
+void sum_leaves_afresh(TreeArrays& tree, std::span<const int32_t> leaves, const RoundedGradients& gradients,
+                       const Communicator& communicator, int threads) {
+    constexpr size_t kFewestPartRows = 8192;
+    const size_t nodes = tree.left.size();
+    const size_t stride = kFields * nodes;
+    const size_t rows = leaves.size();
+    const size_t parts = std::clamp<size_t>(rows / kFewestPartRows, 1, threads > 1 ? 2 * threads : 1);
+    std::vector<int64_t> sums(stride * parts);
+    parallel_for(parts, threads, [&](size_t part, int) {
+        sum_rows(rows * part / parts, rows * (part + 1) / parts, leaves.data(), nodes, gradients, true,
+                 &sums[stride * part]);
+    });
+    add_up_parts(sums, stride, communicator);
+
+    tree.value.assign(2 * nodes, 0);
+    for (size_t node = nodes; node-- > 0;) {
+        if (const int32_t left = tree.left[node], right = tree.right[node]; left >= 0) {
+            tree.rows[node] = tree.rows[left] + tree.rows[right];
+            tree.cover[node] = tree.cover[left] + tree.cover[right];
+            continue;
+        }
+        const int64_t* fields = &sums[kFields * node];
+        const Bin bin{fields[kGradientField], fields[kHessianField]};
+        Node leaf;
+        leaf.rows = tree.rows[node] = gradients.fine_grid.rows(bin);
+        const LeafSums of_leaf =
+            LeafSums::of(leaf, gradients, bin, gradients.weights() ? fields + kWeightField : nullptr);
+        tree.cover[node] = of_leaf.cover;
+        tree.value[2 * node] = of_leaf.gradient;
+        tree.value[2 * node + 1] = of_leaf.hessian;
+    }
 }
 
 TreeArrays finish_tree(TreeBuilder& tree, std::span<const LeafSums> sums, const Binned& data) {

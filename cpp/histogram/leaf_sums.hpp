@@ -29,4 +29,9 @@ std::vector<LeafSums> label_and_sum_leaves(const TreeBuilder& tree, std::span<co
                                            const RowSample& sample, const RoundedGradients& gradients,
                                            const Communicator& communicator, int threads, int32_t* leaves);
 
+// Gives a finished tree the row counts and covers of the rows with these leaves, over all workers, and their gradient
+// and Hessian sums as its values.
+void sum_leaves_afresh(TreeArrays& tree, std::span<const int32_t> leaves, const RoundedGradients& gradients,
+                       const Communicator& communicator, int threads);
+
 }  // namespace aranya

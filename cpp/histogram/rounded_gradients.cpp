@@ -104,7 +104,7 @@ RoundedGradients::RoundedGradients(const Binned& data, const double* weights, co
     repeat_counts = any_fractional == 0;
 }
 
-void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed) {
+void RoundedGradients::plan(const double* gradient, const double* hessian) {
     rows_.gradient = gradient;
     rows_.hessian = hessian;
     blocks_.resize(divide_up(rows_.size, kSummaryBlock));
@@ -112,6 +112,10 @@ void RoundedGradients::round(const double* gradient, const double* hessian, uint
         blocks_[begin / kSummaryBlock] = kernels().summarise(slice(begin, end));
     });
     plan_rounding(blocks_, !hessian && !rows_.weight, communicator_, *this);
+}
+
+void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed) {
+    plan(gradient, hessian);
     is_narrow = is_coarse && !needs_wide_;
     if (is_coarse) return round_coarsely(seed);
     Bin* bins = wide.at_least(rows_.size);

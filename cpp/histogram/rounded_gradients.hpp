@@ -27,6 +27,8 @@ public:
 
     // `hessian` may be null. Both arrays must last until the tree is finished.
     void round(const double* gradient, const double* hessian, uint64_t seed);
+    // Only chooses the grids, as that does first.
+    void plan(const double* gradient, const double* hessian);
 
     // Writes some rows' Bins on the fine grid.
     void round_finely(size_t begin, size_t end, Bin* bins) const;

@@ -13,18 +13,41 @@ constexpr size_t kStoreOverrun = 8;  // part_rows stores whole vectors
 }  // namespace
 
 RowSplit::RowSplit(const TreeBuilder& tree, int32_t node, const Binned& data)
-    : parent(node), left(tree.nodes[node].left), feature(tree.nodes[node].split.feature) {
+    : parent(node), left(tree.nodes[node].left), right(left + 1), feature(tree.nodes[node].split.feature) {
     const Split& split = tree.nodes[node].split;
     const bool missing_left = split.missing == Missing::kLeft;
-    const auto flip = [&](uint32_t code) { left_codes[code / 8] ^= static_cast<uint8_t>(1 << code % 8); };
     if (split.categories) {
         left_codes.fill(missing_left ? UINT8_MAX : 0);
         for (const uint32_t code : missing_left ? split.categories->right : split.categories->left) flip(code);
     } else {
-        std::fill_n(left_codes.begin(), split.cut / 8, UINT8_MAX);
-        left_codes[split.cut / 8] = static_cast<uint8_t>((2 << split.cut % 8) - 1);
+        send_first_codes_left(split.cut + 1);
         if (missing_left) flip(data.missing_code(feature));
     }
+}
+
+RowSplit::RowSplit(const TreeArrays& tree, int32_t node, std::span<const int32_t> levels, const Binned& data)
+    : parent(node), left(tree.left[node]), right(tree.right[node]), feature(tree.feature[node]) {
+    if (levels.empty()) {
+        send_first_codes_left(codes_up_to(tree.threshold[node], feature, data));
+        if (tree.missing_left[node]) flip(data.missing_code(feature));
+    }
+    for (const int32_t level : levels) {
+        const uint32_t codes = codes_up_to(level, feature, data);
+        if (codes > 0 && data.edges_of(feature)[codes - 1] == level) flip(codes - 1);
+    }
+}
+
+uint32_t RowSplit::codes_up_to(double threshold, size_t feature, const Binned& data) {
+    const double* edges = data.edges_of(feature);
+    uint32_t count = 0;
+    for (uint32_t size = data.code_counts[feature]; size > 0; size /= 2)  // a binary search with no branches
+        count += (edges[count + size / 2] <= threshold) * (size - size / 2);
+    return count;
+}
+
+void RowSplit::send_first_codes_left(uint32_t count) {
+    std::fill_n(left_codes.begin(), count / 8, UINT8_MAX);
+    left_codes[count / 8] = static_cast<uint8_t>((1 << count % 8) - 1);
 }
 
 RowPartition::RowPartition(const Binned& data, int threads) : data_(data), threads_(threads) {
@@ -85,7 +108,7 @@ void RowPartition::split_shard(const RowSplit& split, size_t shard, int thread) 
     const size_t lefts = kernels().part_rows(rows, size, codes, split.left_codes.data(), spare_[thread].data());
     const auto middle = static_cast<uint32_t>(range.begin + lefts);
     ranges_[shard][split.left] = {range.begin, middle};
-    ranges_[shard][split.left + 1] = {middle, range.end};
+    ranges_[shard][split.right] = {middle, range.end};
 }
 
 void RowPartition::label_shard(const TreeBuilder& tree, size_t shard, int32_t* leaves) const {
@@ -96,16 +119,18 @@ void RowPartition::label_shard(const TreeBuilder& tree, size_t shard, int32_t* l
     }
 }
 
-void RowPartition::route(const TreeBuilder& tree, int32_t* leaves) {
+void RowPartition::route(const TreeArrays& tree, int32_t* leaves) {
     std::vector<RowSplit> splits;
-    splits.reserve(tree.order.size() / 2);
-    for (const int32_t node : tree.order) {
-        if (tree.nodes[node].is_split) splits.emplace_back(tree, node, data_);
-    }
-    make_room(tree.nodes.size());
+    splits.reserve(tree.left.size() / 2);
+    for_each_split(tree, [&](int32_t node, auto levels) { splits.emplace_back(tree, node, levels, data_); });
+    make_room(tree.left.size());
     parallel_for(shards_, threads_, [&](size_t shard, int thread) {
         for (const RowSplit& split : splits) split_shard(split, shard, thread);
-        label_shard(tree, shard, leaves);
+        int32_t* shard_leaves = leaves + first_row(shard);
+        for (int32_t node = 0; node < std::ssize(tree.left); ++node) {
+            if (tree.left[node] >= 0) continue;
+            for (const uint16_t row : rows(node, shard).rows) shard_leaves[row] = node;
+        }
     });
 }
 

@@ -21,12 +21,30 @@ struct ShardRows {
 
 // A node's split, as the set of byte codes that it sends left.
 struct RowSplit {
-    int32_t parent, left;
+    int32_t parent, left, right;
     size_t feature;
     std::array<uint8_t, kByteCodes / 8> left_codes{};  // a bit each
 
     RowSplit(const TreeBuilder& tree, int32_t parent, const Binned& data);
+    // Of a finished tree, which may have been grown on other bins. `levels` are the node's categories.
+    RowSplit(const TreeArrays& tree, int32_t parent, std::span<const int32_t> levels, const Binned& data);
+
+    // How many codes go left of a threshold: those whose bins end at or below it.
+    static uint32_t codes_up_to(double threshold, size_t feature, const Binned& data);
+
+private:
+    void send_first_codes_left(uint32_t count);
+    void flip(uint32_t code) { left_codes[code / 8] ^= static_cast<uint8_t>(1 << code % 8); }
 };
+
+// Calls body(node, its categories) for each split of a finished tree, parents first.
+template <class Body>
+void for_each_split(const TreeArrays& tree, Body body) {
+    const int32_t* levels = tree.categories.data();
+    for (int32_t node = 0; node < std::ssize(tree.left); levels += tree.category_counts[node++]) {
+        if (tree.left[node] >= 0) body(node, std::span(levels, tree.category_counts[node]));
+    }
+}
 
 // Which rows each node holds. The table is cut into shards that are partitioned independently, so threads
 // share nothing, and a row's index within its shard fits 16 bits.
@@ -62,7 +80,7 @@ public:
     // Writes the finished tree's number for each row's leaf. `leaves` spans the whole table.
     void label_shard(const TreeBuilder& tree, size_t shard, int32_t* leaves) const;
     // Sends the root's rows down a finished tree, and labels them.
-    void route(const TreeBuilder& tree, int32_t* leaves);
+    void route(const TreeArrays& tree, int32_t* leaves);
 
 private:
     static constexpr size_t kShardPadding = 64;  // rows that a prefetch may read past a node's end

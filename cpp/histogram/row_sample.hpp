@@ -26,7 +26,7 @@ public:
     bool is_whole_table() const { return !left_out_; }
 
     // Writes the leaves of the rows that were left out.
-    void route_left_out(const TreeBuilder& tree, int32_t* leaves) {
+    void route_left_out(const TreeArrays& tree, int32_t* leaves) {
         if (left_out_) left_out_->route(tree, leaves);
     }
 

@@ -10,11 +10,16 @@ from aranya.boosting.backend import Backend
 from aranya.boosting.callbacks import Callback, Progress, Round
 from aranya.boosting.devices import make_backend
 from aranya.boosting.fold import Fold
+from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.params import BoosterParams
-from aranya.growth.stopping import EarlyStopping
+from aranya.boosting.refit import RefitBackend
+from aranya.boosting.rounds import History, Rounds
+from aranya.growth.stopping import EarlyStopping, StoppingRule
 from aranya.model.ensemble import Ensemble
+from aranya.model.stack import TreeStack
 from aranya.model.tree import Tree
 
+_SECONDS_A_CALL = 0.02  # of the core, after which Ctrl-C and the callbacks get their turn
 _PATIENCES_AHEAD = 6  # what the progress bar takes to be left, while early stopping hides the end
 
 
@@ -33,49 +38,86 @@ class Booster:
     was_stopped: bool  # by a callback
 
 
-def train_booster(fold: Fold, params: BoosterParams, callbacks: Sequence[Callback] = ()) -> Booster:
-    """Boost until `n_estimators`, early stopping, the deadline or a callback ends it."""
-    started = clock.now()
-    backend = make_backend(fold, params)
+def train_booster(
+    fold: Fold, params: BoosterParams, callbacks: Sequence[Callback] = (), splits: Ensemble | None = None
+) -> Booster:
+    """Boost until `n_estimators`, early stopping, the deadline or a callback ends it.
 
-    # A fit on a cluster takes up the rounds of an attempt that lost a worker.
-    rounds = [earlier for callback in callbacks for earlier in callback.earlier_rounds(booster=0)]
-    early_stopping = EarlyStopping(params.early_stopping, (earlier.validation_loss for earlier in rounds))
-    backend.add(_trees_of(rounds[: early_stopping.best_rounds]))
-    backend.mark_best()
-    backend.add(_trees_of(rounds[early_stopping.best_rounds :]))
+    With `splits`, which is one booster's ensemble on the same features, the first rounds keep its trees' splits, and
+    only their leaves are fitted. Any further rounds are grown.
+    """
+    started = clock.now()
+    backend = make_backend(fold, params) if splits is None else RefitBackend(fold, params, splits)
+    needs_every_round = any(callback.needs_every_round for callback in callbacks)
+    rounds = None if needs_every_round else backend.fused_rounds()
+    if rounds is None:
+        # A fit on a cluster takes up the rounds of an attempt that lost a worker.
+        earlier = [done for callback in callbacks for done in callback.earlier_rounds(booster=0)]
+        rounds = _PlainRounds(backend, params.early_stopping, earlier)
 
     was_stopped = False
     ran_out_of_time = False
-    numbers = range(fold.first_round + len(rounds), fold.first_round + params.n_estimators)
-    if early_stopping.has_stalled:  # in those earlier rounds
-        numbers = range(0)
-    for latest in boost(backend, numbers, early_stopping):
-        rounds.append(latest)
-        if early_stopping.best_rounds == len(rounds):
-            backend.mark_best()
-        progress = _progress(latest, len(rounds), fold, params)
+    while rounds.n_rounds < params.n_estimators and not (rounds.has_stalled or was_stopped or ran_out_of_time):
+        numbers = range(fold.first_round + rounds.n_rounds, fold.first_round + params.n_estimators)
+        latest = rounds.advance(numbers, min(_SECONDS_A_CALL, params.deadline - clock.now()))
+        progress = _progress(latest, rounds.n_rounds, fold, params)
         for callback in callbacks:
             was_stopped |= bool(callback.after_round(latest, progress))
             if threads := callback.free_threads():
                 backend.use_threads(threads)
         ran_out_of_time = clock.now() > params.deadline
-        if was_stopped or ran_out_of_time:
-            break
 
-    trees = _trees_of(rounds[: early_stopping.best_rounds])
-    validation_raw = backend.best_validation_scores()
+    history = rounds.history()
     return Booster(
-        ensemble=Ensemble.of_rounds(trees, backend.baseline, fold.binned.n_features, fold.loss.link, fold.first_round),
-        n_rounds=early_stopping.best_rounds,
-        train_curve=np.array([done.train_loss for done in rounds]),
-        validation_curve=np.array([] if validation_raw is None else early_stopping.curve),
-        score_curves=curves_of([done.scores for done in rounds]),
-        validation_raw=np.empty((0, 0)) if validation_raw is None else validation_raw,
+        ensemble=_ensemble_of(history.trees, backend.baseline, fold),
+        n_rounds=history.best_rounds,
+        train_curve=history.train_curve,
+        validation_curve=np.empty(0) if history.validation_raw is None else history.validation_curve,
+        score_curves=history.score_curves,
+        validation_raw=np.empty((0, 0)) if history.validation_raw is None else history.validation_raw,
         seconds=clock.now() - started,
         ran_out_of_time=ran_out_of_time,
         was_stopped=was_stopped,
     )
+
+
+class _PlainRounds(Rounds):
+    """One round at a time, for any loss, metric and back end. It goes on from the `earlier` rounds."""
+
+    def __init__(self, backend: HistogramBackend, rule: StoppingRule | None, earlier: list[Round]) -> None:
+        self._backend = backend
+        self._rounds = earlier
+        self._early_stopping = EarlyStopping(rule, (done.validation_loss for done in earlier))
+        self._loop: Iterator[Round] | None = None
+        backend.add(_trees_of(earlier[: self._early_stopping.best_rounds]))
+        backend.mark_best()
+        backend.add(_trees_of(earlier[self._early_stopping.best_rounds :]))
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self._rounds)
+
+    @property
+    def has_stalled(self) -> bool:
+        return self._early_stopping.has_stalled
+
+    def advance(self, numbers: range, seconds: float) -> Round:
+        self._loop = self._loop or boost(self._backend, numbers, self._early_stopping)
+        self._rounds.append(next(self._loop))
+        if self._early_stopping.best_rounds == len(self._rounds):
+            self._backend.mark_best()
+        return self._rounds[-1]
+
+    def history(self) -> History:
+        best_rounds = self._early_stopping.best_rounds
+        return History(
+            trees=TreeStack.of(_trees_of(self._rounds[:best_rounds])),
+            best_rounds=best_rounds,
+            train_curve=np.array([done.train_loss for done in self._rounds]),
+            validation_curve=np.array(self._early_stopping.curve),
+            score_curves=curves_of([done.scores for done in self._rounds]),
+            validation_raw=self._backend.best_validation_scores(),
+        )
 
 
 def boost(backend: Backend, numbers: range, early_stopping: EarlyStopping) -> Iterator[Round]:
@@ -98,6 +140,13 @@ def curves_of(scores: list[Mapping[str, float]]) -> dict[str, np.ndarray]:
 
 def _trees_of(rounds: Sequence[Round]) -> list[Tree]:
     return [tree for done in rounds for tree in done.members]
+
+
+def _ensemble_of(trees: TreeStack, baseline: np.ndarray, fold: Fold) -> Ensemble:
+    """A round has a tree for each output, or one for all."""
+    rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline) // trees.width)
+    rounds += fold.first_round
+    return Ensemble(trees, np.ones(len(trees)), outputs, rounds, baseline, fold.binned.n_features, fold.loss.link)
 
 
 def _progress(latest: Round, n_rounds: int, fold: Fold, params: BoosterParams) -> Progress:

@@ -58,6 +58,8 @@ class Callback:
     """A fit runs several boosters, some at once on different threads."""
 
     may_stop = False
+    # If no callback does, the core runs many rounds at a time. `after_round` then gets the last, without its members.
+    needs_every_round = True
 
     def earlier_rounds(self, booster: int) -> Sequence[Round]:
         """Return the rounds that a booster had in an attempt that was cut short, for it to go on from."""
@@ -73,6 +75,8 @@ class Callback:
 
 
 class ShowProgress(Callback):
+    needs_every_round = False
+
     def __init__(self, bar: Callable[[str, float], None]) -> None:
         self._bar = bar
 

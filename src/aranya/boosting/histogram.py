@@ -13,6 +13,7 @@ from aranya.boosting.fold import Fold, add_predictions
 from aranya.boosting.growth import Growth
 from aranya.boosting.metrics import Metrics
 from aranya.boosting.params import BoosterParams
+from aranya.boosting.rounds import Rounds
 from aranya.boosting.vector_leaves import Sketcher
 from aranya.data.binned import BinnedData
 from aranya.data.rows import Rows
@@ -43,6 +44,7 @@ class HistogramBackend(HostBackend):
         self._fold = fold
         self._rate = params.learning_rate
         self._growth = Growth.of(fold, params)
+        self._subsample = self._growth.subsample  # of the current round
         self._metrics = validation and Metrics(params.scoring, fold.loss, fold.classes, validation, rows.communicator)
         self._scores: Mapping[str, float] = {}
         # Boosters that sample differently also draw apart, so that the errors of a blend's members differ. No limit
@@ -61,6 +63,10 @@ class HistogramBackend(HostBackend):
             return [self._grow_for_all(self._sketcher, seeds[0], sample_seed)]
         grown = self._grow_trees(self.gradient, self.hessian, seeds, sample_seed)
         return [self._take(fields, output, leaves, sample_seed) for output, (fields, leaves) in enumerate(grown)]
+
+    def fused_rounds(self) -> Rounds | None:
+        """Return a loop that gives the same rounds as the calls of this class, many at a time, if there is one."""
+        return None
 
     def use_threads(self, threads: int) -> None:
         self.threads = threads
@@ -110,7 +116,7 @@ class HistogramBackend(HostBackend):
 
     def _sampled(self, leaves: np.ndarray, spare: int, sample_seed: int) -> np.ndarray:
         """Label the rows that the tree wasn't grown on as `spare`."""
-        if (share := self._growth.subsample) == 1:
+        if (share := self._subsample) == 1:
             return leaves
         return np.where(_core.hash_rows(sample_seed, self._fold.rows.row_ids) < share * 2.0**32, leaves, spare)
 

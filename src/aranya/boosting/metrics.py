@@ -16,8 +16,8 @@ from aranya.evaluation.metrics import Weights
 from aranya.evaluation.scorers import Score, named_scorer, neg_log_loss
 from aranya.evaluation.user_metrics import is_plain, plain_score
 from aranya.losses import AbsoluteError, Huber, Loss
+from aranya.losses.fused import fused_form
 from aranya.losses.objective import Objective
-from aranya.losses.ranking import LambdaRank
 from aranya.model.decision import DecisionRule
 from aranya.model.links import LINKS
 
@@ -75,11 +75,14 @@ def _loss_metric(loss: Loss, rows: Scores, communicator: Communicator) -> Metric
     """The mean loss on `rows`. Huber's changes shape from round to round, so the absolute error stands in."""
     loss = AbsoluteError() if type(loss).value is Huber.value else loss.for_queries(rows.y, rows.queries)
     total_weight = float(communicator.sum(loss.total_weight(rows.y, rows.weight))) or 1.0
-    is_fused = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, LambdaRank | Objective)
-    unused = np.empty((2, *rows.for_loss.shape))
+    fused = fused_form(loss, rows.y, rows.weight)
+    sums_its_own = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, Objective)
 
     def metric(scores: Scores) -> float:
-        if is_fused:
+        if fused:
+            total = fused.evaluate(scores.raw, 1)
+        elif sums_its_own:
+            unused = np.empty((2, *scores.for_loss.shape))
             total = loss.derivatives(scores.y, scores.for_loss, scores.weight, unused[0], unused[1], 1)
         else:
             values = loss.value(scores.y, scores.for_loss)

@@ -44,19 +44,23 @@ class LambdaRank(Loss):
         shares = ((self._best > 0) / self._sizes).repeat(self._sizes)
         return float(shares.sum() if weight is None else (shares * weight).sum())
 
-    def _dcg(self, gains: np.ndarray, scores: np.ndarray, top: int, threads: int = 1) -> np.ndarray:
+    def _dcg(self, gains: np.ndarray, scores: np.ndarray, top: int) -> np.ndarray:
         totals = np.empty(len(self._sizes))
-        _core.discounted_gains(self._starts, gains, self._discounts, scores, top, totals, threads)
+        _core.discounted_gains(self._starts, gains, self._discounts, scores, top, totals)
         return totals
 
-    def value(self, y: np.ndarray, raw: np.ndarray, threads: int = 1) -> np.ndarray:
-        shortfall = (self._best - self._dcg(self._gains, raw, NDCG_AT, threads)) / np.maximum(self._best, 1e-300)
+    def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
+        shortfall = (self._best - self._dcg(self._gains, raw, NDCG_AT)) / np.maximum(self._best, 1e-300)
         return (shortfall / self._sizes).repeat(self._sizes)
 
     def _lambdas(self, raw: np.ndarray) -> np.ndarray:
         both = np.empty((2, len(raw)))
-        _core.lambda_gradients(self._starts, self._gains, self._discounts, raw, _PAIRED_TOP, both[0], both[1], 1)
+        self.fused(None).differentiate(raw, both[0], both[1], 1)
         return both
+
+    def fused(self, weight: np.ndarray | None) -> _core.FusedLoss:
+        queries = (self._starts, self._gains, self._discounts)
+        return _core.FusedLoss.ranking(*queries, self._best, weight, NDCG_AT, _PAIRED_TOP)
 
     def gradient(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return self._lambdas(raw)[0]
@@ -76,10 +80,7 @@ class LambdaRank(Loss):
         hessian: np.ndarray | None,
         threads: int,
     ) -> float:
-        assert hessian is not None
-        _core.lambda_gradients(self._starts, self._gains, self._discounts, raw, _PAIRED_TOP, gradient, hessian, threads)
-        values = self.value(y, raw, threads)
-        return float(values.sum() if weight is None else (values * weight).sum())
+        return self.fused(weight).differentiate(raw, gradient, hessian, threads)
 
 
 def ndcg_scorer(

@@ -82,6 +82,20 @@ class Quantile(Loss):
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
         return leaves.quantile(y - np.atleast_2d(raw)[output], self.levels[output])
 
+    def derivatives(
+        self,
+        y: np.ndarray,
+        raw: np.ndarray,
+        weight: np.ndarray | None,
+        gradient: np.ndarray,
+        hessian: np.ndarray | None,
+        threads: int,
+    ) -> float:
+        total = 0.0
+        for scores, slopes, level in zip(np.atleast_2d(raw), np.atleast_2d(gradient), self.levels, strict=True):
+            total += _core.pinball(y, scores, weight, slopes, None, threads, level)
+        return total / len(self.levels)
+
 
 @dataclass(frozen=True)
 class AbsoluteError(Loss):
@@ -108,6 +122,9 @@ class AbsoluteError(Loss):
 
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
         return leaves.quantile(y - raw, 0.5)
+
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.absolute_error(*arguments)
 
 
 @dataclass(frozen=True)
@@ -141,8 +158,11 @@ class Huber(Loss):
 
     def adapted(self, y: np.ndarray, raw: np.ndarray, rows: Leaves) -> "Huber":
         errors = np.abs(raw - y)
-        # When nearly all errors are 0, so is the quantile, and that would leave no gradient at all.
-        return replace(self, delta=float(rows.quantile(errors, self.quantile)[0] or rows.mean(errors)[0]))
+        delta = rows.quantile(errors, self.quantile)[0]
+        if delta == 0:  # as it is when nearly all errors are, and that would leave no gradient at all
+            total_error = _core.absolute_error(y, raw, rows.weight, errors, None, 1)
+            delta = ratio(rows.communicator.sum(total_error), rows.sum(np.ones(len(y))))[0]
+        return replace(self, delta=float(delta))
 
     def baseline(self, y: np.ndarray, offset: np.ndarray, rows: Leaves) -> np.ndarray:
         return rows.quantile(y - offset, 0.5)
@@ -151,6 +171,9 @@ class Huber(Loss):
         """Friedman's step: the median, plus the mean of the capped distances from it."""
         medians = leaves.quantile(y - raw, 0.5)
         return medians + leaves.mean(np.clip(y - raw - medians[leaves.of_row], -self.delta, self.delta))
+
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.huber(*arguments, parameter=self.delta)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)
@@ -212,7 +235,7 @@ class Tweedie(Loss):
         return log(ratio(total, rows.sum(expected)))
 
     def derivatives(self, *arguments: Any) -> float:
-        return _core.tweedie(*arguments, power=self.power)  # type: ignore[misc]
+        return _core.tweedie(*arguments, parameter=self.power)  # type: ignore[misc]
 
 
 @dataclass(frozen=True)

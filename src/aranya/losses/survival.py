@@ -5,6 +5,7 @@ Their outcomes have two columns: the duration, and 1 if it ended in the event or
 
 import numpy as np
 
+from aranya import _core
 from aranya.data.leaves import Leaves
 from aranya.losses.base import Loss
 from aranya.model.links import exp, log
@@ -51,10 +52,11 @@ class Cox(RiskSets, Loss):
         hessian: np.ndarray | None,
         threads: int,
     ) -> float:
-        assert hessian is not None
-        logs, hessian[:] = self._terms(raw, weight)
-        np.subtract(hessian, self._ended, out=gradient)
-        return float(logs.sum() - (raw * self._ended * (1.0 if weight is None else weight)).sum())
+        return self.fused(weight).differentiate(raw, gradient, hessian, threads)
+
+    def fused(self, weight: np.ndarray | None) -> _core.FusedLoss:
+        times, shares, gone = self._ties(weight)
+        return _core.FusedLoss.cox(self._time_of_row, self._ended, len(self._times), times, shares, gone, weight)
 
     def residuals(self, weight: np.ndarray | None) -> np.ndarray:
         """Return each row's events less those expected of an average row: one number for how soon it ended."""

@@ -1,6 +1,6 @@
 """AdaBoost for classes and numbers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, Self
 
@@ -8,18 +8,15 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from aranya.classic import adaboost
-from aranya.classic.weak_learners import WeakLearner, other_learner, tree_learner
+from aranya.classic.weak_learners import other_learner, tree_learner
 from aranya.data.targets import read_weights
 from aranya.estimators.base import IMPORTANCES, Classifier, Fitted, Regressor, read_targets, staged
-from aranya.estimators.ensembles import MemberEnsemble, tree_kind, with_member_kind
+from aranya.estimators.ensembles import MemberEnsemble, with_member_kind
 from aranya.estimators.parameters import BOOLEAN, SEEDS, estimator_with, param, parameters, real, whole
-from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, is_our_tree
 from aranya.estimators.tree_parameters import plan_tree, tree_class_weights
 from aranya.forests.cart import CartGrower, code_table
-from aranya.growth.draws import member_seed
 from aranya.growth.stopping import StoppingRule
 from aranya.model.members import UserTable
-from aranya.model.stack import TreeStack
 from aranya.threads import thread_count
 
 
@@ -40,8 +37,7 @@ class AdaBoost(MemberEnsemble):
     sample_weights_ = Fitted(lambda model: model.history.row_weights)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        template = self._template()
-        tree = template if is_our_tree(template, isinstance(self, Classifier)) else None
+        tree = self._our_tree()
         model, features = self._read_table(X, tree and tree.categorical_features, y=y, sample_weight=sample_weight)
         model, columns = read_targets(with_member_kind(model, tree), y, features.shape[0], several=False)
         y = columns[:, 0]
@@ -57,16 +53,18 @@ class AdaBoost(MemberEnsemble):
         if tree is None:
             table = UserTable.read(X, features, model.schema)
             classes = model.classes[0] if model.classes else None
-            learner = other_learner(template, table, y, classes, seed)
+            learner = other_learner(self._template(), table, y, classes, seed)
         else:
             plan = plan_tree(tree, model, columns, weights)
             threads = thread_count(None)
             grower = CartGrower(code_table(features, model.schema.categorical, weights, threads), plan)
-            learner = tree_learner(
-                grower, features, y, tree_class_weights(tree, model.classes, columns, weights), seed, threads
-            )
-        rounds = islice(self._rounds(learner, y, weights, sum(map(len, model.classes))), self.n_estimators)
-        model = adaboost.with_rounds(model, rounds, validation, self.record_weights)
+            class_weights = tree_class_weights(tree, model.classes, columns, weights)
+            learner = tree_learner(grower, features, y, class_weights, seed, threads)
+        if isinstance(self, AdaBoostRegressor):
+            rounds = adaboost.r2(learner, y, weights, self.loss, self.learning_rate)
+        else:
+            rounds = adaboost.samme(learner, y, weights, len(model.classes[0]), self.learning_rate)
+        model = adaboost.with_rounds(model, islice(rounds, self.n_estimators), validation, self.record_weights)
         return self._adopt(model.noting(validation_is_loss=validation is None))
 
     @property
@@ -86,33 +84,14 @@ class AdaBoost(MemberEnsemble):
         score = accuracy_score if self.model_.classes else r2_score
         return (score(y, predictions, sample_weight=sample_weight) for predictions in self.staged_predict(X))
 
-    def _rounds(
-        self, learner: WeakLearner, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> Iterator[adaboost.Voter]:
-        raise NotImplementedError
-
-    def _view_tree(self, index: int, tree: TreeStack, params: Mapping[str, Any]) -> Any:
-        model = self.model_
-        seed = member_seed(self.model_.history.seed, index)
-        return tree_kind(model).from_tree(tree, model.schema, model.classes, **params, random_state=seed)
+    def _template(self) -> Any:
+        depth = 1 if isinstance(self, Classifier) else 3
+        return self._tree_class(max_depth=depth) if self.estimator is None else self.estimator
 
 
 @parameters
 class AdaBoostClassifier(Classifier, AdaBoost, stored_as="ada boost classifier"):
-    """Discrete AdaBoost (SAMME) on stumps, or on any classifier that takes weights.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.AdaBoostClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.8
-    True
-    """
+    """Discrete AdaBoost (SAMME) on stumps, or on any classifier that takes weights."""
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the mean ballot for each class, or with two classes the second's less the first's."""
@@ -127,38 +106,9 @@ class AdaBoostClassifier(Classifier, AdaBoost, stored_as="ada boost classifier")
     def _decisions(self, raw: np.ndarray) -> np.ndarray:
         return raw if self.n_classes_ == 1 else self.model_.decisions_of(raw)
 
-    def _template(self) -> Any:
-        return DecisionTreeClassifier(max_depth=1) if self.estimator is None else self.estimator
-
-    def _rounds(
-        self, learner: WeakLearner, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> Iterator[adaboost.Voter]:
-        return adaboost.samme(learner, y, weights, n_classes, self.learning_rate)
-
 
 @parameters
 class AdaBoostRegressor(Regressor, AdaBoost, stored_as="ada boost regressor"):
-    """AdaBoost.R2: the weighted median of regressors that are fitted to weighted bootstrap samples.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.AdaBoostRegressor(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.2
-    True
-    """
+    """AdaBoost.R2: the weighted median of regressors that are fitted to weighted bootstrap samples."""
 
     loss: str = param("linear", *adaboost.R2_LOSSES)
-
-    def _template(self) -> Any:
-        return DecisionTreeRegressor(max_depth=3) if self.estimator is None else self.estimator
-
-    def _rounds(
-        self, learner: WeakLearner, y: np.ndarray, weights: np.ndarray, n_classes: int
-    ) -> Iterator[adaboost.Voter]:
-        return adaboost.r2(learner, y, weights, self.loss, self.learning_rate)

@@ -38,10 +38,6 @@ class Bagged(MemberEnsemble):
         """Do all of a fit that comes before its members are fitted, for a cluster to do that."""
         raise NotImplementedError
 
-    @property
-    def _n_jobs(self) -> int | None:
-        return self.n_jobs
-
     def _pending(
         self,
         model: Model,

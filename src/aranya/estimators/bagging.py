@@ -14,9 +14,8 @@ from aranya.data.schema import Schema
 from aranya.data.targets import read_weights
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import Classifier, Fitted, Regressor, read_targets
-from aranya.estimators.ensembles import tree_kind, with_member_kind
+from aranya.estimators.ensembles import with_member_kind
 from aranya.estimators.parameters import BOOLEAN, SEEDS, estimator_with, param, parameters, share, whole
-from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor, is_our_tree
 from aranya.estimators.tree_parameters import plan_tree, tree_class_weights
 from aranya.estimators.tree_view import cached_view
 from aranya.forests.bag import Bag
@@ -57,10 +56,10 @@ class Bagging(Bagged):
     @property
     def grows_trees_directly(self) -> bool:
         """Whether the members are Aranya's trees, which share one coded table."""
-        return is_our_tree(self._template(), isinstance(self, Classifier))
+        return self._our_tree() is not None
 
     def prepare_fit(self, X: Any, y: Any, sample_weight: Any = None) -> PendingFit:
-        tree = self._template() if self.grows_trees_directly else None
+        tree = self._our_tree()
         model, features = self._read_table(X, tree and tree.categorical_features, y=y, sample_weight=sample_weight)
         several = isinstance(self, Regressor) and np.asarray(y).shape[1:] not in ((), (1,))
         model, y = read_targets(with_member_kind(model, tree), y, features.shape[0], several)
@@ -85,11 +84,8 @@ class Bagging(Bagged):
 
     @property
     def _member_method(self) -> str:
-        return (
-            "predict_proba"
-            if isinstance(self, Classifier) and hasattr(self._template(), "predict_proba")
-            else "predict"
-        )
+        has_probabilities = isinstance(self, Classifier) and hasattr(self._template(), "predict_proba")
+        return "predict_proba" if has_probabilities else "predict"
 
     def _routed(self, caller: str, callee: str, params: dict[str, Any]) -> dict[str, Any]:
         if not params:
@@ -102,9 +98,7 @@ class Bagging(Bagged):
         return self.model_.raw(X, None, self.n_jobs, params and self._routed(caller, self._member_method, params))
 
     def _template(self) -> Any:
-        if self.estimator is not None:
-            return self.estimator
-        return DecisionTreeClassifier() if isinstance(self, Classifier) else DecisionTreeRegressor()
+        return self._tree_class() if self.estimator is None else self.estimator
 
     def _view_tree(self, index: int, tree: TreeStack, params: Mapping[str, Any]) -> Any:
         """As in scikit-learn, a member takes only its own columns, and predicts indices into `classes_`."""
@@ -116,9 +110,8 @@ class Bagging(Bagged):
             named = schema.named and len(set(columns)) == len(columns)
             schema = Schema(tuple(schema.columns[column] for column in columns), named)
         indices = tuple(np.arange(len(labels)) for labels in model.classes)
-        return tree_kind(model).from_tree(
-            tree, schema, indices, **params, random_state=member_seed(sampling.seed, index)
-        )
+        seed = member_seed(sampling.seed, index)
+        return self._tree_class.from_tree(tree, schema, indices, **params, random_state=seed)
 
 
 def _members_decide(bagging: Bagging) -> bool:
@@ -128,20 +121,7 @@ def _members_decide(bagging: Bagging) -> bool:
 
 @parameters
 class BaggingClassifier(Classifier, Bagging, stored_as="bagging classifier"):
-    """Bagging for classes: the members' mean probabilities, or their votes if they give none.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.BaggingClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.8
-    True
-    """
+    """Bagging for classes: the members' mean probabilities, or their votes if they give none."""
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
         return self.model_.predictions_of(self._raw(X, "predict", params))
@@ -172,20 +152,7 @@ class BaggingClassifier(Classifier, Bagging, stored_as="bagging classifier"):
 
 @parameters
 class BaggingRegressor(Regressor, Bagging, stored_as="bagging regressor"):
-    """Bagging for numbers: the mean of estimators that are each fitted to a sample of the rows.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.BaggingRegressor(n_estimators=50, random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.2
-    True
-    """
+    """Bagging for numbers: the mean of estimators that are each fitted to a sample of the rows."""
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
         return self.model_.predictions_of(self._raw(X, "predict", params))

@@ -107,7 +107,7 @@ class Estimator(BaseEstimator):
 
     @property
     def _n_jobs(self) -> int | None:
-        return None
+        return getattr(self, "n_jobs", None)
 
     def _read_table(self, X: Any, categorical: Any, **beside: Any) -> tuple[Model, Matrix]:
         """Start a fit. Return an empty model, or the one that a warm start goes on from, and the encoded columns."""
@@ -172,11 +172,8 @@ class Regressor(RegressorMixin, Estimator):
 
 
 def model_to_continue(estimator: Estimator) -> Model | None:
-    return (
-        estimator.model_
-        if estimator.__sklearn_is_fitted__() and estimator.get_params(False).get("warm_start")
-        else None
-    )
+    is_warm = estimator.__sklearn_is_fitted__() and estimator.get_params(False).get("warm_start")
+    return estimator.model_ if is_warm else None
 
 
 def empty_model(estimator: Estimator, schema: Schema) -> Model:

@@ -102,10 +102,6 @@ class BornAgainTree(OneTree, Estimator):
         }
         return type(self)(teacher, **others)
 
-    @property
-    def _n_jobs(self) -> int | None:
-        return self.n_jobs
-
     def _teacher(self) -> Any:
         teacher = self.estimator if self.model_.history.teacher is None else self.model_.history.teacher
         if not _is_fitted(teacher):
@@ -117,14 +113,11 @@ class BornAgainTree(OneTree, Estimator):
             raise ValueError("With no fitted teacher, fit requires y to be passed, but the target y is None.")
         if self.estimator is not None:
             return clone(self.estimator).fit(X, y)
-        kind, read = (
-            (RandomForestClassifier, read_labels)
-            if isinstance(self, Classifier)
-            else (RandomForestRegressor, read_values)
-        )
+        is_classifier = isinstance(self, Classifier)
         warn_if_reordered({"X": X, "y": y})
-        forest = kind(categorical_features=self.categorical_features, n_jobs=self.n_jobs, random_state=seed)
-        return forest.fit(X, read(y, Table(X).shape[0]))
+        y = (read_labels if is_classifier else read_values)(y, Table(X).shape[0])
+        forest = RandomForestClassifier if is_classifier else RandomForestRegressor
+        return forest(categorical_features=self.categorical_features, n_jobs=self.n_jobs, random_state=seed).fit(X, y)
 
 
 @parameters

@@ -4,14 +4,40 @@ import inspect
 import textwrap
 from collections.abc import Iterable, Mapping
 
+from sklearn.base import ClassifierMixin, RegressorMixin
+
 from aranya.estimators.parameter_docs import ARGUMENTS, ATTRIBUTES, PARAMETERS, RESULTS
 
 _EXAMPLES = "\n\nExamples\n"
+# How the docstring of a drop-in for one of scikit-learn's classes ends.
+_DROP_IN = """
+
+It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they are.
+
+Examples
+--------
+>>> import aranya
+>>> from sklearn.datasets import {loader}
+>>> X, y = {loader}({arguments})
+>>> model = aranya.{name}(random_state=0).fit(X[::2], y[::2])
+>>> model.score(X[1::2], y[1::2]) > {least_score}
+True"""
+_EXAMPLE_DATA = {
+    ClassifierMixin: {"loader": "load_wine", "arguments": "return_X_y=True", "least_score": 0.75},
+    RegressorMixin: {"loader": "make_friedman1", "arguments": "1000, random_state=0", "least_score": 0.5},
+}
 
 
 def document(cls: type, kinds: Mapping[str, str]) -> None:
-    """Add to the docstrings of a class that has an example, and of its methods. `kinds` describes its parameters."""
-    summary, heading, examples = inspect.cleandoc(cls.__doc__ or "").partition(_EXAMPLES)
+    """Add to the docstrings of a public estimator, and of its methods. `kinds` describes its parameters.
+
+    A classifier or regressor with no example is a drop-in, and gets the usual one. Other such classes are bases.
+    """
+    text = inspect.cleandoc(cls.__doc__ or "")
+    for mixin, example in _EXAMPLE_DATA.items():
+        if issubclass(cls, mixin) and _EXAMPLES not in text:
+            text += _DROP_IN.format(name=cls.__name__, **example)
+    summary, heading, examples = text.partition(_EXAMPLES)
     if not heading:
         return
     settings = [(name, f"{kind}: {_description(PARAMETERS, cls, name)}") for name, kind in kinds.items()]

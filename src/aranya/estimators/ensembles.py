@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags, get_tags
 
-from aranya.estimators.base import Estimator
+from aranya.estimators.base import Classifier, Estimator
 from aranya.estimators.parameters import changed_parameters, check_parameters
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from aranya.estimators.tree_view import cached_view
+from aranya.growth.draws import member_seed
 from aranya.growth.sampling import Sampling
 from aranya.model.model import Model
 from aranya.model.stack import TreeStack
@@ -54,7 +55,21 @@ class MemberEnsemble(Estimator):
 
     def _view_tree(self, index: int, tree: TreeStack, params: Mapping[str, Any]) -> Any:
         """Return one of our trees as a fitted estimator."""
-        raise NotImplementedError
+        model = self.model_
+        seed = member_seed(model.history.seed, index)
+        return self._tree_class.from_tree(tree, model.schema, self._member_classes(), **params, random_state=seed)
+
+    def _member_classes(self) -> tuple[np.ndarray, ...]:
+        return self.model_.classes
+
+    @property
+    def _tree_class(self) -> Any:
+        return DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
+
+    def _our_tree(self) -> Any:
+        """Return the template if the ensemble can grow its trees itself. A subclass may have a `fit` of its own."""
+        template = self._template()
+        return template if type(template) is self._tree_class else None
 
     def _view_trees(self) -> tuple[Any, ...]:
         trees = self.model_.member_trees
@@ -84,10 +99,6 @@ def with_member_kind(model: Model, tree: Any | None) -> Model:
     return model.noting(
         tree_parameters=(*model.history.tree_parameters, (first, deepcopy(params))), criterion=tree.criterion
     )
-
-
-def tree_kind(model: Model) -> Any:
-    return DecisionTreeClassifier if model.classes else DecisionTreeRegressor
 
 
 class Samples(Sequence[np.ndarray]):

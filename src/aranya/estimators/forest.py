@@ -1,6 +1,5 @@
 """Random forests and extremely randomised trees."""
 
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
@@ -12,9 +11,8 @@ from aranya.data.binned import MAX_BINS
 from aranya.data.targets import read_weights
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import IMPORTANCES, Classifier, Regressor, read_targets, with_several_outputs
-from aranya.estimators.ensembles import tree_kind, with_member_kind
+from aranya.estimators.ensembles import with_member_kind
 from aranya.estimators.parameters import BOOLEAN, MAPPING, SEQUENCE, Allowed, param, parameters, whole
-from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from aranya.estimators.tree_parameters import (
     CLASS_CRITERIA,
     CLASS_WEIGHTS,
@@ -28,8 +26,6 @@ from aranya.estimators.tree_view import decision_path
 from aranya.forests.bag import Bag
 from aranya.forests.bagging import PendingFit
 from aranya.forests.cart import code_table, times
-from aranya.growth.draws import member_seed
-from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads, thread_count
 
 
@@ -56,9 +52,8 @@ class Forest(Bagged, TreeShape):
             raise ValueError("max_samples cannot be set if bootstrap=False. Use bootstrap=True or max_samples=None.")
         template = self._template()
         class_weight = self.get_params(False).get("class_weight")
-        model, y = read_targets(
-            with_member_kind(model, template).noting(importance="gain per tree"), y, features.shape[0]
-        )
+        model = with_member_kind(model, template).noting(importance="gain per tree")
+        model, y = read_targets(model, y, features.shape[0])
         given = weights = read_weights(sample_weight, len(y))
         reweights_classes = bool(self.bootstrap) and class_weight == "balanced_subsample"
         if not reweights_classes:
@@ -86,34 +81,17 @@ class Forest(Bagged, TreeShape):
         return with_several_outputs(super().__sklearn_tags__())
 
     def _template(self) -> Any:
-        kind = DecisionTreeClassifier if isinstance(self, Classifier) else DecisionTreeRegressor
         names = {field.name for field in fields(TreeShape)} - {"random_state"} | {"criterion", "monotonic_cst"}
-        return kind(splitter=self._splitter, **{name: getattr(self, name) for name in names})
+        return self._tree_class(splitter=self._splitter, **{name: getattr(self, name) for name in names})
 
-    def _view_tree(self, index: int, tree: TreeStack, params: Mapping[str, Any]) -> Any:
-        # As in scikit-learn, a forest's trees predict indices into its `classes_`.
-        model = self.model_
-        indices = tuple(np.arange(len(labels), dtype=np.float64) for labels in model.classes)
-        seed = model.history.seed
-        return tree_kind(model).from_tree(tree, model.schema, indices, **params, random_state=member_seed(seed, index))
+    def _member_classes(self) -> tuple[np.ndarray, ...]:
+        """As in scikit-learn, a forest's trees predict indices into its `classes_`."""
+        return tuple(np.arange(len(labels), dtype=np.float64) for labels in self.model_.classes)
 
 
 @parameters
 class RandomForestClassifier(Classifier, Forest, stored_as="random forest classifier"):
-    """A random forest for classes: the mean class shares of trees that are grown on bootstrap samples.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.RandomForestClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.9
-    True
-    """
+    """A random forest for classes: the mean class shares of trees that are grown on bootstrap samples."""
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     max_features: float | str | None = param("sqrt", *MAX_FEATURES)
@@ -122,38 +100,12 @@ class RandomForestClassifier(Classifier, Forest, stored_as="random forest classi
 
 @parameters
 class RandomForestRegressor(Regressor, Forest, stored_as="random forest regressor"):
-    """A random forest for numbers: the mean of trees that are grown on bootstrap samples.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.RandomForestRegressor(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.2
-    True
-    """
+    """A random forest for numbers: the mean of trees that are grown on bootstrap samples."""
 
 
 @parameters
 class ExtraTreesClassifier(Classifier, Forest, stored_as="extra trees classifier"):
-    """Extremely randomised trees for classes: a forest that tries one random cut for each feature drawn.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.ExtraTreesClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.9
-    True
-    """
+    """Extremely randomised trees for classes: a forest that tries one random cut for each feature drawn."""
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     max_features: float | str | None = param("sqrt", *MAX_FEATURES)
@@ -164,20 +116,7 @@ class ExtraTreesClassifier(Classifier, Forest, stored_as="extra trees classifier
 
 @parameters
 class ExtraTreesRegressor(Regressor, Forest, stored_as="extra trees regressor"):
-    """Extremely randomised trees for numbers: a forest that tries one random cut for each feature drawn.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.ExtraTreesRegressor(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.2
-    True
-    """
+    """Extremely randomised trees for numbers: a forest that tries one random cut for each feature drawn."""
 
     bootstrap: bool = param(False, BOOLEAN)
     _splitter = "random"

@@ -27,7 +27,7 @@ from aranya.estimators.parameters import (
     real,
     whole,
 )
-from aranya.estimators.tree import DecisionTreeRegressor, is_our_tree
+from aranya.estimators.tree import DecisionTreeRegressor
 from aranya.estimators.tree_parameters import TreeShape, plan_tree
 from aranya.growth.draws import member_seed
 from aranya.growth.limits import count_features
@@ -70,14 +70,16 @@ class GradientBoosting(MemberEnsemble, TreeShape):
     oob_score_ = Fitted(lambda model: model.history.oob_score)
     oob_scores_ = Fitted(lambda model: model.history.oob_losses)
     oob_improvement_ = Fitted(lambda model: model.history.oob_improvements)
+    _tree_class = DecisionTreeRegressor  # for classes too
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, monitor: Callable[..., Any] | None = None) -> Self:
         """Fit. After each round `monitor(round, model, state)` is called, and a true result ends the fit."""
-        template = self._template()
-        tree = template if is_our_tree(template, False) and template.criterion == "squared_error" else None
-        categorical = (
-            self.categorical_features if self.categorical_features is not None else tree and tree.categorical_features
-        )
+        tree = self._our_tree()
+        if tree and tree.criterion != "squared_error":
+            tree = None
+        categorical = self.categorical_features
+        if categorical is None and tree:
+            categorical = tree.categorical_features
         model, features = self._read_table(X, categorical, y=y, sample_weight=sample_weight)
         if self.estimator is not None and (unused := [name for name in _SHAPE if name in changed_parameters(self)]):
             raise ValueError(f"{unused[0]} has no effect when estimator is given. Set it on the estimator.")
@@ -94,7 +96,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
         if plan and plan.limits.monotone and loss.link == "softmax" and loss.n_outputs > 1:
             raise ValueError("monotonic_cst is not supported with multiclass classification: it needs two classes.")
         settings = FriedmanSettings(
-            member=plan or template,
+            member=plan or self._template(),
             init=self.init,
             n_estimators=self.n_estimators,
             learning_rate=self.learning_rate,
@@ -179,17 +181,7 @@ class GradientBoosting(MemberEnsemble, TreeShape):
 class GradientBoostingClassifier(Classifier, GradientBoosting, stored_as="gradient boosting classifier"):
     """Friedman's gradient boosting for classes, on exact trees.
 
-    `BoostedTreesClassifier` is quicker and needs no tuning. This class has scikit-learn's parameters, methods and
-    attributes, and takes text, categories and missing values as they are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.GradientBoostingClassifier(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.8
-    True
+    `BoostedTreesClassifier` is quicker and needs no tuning.
     """
 
     loss: str | Loss = param("log_loss", "log_loss", "exponential", LOSS)
@@ -228,17 +220,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting, stored_as="gradie
 class GradientBoostingRegressor(Regressor, GradientBoosting, stored_as="gradient boosting regressor"):
     """Friedman's gradient boosting for numbers, on exact trees.
 
-    `BoostedTreesRegressor` is quicker and needs no tuning. This class has scikit-learn's parameters, methods and
-    attributes, and takes text, categories and missing values as they are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.GradientBoostingRegressor(random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.1
-    True
+    `BoostedTreesRegressor` is quicker and needs no tuning.
     """
 
     loss: str | Loss = param("squared_error", "squared_error", "absolute_error", "huber", "quantile", LOSS)

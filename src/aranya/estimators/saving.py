@@ -87,18 +87,15 @@ def load(path: str | os.PathLike[str]) -> Any:
 def _records() -> list[Record]:
     storable = {record.cls for record in MODEL_RECORDS}
 
-    def record(method: str, kind: type) -> Record:
-        def fields_of(estimator: Any) -> dict[str, Any]:
-            return {
-                "method": method,
-                "parameters": without_code(estimator.get_params(deep=False), storable),
-                "model": vars(estimator).get("model_"),
-            }
+    def fields_of(method: str, estimator: Any) -> dict[str, Any]:
+        parameters = without_code(estimator.get_params(deep=False), storable)
+        return {"method": method, "parameters": parameters, "model": vars(estimator).get("model_")}
 
-        return Record("estimator", kind, fields_of, _build_estimator, partial(check_parameters, for_fit=False))
-
-    left_out = Record.of("left out", LeftOut, "name")
-    return [*MODEL_RECORDS, left_out, *(record(method, kind) for method, kind in METHODS.items())]
+    check = partial(check_parameters, for_fit=False)
+    records = [*MODEL_RECORDS, Record.of("left out", LeftOut, "name")]
+    for method, kind in METHODS.items():
+        records.append(Record("estimator", kind, partial(fields_of, method), _build_estimator, check))
+    return records
 
 
 def _for_format(records: Sequence[Record], version: int) -> Sequence[Record]:

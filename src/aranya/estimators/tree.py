@@ -88,20 +88,7 @@ def _with_tree(model: Model, tree: TreeStack, criterion: str) -> Model:
 
 @parameters
 class DecisionTreeClassifier(Classifier, DecisionTree, stored_as="decision tree classifier"):
-    """A classification tree (CART) with exact splits, for one target or several.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_wine
-    >>> X, y = load_wine(return_X_y=True)
-    >>> model = aranya.DecisionTreeClassifier(max_depth=3, random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.75
-    True
-    """
+    """A classification tree (CART) with exact splits, for one target or several."""
 
     criterion: str = param("gini", *CLASS_CRITERIA)
     class_weight: Any = param(None, *CLASS_WEIGHTS)
@@ -115,27 +102,9 @@ class DecisionTreeClassifier(Classifier, DecisionTree, stored_as="decision tree 
 
 @parameters
 class DecisionTreeRegressor(Regressor, DecisionTree, stored_as="decision tree regressor"):
-    """A regression tree (CART) with exact splits, for one target or several.
-
-    It has scikit-learn's parameters, methods and attributes, and takes text, categories and missing values as they
-    are.
-
-    Examples
-    --------
-    >>> import aranya
-    >>> from sklearn.datasets import load_diabetes
-    >>> X, y = load_diabetes(return_X_y=True)
-    >>> model = aranya.DecisionTreeRegressor(max_depth=2, random_state=0).fit(X[::2], y[::2])
-    >>> model.score(X[1::2], y[1::2]) > 0.1
-    True
-    """
+    """A regression tree (CART) with exact splits, for one target or several."""
 
     criterion: str = param("squared_error", *VALUE_CRITERIA)
 
     def predict(self, X: Any, check_input: bool = True) -> np.ndarray:
         return self.model_.predict(X)
-
-
-def is_our_tree(estimator: Any, of_classes: bool) -> bool:
-    """Whether an ensemble can grow this estimator's trees itself. A subclass may have a `fit` of its own."""
-    return type(estimator) is (DecisionTreeClassifier if of_classes else DecisionTreeRegressor)

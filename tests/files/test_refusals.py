@@ -93,7 +93,7 @@ def put(place, value):
         ((*TREES, "feature"), put(0, 1000), "feature index"),
         ((*TREES, "feature"), np.zeros_like, "level that its column lacks"),
         ((*TREES, "threshold"), put(0, np.nan), "threshold is NaN"),
-        ((*TREES, "missing_left"), np.ones_like, "gaps left"),
+        ((*TREES, "missing_left"), np.ones_like, "missing values left"),
         ((*TREES, "missing_left"), lambda sides: (sides * np.uint8(2)).view(bool), "not bool"),
         ((*TREES, "category_counts"), put(0, 77), "don't add up"),
         ((*TREES, "categories"), put(0, -1), "level is out of range"),

@@ -10,7 +10,7 @@ import numpy as np
 
 from aranya import _core
 from aranya.interop.assembly import Hints, Objective, model_from, sum_of_rounds
-from aranya.interop.catboost_binary import check_whole, tables_in_binary
+from aranya.interop.catboost_binary import counters_and_tables, tables_in_binary
 from aranya.interop.catboost_counters import CountTable, tables_in_json
 from aranya.interop.catboost_features import Features, Split
 from aranya.interop.documents import read_json
@@ -54,7 +54,7 @@ def from_binary(data: bytes, hints: Hints) -> Model:
             "it is in CatBoost's binary format, which is read through CatBoost. Install that with pip install "
             "catboost, or save the model with save_model(path, format='json')"
         ) from None
-    check_whole(data)
+    counters_and_tables(data)  # since CatBoost loads a file whose last table was cut short
     try:
         fitted = catboost.CatBoost().load_model(blob=data)
     except catboost.CatBoostError as error:

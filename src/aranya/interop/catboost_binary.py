@@ -20,17 +20,12 @@ _SUM_AND_COUNT = np.dtype([("sum", "<f4"), ("count", "<i4")])
 
 def tables_in_binary(data: bytes) -> list[CountTable]:
     """Return the table of each of the model's counters, in the order of the JSON's `ctrs`."""
-    counters, records = _counters_and_tables(data)
+    counters, records = counters_and_tables(data)
     names = [_name_of_table(counter.child(0).child(0)) for counter in counters]
     stored = {_name_of_table(record.child(0)): record for record in records}
     require(stored.keys() >= {*names}, "a counter's table is missing")
     tables = {name: _read_table(stored[name]) for name in {*names}}
     return [tables[name] for name in names]
-
-
-def check_whole(data: bytes) -> None:
-    """CatBoost loads a file whose last table was cut short."""
-    _counters_and_tables(data)
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,8 @@ class _Record:
         return struct.unpack_from(form, self.data, place)[0]
 
 
-def _counters_and_tables(data: bytes) -> tuple[list[_Record], list[_Record]]:
+def counters_and_tables(data: bytes) -> tuple[list[_Record], list[_Record]]:
+    """Split a file into its records, or raise ValueError if it was cut short."""
     model, rest = _next_buffer(memoryview(data)[len("CBM1") :])
     counters = list(model.child(1).children(7))
     tables: list[_Record] = []

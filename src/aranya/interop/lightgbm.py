@@ -113,8 +113,8 @@ def _tree(entries: Mapping[str, str]) -> tuple[ImportedTree, np.ndarray]:
         require(len(array) == count, f"a tree's {name} has {len(array):,} entries, not {count:,}")
         return array
 
-    def of_splits(name: str, dtype: type, at_leaves: int = 0) -> np.ndarray:
-        return np.append(numbers(name, dtype, n_leaves - 1), np.full(n_leaves, at_leaves, dtype))
+    def of_splits(name: str, dtype: type) -> np.ndarray:
+        return np.append(numbers(name, dtype, n_leaves - 1), np.zeros(n_leaves, dtype))
 
     def children(name: str) -> np.ndarray:
         given = numbers(name, np.int64, n_leaves - 1)
@@ -174,7 +174,7 @@ def _schema(
     used_codes = codes_by_feature(trees)
     for index, feature_info in enumerate(ranges):
         if feature_info != "none" and not feature_info.startswith("["):
-            others[index] = column_of_codes("", [*map(int, feature_info.split(":")), *used_codes.get(index, ())])
+            others[index] = column_of_codes([*map(int, feature_info.split(":")), *used_codes.get(index, ())])
     if category_lists is None and table is not None and places is not None:
         # It never saw a frame, as when it is fitted on a saved Dataset. LightGBM then reads a frame's codes.
         declared = {index: levels for index, place in enumerate(places) if (levels := table.declared_levels(place))}

@@ -39,13 +39,7 @@ _OTHER_FILES = {
 _NOT_A_MODEL = "it is not a model in LightGBM's text, XGBoost's JSON or UBJSON, or CatBoost's JSON or .cbm"
 
 
-def read_model(
-    source: Any,
-    X: Any = None,
-    classes: Any = None,
-    best_iteration: bool | None = None,
-    missing: float | None = None,
-) -> Model:
+def read_model(source: Any, X: Any, classes: Any, best_iteration: bool | None, missing: float | None) -> Model:
     """Return the `Model` of another library's file or fitted object. The arguments are `aranya.import_model`'s."""
     table = None if X is None else Table(X)
     hints = Hints(table, best_iteration=best_iteration, missing=None if missing is None else float(missing))

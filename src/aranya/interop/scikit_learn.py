@@ -116,10 +116,11 @@ def _histogram_booster(fitted: Any, model: Model, link: str) -> Model:
     columns = np.argsort(~is_category, kind="stable")
     others = {}
     missing_codes = []
-    for index, found in zip(columns, _categories(state["_preprocessor"]), strict=False):
-        has_none = any(
-            level is None for level in found
-        )  # which scikit-learn takes for a level, between the others and NaN
+    preprocessor = state["_preprocessor"]
+    categories = [] if preprocessor is None else preprocessor.named_transformers_["encoder"].categories_
+    for index, found in zip(columns, categories, strict=False):
+        # Scikit-learn takes None for a level, between the others and NaN.
+        has_none = any(level is None for level in found)
         levels = tuple(as_level(level) for level in found if not is_missing(level))
         refuse_if(
             len(found) - len(levels) > 1,
@@ -138,10 +139,6 @@ def _histogram_booster(fitted: Any, model: Model, link: str) -> Model:
     if fitted.loss == "quantile":
         model = replace(model, output=Quantiles(quantiles=(float(fitted.quantile),)))
     return model.noting(tweedie_power=2.0 if fitted.loss == "gamma" else None)
-
-
-def _categories(preprocessor: Any) -> list[np.ndarray]:
-    return [] if preprocessor is None else preprocessor.named_transformers_["encoder"].categories_
 
 
 def _histogram_tree(predictor: Any, columns: np.ndarray, missing_codes: list[tuple[int, bool]]) -> ImportedTree:

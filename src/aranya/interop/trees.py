@@ -54,9 +54,8 @@ def largest_rounding_to_at_most(limits: Any) -> np.ndarray:
     low = np.where(low > limits, np.nextafter(low, np.float32(-np.inf)), low)
     ends = np.array([low, np.nextafter(low, np.float32(np.inf))], np.float64).clip(-(2.0**128), 2.0**128)
     middle = ends.mean(axis=0)
-    return np.where(
-        limits == np.inf, limits, np.where(middle.astype(np.float32) > low, np.nextafter(middle, -np.inf), middle)
-    )
+    thresholds = np.where(middle.astype(np.float32) > low, np.nextafter(middle, -np.inf), middle)
+    return np.where(limits == np.inf, limits, thresholds)
 
 
 def codes_by_feature(trees: Sequence[ImportedTree]) -> dict[int, np.ndarray]:
@@ -68,9 +67,9 @@ def codes_by_feature(trees: Sequence[ImportedTree]) -> dict[int, np.ndarray]:
     return {feature: np.unique(np.concatenate(named)) for feature, named in sets.items()}
 
 
-def column_of_codes(name: str, codes: Any) -> Column:
+def column_of_codes(codes: Any) -> Column:
     """Return a category column whose levels are known only by the library's integer codes."""
-    return Column(name, "category", (-1, *sorted({int(code) for code in codes if code >= 0})), matching="codes")
+    return Column("", "category", (-1, *sorted({int(code) for code in codes if code >= 0})), matching="codes")
 
 
 def stacked(trees: Sequence[ImportedTree], schema: Schema) -> TreeStack:

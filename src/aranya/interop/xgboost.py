@@ -231,7 +231,7 @@ def _schema(
             "of the pandas frame that it was fitted on, as X",
         )
         named = Column("", "category", tuple(levels or ()), matching="equality")
-        categories[index] = named if levels else column_of_codes("", [*codes, *missing_codes])
+        categories[index] = named if levels else column_of_codes([*codes, *missing_codes])
     return assembly.schema_of(
         names, categories, Conventions(codes_in_arrays=True, absent_is_missing=True, missing_range=missing_range)
     )

@@ -64,7 +64,7 @@ class Delimited(Source):
             else:
                 cells, rows, count = self._any_block(text, places, done)
             yield cells, rows + done + 1
-            done = done + count
+            done += count
             text = ""
 
     def _plain_block(self, text: str, places: Sequence[int]) -> pa.RecordBatch | None:

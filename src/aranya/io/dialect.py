@@ -105,10 +105,8 @@ def read_top(text: str, is_cut: bool, options: ReadOptions, wanted: Sequence[str
     for line in lines:
         if len(line) >= MOST_COLUMNS:
             check_width(_count_fields(line, options.delimiter))
-    delimiters = (
-        [options.delimiter] if options.delimiter else [mark for mark in _DELIMITERS if mark in text or mark == ","]
-    )
-    dialects = [Dialect(mark) for mark in delimiters]
+    present = [mark for mark in _DELIMITERS if mark in text or mark == ","]
+    dialects = [Dialect(mark) for mark in ([options.delimiter] if options.delimiter else present)]
     dialects += [Dialect(" ", is_padded=True)] * (options.delimiter in (None, " ") and " " in text)
     tops = [_read_top(lines, is_cut, dialect, options, wanted) for dialect in dialects]
     # Spaces are mostly within cells, so they part the fields only of a header that has no other delimiter.
@@ -159,10 +157,8 @@ def _with_quoting(dialect: Dialect, text: str, is_cut: bool, options: ReadOption
         return dialect
     delimiter = re.escape(dialect.delimiter)
     mark = re.escape(quote)
-    is_padded = dialect.is_padded or (
-        dialect.delimiter != " " and bool(re.search(rf"(?m)(^|{delimiter}) +{mark}", text))
-    )
-    doubled = replace(dialect, quote=quote, is_padded=is_padded)
+    has_padded_quote = dialect.delimiter != " " and bool(re.search(rf"(?m)(^|{delimiter}) +{mark}", text))
+    doubled = replace(dialect, quote=quote, is_padded=dialect.is_padded or has_padded_quote)
     for choice in (doubled, replace(doubled, escape="\\"), replace(doubled, is_padded=dialect.is_padded)):
         if choice.stray_quote(text, is_cut=is_cut) is None:
             return choice

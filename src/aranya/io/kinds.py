@@ -34,6 +34,7 @@ class ColumnReader:
 
     def __init__(self, table: TableFile, options: ReadOptions, learned: Mapping[str, Mapping[str, str]]) -> None:
         self.table = table
+        self.is_typed = table.source.is_typed
         self.options = options
         self.learned = learned
         self._missing_text = {"", *options.missing, *(() if options.na_is_text else MISSING_TEXT)}
@@ -46,7 +47,7 @@ class ColumnReader:
         """Read a column as the kind that its cells suggest."""
         reading = self._infer_from_cells(batch, name)
         is_plain = reading.kind == "number" and not reading.remark
-        if is_plain and not self.table.source.is_typed and is_named_as_date(name):
+        if is_plain and not self.is_typed and is_named_as_date(name):
             dates = serial_dates(reading.values)
             is_whole = dates.null_count == reading.values.null_count < len(dates)
             if is_whole and pc.max(dates).as_py().year <= date.today().year + 10:
@@ -74,20 +75,18 @@ class ColumnReader:
         cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
         if column.kind == "category":
             return self._levels(cells, column)
-        is_serial = (
-            column.kind == "datetime" and not self.table.source.is_typed and not pa.types.is_temporal(cells.type)
-        )
+        is_serial = column.kind == "datetime" and not self.is_typed and not pa.types.is_temporal(cells.type)
         if _is_text(cells.type) or is_serial:
             cells = _FileText(self, batch, column.name, cells).read(column.kind, column.zone)
             return self._without_markers(cells)
         cells = self._without_markers(cells)
-        if column.spelling and (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
+        if column.spelling and _is_number(cells.type):
             column.check_fractions(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
         return cells
 
     def categories(self, batch: Batch, name: str) -> pa.DictionaryArray:
         """Read any column as categories."""
-        values, codes = distinct(_as_text(batch.columns[name]))
+        values, codes = distinct(batch.columns[name].cast(pa.string()))
         levels = [None if level in self._missing_text else level for level in map(tidy_level, values.to_pylist())]
         return pa.array(levels, pa.string()).dictionary_encode().take(codes)
 
@@ -100,14 +99,14 @@ class ColumnReader:
 
     def _without_markers(self, cells: Any) -> Any:
         """Make missing values of the numbers, such as -999, that the user said were."""
-        if not self._missing_numbers or not (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)):
+        if not self._missing_numbers or not _is_number(cells.type):
             return cells
         return only(cells, pc.invert(pc.is_in(cells.cast(pa.float64(), safe=False), pa.array(self._missing_numbers))))
 
     def _levels(self, cells: Any, column: Column) -> pa.DictionaryArray:
         """Give each cell as the text of the level that it means."""
-        is_number = self.table.source.is_typed and (pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type))
-        labels = as_labels(read_column(cells if is_number else _as_text(cells), column.name))
+        is_number = self.is_typed and _is_number(cells.type)
+        labels = as_labels(read_column(cells if is_number else cells.cast(pa.string()), column.name))
         found: list[str | None] = []
         unseen: Counter[Level] = Counter()
         for value, rows in zip(labels.levels, labels.counts().tolist(), strict=True):
@@ -144,11 +143,11 @@ class _FileText(TextColumn):
         self._reader = reader
         self._batch = batch
         options = reader.options
-        self.is_typed = reader.table.source.is_typed
+        self.is_typed = reader.is_typed
         self.missing = options.missing
         self.given_decimal = options.decimal
         self.given_order = options.date_order
-        super().__init__(name, _as_text(cells), batch.place, reader.spellings.setdefault(name, {}))
+        super().__init__(name, cells.cast(pa.string()), batch.place, reader.spellings.setdefault(name, {}))
         self.learned = reader.learned.get(name, {})
 
     def read(self, kind: Kind, zone: str | None = "") -> Any:
@@ -191,5 +190,5 @@ def _is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
 
 
-def _as_text(cells: Any) -> Any:
-    return cells.cast(pa.string())
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind)

@@ -95,7 +95,6 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], options: R
     counts = [count_wanted(cells, wanted) for cells in filled]
     best = max(range(len(filled)), key=lambda index: (counts[index], sizes[index] > usual / 2))
     is_numbered = len(filled[best]) > 2 and filled[best] == [str(place) for place in range(len(filled[best]))]
-    is_data = options.may_lack_header or all(
-        NUMERAL.fullmatch(cell) or cell in _MISSING_MARKERS for cell in filled[best]
-    )
+    are_numbers = all(NUMERAL.fullmatch(cell) or cell in _MISSING_MARKERS for cell in filled[best])
+    is_data = options.may_lack_header or are_numbers
     return best if counts[best] or is_numbered or not is_data else None

@@ -13,8 +13,8 @@ import pyarrow as pa
 from aranya.io.layout import Source, batch_rows
 from aranya.io.names import listed
 
-_SAVED_INDEX = ("__index_level_", "__null_dask_index__")  # the row labels of pandas and Dask
-_INT96_UNIT = "us"  # in nanoseconds, the INT96 times of Spark and Hive would wrap around outside the years 1677 to 2262
+SAVED_INDEX = ("__index_level_", "__null_dask_index__")  # the row labels of pandas and Dask
+INT96_UNIT = "us"  # in nanoseconds, the INT96 times of Spark and Hive would wrap around outside the years 1677 to 2262
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _TABLE_LOGS = ("_delta_log", ".hoodie")
 
@@ -24,12 +24,12 @@ class Parquet(Source):
         import pyarrow.parquet
 
         self._file = pyarrow.parquet.ParquetFile(
-            file, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit=_INT96_UNIT
+            file, pre_buffer=False, buffer_size=2**16, coerce_int96_timestamp_unit=INT96_UNIT
         )
         self._describe(self._file.schema_arrow, self._file.schema)
 
     def _describe(self, schema: pa.Schema, parquet_schema: Any) -> None:
-        self.header = ["" if name.startswith(_SAVED_INDEX) else name for name in schema.names]
+        self.header = ["" if name.startswith(SAVED_INDEX) else name for name in schema.names]
         self._uuids = {column.path for column in parquet_schema if column.logical_type.type == "UUID"}
 
     def _read(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
@@ -55,7 +55,7 @@ class ParquetFolder(Parquet):
             raise ValueError("It is a Delta or Hudi table, whose parts include deleted rows. Export it as Parquet.")
         parts = pyarrow.dataset.dataset(
             Path(folder).absolute(),
-            format=pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit=_INT96_UNIT),
+            format=pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit=INT96_UNIT),
             filesystem=pyarrow.fs.LocalFileSystem(),
             schema=pa.schema([]),  # so that no part is opened yet
         )

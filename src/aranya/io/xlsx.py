@@ -62,9 +62,8 @@ class Markup:
         xml = self._xml(sheet)
         formulas = _FORMULA.findall(xml) if re.search(rb"[<:]f[ >/]", xml) else []
         # XlsxWriter stores 0 for every formula, and asks for a recalculation.
-        is_stale = re.search(rb'fullCalcOnLoad="(1|true)"', self._book) and all(
-            formula[-1] == b"0" for formula in formulas
-        )
+        are_zeros = all(formula[-1] == b"0" for formula in formulas)
+        is_stale = are_zeros and re.search(rb'fullCalcOnLoad="(1|true)"', self._book)
         for letters, number, attributes, tag, value in formulas:
             if is_stale or not (value.strip() or (tag and b't="str"' in attributes)):
                 yield int(number) - 1, _column(letters)

@@ -42,9 +42,8 @@ def check_array(owner: Any, name: str, kinds: str, *shape: int | None) -> np.nda
     array = getattr(owner, name)
     label = f"{type(owner).__name__}.{name}"
     require(isinstance(array, np.ndarray), f"{label} is not an array")
-    is_exact = (
-        array.dtype.kind != "f" or array.dtype == np.float64 or (array.dtype == np.float32 and name in _SHORT_FLOATS)
-    )
+    floats = (np.float64, np.float32) if name in _SHORT_FLOATS else (np.float64,)
+    is_exact = array.dtype.kind != "f" or array.dtype in floats
     require(array.dtype.kind in kinds and is_exact, f"{label} has the wrong type, {array.dtype}")
     sides_match = all(wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=False))
     require(array.ndim == len(shape) and sides_match, f"{label} has the wrong shape, {array.shape}")
@@ -116,7 +115,7 @@ def _check_category_sets(trees: TreeStack, splits: int) -> None:
     rises = levels[1:] > levels[:-1]
     rises[counts[has_set].cumsum(dtype=np.int64)[:-1] - 1] = True  # from one set to the next
     require(rises.all(), "a category set is not sorted")
-    require(not trees.missing_left[has_set].any(), "a category split sends gaps left")
+    require(not trees.missing_left[has_set].any(), "a category split sends missing values left")
 
 
 def check_ensemble(ensemble: Ensemble) -> None:
@@ -165,10 +164,8 @@ def check_column(column: Column) -> None:
 def check_conventions(conventions: Conventions) -> None:
     flags = ("underscores", "codes_in_arrays", "absent_is_missing", "rounds_integers")
     are_flags = all(type(getattr(conventions, name)) is bool for name in flags)
-    is_range = type(conventions.missing_range) is tuple and [*map(type, conventions.missing_range)] in (
-        [],
-        [float, float],
-    )
+    ends = conventions.missing_range
+    is_range = type(ends) is tuple and [*map(type, ends)] in ([], [float, float])
     are_columns = type(conventions.missing_range_columns) in (tuple, type(None))
     require(are_flags and is_range and are_columns, "the conventions are malformed")
 

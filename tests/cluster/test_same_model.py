@@ -206,8 +206,9 @@ def test_a_forests_warm_start_and_its_warning(client):
     model = aranya.RandomForestRegressor(2, warm_start=True, random_state=0).fit(X, y)
     table = spread(client, X, EDGES)
     aranya.dask.fit(model.set_params(n_estimators=5), table, y, client=client)
-    with pytest.warns(UserWarning, match="does not fit new trees"):
+    with pytest.warns(UserWarning, match="does not fit new trees") as caught:
         aranya.dask.fit(model, table, y, client=client)
+    assert caught.pop(UserWarning).filename == __file__
     assert_same(model, clone(model).fit(X, y), X)
 
 

@@ -66,7 +66,7 @@ def fit_bagged(model: Bagged, arguments: Mapping[str, Any], cluster: Cluster) ->
     finally:
         client.cancel(tasks)
     for warning in caught:
-        warnings.warn(warning, stacklevel=6)
+        warnings.warn(warning, stacklevel=4)
     return fitted
 
 

@@ -40,21 +40,15 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
         raise ValueError(f"This estimator requires {missing[0]} to be passed, but it is None.")
     if not wait > 0:
         raise ValueError(f"wait must be a number of seconds above 0. Got {wait!r} instead.")
+    given = {name: value for name, value in arguments.items() if value is not None}
+    fit = fit_boosted if isinstance(estimator, BoostedTrees) else fit_bagged
     with _connected(client) as connected:
-        _fit(
-            estimator, {name: value for name, value in arguments.items() if value is not None}, Cluster(connected, wait)
-        )
-
-
-def _fit(estimator: Any, arguments: Mapping[str, Any], cluster: Cluster) -> None:
-    # Every worker draws the seed from a copy of one generator, as it stands before the client draws it.
-    twin = copy.copy(estimator)
-    twin.random_state = copy.deepcopy(check_random_state(estimator.random_state))
-    if model_to_continue(estimator) is None:
-        draw_seed(estimator)
-    estimator.model_ = signed(
-        (fit_boosted if isinstance(twin, BoostedTrees) else fit_bagged)(twin, arguments, cluster), estimator
-    )
+        # Every worker draws the seed from a copy of one generator, as it stands before the client draws it.
+        twin = copy.copy(estimator)
+        twin.random_state = copy.deepcopy(check_random_state(estimator.random_state))
+        if model_to_continue(estimator) is None:
+            draw_seed(estimator)
+        estimator.model_ = signed(fit(twin, given, Cluster(connected, wait)), estimator)
 
 
 @contextmanager

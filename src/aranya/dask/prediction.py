@@ -36,10 +36,6 @@ class Predictor:
         shape = model.predict_a_blank_row().shape[1:]
         return cls(model, method, _FLOAT, list(range(shape[0])) if shape else None)
 
-    @classmethod
-    def of_output(cls, model: Model, output: int) -> "Predictor":
-        return cls(model, "predict_proba", _FLOAT, model.classes[output].tolist(), output)
-
     def empty(self) -> np.ndarray:
         return np.empty((0,) if self.columns is None else (0, len(self.columns)), self.dtype)
 
@@ -68,7 +64,8 @@ def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
     if offset is not None and not (is_dask_frame(offset) if is_dask_frame(X) else isinstance(offset, dask.array.Array)):
         raise TypeError("offset must be a Dask series or frame if X is a data frame, and otherwise a Dask array.")
     if method == "predict_proba" and model.classes[1:] and not model.has_labels:
-        return [_mapped(Predictor.of_output(model, output), X, offset) for output in range(model.n_targets)]
+        predictors = [Predictor(model, method, _FLOAT, labels.tolist(), at) for at, labels in enumerate(model.classes)]
+        return [_mapped(predictor, X, offset) for predictor in predictors]
     return _mapped(Predictor.of(model, method), X, offset)
 
 

@@ -1,7 +1,7 @@
 """`aranya train --scheduler`: Parquet files that are read by a Dask cluster, and stay there."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -14,53 +14,42 @@ from sklearn.base import clone
 
 import aranya.dask
 from aranya.cli import terminal
-from aranya.cli.file_rows import FileRows, Roles, naming
+from aranya.cli.file_rows import FileRows, naming
 from aranya.cli.fitting import HoldOutRule, fit_arguments, stops_on_validation
 from aranya.cli.models import task_of_numbers
 from aranya.cli.scores import FoldPredictions
-from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
+from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TableRequest, TrainingTable
 from aranya.data.cells import read_column
 from aranya.data.dataset import Dataset
 from aranya.extras import require
 from aranya.io.layout import ReadOptions
 from aranya.io.names import ColumnNames, listed
+from aranya.io.parquet import INT96_UNIT, SAVED_INDEX
 from aranya.model.model import Task
 
 _MOST_SCORED_ROWS = 200_000  # scoring takes place on the client
-_SAVED_INDEX = ("__index_level_", "__null_dask_index__")
-
-
-def check_can_spread(estimator: Any) -> None:
-    require("aranya.dask.fitting", "dask").check_can_spread(estimator)
 
 
 @dataclass(frozen=True, eq=False)
 class ClusterTable(TrainingTable):
     client: Any
-    frame: Any  # a Dask data frame
 
     def describe_features(self) -> list[dict[str, Any]]:
         features = self.columns.features
-        n_missing = self.frame[features].isna().sum().compute()
-        example = self.frame.head(100, npartitions=-1)
+        n_missing = self.rows[features].isna().sum().compute()
+        example = self.rows.head(100, npartitions=-1)
 
         def kind(name: str) -> str:
-            cells = example[name] if example[name].count() else self.frame[name].dropna().head(100, npartitions=-1)
+            cells = example[name] if example[name].count() else self.rows[name].dropna().head(100, npartitions=-1)
             return read_column(cells, name).kind
 
         return [{"name": name, "kind": kind(name), "gaps": int(n_missing[name]), "remark": ""} for name in features]
 
-    def fit(self, estimator: Any) -> Any:
-        return self._fit(estimator, self.frame)
-
-    def score_on_held_out_rows(
-        self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
-    ) -> Scored:
+    def score_on_held_out_rows(self, estimator: Any, rule: HoldOutRule, progress: Callable[[str], None]) -> Scored:
         from aranya.dask.cluster import Cluster
         from aranya.dask.jobs import JobRunner
 
-        rule = HoldOutRule.of(estimator, self.columns.time_for(estimator), folds, share, seed)
-        frame = self.frame.persist()  # the masks go by the places of its rows
+        frame = self.rows.persist()  # the masks go by the places of its rows
         rows = self._parts(frame)
         arguments = {"X": rows.X, "y": rows.y} | ({} if rows.group is None else {"groups": rows.group})
         with _as_connection_error():
@@ -70,10 +59,10 @@ class ClusterTable(TrainingTable):
         trials = []
         for fold in range(n_splits):
             training, rest = (_masked(frame, masks, fold, side) for side in range(2))
-            held_out = self._fetch(rest, seed)
+            held_out = self._fetch(rest, rule.seed)
             progress(f"Fitting on the cluster, to score on {len(held_out):,} other rows")
-            trials.append(FoldPredictions.of(self._fit(estimator, training), held_out, self._fetch(training, seed)))
-        return Scored.on_held_out_rows(trials, folds, len(held_out), choice) if trials else Scored()
+            trials.append(FoldPredictions.of(self.fit(estimator, training), held_out, self._fetch(training, rule.seed)))
+        return Scored.on_held_out_rows(trials, rule.folds, len(held_out), choice) if trials else Scored()
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         frame = _read_parquet(path)
@@ -85,15 +74,13 @@ class ClusterTable(TrainingTable):
         frame, _ = _with_targets(frame, target, path)
         stops = stops_on_validation(estimator)
         known = frame[frame[target].isin(self.classes)] if self.classes else frame
-        model = self._fit(estimator, self.frame, known if stops else None)
+        model = self.fit(estimator, self.rows, known if stops else None)
         rows = self._fetch(frame, seed)
-        reference = self._fetch(self.frame, seed)
+        reference = self._fetch(self.rows, seed)
         return Scored.on_file(FoldPredictions.of(model, rows, reference), path, len(rows), stops, model)
 
-    def _fit(self, estimator: Any, frame: Any, validation: Any = None) -> Any:
-        arguments = fit_arguments(
-            estimator, self._parts(frame), None if validation is None else self._parts(validation)
-        )
+    def fit(self, estimator: Any, rows: Any, validation: Any = None) -> Any:
+        arguments = fit_arguments(estimator, self._parts(rows), None if validation is None else self._parts(validation))
         with _as_connection_error():
             return aranya.dask.fit(clone(estimator), client=self.client, **arguments)
 
@@ -154,19 +141,10 @@ def _sample_groups(partition: Any, column: str, share: float, seed: int) -> Any:
 
 
 @contextmanager
-def read_on_cluster(
-    scheduler: str,
-    path: str,
-    reading: ReadOptions,
-    roles: Roles,
-    targets: Sequence[str],
-    task: Task | None,
-    ignored: Sequence[str],
-    categorical: Sequence[str],
-    special: Mapping[str, str],
-) -> Iterator[ClusterTable]:
+def read_on_cluster(scheduler: str, request: TableRequest) -> Iterator[ClusterTable]:
+    path = request.path
     dask, distributed, _ = (require(module, "dask") for module in ("dask", "distributed", "dask.dataframe"))
-    if given := [name for name, value in vars(reading).items() if value != getattr(ReadOptions(), name)]:
+    if given := [name for name, value in vars(request.reading).items() if value != getattr(ReadOptions(), name)]:
         raise ValueError(
             f"--{given[0].replace('_', '-')} has no effect with --scheduler, which reads Parquet as it is."
         )
@@ -174,15 +152,15 @@ def read_on_cluster(
     with dask.config.set({"dataframe.convert-string": False}):
         frame = _read_parquet(path)
         with naming(path):
-            columns = Columns.find(ColumnNames(list(frame.columns)), roles, targets, ignored, categorical, special)
+            columns = Columns.find(ColumnNames(list(frame.columns)), request)
         if columns.targets[1:]:
             raise ValueError("--scheduler takes one --target.")
         frame = frame[[*columns.features, *dict.fromkeys(columns.roles.given().values())]]
         frame = frame.astype({name: "category" for name in columns.categorical if name in columns.features})
         with distributed.Client(scheduler) as client:
             frame, n_rows = _with_targets(frame, columns.target, path)
-            frame, task, classes = _read_target(frame, n_rows, columns.target, columns.task_asked(task))
-            yield ClusterTable(path, n_rows, columns, task, classes, {}, client, frame)
+            frame, task, classes = _read_target(frame, n_rows, columns.target, columns.task_asked(request.task))
+            yield ClusterTable(path, n_rows, columns, task, classes, {}, frame, client)
 
 
 def _read_parquet(path: str) -> Any:
@@ -199,12 +177,11 @@ def _read_parquet(path: str) -> Any:
     try:
         read = partial(require("dask.dataframe", "dask").read_parquet, location, index=False)
         frame = read()
-        # In nanoseconds, the INT96 times of Spark and Hive would wrap around outside the years 1677 to 2262. Dask
-        # heeds another unit only when it filters, so it gets a filter that every row passes.
+        # Dask heeds the unit of INT96 times only when it filters, so it gets a filter that every row passes.
         for name in [name for name, dtype in frame.dtypes.items() if dtype == np.dtype("M8[ns]")][:1]:
-            in_microseconds = {"format": ParquetFileFormat(coerce_int96_timestamp_unit="us")}
+            in_microseconds = {"format": ParquetFileFormat(coerce_int96_timestamp_unit=INT96_UNIT)}
             frame = read(dataset=in_microseconds, filters=[[(name, "is", None)], [(name, "is not", None)]])
-        names = [name for name in frame.columns if not name.startswith(_SAVED_INDEX)]
+        names = [name for name in frame.columns if not name.startswith(SAVED_INDEX)]
     except (OSError, ValueError) as error:
         raise ValueError(f"{path}: --scheduler needs a folder or glob of Parquet files ({error}).") from error
     if not names:
@@ -239,9 +216,8 @@ def _read_target(frame: Any, n_rows: int, name: str, task: Task | None) -> tuple
         raise ValueError(
             f"The target {name!r} has {len(classes):,} different values. Pass --task to say what they are."
         )
-    if kind == "boolean" or (
-        classes.dtype.kind == "f" and (classes % 1 == 0).all()
-    ):  # missing values had changed their type
+    are_whole_floats = classes.dtype.kind == "f" and (classes % 1 == 0).all()
+    if kind == "boolean" or are_whole_floats:  # missing values had changed their type
         classes = classes.astype(bool if kind == "boolean" else np.int64)
         frame = frame.astype({name: classes.dtype})
     return frame, task, classes.tolist()

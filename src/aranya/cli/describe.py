@@ -3,17 +3,14 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
-import typer
-
 import aranya
-from aranya.atomic import atomic_output, descriptor_of
-from aranya.cli import terminal
+from aranya.atomic import atomic_output
+from aranya.cli import options, terminal
 from aranya.cli.file_rows import Roles
-from aranya.cli.options import Data, Json, ModelFile, Positive, Quiet, Threshold, as_in_training, column_option
-from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, check_output
+from aranya.cli.model_reader import check_offset, read_rows, targets_of
+from aranya.cli.options import as_in_training, column_option, out_option
+from aranya.cli.output import MODEL_SUFFIX, TABLE_SUFFIXES, announce, check_output
 from aranya.cli.positive_class import with_options
-from aranya.cli.predict import Event, Group, Offset, check_event, check_offset
-from aranya.cli.several_targets import read_rows, targets_of
 from aranya.explain.models import positive_label
 from aranya.io.layout import ReadOptions
 from aranya.model.importance import has_importances
@@ -21,20 +18,20 @@ from aranya.model.model import Model, Task, model_of
 
 
 def explain(
-    model_file: ModelFile,
-    data: Data,
+    model_file: options.ModelFile,
+    data: options.Data,
     reading: ReadOptions,
-    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The HTML file to write.")],
+    out: Annotated[str, out_option("FILE", "The HTML file to write.")],
     target: Annotated[
         list[str] | None, column_option("The true values. By default, as in training if present.")
     ] = None,
-    group: Group = None,
-    offset: Offset = None,
-    event: Event = None,
-    positive: Positive = None,
-    threshold: Threshold = None,
-    as_json: Json = False,
-    quiet: Quiet = False,
+    group: options.Group = None,
+    offset: options.Offset = None,
+    event: options.Event = None,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Write a report on what a model has learned, as one HTML page.
 
@@ -43,7 +40,8 @@ def explain(
     check_output(out, [model_file, data], (*TABLE_SUFFIXES, MODEL_SUFFIX))
     model = model_of(aranya.load(model_file))
     given = Roles(group=group, offset=offset, event=event).given()
-    check_event(model, event, is_for_scoring=False)
+    if event is not None and not model.task.is_censored:
+        raise ValueError("--event has no effect unless the model is for survival.")
     roles = replace(Roles.of(model), **given).for_scoring(model.task, is_group_given=group is not None)
     reading = as_in_training(reading, model)
     check_offset(model, roles)
@@ -63,10 +61,10 @@ def explain(
     if not quiet:
         terminal.progress(f"Explaining the model on {len(rows):,} rows")
     aranya.report(model, rows.X, rows.truth, sample_weight=rows.weight, groups=rows.group, offset=rows.offset).save(out)
-    _announce(out, as_json)
+    announce(out, as_json)
 
 
-def inspect(model_file: ModelFile, as_json: Json = False) -> None:
+def inspect(model_file: options.ModelFile, as_json: options.Json = False) -> None:
     """Describe a model: its size, its settings, and its columns by importance."""
     loaded = aranya.load(model_file)
     model = model_of(loaded)
@@ -103,22 +101,13 @@ def _describe(model: Model, parameters: Any) -> dict[str, Any]:
 
 
 def export(
-    model_file: ModelFile,
-    out: Annotated[str, typer.Option("--out", "-o", metavar="FILE", help="The file to write, such as model.onnx.")],
-    as_json: Json = False,
+    model_file: options.ModelFile,
+    out: Annotated[str, out_option("FILE", "The file to write, such as model.onnx.")],
+    as_json: options.Json = False,
 ) -> None:
     """Write a model as ONNX, for onnxruntime and the like."""
     check_output(out, [model_file], (*TABLE_SUFFIXES, MODEL_SUFFIX))
     graph = aranya.export.to_onnx(aranya.load(model_file))
     with atomic_output(out) as draft:
         draft.write_bytes(graph.SerializeToString())
-    _announce(out, as_json)
-
-
-def _announce(out: str, as_json: bool) -> None:
-    if descriptor_of(out) == 1:  # the words would become part of the file
-        return
-    if as_json:
-        terminal.show_json({"out": out})
-    else:
-        terminal.show(f"Saved {out}.")
+    announce(out, as_json)

@@ -4,32 +4,31 @@ from dataclasses import replace
 from typing import Annotated
 
 import aranya
-from aranya.cli import terminal
+from aranya.cli import options, terminal
 from aranya.cli.file_rows import Roles, display_name
-from aranya.cli.options import Data, Json, ModelFile, Positive, Threshold, as_in_training, column_option
+from aranya.cli.model_reader import check_offset, read_rows, targets_of
+from aranya.cli.options import as_in_training, column_option
 from aranya.cli.positive_class import with_options
-from aranya.cli.predict import Event, Group, Offset, check_event, check_offset
 from aranya.cli.scores import FoldPredictions, Scorecard
-from aranya.cli.several_targets import read_rows, targets_of
 from aranya.explain.concerns import about_rows
 from aranya.io.layout import ReadOptions
 from aranya.model.model import Task, model_of
 
 
 def evaluate(
-    model_file: ModelFile,
-    data: Data,
+    model_file: options.ModelFile,
+    data: options.Data,
     reading: ReadOptions,
     target: Annotated[
         list[str] | None, column_option("The true values. Repeatable. By default, as in training.")
     ] = None,
     weight: Annotated[str | None, column_option("Each row's weight. By default, as in training if present.")] = None,
-    group: Group = None,
-    offset: Offset = None,
-    event: Event = None,
-    positive: Positive = None,
-    threshold: Threshold = None,
-    as_json: Json = False,
+    group: options.Group = None,
+    offset: options.Offset = None,
+    event: options.Event = None,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    as_json: options.Json = False,
 ) -> None:
     """Score a model on a table that has the true values, beside a baseline."""
     model = model_of(aranya.load(model_file))
@@ -40,7 +39,8 @@ def evaluate(
     model = with_options(model, positive, threshold)
     if task is Task.ranking and roles.group is None:
         raise ValueError("Scoring a ranker needs each row's query. Pass --group COLUMN.")
-    check_event(model, roles.event, is_for_scoring=True)
+    if task.is_censored != (roles.event is not None):
+        raise ValueError("Scoring a survival model needs --event COLUMN, and no other model takes it.")
     roles = roles.for_scoring(task, is_group_given=group is not None)
     check_offset(model, roles)
     rows = read_rows(data, as_in_training(reading, model), model, roles, targets, () if weight else ("weight",))

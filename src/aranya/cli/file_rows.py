@@ -16,9 +16,8 @@ from aranya.io.kinds import ColumnReader
 from aranya.io.layout import ReadOptions
 from aranya.model.model import Model, Task
 
-_YES_OR_NO = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "no"), 0.0
-)
+_YES_OR_NO = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0)
+_YES_OR_NO |= dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0.0)
 
 
 @dataclass(frozen=True)

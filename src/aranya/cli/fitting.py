@@ -54,6 +54,7 @@ class HoldOutRule:
 
     @classmethod
     def of(cls, estimator: Any, time: str | None, folds: int | None, share: float, seed: int) -> "HoldOutRule":
+        time = getattr(estimator, "time_column", None) if time is None else time
         return cls(is_classifier(estimator), getattr(estimator, "validation", "auto"), time, folds, share, seed)
 
     def split(self, dataset: Dataset) -> tuple[dict[str, Any], list[Split]]:

@@ -6,11 +6,9 @@ import pyarrow as pa
 import typer
 
 import aranya
-from aranya.atomic import descriptor_of
-from aranya.cli import terminal
 from aranya.cli.file_rows import opened
-from aranya.cli.options import Json, column_option
-from aranya.cli.output import check_output
+from aranya.cli.options import Json, column_option, option, out_option
+from aranya.cli.output import announce, check_output
 from aranya.io.kinds import ColumnReader
 from aranya.io.layout import ReadOptions
 from aranya.model.history import TrainingFile
@@ -21,24 +19,19 @@ def import_model(
         str,
         typer.Argument(metavar="FILE", help="LightGBM's text, XGBoost's JSON or UBJSON, or CatBoost's JSON or .cbm."),
     ],
-    out: Annotated[str, typer.Option("--out", "-o", metavar="MODEL", help="The model file to write.")],
+    out: Annotated[str, out_option("MODEL", "The model file to write.")],
     target: Annotated[str | None, column_option("The target's name, for evaluate and explain to find.")] = None,
     labels: Annotated[
-        list[str] | None,
-        typer.Option("--class", metavar="LABEL", help="The label of class 0. Repeat for 1, 2 and so on."),
+        list[str] | None, option("LABEL", "The label of class 0. Repeat for 1, 2 and so on.", "--class")
     ] = None,
-    example: Annotated[
-        str | None, typer.Option(metavar="DATA", help="Some training rows, for names that the file leaves out.")
-    ] = None,
+    example: Annotated[str | None, option("DATA", "Some training rows, for names that the file leaves out.")] = None,
     best_iteration: Annotated[
         bool | None,
         typer.Option(
             "--best-iteration/--all-trees", help="Where XGBoost stops. By default, as the class that saved the file."
         ),
     ] = None,
-    missing: Annotated[
-        float | None, typer.Option(metavar="NUMBER", help="The value that XGBoost took for a missing one.")
-    ] = None,
+    missing: Annotated[float | None, option("NUMBER", "The value that XGBoost took for a missing one.")] = None,
     as_json: Json = False,
 ) -> None:
     """Turn a model of LightGBM, XGBoost or CatBoost into one that the other commands read."""
@@ -55,12 +48,7 @@ def import_model(
         "trees": len(model.member_trees),
         "columns": estimator.n_features_in_,
     }
-    if descriptor_of(out) == 1:  # the words would become part of the file
-        return
-    if as_json:
-        terminal.show_json(found | {"out": out})
-    else:
-        terminal.show(f"{aranya.explain.summary(model)}\n\nSaved {out}.")
+    announce(out, as_json, found, f"{aranya.explain.summary(model)}\n\n")
 
 
 def _read_example(path: str, target: str | None) -> Any:

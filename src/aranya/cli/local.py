@@ -1,7 +1,7 @@
 """A training table from a local file, whose columns' kinds and task are inferred."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,21 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.base import clone
 
-from aranya.cli.file_rows import (
-    FileRows,
-    Roles,
-    display_name,
-    finite_numbers,
-    opened,
-    read_side_columns,
-    rows_with_targets,
-)
+from aranya.cli.file_rows import FileRows, display_name, finite_numbers, opened, read_side_columns, rows_with_targets
 from aranya.cli.fitting import HoldOutRule, fit_arguments, stops_on_validation
-from aranya.cli.model_reader import remembering
+from aranya.cli.model_reader import read_rows, remembering
 from aranya.cli.models import task_of_numbers
 from aranya.cli.scores import FoldPredictions
-from aranya.cli.several_targets import read_rows, read_targets
-from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TrainingTable
+from aranya.cli.several_targets import read_targets
+from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TableRequest, TrainingTable
 from aranya.data.column import Column
 from aranya.data.dataset import Dataset
 from aranya.data.schema import Schema
@@ -53,22 +45,16 @@ class LocalTable(TrainingTable):
             features.append({"name": name, "kind": column.kind, **levels, "gaps": n_missing, "remark": column.remark})
         return features
 
-    def fit(self, estimator: Any) -> Any:
-        return self._fit(estimator, self.rows)
-
-    def score_on_held_out_rows(
-        self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
-    ) -> Scored:
-        rule = HoldOutRule.of(estimator, self.columns.time_for(estimator), folds, share, seed)
+    def score_on_held_out_rows(self, estimator: Any, rule: HoldOutRule, progress: Callable[[str], None]) -> Scored:
         first_target = self.rows.y if self.rows.y.ndim == 1 else self.rows.y[:, 0]
         choice, sets = rule.split(Dataset.of({"X": self.rows.X, "y": first_target, "groups": self.rows.group}))
         results = []
         for number, split in enumerate(sets, 1):
             training, held_out = (self.rows.take(np.flatnonzero(mask)) for mask in split)
-            fold = f"Fold {number} of {folds}: fitting" if folds else "Fitting"
+            fold = f"Fold {number} of {rule.folds}: fitting" if rule.folds else "Fitting"
             progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
-            results.append(FoldPredictions.of(self._fit(estimator, training), held_out, training))
-        return Scored.on_held_out_rows(results, folds, len(held_out), choice) if sets else Scored()
+            results.append(FoldPredictions.of(self.fit(estimator, training), held_out, training))
+        return Scored.on_held_out_rows(results, rule.folds, len(held_out), choice) if sets else Scored()
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         roles = self.columns.roles.for_scoring(self.task)
@@ -79,10 +65,10 @@ class LocalTable(TrainingTable):
             if not len(known):
                 raise ValueError(f"{display_name(path)} has none of the classes {listed(self.classes)}.")
         stops = stops_on_validation(estimator)
-        model = self._fit(estimator, self.rows, known if stops else None)
+        model = self.fit(estimator, self.rows, known if stops else None)
         return Scored.on_file(FoldPredictions.of(model, rows, self.rows), display_name(path), len(rows), stops, model)
 
-    def _fit(self, estimator: Any, rows: FileRows, validation: FileRows | None = None) -> Any:
+    def fit(self, estimator: Any, rows: FileRows, validation: FileRows | None = None) -> Any:
         fitted = clone(estimator).fit(**fit_arguments(estimator, rows, validation))
         if self.columns.targets[1:]:
             fitted.model_ = fitted.model_.noting(targets=tuple(self.columns.targets))
@@ -92,9 +78,8 @@ class LocalTable(TrainingTable):
         """Return as much of the model as it takes to read another file as the model will."""
         columns = []
         for name, reading in self.readings.items():
-            column = Column(
-                name, reading.kind, tuple(_levels(reading)), zone=getattr(reading.values.type, "tz", None) or ""
-            )
+            zone = getattr(reading.values.type, "tz", None) or ""
+            column = Column(name, reading.kind, tuple(_levels(reading)), zone=zone)
             is_text = may_be_text(column) and len(column.levels) > self.n_rows / 8  # of which new ones are no surprise
             columns.append(replace(column, vocabulary=Vocabulary((), np.empty(0))) if is_text else column)
         classes = (np.array(self.classes, self.rows.y.dtype),) * len(self.columns.targets) if self.classes else ()
@@ -108,23 +93,16 @@ def _levels(column: Reading) -> list[Any]:
     return pc.unique(column.values.cast(column.values.type.value_type).drop_null()).to_pylist()
 
 
-def read_local(
-    path: str,
-    options: ReadOptions,
-    roles: Roles,
-    targets: Sequence[str],
-    task: Task | None,
-    ignored: Sequence[str],
-    categorical: Sequence[str],
-    special: Mapping[str, str],
-) -> LocalTable:
-    wanted = [*(name for text in targets for name in {text, *text.split(",")}), *roles.given().values()]
-    with opened(path, options, [*wanted, *ignored, *categorical]) as table:
-        columns = Columns.find(table, roles, targets, ignored, categorical, special)
+def read_local(request: TableRequest) -> LocalTable:
+    path = request.path
+    options = request.reading
+    wanted = [*(name for text in request.targets for name in {text, *text.split(",")}), *request.roles.given().values()]
+    with opened(path, options, [*wanted, *request.ignored, *request.categorical]) as table:
+        columns = Columns.find(table, request)
         reader = ColumnReader(table, options, {})
         names = (*columns.features, *columns.targets, *columns.roles.given().values())
         batch = table.read({name: name for name in names})
-        task = columns.task_asked(task)
+        task = columns.task_asked(request.task)
         if columns.targets[1:]:
             task, batch, y = read_targets(table, reader, batch, columns.targets, task)
         else:

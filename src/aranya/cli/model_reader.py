@@ -9,9 +9,12 @@ import pyarrow as pa
 
 from aranya.cli.file_rows import FileRows, Roles, finite_numbers, opened, read_side_columns, rows_with_targets
 from aranya.cli.imported_cells import cells_to_hash
+from aranya.cli.several_targets import read_targets
 from aranya.data.column import Column
 from aranya.data.schema import Schema
 from aranya.data.table import PARSED
+from aranya.data.wording import format_count
+from aranya.explain.models import class_lists
 from aranya.io.files import Batch, TableFile
 from aranya.io.kinds import ColumnReader, Spellings
 from aranya.io.layout import ReadOptions
@@ -69,7 +72,7 @@ class ModelReader:
     def _known(self, batch: Batch, column: Column) -> Any:
         """Blank out unseen categories, which get one note for the file in place of a warning for each batch."""
         if column.matching == "hashes":
-            return cells_to_hash(batch.columns[column.name], column, self.reader.table.source.is_typed)
+            return cells_to_hash(batch.columns[column.name], column, self.reader.is_typed)
         if self._is_imported and (column.kind == "number" or column.matching == "codes"):
             return self._numbers(batch, column)
         cells = self.reader.typed(batch, column)
@@ -90,22 +93,59 @@ class ModelReader:
             return reading.values
 
 
-def read_for_model(
-    path: str, reading: ReadOptions, model: Model, roles: Roles, optional: Collection[str] = ()
+def check_offset(model: Model, roles: Roles) -> None:
+    if roles.offset is None and model.needs_offset:
+        raise ValueError("This model was fitted with an offset, and needs one to predict. Pass --offset COLUMN.")
+    if roles.offset is not None and model.history.choices is None:
+        raise ValueError(f"{model.name} takes no --offset. Only boosted-trees does.")
+
+
+def targets_of(model: Model, given: Sequence[str] | None) -> Sequence[str]:
+    """Return those given, or else those of `aranya train`.
+
+    A fit in Python may know a name too, but not that the column of that name holds what was predicted, such as its log.
+    """
+    if given or (target := Roles.of(model).target) is None:
+        return given or ()
+    return model.history.targets if model.n_targets > 1 else (target,)
+
+
+def read_rows(
+    path: str, reading: ReadOptions, model: Model, roles: Roles, targets: Sequence[str], optional: Collection[str]
 ) -> FileRows:
     """Read a whole table for a fitted model. The `optional` roles are dropped if it lacks their columns."""
-    with opened(path, reading, [*model.schema.names, *roles.given().values()]) as table:
+    has_several = model.n_targets > 1 and bool(targets)
+    if model.n_targets == 1 and targets[1:]:
+        raise ValueError(f"This model has one target, but --target was given {len(targets)} times.")
+    if has_several and any(not {*labels} <= {0, 1} for labels in class_lists(model)):
+        raise ValueError("The commands score several targets if they are numbers, or labels of 0 or 1.")
+    roles = replace(roles, target=None if has_several else next(iter(targets), None))
+    with opened(path, reading, [*model.schema.names, *targets, *roles.given().values()]) as table:
         roles = find_roles(table, roles, optional)
-        source = ModelReader(table, reading, model, list(roles.given().values()))
+        several = _find_targets(table, model, targets, "target" in optional) if has_several else []
+        source = ModelReader(table, reading, model, [*several, *roles.given().values()])
         batch = table.read(source.columns)
         y = None
-        if roles.target is not None:
+        if several:
+            _, batch, y = read_targets(table, source.reader, batch, several, model.task)
+        elif roles.target is not None:
             y, known = _read_known_target(source.reader, batch, roles.target, model)
             batch = rows_with_targets(table, batch, roles.target, known)
             y = y[known]
         rows = FileRows(source.features(batch), y, **read_side_columns(source.reader, batch, roles))
         source.reader.remark_on_unseen()
         return rows
+
+
+def _find_targets(table: TableFile, model: Model, targets: Sequence[str], is_optional: bool) -> Sequence[str]:
+    """Return the columns of a model's several targets. Those with the names of its fit are put in that order."""
+    if is_optional and not table.match(targets):
+        return []
+    names = table.find_listed(targets, "for the targets")
+    if len(names) != model.n_targets:
+        given = format_count(len(names), "column")
+        raise ValueError(f"The model has {model.n_targets} targets, but --target names {given}.")
+    return model.history.targets if set(names) == set(model.history.targets) else names
 
 
 def find_roles(table: TableFile, roles: Roles, optional: Collection[str] = ()) -> Roles:

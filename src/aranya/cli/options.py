@@ -16,6 +16,19 @@ from aranya.model.model import Model
 
 FLAG = " "  # as a metavar, keeps a type from showing beside an option that takes no value
 
+
+def option(metavar: str, text: str, *names: str, panel: str | None = None, **limits: Any) -> Any:
+    """Declare an option. `metavar` stands for its value in the help, where `panel` is its heading."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel, **limits)
+
+
+def out_option(metavar: str, text: str) -> Any:
+    return option(metavar, text, "--out", "-o")
+
+
+column_option = functools.partial(option, "COLUMN", panel="Columns")
+_reading_option = functools.partial(option, panel="Reading the table")
+
 Data = Annotated[
     str,
     typer.Argument(
@@ -24,26 +37,18 @@ Data = Annotated[
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `aranya train` or `model.save`.")]
-Json = Annotated[bool, typer.Option("--json", metavar=FLAG, help="Print JSON, for scripts.")]
-Quiet = Annotated[
-    bool, typer.Option("--quiet", "-q", metavar=FLAG, help="Print no progress. Notes on the input are still printed.")
-]
+Json = Annotated[bool, option(FLAG, "Print JSON, for scripts.", "--json")]
+Quiet = Annotated[bool, option(FLAG, "Print no progress. Notes on the input are still printed.", "--quiet", "-q")]
 Threshold = Annotated[
-    float | None,
-    typer.Option(metavar="P", help="Give a row the positive class where its probability is at least this."),
+    float | None, option("P", "Give a row the positive class where its probability is at least this.")
 ]
 Positive = Annotated[
-    str | None,
-    typer.Option(metavar="LABEL", help="Of two classes, the one that the threshold, scores and reasons are about."),
+    str | None, option("LABEL", "Of two classes, the one that the threshold, scores and reasons are about.")
 ]
-
-
-def column_option(text: str) -> Any:
-    return typer.Option(metavar="COLUMN", help=text, rich_help_panel="Columns")
-
-
-def _reading_option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="Reading the table", **settings)
+# The columns that every command which takes a saved model reads beside the features.
+Group = Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")]
+Offset = Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")]
+Event = Annotated[str | None, column_option("Each row's event, for survival. By default, as in training.")]
 
 
 class _Order(StrEnum):

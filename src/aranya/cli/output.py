@@ -7,7 +7,7 @@ import os
 import re
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from aranya.atomic import atomic_output, check_writable
+from aranya.atomic import atomic_output, check_writable, descriptor_of
 from aranya.cli import terminal
 from aranya.io.files import STANDARD_INPUT
 
@@ -25,7 +25,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".xls", ".ods")
 MODEL_SUFFIX = ".aranya"
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _FORMATS = {".tsv": "tsv", ".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".json": "json"}
-_NOT_WRITTEN = (".xlsx", ".xls", ".ods", ".xz", ".zip", MODEL_SUFFIX)
+UNWRITTEN_TABLE_SUFFIXES = (".xlsx", ".xls", ".ods", ".xz", ".zip", MODEL_SUFFIX)
 _FORMULA = r"(?s)^\s*[-=+@].|^[\t\r]"
 _INNER_FORMULA = r"([;\t])( *[-=+@])"  # a spreadsheet that splits at these heeds no quotes before them
 _NEEDS_QUOTES = '[",;\t\r\n]'
@@ -51,9 +51,14 @@ def check_output(path: str, inputs: Iterable[str | None], refused_suffixes: Sequ
         raise ValueError(f"--out {path!r} can't be written ({error.strerror}). Give another folder or name.") from None
 
 
-def check_table_output(path: str | None, inputs: Iterable[str]) -> None:
-    if path is not None:
-        check_output(path, inputs, _NOT_WRITTEN)
+def announce(out: str, as_json: bool, facts: Mapping[str, Any] = {}, summary: str = "") -> None:
+    """Say that `out` was saved, after a summary in words or with some facts in JSON."""
+    if descriptor_of(out) == 1:  # the words would become part of the file
+        return
+    if as_json:
+        terminal.show_json({**facts, "out": out})
+    else:
+        terminal.show(f"{summary}Saved {out}.")
 
 
 def write_table(batches: Iterator[pa.Table], path: str | None, *, as_json: bool, verbatim: bool) -> None:
@@ -64,11 +69,10 @@ def write_table(batches: Iterator[pa.Table], path: str | None, *, as_json: bool,
     compression = _COMPRESSIONS.get(name.suffix)
     form = _FORMATS.get(Path(name.stem).suffix if compression else name.suffix, "json" if as_json else "csv")
     with ExitStack() as stack:
-        file = (
-            sys.stdout.buffer
-            if path is None
-            else stack.enter_context(stack.enter_context(atomic_output(path)).open("wb"))
-        )
+        file: Any = sys.stdout.buffer
+        if path is not None:
+            draft = stack.enter_context(atomic_output(path))
+            file = stack.enter_context(draft.open("wb"))
         is_terminal = file.isatty()
         if compression:
             file = stack.enter_context(pa.CompressedOutputStream(file, compression))

@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import typer
 
 import aranya
-from aranya.cli import terminal
+from aranya.cli import options, terminal
 from aranya.cli.file_rows import FileRows, Roles, opened, read_side_columns
-from aranya.cli.model_reader import ModelReader, find_roles
-from aranya.cli.options import FLAG, Data, Json, ModelFile, Positive, Quiet, Threshold, as_in_training, column_option
-from aranya.cli.output import check_table_output, write_table
+from aranya.cli.model_reader import ModelReader, check_offset, find_roles
+from aranya.cli.options import FLAG, as_in_training, column_option, option, out_option
+from aranya.cli.output import UNWRITTEN_TABLE_SUFFIXES, check_output, write_table
 from aranya.cli.positive_class import with_options
 from aranya.cli.reason_columns import ReasonColumns
 from aranya.io.layout import ReadOptions
@@ -22,55 +21,40 @@ from aranya.model.model import Model, Task, model_of
 
 _SECONDS_BETWEEN_COUNTS = 5
 
-# The columns that every command which takes a saved model reads beside the features.
-Group = Annotated[str | None, column_option("Each row's query, for a ranker. By default, as in training.")]
-Offset = Annotated[str | None, column_option("Added to the raw scores. By default, as in training.")]
-Event = Annotated[str | None, column_option("Each row's event, for survival. By default, as in training.")]
-
 
 def predict(
-    model_file: ModelFile,
-    data: Data,
+    model_file: options.ModelFile,
+    data: options.Data,
     reading: ReadOptions,
-    out: Annotated[
-        str | None,
-        typer.Option("--out", "-o", metavar="FILE", help="A .csv, .tsv, .parquet, .json or .jsonl file to write."),
-    ] = None,
-    probabilities: Annotated[
-        bool, typer.Option("--probabilities", "--proba", metavar=FLAG, help="Add each class's probability.")
-    ] = False,
-    positive: Positive = None,
-    threshold: Threshold = None,
-    reasons: Annotated[
-        int | None, typer.Option(metavar="K", min=1, help="Add each row's K main reasons, in plain words.")
-    ] = None,
+    out: Annotated[str | None, out_option("FILE", "A .csv, .tsv, .parquet, .json or .jsonl file to write.")] = None,
+    probabilities: Annotated[bool, option(FLAG, "Add each class's probability.", "--probabilities", "--proba")] = False,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    reasons: Annotated[int | None, option("K", "Add each row's K main reasons, in plain words.", min=1)] = None,
     reasons_for: Annotated[
-        str | None,
-        typer.Option(metavar="CLASS", help="Give only reasons that make this class likelier. Or pick a target."),
+        str | None, option("CLASS", "Give only reasons that make this class likelier. Or pick a target.")
     ] = None,
     interval: Annotated[
-        float | None, typer.Option(metavar="SHARE", help="Add bounds that hold this share of targets, such as 0.9.")
+        float | None, option("SHARE", "Add bounds that hold this share of targets, such as 0.9.")
     ] = None,
     survival_at: Annotated[
-        list[float] | None, typer.Option(metavar="TIME", help="Add the chance of lasting past this time. Repeatable.")
+        list[float] | None, option("TIME", "Add the chance of lasting past this time. Repeatable.")
     ] = None,
     id: Annotated[list[str] | None, column_option("Copy this column to the output. Repeatable.")] = None,
-    offset: Offset = None,
+    offset: options.Offset = None,
     verbatim: Annotated[
-        bool,
-        typer.Option(
-            "--verbatim", metavar=FLAG, help="In CSV, put no apostrophe before text that looks like a formula."
-        ),
+        bool, option(FLAG, "In CSV, put no apostrophe before text that looks like a formula.", "--verbatim")
     ] = False,
-    as_json: Json = False,
-    quiet: Quiet = False,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Predict each row of a table, as CSV on standard output or in a file.
 
     Columns are matched by name, and rows are read in batches, so the table may be larger than memory.
     """
     out = None if out == "-" else out
-    check_table_output(out, [model_file, data])
+    if out is not None:
+        check_output(out, [model_file, data], UNWRITTEN_TABLE_SUFFIXES)
     model = model_of(aranya.load(model_file))
     kind = model.name
     if probabilities and model.task is not Task.classification:
@@ -114,20 +98,6 @@ def predict(
     write_table(predictions(), out, as_json=as_json, verbatim=verbatim)
     if out and not quiet:
         terminal.progress(f"Wrote {count:,} predictions to {out}")
-
-
-def check_offset(model: Model, roles: Roles) -> None:
-    if roles.offset is None and model.needs_offset:
-        raise ValueError("This model was fitted with an offset, and needs one to predict. Pass --offset COLUMN.")
-    if roles.offset is not None and model.history.choices is None:
-        raise ValueError(f"{model.name} takes no --offset. Only boosted-trees does.")
-
-
-def check_event(model: Model, event: str | None, *, is_for_scoring: bool) -> None:
-    if is_for_scoring and model.task.is_censored != (event is not None):
-        raise ValueError("Scoring a survival model needs --event COLUMN, and no other model takes it.")
-    if event is not None and not model.task.is_censored:
-        raise ValueError("--event has no effect unless the model is for survival.")
 
 
 def _read_batches(

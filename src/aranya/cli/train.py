@@ -2,15 +2,15 @@
 
 import time
 from contextlib import nullcontext
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import numpy as np
-import typer
 
 from aranya.cli import terminal
-from aranya.cli.cluster import check_can_spread, read_on_cluster
+from aranya.cli.cluster import read_on_cluster
 from aranya.cli.file_rows import Roles
-from aranya.cli.fitting import stops_early
+from aranya.cli.fitting import HoldOutRule, stops_early
 from aranya.cli.local import read_local
 from aranya.cli.model_reader import remembering
 from aranya.cli.models import (
@@ -22,35 +22,27 @@ from aranya.cli.models import (
     takes,
     task_of_settings,
 )
-from aranya.cli.options import Data, Json, Positive, Quiet, Threshold, column_option
+from aranya.cli.options import Data, Json, Positive, Quiet, Threshold, column_option, option, out_option
 from aranya.cli.output import check_output
 from aranya.cli.positive_class import rule_for_training
 from aranya.cli.scores import Scorecard
 from aranya.cli.summary import show_summary, summarize
-from aranya.cli.training_table import Scored
+from aranya.cli.training_table import Scored, TableRequest
+from aranya.extras import require
 from aranya.io.layout import ReadOptions
+from aranya.io.names import ColumnNames
 from aranya.model.model import Task
 
 _DEFAULT_HOLDOUT = 0.2
-
-
-def _model_option(metavar: str | None, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="The model", **settings)
-
-
-def _scoring_option(metavar: str, text: str, **settings: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Scoring (one of these)", **settings)
+_model_option = partial(option, panel="The model")
+_scoring_option = partial(option, panel="Scoring (one of these)")
 
 
 def train(
     data: Data,
     reading: ReadOptions,
-    target: Annotated[
-        list[str], typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict. Repeatable.")
-    ],
-    out: Annotated[
-        str | None, typer.Option("--out", "-o", metavar="MODEL", help="The model file to write, such as model.aranya.")
-    ] = None,
+    target: Annotated[list[str], option("COLUMN", "The column to predict. Repeatable.", "--target", "-t")],
+    out: Annotated[str | None, out_option("MODEL", "The model file to write, such as model.aranya.")] = None,
     model: Annotated[str, _model_option("KIND", f"One of {', '.join(FAMILIES)}.")] = "boosted-trees",
     task: Annotated[
         Task | None, _model_option("TASK", "classification, regression, ranking or survival. By default, inferred.")
@@ -77,13 +69,7 @@ def train(
         str | None, column_option("What a count or an amount is in proportion to, such as years insured.")
     ] = None,
     time_column: Annotated[
-        str | None,
-        typer.Option(
-            "--time",
-            metavar="COLUMN",
-            help="Each row's date or time. The latest rows are then held out.",
-            rich_help_panel="Columns",
-        ),
+        str | None, column_option("Each row's date or time. The latest rows are then held out.", "--time")
     ] = None,
     holdout: Annotated[
         float | None,
@@ -136,13 +122,13 @@ def train(
     special = {role: name for role, name in (("time", time_column), ("exposure", exposure)) if name is not None}
     roles = Roles(None, weight, group, offset, event)
     labels = [*(categorical or ()), *(text or ())]
-    source = (data, reading, roles, target, task, ignore or (), labels, special)
-    with nullcontext(read_local(*source)) if scheduler is None else read_on_cluster(scheduler, *source) as table:
+    request = TableRequest(data, reading, target, task, roles, ignore or (), labels, special)
+    with nullcontext(read_local(request)) if scheduler is None else read_on_cluster(scheduler, request) as table:
         defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
         special = table.columns.special
         estimator = make_estimator(family, table.task, parameters, defaults | {"exposure": special.get("exposure")})
         if text:
-            estimator.set_params(text_features=table.columns.find_features(text, "for --text"))
+            estimator.set_params(text_features=ColumnNames(table.columns.features).find_listed(text, "for --text"))
         if "time" in special and stops_early(estimator):
             estimator.set_params(time_column=special["time"])
         if offset is not None and not takes(estimator.fit, "offset"):
@@ -154,7 +140,7 @@ def train(
         classes = [np.array(table.classes, object)] * len(table.columns.targets) if table.classes else []
         rule = rule_for_training(estimator, classes, positive, threshold)
         if scheduler is not None:
-            check_can_spread(estimator)
+            require("aranya.dask.fitting", "dask").check_cluster_support(estimator)
         summary = summarize(table, estimator)
         if not as_json:
             show_summary(summary, is_task_given=task is not None)
@@ -165,7 +151,8 @@ def train(
             progress(f"Fitting on all {table.n_rows:,} rows")
             scored = table.score_on_file(estimator, validation, seed)
         elif holdout != 0:
-            scored = table.score_on_held_out_rows(estimator, cv, holdout or _DEFAULT_HOLDOUT, seed, progress)
+            splitting = HoldOutRule.of(estimator, special.get("time"), cv, holdout or _DEFAULT_HOLDOUT, seed)
+            scored = table.score_on_held_out_rows(estimator, splitting, progress)
             if not scored.trials:
                 terminal.note(f"There are too few {'groups' if group else 'rows'} to hold some out for a score.")
         if card := Scorecard.of([trial.with_rule(rule) for trial in scored.trials]) if scored.trials else None:
@@ -178,7 +165,7 @@ def train(
         else:
             if (fitted := scored.model) is None:
                 progress(f"Fitting on all {table.n_rows:,} rows")
-                fitted = table.fit(estimator)
+                fitted = table.fit(estimator, table.rows)
             fitted.model_ = remembering(fitted.model_.with_rule(rule), table.columns.roles, table.spellings, reading)
             fitted.save(out)
             if not as_json:

@@ -2,16 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aranya.cli.file_rows import Roles
+from aranya.cli.fitting import HoldOutRule
 from aranya.cli.scores import FoldPredictions
 from aranya.io.kinds import Spellings
+from aranya.io.layout import ReadOptions
 from aranya.io.names import ColumnNames, listed
 from aranya.model.model import Task
 
 MOST_UNASKED_CLASSES = 200
+
+
+@dataclass(frozen=True)
+class TableRequest:
+    """The table that `aranya train` is to read, with the columns named as the user typed them."""
+
+    path: str
+    reading: ReadOptions
+    targets: Sequence[str]
+    task: Task | None = None  # None to infer it
+    roles: Roles = field(default_factory=Roles)
+    ignored: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    special: Mapping[str, str] = field(default_factory=dict)  # the "time" and the "exposure"
 
 
 @dataclass(frozen=True)
@@ -26,33 +42,24 @@ class Columns:
     targets: list[str]  # of which `roles` has the first
 
     @classmethod
-    def find(
-        cls,
-        table: ColumnNames,
-        roles: Roles,
-        targets: Sequence[str],
-        ignored: Sequence[str],
-        categorical: Sequence[str],
-        special: Mapping[str, str],
-    ) -> "Columns":
-        targets = table.find_listed(targets, "for --target")
+    def find(cls, table: ColumnNames, request: TableRequest) -> "Columns":
+        targets = table.find_listed(request.targets, "for --target")
         found = {}
-        for role, name in replace(roles, target=targets[0]).given().items():
+        for role, name in replace(request.roles, target=targets[0]).given().items():
             found[role] = table.find([name], f"for --{role}")[name]
-        forced = table.find_listed(categorical, "for --categorical")
+        forced = table.find_listed(request.categorical, "for --categorical")
         if clashes := [role for role, name in found.items() if name in targets and role != "target"]:
             raise ValueError(f"Column {found[clashes[0]]!r} can't be both the target and the {clashes[0]}.")
-        unused = dict.fromkeys(table.find_listed(ignored, "for --ignore"), "ignored")
+        unused = dict.fromkeys(table.find_listed(request.ignored, "for --ignore"), "ignored")
         unused |= {name: role for role, name in found.items()} | dict.fromkeys(targets, "target")
-        special = {role: table.find([name], f"for --{role}")[name] for role, name in special.items()}
+        special = {role: table.find([name], f"for --{role}")[name] for role, name in request.special.items()}
         for role, name in special.items():
             if name in unused:
                 raise ValueError(
                     f"Column {name!r} can't be the {role}, since it is not among the features ({unused[name]})."
                 )
-        return cls(
-            Roles(**found), [name for name in table.names if name not in unused], forced, unused, special, targets
-        )
+        features = [name for name in table.names if name not in unused]
+        return cls(Roles(**found), features, forced, unused, special, targets)
 
     def __post_init__(self) -> None:
         if not self.features:
@@ -60,13 +67,7 @@ class Columns:
 
     @property
     def target(self) -> str:
-        return str(self.roles.target)
-
-    def find_features(self, names: Sequence[str], purpose: str) -> list[str]:
-        return ColumnNames(self.features).find_listed(names, purpose)
-
-    def time_for(self, estimator: Any) -> Any:
-        return self.special.get("time", getattr(estimator, "time_column", None))
+        return self.targets[0]
 
     def task_asked(self, task: Task | None) -> Task | None:
         return task or (Task.classification if self.target in self.categorical else None)
@@ -107,20 +108,19 @@ class TrainingTable(ABC):
     task: Task
     classes: list[Any]  # empty unless the task is classification
     spellings: Spellings
+    rows: Any  # `FileRows`, or on a cluster a Dask data frame
 
     @abstractmethod
     def describe_features(self) -> list[dict[str, Any]]:
         """Return each feature's "name", "kind", "gaps" and "remark", and perhaps its number of "levels"."""
 
     @abstractmethod
-    def fit(self, estimator: Any) -> Any:
-        """Return a clone that is fitted on all the rows."""
+    def fit(self, estimator: Any, rows: Any, validation: Any = None) -> Any:
+        """Return a clone that is fitted on all or some of `self.rows`, and stops early on any `validation` rows."""
 
     @abstractmethod
-    def score_on_held_out_rows(
-        self, estimator: Any, folds: int | None, share: float, seed: int, progress: Callable[[str], None]
-    ) -> Scored:
-        """Hold out each fold in turn, or else `share` of the rows. There are no scores if too few can be spared."""
+    def score_on_held_out_rows(self, estimator: Any, rule: HoldOutRule, progress: Callable[[str], None]) -> Scored:
+        """Fit and score on each of the rule's splits. There are no scores if too few can be spared."""
 
     @abstractmethod
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:

@@ -19,7 +19,7 @@ from aranya.estimators.parameters import check_parameters
 from aranya.estimators.sklearn_callbacks import has_sklearn_callbacks
 
 
-def check_can_spread(estimator: Any) -> None:
+def check_cluster_support(estimator: Any) -> None:
     if not isinstance(estimator, BoostedTrees | Bagged):
         raise TypeError(
             f"{type(estimator).__name__} can't be fitted on a cluster. Forests, bagging and BoostedTrees can."
@@ -33,7 +33,7 @@ def check_can_spread(estimator: Any) -> None:
 
 
 def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client | None, wait: float) -> None:
-    check_can_spread(estimator)
+    check_cluster_support(estimator)
     check_parameters(estimator)
     inspect.signature(estimator.fit).bind(**arguments)
     if missing := [name for name in ("X", "y") if arguments[name] is None]:

@@ -89,14 +89,19 @@ def _of_true_class(codes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return probabilities[np.arange(len(codes)), np.minimum(codes, n_classes - 1)] * (codes < n_classes)
 
 
+def precision_recall_f1(key: str, hits: Any, positives: Any, flagged: Any, undefined: float = 0.0) -> np.ndarray:
+    """Return the one that `key` names, from the weights of the true positives, the positives and the flagged rows."""
+    totals = {"precision": flagged, "recall": positives, "f1": (positives + flagged) / 2}[key]
+    return np.divide(hits, totals, out=np.full(np.shape(totals), undefined), where=totals > 0)
+
+
 def at_threshold(is_positive: np.ndarray, is_flagged: np.ndarray, weights: np.ndarray) -> dict[str, float]:
-    hits, flagged, positives = (float(weights @ rows) for rows in (is_positive & is_flagged, is_flagged, is_positive))
-    return {
-        "flagged": ratio(flagged, weights.sum()),
-        "precision": hits / flagged if flagged else 0.0,
-        "recall": ratio(hits, positives),
-        "f1": ratio(2 * hits, flagged + positives),
-    }
+    """Return the share "flagged", the "precision", the "recall" and the "f1"."""
+    hits, positives, flagged = (float(weights @ rows) for rows in (is_positive & is_flagged, is_positive, is_flagged))
+    found = {"flagged": ratio(flagged, weights.sum())}
+    for key, undefined in (("precision", 0.0), ("recall", np.nan), ("f1", np.nan)):
+        found[key] = float(precision_recall_f1(key, hits, positives, flagged, undefined))
+    return found
 
 
 def roc_auc(is_positive: np.ndarray, scores: np.ndarray, weights: Weights) -> float:

@@ -24,13 +24,13 @@ def named_scorer(name: str, classes: np.ndarray | None, rule: DecisionRule) -> S
             return None
         sign = -1 if name.startswith("neg_") else 1
         return lambda y, predictions, weights: sign * _OF_NUMBERS[name](y, predictions[:, 0], weights)
-    if name in _OF_CHOSEN_CLASSES:
-        return partial(_of_chosen_classes, _OF_CHOSEN_CLASSES[name], rule)
+    if name in _AVERAGED:
+        return partial(_of_chosen_classes, *_AVERAGED[name], rule)
     if len(classes) == 2:
         # scikit-learn takes the label 1 as the positive one, wherever it sorts.
         positive = 0 if classes.tolist()[0] == 1 else 1
-        if name in _RECALL_SHARES:
-            return partial(_of_chosen_classes, lambda tallies: _by_class(_RECALL_SHARES[name], tallies)[positive], rule)
+        if name in _OF_ONE_CLASS:
+            return partial(_of_chosen_classes, name, positive, rule)
         if name == "roc_auc":
             return lambda y, shares, weights: metrics.roc_auc(y == 1, shares[:, 1], weights)
         if name == "average_precision":
@@ -43,32 +43,23 @@ def neg_log_loss(y: np.ndarray, shares: np.ndarray, weights: Weights) -> float:
 
 
 def _of_chosen_classes(
-    score: Callable[[np.ndarray], float], rule: DecisionRule, y: np.ndarray, shares: np.ndarray, weights: Weights
+    key: str, average: str | int, rule: DecisionRule, y: np.ndarray, shares: np.ndarray, weights: Weights
 ) -> float:
-    """`score` gets tallies of each class's weight: that is rightly given it, that has it, and that is given it."""
+    """Return the precision, recall or F1. `average` is one class's index, or says how the classes are weighted."""
     count = shares.shape[1]
     if count == 2 and rule.threshold is None:
         chosen = (shares[:, 1] > shares[:, 0]).astype(np.intp)  # quicker than argmax
     else:
         chosen = rule.choose(shares)
-    right = np.bincount(y, chosen == y if weights is None else (chosen == y) * weights, count)
-    return score(np.array([right, np.bincount(y, weights, count), np.bincount(chosen, weights, count)]))
+    hits = np.bincount(y, chosen == y if weights is None else (chosen == y) * weights, count)
+    true = np.bincount(y, weights, count)
+    flagged = np.bincount(chosen, weights, count)
+    by_class = metrics.precision_recall_f1(key, hits, true, flagged)
+    if isinstance(average, int):
+        return by_class[average]
+    return metrics.mean(by_class, {"weighted": true, "macro": true + flagged > 0, "present": true > 0}[average])
 
 
-def _by_class(recall_share: float, tallies: np.ndarray) -> np.ndarray:
-    """Precision at a share of 0, F1 at a half, and recall at 1."""
-    right, true, chosen = tallies
-    totals = recall_share * true + (1 - recall_share) * chosen
-    return right / np.where(totals > 0, totals, 1)
-
-
-def _averaged(recall_share: float, average: str, tallies: np.ndarray) -> float:
-    _, true, chosen = tallies
-    counted = {"weighted": true, "macro": true + chosen > 0, "present": true > 0}[average]
-    return metrics.mean(_by_class(recall_share, tallies), counted)
-
-
-_RECALL_SHARES = {"precision": 0.0, "f1": 0.5, "recall": 1.0}
 _OF_NUMBERS: dict[str, Score] = {
     "r2": metrics.r2,
     "neg_mean_squared_error": metrics.mean_squared_error,
@@ -82,12 +73,9 @@ _OF_PROBABILITIES: dict[str, Score] = {
     "roc_auc_ovr": metrics.one_against_rest_auc,
     "roc_auc_ovr_weighted": partial(metrics.one_against_rest_auc, by_size=True),
 }
-_OF_CHOSEN_CLASSES: dict[str, Callable[[np.ndarray], float]] = {
-    "balanced_accuracy": partial(_averaged, 1.0, "present"),
-    **dict.fromkeys(("accuracy", "f1_micro", "precision_micro", "recall_micro"), partial(_averaged, 1.0, "weighted")),
-    **{
-        f"{name}_{average}": partial(_averaged, share, average)
-        for name, share in _RECALL_SHARES.items()
-        for average in ("macro", "weighted")
-    },
+_OF_ONE_CLASS = ("precision", "recall", "f1")
+_AVERAGED: dict[str, tuple[str, str]] = {
+    "balanced_accuracy": ("recall", "present"),
+    **dict.fromkeys(("accuracy", "f1_micro", "precision_micro", "recall_micro"), ("recall", "weighted")),
+    **{f"{key}_{average}": (key, average) for key in _OF_ONE_CLASS for average in ("macro", "weighted")},
 }

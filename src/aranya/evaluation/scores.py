@@ -78,17 +78,6 @@ def metrics_for(model: Model, truth: Truth, target: int = 0, reference: Truth | 
     return {metric.key: metric for metric in found}
 
 
-def default_score(
-    model: Model, y: np.ndarray, predicted: np.ndarray, weights: np.ndarray | None, groups: np.ndarray | None
-) -> float:
-    """Return the `default_metric` of an output that scikit-learn has no score for."""
-    if isinstance(model.output, Survival):
-        return concordance(y, predicted, weights)
-    if groups is None:
-        raise ValueError("Ranking needs groups=, with each row's query.")
-    return ndcg_scorer(y, groups, weights)(predicted)
-
-
 def baseline_wording(model: Model, truth: Truth) -> str:
     """Finish the sentence "The baseline ..."."""
     if truth.start is None:

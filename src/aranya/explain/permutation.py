@@ -1,6 +1,6 @@
 """How much a model's score falls when a column is shuffled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +8,17 @@ import numpy as np
 from sklearn.metrics import get_scorer
 from sklearn.utils import check_random_state
 
-from aranya.data.table import Matrix, column_of
+from aranya.data.table import column_of
 from aranya.data.target_names import in_fitted_order
 from aranya.data.targets import read_groups, read_values, read_weights
 from aranya.evaluation.metrics import pinball_loss
-from aranya.evaluation.scores import default_score
 from aranya.explain.importance import Importances
 from aranya.explain.models import WhatIf, ensemble_of, some_rows, with_column
-from aranya.model.as_estimator import AsEstimator
+from aranya.losses.ranking import ndcg_scorer
+from aranya.losses.survival import concordance
+from aranya.model.as_estimator import AsEstimator, AsZeroOrOne
 from aranya.model.ensemble import Ensemble
-from aranya.model.model import Model, model_of
-from aranya.model.scorers import positive_class_scorer
+from aranya.model.model import Model, Task, model_of
 from aranya.model.terms import Offset, columns_read
 
 
@@ -77,31 +77,36 @@ def permutation_importance(
         raise ValueError(f"n_repeats must be at least 1. Got {n_repeats!r} instead.")
     if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
         raise ValueError("scoring must be one scorer or its name.")
-    if isinstance(scoring, str) and model.is_binary and not model.decision_rule.is_default:
-        scorer = positive_class_scorer(scoring)
-    else:
-        scorer = _default_score if scoring is None else get_scorer(scoring)
+    scorer = _default_score if scoring is None else get_scorer(scoring)
     y = model.output.read_targets(in_fitted_order(y, model.history.targets), n_rows)
     y = y[:, 0] if y.shape[1] == 1 else y
+    is_recoded = isinstance(scoring, str) and model.is_binary and not model.decision_rule.is_default
+    if is_recoded:
+        y = (y == model.classes[0][model.positive_class]).astype(np.intp)
     extras = {"sample_weight": read_weights(sample_weight, n_rows)}
     extras["groups"] = None if groups is None else read_groups(groups, n_rows)
     offset = np.full(n_rows, offset) if np.isscalar(offset) else offset
     offset = None if offset is None else read_values(offset, n_rows, "offset", several=True)
 
     def falls_on(part: Model, rows: np.ndarray, repeats: int) -> np.ndarray:
+        """Return a row per column and an entry per shuffle."""
         rows = rows[some_rows(len(rows), max_rows, random)]
         truth = y[rows]
         given = {name: values[rows] for name, values in extras.items() if values is not None}
         # A function of the user's gets their own estimator, where that can stand for the model.
         is_as_given = callable(scoring) and offset is None and part is model and not isinstance(source, Model)
         scored = source if is_as_given else AsEstimator(part, None if offset is None else offset[rows])
-        return score_falls(
-            part,
-            lambda inputs: scorer(scored, what_if.table(inputs), truth, **given),
-            what_if.inputs[rows],
-            repeats,
-            random,
-        )
+        scored = AsZeroOrOne(scored) if is_recoded else scored
+        inputs = what_if.inputs[rows].astype(np.float64)
+        best = scorer(scored, what_if.table(inputs), truth, **given)
+        falls = np.zeros((inputs.shape[1], repeats))
+        for column in used_columns(part, np.arange(inputs.shape[1])):
+            cells = column_of(inputs, column)
+            for repeat in range(repeats):
+                shuffled = with_column(inputs, column, random.permutation(cells))
+                falls[column, repeat] = best - scorer(scored, what_if.table(shuffled), truth, **given)
+            inputs = with_column(inputs, column, cells)
+        return falls
 
     if oob:
         trees = _trees_and_unseen_rows(what_if.model, n_rows, extras["sample_weight"])
@@ -120,33 +125,19 @@ def _title(model: Model, scoring: Any) -> str:
 
 
 def _default_score(scored: AsEstimator, X: Any, y: np.ndarray, sample_weight: Any = None, groups: Any = None) -> float:
-    if scored.model.task.is_relative:
-        return default_score(scored.model, y, scored.predict(X), sample_weight, groups)
-    if len(scored.model.quantiles) > 1:
-        return -pinball_loss(list(scored.model.quantiles), y, scored.predict(X), sample_weight)
+    model = scored.model
+    if model.task.is_censored:
+        return concordance(y, scored.predict(X), sample_weight)
+    if model.task is Task.ranking:
+        if groups is None:
+            raise ValueError("Ranking needs groups=, with each row's query.")
+        return ndcg_scorer(y, groups, sample_weight)(scored.predict(X))
+    if len(model.quantiles) > 1:
+        return -pinball_loss(list(model.quantiles), y, scored.predict(X), sample_weight)
     return scored.score(X, y, sample_weight)
 
 
-def score_falls(
-    model: Model,
-    score: Callable[[Matrix], float],
-    inputs: Matrix,
-    repeats: int,
-    random: np.random.RandomState,
-) -> np.ndarray:
-    """Return a row per column and an entry per shuffle."""
-    inputs = inputs.astype(np.float64)
-    falls = np.zeros((inputs.shape[1], repeats))
-    best = score(inputs)
-    for column in read_columns(model, np.arange(inputs.shape[1])):
-        values = column_of(inputs, column)
-        for repeat in range(repeats):
-            falls[column, repeat] = best - score(with_column(inputs, column, random.permutation(values)))
-        inputs = with_column(inputs, column, values)
-    return falls
-
-
-def read_columns(model: Model, columns: np.ndarray) -> np.ndarray:
+def used_columns(model: Model, columns: np.ndarray) -> np.ndarray:
     """Keep those that a split or a trend reads."""
     if (ensemble := model.tree_sum) is None:
         return columns

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
@@ -53,3 +53,19 @@ class AsEstimator(BaseEstimator):
             tags.estimator_type = "regressor"
             tags.regressor_tags = RegressorTags()
         return tags
+
+
+class AsZeroOrOne(ClassifierMixin, BaseEstimator):
+    """An estimator of two classes that calls its positive class 1, as scikit-learn's named scorers expect."""
+
+    def __init__(self, estimator: AsEstimator) -> None:
+        self.estimator = estimator
+        self.classes_ = np.arange(2)
+
+    def predict(self, X: Any) -> np.ndarray:
+        model = self.estimator.model
+        return (self.estimator.predict(X) == model.classes[0][model.positive_class]).astype(np.intp)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        positive = self.estimator.model.positive_class
+        return self.estimator.predict_proba(X)[:, [1 - positive, positive]]

@@ -13,7 +13,7 @@ from aranya.evaluation.metric_names import name_in_sentence
 from aranya.evaluation.scores import MANY_CLASSES
 from aranya.explain.concerns import reliance
 from aranya.explain.models import with_column
-from aranya.explain.permutation import read_columns
+from aranya.explain.permutation import used_columns
 from aranya.model.terms import Offset
 from aranya.report.page import Picture, Section
 from aranya.report.study import Study
@@ -41,7 +41,7 @@ def rank_columns(study: Study) -> Ranking:
     deviations = np.zeros(len(gains))
     shuffled = None
     if study.comparison:
-        tried = read_columns(study.model, order)
+        tried = used_columns(study.model, order)
         shuffled = _shuffled(study, tried[: _SHUFFLED_COLUMNS * (1 if np.ptp(gains) else 10)])
         sizes = shuffled.importances_mean
         deviations = shuffled.importances_std

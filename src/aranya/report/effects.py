@@ -15,7 +15,7 @@ from aranya.evaluation.metrics import ratio
 from aranya.evaluation.scores import MANY_CLASSES
 from aranya.explain.grids import make_grid
 from aranya.explain.models import class_lists, with_column
-from aranya.explain.permutation import read_columns
+from aranya.explain.permutation import used_columns
 from aranya.model.model import Model, Task
 from aranya.plot.bars import draw_signed_bars
 from aranya.plot.canvas import GREY, INK, Axes, label
@@ -49,7 +49,7 @@ def find_effects(study: Study, ranking: Ranking) -> list[Effect]:
     effects = []
     most = _NAMED_COLUMNS if len(model.baseline) > MANY_CLASSES else _DRAWN_COLUMNS
     inputs, weights = study.at_unit_exposure(study.sample_by_prediction(_ROWS))
-    shown = {*ranking.drivers[:most], *read_columns(model, np.array(ranking.order))[:_NAMED_COLUMNS].tolist()}
+    shown = {*ranking.drivers[:most], *used_columns(model, np.array(ranking.order))[:_NAMED_COLUMNS].tolist()}
     for index in [column for column in ranking.order if column in shown][:most]:
         if model.schema.columns[index].vocabulary:
             effects.append(_of_words(study, index))

@@ -26,9 +26,8 @@ def class_shares(model: Model, truth: Truth, reference: Truth, target: int, tota
 
     factors = np.ones(count)
     for _ in range(_SCALING_STEPS):
-        factors *= shares / np.maximum(
-            np.average(scaled(reference.start, factors), axis=0, weights=reference.weights), 1e-300
-        )
+        expected = np.average(scaled(reference.start, factors), axis=0, weights=reference.weights)
+        factors *= shares / np.maximum(expected, 1e-300)
     return scaled(truth.start, factors)
 
 

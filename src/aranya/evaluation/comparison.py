@@ -93,9 +93,8 @@ def compare_with_baseline(
         shares = target_shares([metric for metric, _ in pairs])
 
         def lead_on(rows: np.ndarray) -> float:
-            return float(
-                shares @ [np.subtract(*metric.on(rows).beside_baseline(values[rows])) for metric, values in pairs]
-            )
+            differences = [np.subtract(*metric.on(rows).beside_baseline(values[rows])) for metric, values in pairs]
+            return float(shares @ differences)
 
         leads = np.array([lead for rows in batches if np.isfinite(lead := lead_on(rows))])
         margin = np.nan

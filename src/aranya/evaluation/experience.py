@@ -22,7 +22,7 @@ class Experience:
     shares: np.ndarray  # of the exposure
     actual: np.ndarray
     expected: np.ndarray
-    doubt: np.ndarray  # half of the width of a 95% interval for the actual rate
+    margin: np.ndarray  # half of the width of a 95% interval for the actual rate
     bands: np.ndarray  # each row's
 
     @classmethod
@@ -42,14 +42,13 @@ class Experience:
         kinds, bands = np.unique(np.where(np.isnan(cells), np.inf, codes), return_inverse=True)
         totals = np.maximum(np.bincount(bands, sizes), 1e-300)
         actual, expected = (np.bincount(bands, weights * amounts) / totals for amounts in (y, predicted))
-        doubt = 1.96 * np.sqrt(np.bincount(bands, (weights * (y - actual[bands] * exposure)) ** 2)) / totals
+        margin = 1.96 * np.sqrt(np.bincount(bands, (weights * (y - actual[bands] * exposure)) ** 2)) / totals
         labels = [
             _label(by[0], cells[bands == band], is_category) if by else str(band + 1) for band in range(len(kinds))
         ]
         name = by[0].name if by else "Rows by prediction, from the lowest to the highest"
-        return cls(
-            name, labels, np.isfinite(kinds) & (not is_category), totals / totals.sum(), actual, expected, doubt, bands
-        )
+        is_ordered = np.isfinite(kinds) & (not is_category)
+        return cls(name, labels, is_ordered, totals / totals.sum(), actual, expected, margin, bands)
 
 
 def _common_levels(cells: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -14,16 +14,7 @@ from aranya.data.schema import Schema, column_indices
 from aranya.data.table import column_of
 from aranya.data.targets import read_weights
 from aranya.explain.grids import make_grid
-from aranya.explain.models import (
-    WhatIf,
-    class_lists,
-    ensemble_of,
-    output_names,
-    positive_label,
-    raw_scale,
-    some_rows,
-    with_column,
-)
+from aranya.explain.models import WhatIf, ensemble_of, output_names, positive_label, raw_scale, some_rows, with_column
 from aranya.model.as_estimator import AsEstimator
 from aranya.model.model import model_of
 
@@ -160,7 +151,7 @@ def partial_dependence(
     shape = [len(grid) for grid in grids]
     average = np.concatenate(means, axis=-1).reshape(-1, *shape)
     individual = np.concatenate(curves, axis=-1).reshape(-1, len(rows), *shape) if curves else None
-    scale = raw_scale(model) if response == "raw" else "probability" if class_lists(model) else "prediction"
+    scale = raw_scale(model) if response == "raw" else "probability" if model.classes else "prediction"
     shown = [decode_column(column, grid) for column, grid in zip(columns, grids, strict=True)]
     is_of_positive = model.is_binary and response == "prediction"
     names = [str(positive_label(model))] if is_of_positive else output_names(model, len(average))

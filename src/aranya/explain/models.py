@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.decoding import TableMaker
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, with_column_replaced
 from aranya.data.wording import format_list
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import exp, sigmoid, softmax
@@ -104,7 +104,7 @@ def output_index(names: list[str], output: Any) -> int:
 def raw_scale(model: Model) -> str:
     """Say what the trees add up to."""
     link = model.link
-    if link == "identity" and class_lists(model):
+    if link == "identity" and model.classes:
         return "probability"
     if model.decision_scale != 1:
         return "decision score"
@@ -132,7 +132,6 @@ def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> n
 def with_column(inputs: Matrix, column: int, values: np.ndarray) -> Matrix:
     """Return the table with a column replaced. A dense one is changed in place."""
     if scipy.sparse.issparse(inputs):
-        parts = [inputs[:, :column], scipy.sparse.csr_array(values[:, None]), inputs[:, column + 1 :]]
-        return scipy.sparse.hstack(parts, format="csr")
+        return with_column_replaced(inputs, column, values)
     inputs[:, column] = values
     return inputs

@@ -1,6 +1,6 @@
 """A model described in a few lines, from the model alone."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from aranya.data.wording import format_count, format_list, format_score, format_
 from aranya.explain.fit_record import member_facts, term_facts, validation_facts
 from aranya.explain.if_then import rules
 from aranya.explain.importance import importances
-from aranya.explain.models import class_lists
+from aranya.explain.models import class_lists, positive_label
 from aranya.model.ensemble import Ensemble
 from aranya.model.importance import has_importances
 from aranya.model.model import Model, model_of
@@ -62,10 +62,9 @@ def facts(model: Model) -> dict[str, str]:
     found = {"Predicts": _task(model)}
     if model.is_binary and not model.decision_rule.is_default:
         rule = "" if model.threshold is None else f", predicted from a probability of {model.threshold:g}"
-        found["Positive class"] = printable(str(class_lists(model)[0][model.positive_class])) + rule
-    found["Reads"] = format_count(
-        len(model.schema.needed_names if model.schema.ignored else model.schema.columns), "column"
-    )
+        found["Positive class"] = printable(str(positive_label(model))) + rule
+    needed = model.schema.needed_names if model.schema.ignored else model.schema.columns
+    found["Reads"] = format_count(len(needed), "column")
     if model.tree_sum:
         found["Size"] = _size(model, model.tree_sum)
     else:
@@ -81,7 +80,8 @@ def facts(model: Model) -> dict[str, str]:
             found[label] = format_score(figure)
     if (closeness := history.probability_fidelity) is not None:
         found["Fidelity to its teacher"] += f" by class, and an R² of {format_score(closeness)} on probabilities"
-    found["Settings"] = _settings(history.settings) or "the defaults"
+    settings = ", ".join(f"{name}={shortened(value, 80)}" for name, value in history.settings.items())
+    found["Settings"] = printable(settings) or "the defaults"
     return found | member_facts(model)
 
 
@@ -100,10 +100,8 @@ def reading(schema: Schema, index: int) -> str:
     if index in schema.ignored:
         return "ignored"
     count = f"{len(column.levels):,} {'category' if len(column.levels) == 1 else 'categories'}"
-    text = (
-        _KINDS.get(column.kind)
-        or f"{count}: {format_list([shortened(str(level), 30) for level in column.levels[:5]], None)}"
-    )
+    first_levels = format_list([shortened(str(level), 30) for level in column.levels[:5]], None)
+    text = _KINDS.get(column.kind, f"{count}: {first_levels}")
     text += f" in {column.zone}" * bool(column.zone)
     text += ", …" * (len(column.levels) > 5)
     derived = [feature for feature in schema.derived if index in feature.sources]
@@ -138,7 +136,3 @@ def _task(model: Model) -> str:
         return model.output.description
     outputs = len(model.quantiles) or model.n_targets
     return "a number" if outputs == 1 else f"{outputs} numbers"
-
-
-def _settings(values: Mapping[str, str]) -> str:
-    return printable(", ".join(f"{name}={shortened(value, 80)}" for name, value in values.items()))

@@ -112,10 +112,8 @@ class ReadableTree:
             yield node, depth, condition, ends
             if not ends:
                 left, right = self.sides(node)
-                waiting += [
-                    (int(self.tree.right[node]), depth + 1, right),
-                    (int(self.tree.left[node]), depth + 1, left),
-                ]
+                waiting.append((int(self.tree.right[node]), depth + 1, right))
+                waiting.append((int(self.tree.left[node]), depth + 1, left))
 
     def shares(self, node: int) -> list[np.ndarray]:
         """Return the class shares of each target."""

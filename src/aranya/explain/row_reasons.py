@@ -126,10 +126,10 @@ def reasons_in(
     if direction not in ("both", "raises", "lowers"):
         raise ValueError(f"direction must be 'both', 'raises' or 'lowers'. Got {direction!r} instead.")
     model = game.model
-    columns = game.model.schema.columns
+    columns = model.schema.columns
     written = cache(written)
     topics = list(subjects(model).items())
-    chosen = choose_output(model, output)
+    chosen = _chosen_output(model, output)
     starts = _starts(game, offset)
 
     def reason(row: int, index: int, place: int, cell: float, effect: float) -> Reason:
@@ -158,7 +158,7 @@ def reasons_in(
     return found
 
 
-def choose_output(model: Model, output: Any) -> int | None:
+def _chosen_output(model: Model, output: Any) -> int | None:
     """Return the place among `subjects` to speak of, or None for each row's predicted class."""
     names = list(subjects(model))
     if output is None and model.n_targets == 1:
@@ -172,7 +172,7 @@ def choose_output(model: Model, output: Any) -> int | None:
 def _starts(game: Game, offset: Any) -> np.ndarray:
     """Return the raw scores that the rows have before any column counts."""
     model = game.model
-    starts = game.base_values / game.model.decision_scale
+    starts = game.base_values / model.decision_scale
     if offset is None and model.needs_offset and model.classes:
         raise ValueError("This model was fitted with offset=, so its probabilities and their reasons need one too.")
     if offset is not None and model.combine != "sum":

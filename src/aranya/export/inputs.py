@@ -38,7 +38,7 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     [['large']]
     """
     model = model_of(model)
-    refuse_text(model.schema)
+    check_exportable(model.schema)
     schema = model.schema
     encoded = model.encode_inputs(X)
     encoded = np.asarray(encoded.toarray() if scipy.sparse.issparse(encoded) else encoded, np.float64)
@@ -49,7 +49,8 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     return {name: values for index, (name, values) in inputs if index not in schema.ignored}
 
 
-def refuse_text(schema: Schema) -> None:
+def check_exportable(schema: Schema) -> None:
+    """Refuse text features and CatBoost's hashes, which ONNX can't compute."""
     if columns := [schema.columns[index].name for index in schema.text_features]:
         raise ValueError(
             f"This model reads the words of {columns[0]!r}, which ONNX has no way to find. "
@@ -130,10 +131,9 @@ class Features:
         if not (schema.conventions and schema.conventions.missing_range):
             return table
         low, high = schema.conventions.missing_range
-        marks = schema.conventions.columns_with_missing_range(schema.n_features, schema.of_kind("category"))[
-            list(features)
-        ]
-        is_missing = op("And", op("And", op("GreaterOrEqual", table, low), op("LessOrEqual", table, high)), marks)
+        has_range = schema.conventions.columns_with_missing_range(schema.n_features, schema.of_kind("category"))
+        is_in_range = op("And", op("GreaterOrEqual", table, low), op("LessOrEqual", table, high))
+        is_missing = op("And", is_in_range, has_range[list(features)])
         return op("Where", is_missing, np.nan, table)
 
     def encoded(self, column: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aranya.export.graph import Graph, free_name
-from aranya.export.inputs import Features, input_names, refuse_text
+from aranya.export.inputs import Features, check_exportable, input_names
 from aranya.export.onnx_emitter import emit
 from aranya.export.trees import raw_scores
 from aranya.model.decision import DecisionRule
@@ -40,7 +40,7 @@ def to_onnx(model: Any) -> Any:
     model = model_of(model)
     if (ensemble := model.tree_sum) is None:
         raise ValueError(f"This {model.name} can't be exported to ONNX: {model.why_not_a_sum}.")
-    refuse_text(model.schema)
+    check_exportable(model.schema)
     names = input_names(model.schema)
     offset = free_name("offset", set(names))
     graph = Graph(reserved=[*names, offset])

@@ -3,7 +3,6 @@
 import numpy as np
 
 from aranya.model.model import Model
-from aranya.model.stack import TreeStack
 
 
 def gain_shares(model: Model, rule: str) -> np.ndarray:
@@ -13,15 +12,14 @@ def gain_shares(model: Model, rule: str) -> np.ndarray:
     if ensemble is None:
         return _of_members(model)
     trees = ensemble.trees
+    n_splits = trees.sizes // 2
     weights = np.abs(model.member_weights)
     if rule == "gain per tree":
-        totals = np.bincount(_tree_of_each(trees, 0), trees.gain, len(trees))
+        totals = np.bincount(np.arange(len(trees)).repeat(n_splits), trees.gain, len(trees))
         weights = (weights if weights.any() else 1.0) / np.where(totals > 0, totals, 1)
     elif rule == "gain per row":
-        weights = 1 / np.bincount(_tree_of_each(trees, 1), trees.cover)
-    gains = schema.by_column(
-        np.bincount(trees.feature, trees.gain * weights.repeat(trees.sizes // 2), schema.n_features)
-    )
+        weights = 1 / np.bincount(np.arange(len(trees)).repeat(n_splits + 1), trees.cover)  # by leaf
+    gains = schema.by_column(np.bincount(trees.feature, trees.gain * weights.repeat(n_splits), schema.n_features))
     for term in ensemble.terms:
         gains[term.column] += term.gain
     return gains / (gains.sum() or 1.0)
@@ -33,11 +31,6 @@ def has_importances(model: Model) -> bool:
     return members is None or (
         members.columns is None and all(hasattr(member, "feature_importances_") for member in members.estimators)
     )
-
-
-def _tree_of_each(trees: TreeStack, more: int) -> np.ndarray:
-    """Of each split, or with one `more` of each leaf."""
-    return np.arange(len(trees)).repeat(trees.sizes // 2 + more)
 
 
 def _of_members(model: Model) -> np.ndarray:

@@ -27,6 +27,7 @@ RED = PALETTE[4]
 GREY = "#9aa0a6"
 INK = "#202124"
 
+_PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
 _FIGURES: ContextVar[Any] = ContextVar("figures", default=None)
 
 
@@ -39,9 +40,7 @@ def drawing(function: Callable[Arguments, Axes]) -> Callable[Arguments, Axes]:
 
     @functools.wraps(function)
     def draw(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Axes:
-        with matplotlib().rc_context(
-            {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
-        ):
+        with matplotlib().rc_context(_PLAIN_TEXT):
             ax = function(*args, **kwargs)
         for text in (ax.title, ax.xaxis.label, ax.yaxis.label):  # these were made with the Axes
             text.set_parse_math(False)
@@ -124,9 +123,8 @@ def class_colours(count: int) -> np.ndarray:
     if count <= len(PALETTE):
         return matplotlib("colors").to_rgba_array(PALETTE[:count])[:, :3]
     hues = np.arange(count) * 0.381966 % 1  # steps of the golden angle keep neighbours apart
-    return matplotlib("colors").hsv_to_rgb(
-        np.column_stack([hues, np.full(count, 0.75), 0.85 - np.arange(count) % 2 / 4])
-    )
+    brightness = 0.85 - np.arange(count) % 2 / 4
+    return matplotlib("colors").hsv_to_rgb(np.column_stack([hues, np.full(count, 0.75), brightness]))
 
 
 def legend_above(ax: Axes, handles: Sequence[Any], names: Sequence[str]) -> None:

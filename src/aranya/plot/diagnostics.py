@@ -112,26 +112,16 @@ def roc(
         counts = Counter(np.ravel(y).tolist())
         scored_classes = sorted(range(len(classes)), key=lambda index: -counts[classes[index]])[:_MAX_SCORED_CLASSES]
     ax = canvas.prepared(ax, 4.8, 4.0)
-    curves = []
+    curves = {}  # by class: the false and the true positive rates
     for index in scored_classes:
         is_in_class = np.asarray(y) == classes[index]
         if 0 < np.average(is_in_class, weights=sample_weight) < 1:
-            false_positive_rate, true_positive_rate, _ = metrics.roc_curve(
-                is_in_class, np.asarray(probabilities)[:, index], sample_weight=sample_weight
-            )
-            curves.append(
-                (metrics.auc(false_positive_rate, true_positive_rate), index, false_positive_rate, true_positive_rate)
-            )
-    shown = sorted(sorted(curves, key=lambda curve: curve[0])[:_MAX_CURVES], key=lambda curve: curve[1])
-    for (area, index, false_positive_rate, true_positive_rate), colour in zip(
-        shown, canvas.class_colours(len(shown)), strict=True
-    ):
-        ax.plot(
-            false_positive_rate,
-            true_positive_rate,
-            color=colour,
-            label=f" {canvas.label(classes[index], 20)}: area {area:.3f}",
-        )
+            scores = np.asarray(probabilities)[:, index]
+            curves[index] = metrics.roc_curve(is_in_class, scores, sample_weight=sample_weight)[:2]
+    areas = {index: metrics.auc(*rates) for index, rates in curves.items()}
+    shown = sorted(sorted(areas, key=areas.__getitem__)[:_MAX_CURVES])
+    for index, colour in zip(shown, canvas.class_colours(len(shown)), strict=True):
+        ax.plot(*curves[index], color=colour, label=f" {canvas.label(classes[index], 20)}: area {areas[index]:.3f}")
     ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label=" chance")
     title = f"The {len(shown)} hardest classes" if len(shown) < len(curves) else None
     if len(classes) > _MAX_SCORED_CLASSES:
@@ -197,9 +187,8 @@ def calibration(
     ax = canvas.prepared(ax, 4.8, 4.0)
     ends = np.array([0.0, 1.0])
     if is_rare:
-        ends = np.array(
-            [min(shares[shares > 0].min() for shares in (across, up)) / 2, min(1, 1.3 * max(*across, *high))]
-        )
+        lowest = min(shares[shares > 0].min() for shares in (across, up))
+        ends = np.array([lowest / 2, min(1, 1.3 * max(*across, *high))])
         across = np.maximum(across, ends[0])
         up = np.where(up > 0, up, np.nan)
         ax.set(xscale="log", yscale="log", xlim=ends, ylim=ends)
@@ -293,18 +282,13 @@ def residuals(
     ends = np.array([predicted.min(), predicted.max()])
     ax = canvas.prepared(ax, 4.8, 4.0)
     alpha = 0.7 if len(rows) < 300 else 0.3
-    marks: list[Any] = [
-        ax.scatter(predicted[rows], heights[rows], 10, BLUE, alpha=alpha, linewidths=0, rasterized=True)
-    ]
+    dots = ax.scatter(predicted[rows], heights[rows], 10, BLUE, alpha=alpha, linewidths=0, rasterized=True)
     weights = canvas.weights_of(sample_weight, len(truth))
     bins = _bins(predicted, weights, int(np.clip(len(truth) // 15, 2, _BINS)))
-    marks += ax.plot(*_means(bins, weights, predicted, heights), "o-", color=ORANGE, markersize=4)
-    marks += ax.plot(ends, ends * (kind == "actual"), "--", color=INK, linewidth=1)
-    canvas.legend(
-        ax,
-        marks,
-        ["rows" if len(rows) == len(truth) else f"{len(rows):,} sampled rows", "mean of similar rows", "no error"],
-    )
+    lines = ax.plot(*_means(bins, weights, predicted, heights), "o-", color=ORANGE, markersize=4)
+    lines += ax.plot(ends, ends * (kind == "actual"), "--", color=INK, linewidth=1)
+    name = "rows" if len(rows) == len(truth) else f"{len(rows):,} sampled rows"
+    canvas.legend(ax, [dots, *lines], [name, "mean of similar rows", "no error"])
     canvas.number_ticks(ax.xaxis)
     canvas.number_ticks(ax.yaxis)
     ax.set(xlabel="Prediction", ylabel="True value" if kind == "actual" else "True value − prediction")

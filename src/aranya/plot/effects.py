@@ -10,7 +10,7 @@ from aranya.data.schema import column_indices
 from aranya.data.table import column_of
 from aranya.data.targets import match_classes, read_labels, read_values, read_weights
 from aranya.data.wording import MISSING, format_amount
-from aranya.explain.models import WhatIf, class_lists, output_index, with_column
+from aranya.explain.models import WhatIf, class_lists, output_index
 from aranya.model.as_estimator import AsEstimator
 from aranya.model.model import model_of
 from aranya.plot import canvas
@@ -121,9 +121,8 @@ def positions(axis: Any, column: Column, grid: np.ndarray) -> np.ndarray:
     """Set up an axis for a column, and return where the grid's points lie on it."""
     axis.set_label_text(canvas.label(column.name, 48))
     if grid.dtype == object:
-        canvas.name_ticks(
-            axis, [f"({MISSING})" if level is None else level for level in grid], 20 if axis.axis_name == "x" else 32
-        )
+        names = [f"({MISSING})" if level is None else level for level in grid]
+        canvas.name_ticks(axis, names, 20 if axis.axis_name == "x" else 32)
         return np.arange(len(grid))
     if column.kind == "datetime":
         dates = canvas.matplotlib("dates")
@@ -190,7 +189,7 @@ def decision_regions(
     for rows in np.array_split(axes[1], min(resolution, 1 + len(typical) // 16)):
         plane = np.tile(typical, (len(rows) * resolution, 1))
         for index, values in zip(chosen, np.meshgrid(axes[0], rows), strict=True):
-            plane = with_column(plane, index, values.ravel())
+            plane[:, index] = values.ravel()
         predictions.append(AsEstimator.at_unit_exposure(predictor.model).predict(predictor.table(plane)))
     predicted = np.concatenate(predictions)
     if predicted.size != resolution**2:
@@ -203,11 +202,12 @@ def decision_regions(
     extent = (axes[0][0], axes[0][-1], axes[1][0], axes[1][-1])
     image: dict[str, Any] = {"origin": "lower", "aspect": "auto", "interpolation": "nearest", "extent": extent}
     dots: dict[str, Any] = {"edgecolors": "white", "linewidths": 0.5, "alpha": 0.9}
+    if y is None:
+        dots["color"] = INK
     if model.classes:
         colours = canvas.class_colours(len(model.classes[0]))
         regions = match_classes(predicted, model.classes[0], "A prediction").astype(np.intp).reshape(resolution, -1)
         ax.imshow(0.75 + 0.25 * colours[regions], **image)
-        dots["color"] = INK
         if y is not None:
             dots["color"] = colours[match_classes(read_labels(y, len(sizes)), model.classes[0], "y").astype(np.intp)]
         patches = [canvas.matplotlib("patches").Patch(color=colour) for colour in colours]
@@ -215,9 +215,8 @@ def decision_regions(
     else:
         shading = ax.imshow(predicted.reshape(resolution, -1), cmap="viridis", **image)
         canvas.number_ticks(ax.figure.colorbar(shading, ax=ax, label="Prediction").ax.yaxis)
-        dots |= (
-            {"color": INK} if y is None else {"c": read_values(y, len(sizes)), "norm": shading.norm, "cmap": "viridis"}
-        )
+        if y is not None:
+            dots |= {"c": read_values(y, len(sizes)), "norm": shading.norm, "cmap": "viridis"}
     ax.scatter(cells[0], cells[1], sizes, **dots)
     for axis, index, values in zip((ax.xaxis, ax.yaxis), chosen, axes, strict=True):
         positions(axis, schema.columns[index], values)

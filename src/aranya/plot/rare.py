@@ -124,9 +124,5 @@ def positive_rows(
     """Return the positive class's name, which rows have it, their probabilities of it, and their weights."""
     weights = canvas.weights_of(sample_weight, len(y))
     index = positive_index(y, classes, pos_label, weights)
-    return (
-        canvas.label(classes[index], 20),
-        np.asarray(y) == classes[index],
-        np.asarray(probabilities)[:, index],
-        weights,
-    )
+    label = classes[index]
+    return canvas.label(label, 20), np.asarray(y) == label, np.asarray(probabilities)[:, index], weights

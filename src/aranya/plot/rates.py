@@ -48,9 +48,8 @@ def actual_expected(
             raise ValueError(f"by has {table.shape[0]} rows, but y has {len(arrays[0])}.")
         schema = Schema.infer(table)
         cells = (schema.columns[0], schema.encode_inputs(table)[:, 0])
-    return draw_experience(
-        Experience.of(*arrays, cells), "Mean" if exposure is None else "Rate per unit of exposure", ax
-    )
+    measure = "Mean" if exposure is None else "Rate per unit of exposure"
+    return draw_experience(Experience.of(*arrays, cells), measure, ax)
 
 
 @drawing
@@ -58,17 +57,15 @@ def draw_experience(found: Experience, measure: str, ax: Axes | None = None) -> 
     """Draw the actual and the expected rate of each band."""
     ax = canvas.prepared(ax, grid="y")
     places = np.arange(len(found.labels))
-    marks: list[Any] = [
-        ax.errorbar(places, found.actual, found.doubt, fmt="o", color=INK, markersize=4, elinewidth=0.9, zorder=3)
-    ]
-    marks += ax.plot(places, found.expected, "D", color=ORANGE, markersize=7)
+    actual = ax.errorbar(places, found.actual, found.margin, fmt="o", color=INK, markersize=4, elinewidth=0.9, zorder=3)
+    (expected,) = ax.plot(places, found.expected, "D", color=ORANGE, markersize=7)
     ax.plot(places, np.where(found.is_ordered, found.expected, np.nan), color=ORANGE)
     ax.update_datalim([(0, 0)])
     ax.autoscale_view()
     # The bars have no scale of their own, and fill the lowest quarter.
     heights = 0.25 * found.shares / found.shares.max()
-    marks.append(ax.bar(places, heights, 0.8, color="#d6e6f2", transform=ax.get_xaxis_transform(), zorder=0.6))
-    canvas.legend_above(ax, marks, ["actual, with 95% interval", "expected", "size"])
+    bars = ax.bar(places, heights, 0.8, color="#d6e6f2", transform=ax.get_xaxis_transform(), zorder=0.6)
+    canvas.legend_above(ax, [actual, expected, bars], ["actual, with 95% interval", "expected", "size"])
     canvas.name_ticks(ax.xaxis, found.labels, 24)
     canvas.number_ticks(ax.yaxis)
     ax.set(xlabel=canvas.label(found.name, 60), ylabel=measure, xlim=(-0.6, len(places) - 0.4))
@@ -95,9 +92,8 @@ def lorenz(y: Any, predicted: Any, *, exposure: Any = None, sample_weight: Any =
     """
     arrays = _read(y, predicted, exposure, sample_weight)
     ax = canvas.prepared(ax, 4.8, 4.0)
-    lines = ax.plot(
-        *canvas.thinned(*(np.append(0, totals / (totals[-1] or 1)) for totals in metrics.lorenz(*arrays))), color=BLUE
-    )
+    shares = [np.append(0, totals / (totals[-1] or 1)) for totals in metrics.lorenz(*arrays)]
+    lines = ax.plot(*canvas.thinned(*shares), color=BLUE)
     lines += ax.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     canvas.legend(ax, lines, [f"Gini {metrics.gini(*arrays):z.3f}", "chance"])
     canvas.share_ticks(ax.xaxis, ax.yaxis)

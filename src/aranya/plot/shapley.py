@@ -209,9 +209,8 @@ def _stacked_bars(values: ShapValues, max_columns: int, ax: Axes | None) -> Axes
     parts = zip(sizes, sizes.cumsum(axis=0) - sizes, colours, strict=False)
     bars = [ax.barh(range(len(shown)), widths, 0.7, starts, color=colour) for widths, starts, colour in parts]
     canvas.legend(ax, bars, names, outside=True)
-    _finish_rows(
-        ax, [values.feature_names[index] for index in shown], f"Mean size of the effect on each {values.scale}"
-    )
+    columns = [values.feature_names[index] for index in shown]
+    _finish_rows(ax, columns, f"Mean size of the effect on each {values.scale}")
     return ax
 
 

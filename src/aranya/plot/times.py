@@ -11,7 +11,7 @@ from aranya.data.table import Table
 from aranya.data.targets import read_outcomes, read_values
 from aranya.evaluation.baselines import kaplan_meier, weighted_quantiles
 from aranya.plot import canvas
-from aranya.plot.canvas import BLUE, GREY, INK, PALETTE, Axes, drawing
+from aranya.plot.canvas import BLUE, GREY, INK, ORANGE, PALETTE, RED, Axes, drawing
 from aranya.plot.effects import positions
 
 _MOST_PERIODS = 400
@@ -53,9 +53,8 @@ def over_time(
         raise ValueError(f"times must be dates or numbers, but they are of the kind {schema.columns[0].kind}.")
     lines = [read_values(y, size), read_values(predicted, size, "predicted")]
     lines += [] if interval is None else [*read_values(interval, size, "interval", several=True).T]
-    return draw_over_time(
-        schema.columns[0], schema.encode_inputs(table)[:, 0], lines, canvas.weights_of(sample_weight, size), ax=ax
-    )
+    weights = canvas.weights_of(sample_weight, size)
+    return draw_over_time(schema.columns[0], schema.encode_inputs(table)[:, 0], lines, weights, ax=ax)
 
 
 @drawing
@@ -121,9 +120,8 @@ def survival(y: Any, times: Any, chances: Any, *, sample_weight: Any = None, ax:
     ax = canvas.prepared(ax)
     marks = []
     names = []
-    for name, rows, colour in zip(
-        RISK_GROUPS, risk_groups(-chances.mean(axis=1), weights), (PALETTE[k] for k in (0, 2, 1, 4)), strict=True
-    ):
+    groups = risk_groups(-chances.mean(axis=1), weights)
+    for name, rows, colour in zip(RISK_GROUPS, groups, (BLUE, PALETTE[2], ORANGE, RED), strict=True):
         if weights[rows].any():
             followed = times[times <= durations[rows].max()]
             observed = kaplan_meier(durations[rows], ended[rows], weights[rows], followed)

@@ -100,9 +100,8 @@ def plot_tree(
         scale = wanted
     else:
         room = np.array(ax.get_window_extent().size) * 72 / ax.figure.dpi
-        layout = max(
-            layouts, key=lambda candidate: min(*(room / candidate.size), 1.0) * (1 + candidate.along / 3)
-        )  # down, if near
+        # Take the one that needs less shrinking, but prefer "down" where they are near.
+        layout = max(layouts, key=lambda candidate: min(*(room / candidate.size), 1.0) * (1 + candidate.along / 3))
         scale = wanted if fontsize else min(*(room / layout.size), 1.4)
     ax.set_axis_off()
     ax.set(xlim=(0, layout.size[0]), ylim=(layout.size[1], 0))
@@ -146,9 +145,8 @@ class _Layout:
     @classmethod
     def of(cls, children: dict[int, tuple[int, int]], sizes: dict[int, np.ndarray], way: str) -> "_Layout":
         order = [0, 1] if way == "down" else [1, 0]
-        placed = arrange(
-            children, {node: size[order] for node, size in sizes.items()}, _SPACING, _STEP + 8 * (way == "right")
-        )
+        step = _STEP if way == "down" else _STEP + 8
+        placed = arrange(children, {node: size[order] for node, size in sizes.items()}, _SPACING, step)
         low = np.min([placed[node][order] - size / 2 for node, size in sizes.items()], axis=0) - _MARGIN
         high = np.max([placed[node][order] + size / 2 for node, size in sizes.items()], axis=0) + _MARGIN
         return cls({node: centre[order] - low for node, centre in placed.items()}, high - low, order[1])

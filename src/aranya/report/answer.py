@@ -14,9 +14,9 @@ from aranya.explain import concerns
 from aranya.explain.concerns import Concern
 from aranya.explain.models import class_lists, positive_label
 from aranya.model.model import Task
-from aranya.report.drivers import Ranking
+from aranya.report.drivers import ColumnRanking
 from aranya.report.effects import Effect
-from aranya.report.page import Answers, Section, Tiles, Warnings
+from aranya.report.page import Section, Summary
 from aranya.report.study import Study
 
 _NAMED_DRIVERS = 4
@@ -30,7 +30,7 @@ _HEADLINES = (  # the first three that a task has
 )
 
 
-def answer_section(study: Study, X: Any, ranking: Ranking, effects: list[Effect]) -> Section:
+def answer_section(study: Study, X: Any, ranking: ColumnRanking, effects: list[Effect]) -> Section:
     names = study.model.schema.names
     sentences = {effect.column: effect.sentence for effect in effects}
     drivers = [(names[at], sentences.get(at, "")) for at in ranking.drivers[:_NAMED_DRIVERS]]
@@ -45,8 +45,7 @@ def answer_section(study: Study, X: Any, ranking: Ranking, effects: list[Effect]
     ]
     if drivers and ranking.shuffled and len(ranking.drivers) > _MANY_DRIVERS:
         lines.append(("", "The model leans on many columns, so each one alone moves it little."))
-    found = _concerns(study, X)
-    return Section("Summary", [Answers(lines), *[Warnings(found)] * bool(found), *_tiles(study)])
+    return Section("Summary", [Summary(lines, _concerns(study, X), _tiles(study))])
 
 
 def _prediction(study: Study) -> str:
@@ -88,7 +87,7 @@ def _rows(study: Study) -> str:
         text += f", with {column.name} from {first} to {last}"
     if truth and study.positive is not None:
         cases = int(np.sum(study.codes == study.positive))
-        name = quoted(class_lists(model)[0][study.positive])
+        name = quoted(positive_label(model))
         text += f", of which {cases:,} ({format_share(cases / len(study.rows))}) are {name}"
         text += ". With so few, the scores are rough" * (cases < _FEW_CASES)
     elif truth and study.horizon:
@@ -116,12 +115,12 @@ def _quality(study: Study) -> str:
         tops = top_shares(len(study.rows))
         top = tops[np.abs(np.log(tops / min(0.2, 5 * metrics.mean(is_positive, study.weights)))).argmin()]
         found = metrics.share_found(is_positive, study.predicted[0][:, study.positive], study.weights, top)
-        name = quoted(class_lists(study.model)[0][study.positive])
+        name = quoted(positive_label(study.model))
         text += f" The {format_share(top)} of rows rated highest hold {format_share(found)} of all {name} rows."
     return text
 
 
-def _tiles(study: Study) -> list[Tiles]:
+def _tiles(study: Study) -> list[tuple[str, ...]]:
     count = study.model.n_targets
     idle = {"rmse" if study.comparison and study.comparison.naive else "rmse_vs_no_change"}
     idle |= {"rmse", "mae"} if count > 1 else set()  # the targets' units may differ
@@ -131,7 +130,7 @@ def _tiles(study: Study) -> list[Tiles]:
         targets = zip(study.metrics, study.predicted, strict=True)
         scores = np.mean([by_key[key].beside_baseline(predicted) for by_key, predicted in targets], axis=0)
         tiles.append((title(key, positive_label(study.model)) + ", mean" * (count > 1), *map(format_brief, scores)))
-    return [Tiles(tiles)] * bool(tiles)
+    return tiles
 
 
 def _concerns(study: Study, X: Any) -> list[Concern]:

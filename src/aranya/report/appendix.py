@@ -16,6 +16,7 @@ from aranya.report.page import Folded, Picture, Section, Table
 
 _LISTED_COLUMNS = 100
 _OPEN_COLUMNS = 15
+_WIDE = (8, 3.6)
 
 
 def settings_section(model: Model) -> Section:
@@ -24,25 +25,22 @@ def settings_section(model: Model) -> Section:
 
 def learning_section(model: Model) -> Section | None:
     if model.history.oob_curve is not None:
-        caption = (
-            "Each training row is predicted by the trees that never saw it. Once this is flat, more trees won't help."
-        )
-        return Section(
-            "How it learned", [[Picture.of("Out-of-bag score", caption, partial(plot.oob_curve, model), (8, 3.6))]]
-        )
-    curves = recorded_curves(model)[1]
-    if not curves:
+        caption = "Each training row is predicted by the trees that never saw it. "
+        caption += "Once this is flat, more trees won't help."
+        picture = Picture.of("Out-of-bag score", caption, partial(plot.oob_curve, model), _WIDE)
+    elif curves := recorded_curves(model)[1]:
+        choices = model.history.choices or {}
+        caption = "As recorded while the model was fitted."
+        if "validation" in curves:
+            caption += " The validation rows were held out, and rounds past their best point only fit noise."
+        if len(choices.get("members", ())) > 1:
+            caption += " These curves are booster 1's."
+        if choices.get("refitted_on_all_rows"):
+            caption += " The model was then fitted again on all rows, so its own number of rounds may differ."
+        picture = Picture.of("Learning curve", caption, partial(plot.learning_curve, model), _WIDE)
+    else:
         return None
-    caption = "As recorded while the model was fitted."
-    if "validation" in curves:
-        caption += " The validation rows were held out, and rounds past their best point only fit noise."
-    if len((model.history.choices or {}).get("members", ())) > 1:
-        caption += " These curves are booster 1's."
-    if (model.history.choices or {}).get("refitted_on_all_rows"):
-        caption += " The model was then fitted again on all rows, so its own number of rounds may differ."
-    return Section(
-        "How it learned", [[Picture.of("Learning curve", caption, partial(plot.learning_curve, model), (8, 3.6))]]
-    )
+    return Section("How it learned", [[picture]])
 
 
 def columns_section(model: Model, inputs: Matrix, order: list[int]) -> Section:

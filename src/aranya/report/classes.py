@@ -17,7 +17,6 @@ from aranya.report.study import Study
 _LISTED_CLASSES = 12
 _THIRD = (4.2, 4.0)
 _HALF = (6.4, 4.2)
-_ROC = "Each point is a threshold on the probability. Nearer the top left is better."
 _CALIBRATION = "Near the dashed line, outcomes are as frequent as their probabilities say."
 
 
@@ -49,16 +48,17 @@ def class_parts(study: Study) -> list[Any]:
     size = _THIRD if len(classes) <= 4 and max(len(str(label)) for label in classes) <= 10 else (6.4, 4.6)
     confused = Picture.of("Confusion", caption, confusion, size)
     calibrated = Picture.of("Calibration", _CALIBRATION, calibration, size)
-    if study.positive is None:
-        return [[confused, Picture.of("ROC curve", _ROC, roc, size), calibrated], *_by_class(study, chosen)]
-    if "average_precision" not in study.metrics[0]:
-        return [[confused, Picture.of("ROC curve", _ROC, roc, size), calibrated], *_thresholds(study)]
+    caption = "Each point is a threshold on the probability. Nearer the top left is better."
+    roc_curve = Picture.of("ROC curve", caption, roc, size)
+    table = _by_class(study, chosen) if study.positive is None else _thresholds(study)
+    if study.positive is None or "average_precision" not in study.metrics[0]:
+        return [[confused, roc_curve, calibrated], *table]
     pictures = [
         Picture.of("Precision and recall", "Flagging more rows finds more, with more false alarms.", precision, _THIRD),
         Picture.of("Lift", "What looking only at the rows rated highest would bring.", lift, _THIRD),
         calibrated,
     ]
-    return [pictures, *_thresholds(study), [confused, Picture.of("ROC curve", _ROC, roc, size)]]
+    return [pictures, *table, [confused, roc_curve]]
 
 
 def _thresholds(study: Study) -> list[Any]:
@@ -93,16 +93,11 @@ def _by_class(study: Study, chosen: np.ndarray) -> list[Any]:
         has_class = codes == code
         found = metrics.at_threshold(has_class, chosen == code, weights)
         mistakes = np.bincount(chosen, weights * has_class * (chosen != code), count)
-        rows.append(
-            (
-                str(classes[code]),
-                f"{has_class.sum():,}",
-                format_share(found["recall"]),
-                format_share(found["precision"]) if found["flagged"] else "–",
-                format_score(metrics.average_precision(has_class, study.predicted[0][:, code], weights)),
-                str(classes[mistakes.argmax()]) if mistakes.any() else "",
-            )
-        )
+        recall = format_share(found["recall"])
+        precision = format_share(found["precision"]) if found["flagged"] else "–"
+        average_precision = format_score(metrics.average_precision(has_class, study.predicted[0][:, code], weights))
+        taken_for = str(classes[mistakes.argmax()]) if mistakes.any() else ""
+        rows.append((str(classes[code]), f"{has_class.sum():,}", recall, precision, average_precision, taken_for))
     text = "The hardest classes come first."
     if len(shown) < len(present):
         text = f"Of the {format_count(len(present), 'class')} here, {is_right[present].sum():,} have every row right."

@@ -27,13 +27,13 @@ _LEAST_SHARE = 0.05  # of the top column's importance, for a column to be called
 
 
 @dataclass(frozen=True)
-class Ranking:
+class ColumnRanking:
     order: list[int]  # of all columns, the most important first
     drivers: list[int]
     shuffled: explain.Importances | None
 
 
-def rank_columns(study: Study) -> Ranking:
+def rank_columns(study: Study) -> ColumnRanking:
     """By how much worse the model gets without each, or if there are no scores by their gain."""
     gains = reliance(study.model)
     order = np.argsort(-gains, kind="stable")
@@ -46,11 +46,10 @@ def rank_columns(study: Study) -> Ranking:
         sizes = shuffled.importances_mean
         deviations = shuffled.importances_std
         order = order[np.argsort(-sizes[order], kind="stable")]
-    is_driver = (sizes > np.maximum(deviations, _LEAST_SHARE * sizes.max())) & (
-        shuffled is not None or np.ptp(gains) > 0
-    )
+    is_ranked = shuffled is not None or np.ptp(gains) > 0
+    is_driver = is_ranked & (sizes > np.maximum(deviations, _LEAST_SHARE * sizes.max()))
     drivers = order[is_driver[order]].tolist() if not study.comparison or study.comparison.has_skill else []
-    return Ranking(order.tolist(), drivers, shuffled)
+    return ColumnRanking(order.tolist(), drivers, shuffled)
 
 
 def _shuffled(study: Study, columns: np.ndarray) -> explain.Importances:
@@ -84,7 +83,7 @@ def _shuffled(study: Study, columns: np.ndarray) -> explain.Importances:
     return explain.Importances(model.schema.names, np.nan_to_num(rises), measure)
 
 
-def importance_section(study: Study, ranking: Ranking) -> Section | None:
+def importance_section(study: Study, ranking: ColumnRanking) -> Section | None:
     model = study.model
     pictures = []
     if len(ranking.order) == 1:

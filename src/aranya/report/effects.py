@@ -20,7 +20,7 @@ from aranya.model.model import Model, Task
 from aranya.plot.bars import draw_signed_bars
 from aranya.plot.canvas import GREY, INK, Axes, label
 from aranya.plot.rates import draw_experience
-from aranya.report.drivers import Ranking
+from aranya.report.drivers import ColumnRanking
 from aranya.report.numbers import rate_name
 from aranya.report.page import Folded, Picture, Section, Table
 from aranya.report.sentences import in_words
@@ -44,7 +44,7 @@ class Effect:
     tables: list[Any]
 
 
-def find_effects(study: Study, ranking: Ranking) -> list[Effect]:
+def find_effects(study: Study, ranking: ColumnRanking) -> list[Effect]:
     model = study.model
     effects = []
     most = _NAMED_COLUMNS if len(model.baseline) > MANY_CLASSES else _DRAWN_COLUMNS
@@ -149,10 +149,8 @@ def _views_of(model: Model, index: int) -> dict[str, str]:
     gains = np.bincount(trees.feature, trees.gain, schema.n_features)[features]
     gains[0] += sum(term.gain for term in model.terms if term.column == index)
     names = [schema.feature_names[features[at]] for at in np.argsort(-gains)[:2] if gains[at] >= gains.max() / 3]
-    return {
-        name: "Each date brings its own weekday and season, so the line may jump. " * (name == column.name)
-        for name in names
-    }
+    caption = "Each date brings its own weekday and season, so the line may jump. "
+    return {name: caption if name == column.name else "" for name in names}
 
 
 def _with_experience(study: Study, effect: Effect, inputs: Matrix, weights: np.ndarray) -> Effect:

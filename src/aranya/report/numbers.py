@@ -37,9 +37,8 @@ def number_parts(study: Study) -> list[Any]:
         bands = partial(draw_experience, Experience.of(y, predicted, exposure, weights), rate_name(study))
         named_exposure = exposure if study.exposure_name else None
         lorenz = partial(plot.lorenz, y, predicted, exposure=named_exposure, sample_weight=weights)
-        deciles = Picture.of(
-            "Actual against expected by decile", "The two should agree, and rise steeply.", bands, _HALF
-        )
+        caption = "The two should agree, and rise steeply."
+        deciles = Picture.of("Actual against expected by decile", caption, bands, _HALF)
         caption = "The further above the dashed line, the better risks are told apart."
         return [[deciles, Picture.of("Lorenz curve", caption, lorenz, _HALF)]]
     draw = partial(plot.residuals, y, predicted, sample_weight=weights)
@@ -93,9 +92,8 @@ def time_parts(study: Study, bounds: tuple[np.ndarray, float] | None) -> list[An
     caption = "The mean of each period's rows." * (not is_one_series)
     caption += " The band is the mean of their own intervals." * (bounds is not None and keys is None)
     measure = name if is_one_series else name.capitalize() if study.model.classes else f"Mean {name}"
-    together = partial(
-        draw, times, lines[:2] if keys else lines, study.weights, measure, keys is None or study.positive is not None
-    )
+    pools = keys is None or study.positive is not None
+    together = partial(draw, times, lines[:2] if keys else lines, study.weights, measure, pools)
     pictures = [Picture.of("Over time", caption, together, _LOW if keys and study.positive is None else (13.1, 3.6))]
     if keys and study.positive is None:
         series = series_of(truth.stamps)

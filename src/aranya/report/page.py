@@ -35,17 +35,11 @@ class Folded:
 
 
 @dataclass(frozen=True)
-class Answers:
+class Summary:
+    """The top of the page."""
+
     answers: Sequence[tuple[str, str | Sequence[tuple[str, str]]]]  # a question, and a text or a list of named ones
-
-
-@dataclass(frozen=True)
-class Warnings:
     warnings: Sequence[tuple[str, str]]  # a heading and a text
-
-
-@dataclass(frozen=True)
-class Tiles:
     tiles: Sequence[tuple[str, ...]]  # a measure, the model's score and the baseline's
 
 
@@ -72,7 +66,7 @@ class Picture:
 @dataclass(frozen=True)
 class Section:
     title: str
-    parts: Sequence[str | Table | Folded | Answers | Warnings | Tiles | list[Picture]]  # text is a paragraph
+    parts: Sequence[str | Table | Folded | Summary | list[Picture]]  # text is a paragraph
 
 
 @dataclass(frozen=True)

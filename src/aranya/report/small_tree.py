@@ -65,9 +65,8 @@ def small_tree_section(study: Study) -> Section | None:
     rules = sorted(explain.rules(tree, missing=with_missing), key=lambda rule: -rule.share)
     rows = [(rule.test or "always", rule.outcome, format_share(rule.share)) for rule in rules[:_MOST_NODES]]
     picture = Picture.of("Tree", "Start at the root, and answer each test.", draw)
-    return Section(
-        title, [text, [picture], Folded("The same tree as rules", Table(("If", "Then", "Rows"), rows, (2,)))]
-    )
+    table = Folded("The same tree as rules", Table(("If", "Then", "Rows"), rows, (2,)))
+    return Section(title, [text, [picture], table])
 
 
 @dataclass(frozen=True)

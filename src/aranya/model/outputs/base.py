@@ -57,7 +57,8 @@ class Output:
 
     def predictions(self, raw: np.ndarray, link: str, threads: int) -> np.ndarray:
         """Return what `predict` gives."""
-        return flat(linked(link, raw, threads))
+        values = linked(link, raw, threads)
+        return values if self.keeps_columns else flat(values)
 
     def probabilities(self, raw: np.ndarray, link: str, threads: int) -> Any:
         """Return what `predict_proba` gives."""

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from aranya.model.intervals import Intervals
-from aranya.model.links import linked
-from aranya.model.outputs.base import Output, Task, flat
+from aranya.model.outputs.base import Output, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,10 +16,6 @@ class Regression(Output):
     n_targets: int = 1
     intervals: Intervals | None = None
     keeps_columns: bool = False  # whether a lone output is predicted as a column
-
-    def predictions(self, raw: np.ndarray, link: str, threads: int) -> np.ndarray:
-        values = linked(link, raw, threads)
-        return values if self.keeps_columns else flat(values)
 
 
 @dataclass(frozen=True, eq=False)

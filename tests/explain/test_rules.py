@@ -117,6 +117,11 @@ def test_export_text_is_scikit_learns(kind, arguments):
     assert export_text(ours, **arguments) == sklearn.tree.export_text(theirs, **arguments)
 
 
+def test_export_text_finds_an_arrays_columns_by_the_names_that_it_prints():
+    model = aranya.DecisionTreeRegressor().fit([[0], [1], [2]], [0, 0, 1])
+    assert export_text(model, missing=["feature_0"]).startswith("|--- feature_0 <= 1.50 or missing")
+
+
 def test_the_summary_names_columns_classes_and_settings_and_tames_control_characters():
     X, targets = shop_table(300)
     model = aranya.BoostedTreesClassifier(learning_rate=0.3).fit(X.rename(columns={"age": "a\x1b[2J"}), targets["tier"])

@@ -218,10 +218,10 @@ def export_text(
     """
     if spacing < 1 or decimals < 0 or (max_depth or 0) < 0:
         raise ValueError("spacing must be at least 1, and decimals and max_depth at least 0.")
-    reader = ReadableTree(decision_tree, tree, missing, feature_names, class_names)
-    if feature_names is None and not reader.schema.named:
-        names = [f"feature_{index}" for index in range(len(reader.schema.columns))]
-        reader = ReadableTree(decision_tree, tree, missing, names, class_names)
+    model = model_of(decision_tree)
+    if feature_names is None and not model.schema.named:
+        feature_names = [f"feature_{index}" for index in range(len(model.schema.columns))]
+    reader = ReadableTree(model, tree, missing, feature_names, class_names)
 
     def line(depth: int, text: str) -> str:
         return f"{('|' + ' ' * spacing) * depth}|{'-' * spacing} {printable(text)}\n"

@@ -1,6 +1,5 @@
 """Scores against rounds, trees or leaves."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -65,11 +64,15 @@ def learning_curve(
         measure, curves = recorded_curves(model)
         if not curves:
             raise ValueError(f"This {model.name} recorded no curve as it was fitted. Pass X and y.")
+    elif model.task.is_relative or len(model.classes) > 1:
+        raise ValueError(
+            "learning_curve scores rows for a regressor, or a classifier of one target. Leave out X and y."
+        )
     else:
         y = in_fitted_order(y, model.history.targets)
         score = accuracy_score if model.classes else r2_score
         measure = _score_name(model)
-        curves = {"": np.array([score(y, predicted) for predicted in _staged_predictions(model, X)])}
+        curves = {"": np.array([score(y, model.predictions_of(raw)) for raw in model.staged_raw(X)])}
     ax = canvas.prepared(ax)
     unit = "round" if model.history.training_curve is not None else "tree"
     for name, values in curves.items():
@@ -190,14 +193,6 @@ def pruning_curve(tree: Any, X: Any, y: Any, X_val: Any = None, y_val: Any = Non
 
 def _score_name(model: Model) -> str:
     return "Accuracy" if model.classes else "R²"
-
-
-def _staged_predictions(model: Model, X: Any) -> Iterator[np.ndarray]:
-    if model.task.is_relative or len(model.classes) > 1:
-        raise ValueError(
-            "learning_curve scores rows for a regressor, or a classifier of one target. Leave out X and y."
-        )
-    return map(model.predictions_of, model.staged_raw(X))
 
 
 def _draw(

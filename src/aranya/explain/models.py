@@ -10,7 +10,6 @@ from aranya.data.decoding import TableMaker
 from aranya.data.table import Matrix, with_column_replaced
 from aranya.data.wording import format_list
 from aranya.model.ensemble import Ensemble
-from aranya.model.links import exp, sigmoid, softmax
 from aranya.model.model import Model
 
 _SCALES = {
@@ -21,6 +20,7 @@ _SCALES = {
     "sorted_exp": "log of the prediction",
     "logistic": "log odds",
     "sigmoid": "log odds",
+    "one_against_rest": "log odds",
     "double_logistic": "half log odds",
     "exp": "log of the prediction",
 }
@@ -109,17 +109,6 @@ def raw_scale(model: Model) -> str:
     if model.decision_scale != 1:
         return "decision score"
     return "log of the risk" if model.task.is_censored else _SCALES.get(link, "raw score")
-
-
-def in_users_unit(scale: str, raw: np.ndarray, output: int) -> tuple[str, np.ndarray]:
-    """Turn raw scores of this scale, with a column per output, into what one output predicts. Also name that."""
-    if scale in ("log odds", "half log odds"):
-        return "probability", sigmoid(raw[:, output] * (1 if scale == "log odds" else 2))
-    if scale.startswith("log of the "):
-        return scale.removeprefix("log of the "), exp(raw[:, output])
-    if scale == "raw score" and raw.shape[1] > 1:
-        return "probability", softmax(raw)[:, output]
-    return scale, raw[:, output]
 
 
 def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> np.ndarray:

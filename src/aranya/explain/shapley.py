@@ -20,6 +20,7 @@ class _Explained:
     base_values: np.ndarray
     output_names: list[str]
     scale: str
+    link: str = field(repr=False)
     schema: Schema = field(repr=False)
     data: Matrix = field(repr=False)  # the rows as numbers
     positive_name: str | None = field(default=None, repr=False)  # of two classes, the one that plots are about
@@ -202,4 +203,4 @@ def _fields(game: Game, values: np.ndarray) -> tuple[Any, ...]:
         base = base[:, 0]
     names = output_names(model, game.n_outputs)
     positive = str(positive_label(model)) if model.is_binary else None
-    return values, base, names, raw_scale(model), model.schema, game.inputs.copy(), positive
+    return values, base, names, raw_scale(model), model.link, model.schema, game.inputs.copy(), positive

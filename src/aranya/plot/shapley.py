@@ -10,7 +10,8 @@ from aranya.data.column import Column
 from aranya.data.table import column_of
 from aranya.data.wording import format_amount, format_cell, format_count, format_share
 from aranya.explain import ShapValues
-from aranya.explain.models import in_users_unit, output_index
+from aranya.explain.models import output_index
+from aranya.model.links import exp, sigmoid, softmax
 from aranya.plot import canvas
 from aranya.plot.canvas import BLUE, GREY, INK, RED, Axes, drawing
 
@@ -163,7 +164,7 @@ def shap_waterfall(
     ]
     names += [format_count(len(rest), "other column")] * bool(len(rest))
     raw = np.vstack([base, amounts[shown], amounts[rest].sum(axis=0)])[: len(names) + 1].cumsum(axis=0)
-    unit, stops = in_users_unit(values.scale, raw, index)
+    unit, stops = _in_users_unit(values, raw, index)
     steps = np.diff(stops)
     count = len(names)
     ax = canvas.prepared(ax, 7.2, 1.5 + 0.33 * count, grid="x")
@@ -192,6 +193,18 @@ def shap_waterfall(
     for tick in (ax.get_yticklabels()[0], ax.get_yticklabels()[-1]):
         tick.set_fontweight("bold")
     return ax
+
+
+def _in_users_unit(values: ShapValues, raw: np.ndarray, output: int) -> tuple[str, np.ndarray]:
+    """Turn raw scores, with a column per output, into what one output predicts. Also name that."""
+    scale = values.scale
+    if scale in ("log odds", "half log odds"):
+        return "probability", sigmoid(raw[:, output] * (1 if scale == "log odds" else 2))
+    if scale.startswith("log of the "):
+        return scale.removeprefix("log of the "), exp(raw[:, output])
+    if scale == "raw score" and values.link == "softmax":
+        return "probability", softmax(raw)[:, output]
+    return scale, raw[:, output]
 
 
 def _stacked_bars(values: ShapValues, max_columns: int, ax: Axes | None) -> Axes:

@@ -89,7 +89,11 @@ void sum_leaves_afresh(TreeArrays& tree, std::span<const int32_t> leaves, const 
                  &sums[stride * part]);
     });
     add_up_parts(sums, stride, communicator);
+    take_leaf_sums(tree, sums, gradients, gradients.weights() != nullptr);
+}
 
+void take_leaf_sums(TreeArrays& tree, std::span<const int64_t> sums, const Rounding& rounding, bool has_weights) {
+    const size_t nodes = tree.left.size();
     tree.value.assign(2 * nodes, 0);
     for (size_t node = nodes; node-- > 0;) {
         if (const int32_t left = tree.left[node], right = tree.right[node]; left >= 0) {
@@ -100,9 +104,8 @@ void sum_leaves_afresh(TreeArrays& tree, std::span<const int32_t> leaves, const 
         const int64_t* fields = &sums[kFields * node];
         const Bin bin{fields[kGradientField], fields[kHessianField]};
         Node leaf;
-        leaf.rows = tree.rows[node] = gradients.fine_grid.rows(bin);
-        const LeafSums of_leaf =
-            LeafSums::of(leaf, gradients, bin, gradients.weights() ? fields + kWeightField : nullptr);
+        leaf.rows = tree.rows[node] = rounding.fine_grid.rows(bin);
+        const LeafSums of_leaf = LeafSums::of(leaf, rounding, bin, has_weights ? fields + kWeightField : nullptr);
         tree.cover[node] = of_leaf.cover;
         tree.value[2 * node] = of_leaf.gradient;
         tree.value[2 * node + 1] = of_leaf.hessian;

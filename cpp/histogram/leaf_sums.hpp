@@ -34,4 +34,7 @@ std::vector<LeafSums> label_and_sum_leaves(const TreeBuilder& tree, std::span<co
 void sum_leaves_afresh(TreeArrays& tree, std::span<const int32_t> leaves, const RoundedGradients& gradients,
                        const Communicator& communicator, int threads);
 
+// The same from three sums for each node, on the fine grid: a Bin's two words, and the weight.
+void take_leaf_sums(TreeArrays& tree, std::span<const int64_t> sums, const Rounding&, bool has_weights);
+
 }  // namespace aranya

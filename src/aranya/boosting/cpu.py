@@ -7,7 +7,7 @@ import numpy as np
 
 from aranya import _core
 from aranya.boosting.fold import Fold
-from aranya.boosting.fused import FusedRounds, FusedScores, LoopSettings
+from aranya.boosting.fused import FusedRounds, FusedScores
 from aranya.boosting.growth import Growth
 from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.params import BY_LOSS, BoosterParams
@@ -41,19 +41,8 @@ class CpuBackend(HistogramBackend):
         if self.validation:
             validation_loss = fold.loss.for_queries(self.validation.y, self.validation.queries)
             validation = FusedScores.of(validation_loss, self.validation)
-        settings = LoopSettings(
-            seed=self._seed % 2**64,
-            first_round=fold.first_round,
-            learning_rate=params.learning_rate,
-            l1=self._growth.l1,
-            l2=self._growth.l2,
-            max_step=self.loss.max_step,
-            monotone=self._kept.limits(self._growth.limits).monotone,
-            stopping=params.early_stopping,
-            sketcher=self._sketcher,
-        )
-        loop = _core.BoostingLoop(train, validation, self.gradient, self.hessian, settings)
-        return FusedRounds(loop, self._run, self._kept, validation)
+        loop = _core.BoostingLoop(train, validation, self.gradient, self.hessian, self._loop_settings(params))
+        return FusedRounds(loop, self._run, self._kept, validation and validation.raw.shape)
 
     def grow(self, number: int) -> list[Tree]:
         self._prepare(range(number, number + 1))

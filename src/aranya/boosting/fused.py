@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -53,15 +54,15 @@ class FusedRounds(Rounds):
 
     def __init__(
         self,
-        loop: _core.BoostingLoop,
-        run: Callable[[_core.BoostingLoop, range, float], tuple[float, float]],
+        loop: "_core.BoostingLoop | _core.DeviceLoop",
+        run: Callable[[Any, range, float], tuple[float, float]],
         kept: Splittable,
-        validation: FusedScores | None,
+        validation_shape: tuple[int, ...] | None,
     ) -> None:
         self._loop = loop
         self._run = run
         self._kept = kept
-        self._validation = validation
+        self._validation_shape = validation_shape
 
     @property
     def n_rounds(self) -> int:
@@ -73,11 +74,11 @@ class FusedRounds(Rounds):
 
     def advance(self, numbers: range, seconds: float) -> Round:
         train_loss, validation_loss = self._run(self._loop, numbers, seconds)
-        return Round((), train_loss, validation_loss, {"loss": validation_loss} if self._validation else {})
+        return Round((), train_loss, validation_loss, {"loss": validation_loss} if self._validation_shape else {})
 
     def history(self) -> History:
         loop = self._loop
-        validation = self._validation
+        shape = self._validation_shape
         sizes, fields = loop.take_trees()
         self._kept.restore(fields["feature"])
         # A stack holds its trees' nodes end to end, so they are packed as if they were one tree's.
@@ -87,6 +88,6 @@ class FusedRounds(Rounds):
             best_rounds=loop.best_rounds,
             train_curve=loop.train_curve(),
             validation_curve=loop.validation_curve(),
-            score_curves={"loss": loop.validation_curve()} if validation else {},
-            validation_raw=loop.best_validation_raw().reshape(validation.raw.shape) if validation else None,
+            score_curves={"loss": loop.validation_curve()} if shape else {},
+            validation_raw=loop.best_validation_raw().reshape(shape) if shape else None,
         )

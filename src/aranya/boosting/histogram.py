@@ -10,6 +10,7 @@ import numpy as np
 from aranya import _core
 from aranya.boosting.backend import HostBackend, Scores
 from aranya.boosting.fold import Fold, add_predictions
+from aranya.boosting.fused import LoopSettings
 from aranya.boosting.growth import Growth
 from aranya.boosting.metrics import Metrics
 from aranya.boosting.params import BoosterParams
@@ -132,6 +133,19 @@ class HistogramBackend(HostBackend):
             return data, held_out, self._growth
         held_out = held_out and held_out.of_features(kept.features)
         return data.of_features(kept.features), held_out, self._growth.for_features(kept)
+
+    def _loop_settings(self, params: BoosterParams) -> LoopSettings:
+        return LoopSettings(
+            seed=self._seed % 2**64,
+            first_round=self._fold.first_round,
+            learning_rate=params.learning_rate,
+            l1=self._growth.l1,
+            l2=self._growth.l2,
+            max_step=self.loss.max_step,
+            monotone=self._kept.limits(self._growth.limits).monotone,
+            stopping=params.early_stopping,
+            sketcher=self._sketcher,
+        )
 
     def _seeds(self, number: int) -> tuple[list[int], int]:
         """Return a round's seed for each tree, and that of its sample of rows."""

@@ -12,6 +12,20 @@ from aranya.boosting.growth import Growth
 from aranya.boosting.params import BoosterParams
 from aranya.growth.splittable import Splittable
 from aranya.model.ensemble import Ensemble
+from aranya.model.stack import TreeStack
+
+
+def given_trees(splits: Ensemble, kept: Splittable, trees_a_round: int) -> tuple[Splittable, TreeStack]:
+    """Return the features that a grower needs for these trees too, and the trees with its numbers for them."""
+    trees = splits.trees
+    is_in_rounds = len(trees) % trees_a_round == 0 and (splits.outputs == np.arange(len(trees)) % trees_a_round).all()
+    if splits.n_features != kept.total or not is_in_rounds:
+        raise ValueError(
+            f"To be refitted, trees must read {kept.total} features, and come in rounds of {trees_a_round}."
+        )
+    # These rows may leave a feature too few to split on, though the given trees do.
+    kept = Splittable(np.union1d(kept.features, trees.feature.astype(np.intp)), kept.total)
+    return kept, trees if kept.is_all else trees.with_features(kept.features.searchsorted(np.arange(kept.total)))
 
 
 class RefitBackend(CpuBackend):
@@ -22,22 +36,10 @@ class RefitBackend(CpuBackend):
 
     def __init__(self, fold: Fold, params: BoosterParams, splits: Ensemble) -> None:
         super().__init__(fold, params)
-        trees = splits.trees
-        n_features = fold.binned.n_features
-        n_rounds, odd_trees = divmod(len(trees), self._trees_a_round)
-        is_in_rounds = not odd_trees and (splits.outputs == np.arange(len(trees)) % self._trees_a_round).all()
-        if splits.n_features != n_features or not is_in_rounds:
-            raise ValueError(
-                f"To be refitted, trees must read {n_features} features, and come in rounds of {self._trees_a_round}."
-            )
-        self._first_grown_round = fold.first_round + n_rounds
+        self._kept, self._trees = given_trees(splits, self._kept, self._trees_a_round)
+        self._first_grown_round = fold.first_round + len(self._trees) // self._trees_a_round
         self._is_refitting = True
         self._subsample = 1.0
-        # These rows may leave a feature too few to split on, though the given trees do.
-        self._kept = Splittable(np.union1d(self._kept.features, trees.feature.astype(np.intp)), n_features)
-        self._trees = trees
-        if not self._kept.is_all:
-            self._trees = trees.with_features(self._kept.features.searchsorted(np.arange(n_features)))
 
     def _prepare(self, numbers: range) -> tuple[_core.TreeSource, int]:
         if self._is_refitting and numbers.start >= self._first_grown_round:

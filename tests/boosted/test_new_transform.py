@@ -12,16 +12,16 @@ NEW_FILE = """
 from dataclasses import dataclass
 
 from aranya.data.expression import Columns
-from aranya.transforms.fitting import Requested
+from aranya.transforms.fitting import Specified
 
 
 @dataclass(frozen=True)
-class Distance(Requested):
+class Distance(Specified):
     sources: tuple[int, ...]
 
     tag = "distance"
     stored = "sources"
-    request_names = ("distance",)
+    spec_kinds = ("distance",)
     columns_needed = "two columns of numbers"
 
     @classmethod
@@ -29,7 +29,7 @@ class Distance(Requested):
         return [column.kind for column in columns] == ["number", "number"]
 
     @classmethod
-    def fit(cls, name, sources, rows, encoder):
+    def fit(cls, kind, sources, rows, encoder):
         feature = cls(sources)
         yield feature, feature.compute(rows.features)
 

@@ -31,7 +31,7 @@ TABLE = np.column_stack(
 RANGES = np.array([[-1.0, 0.0], [0.5, 1.0], [2.0, 5.0], [1.0, 1.0]])
 SERIES = np.array([[0.0, 1.0], [2.0, 7.0]])
 PARTS = [
-    *(transforms.Arithmetic((0, 1), operation) for operation in transforms.Arithmetic.request_names),
+    *(transforms.Arithmetic((0, 1), operation) for operation in transforms.Arithmetic.spec_kinds),
     transforms.AgainstCategory((0, 2), np.array([1.0, 2.0, 4.0, 8.0])),
     transforms.Projection((0, 1), "mean target", np.array([0.25, -3.0]), RANGES),
     transforms.TargetEncoding((2, 3), (3, 3), "mean target", np.array([0, 6, 15]), np.array([0.5, 1.5, 2.5]), -1.0),

@@ -16,7 +16,7 @@ from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.transforms.fitting import proposed_features
-from aranya.transforms.requests import FeatureSpec
+from aranya.transforms.specs import FeatureSpec
 from aranya.transforms.target_encoder import TargetEncoder
 from aranya.transforms.text_scores import LearntText
 from aranya.validation.splits import Split

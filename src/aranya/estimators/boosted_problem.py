@@ -105,9 +105,9 @@ def _unread(params: Mapping[str, Any], table: Table) -> set[int]:
     for entry in (params.get(name) for name in ("time_column", "exposure", "offset_column")):
         used += [entry] if COLUMN.accepts(entry) else [] if entry is None or entry is False else list(entry)
     for member in (params, *(params["members"] or ())):
-        requests = member.get("derived_features", ())
-        if SEQUENCE.accepts(requests):
-            used += [column for request in requests if isinstance(request, list | tuple) for column in request[1:]]
+        specs = member.get("derived_features", ())
+        if SEQUENCE.accepts(specs):
+            used += [column for spec in specs if isinstance(spec, list | tuple) for column in spec[1:]]
     ignored = column_indices(params["ignored_features"], names, "ignored_features")
     unread = {index for index in ignored if index not in used and names[index] not in used}
     return unread if len(unread) < len(names) else set()

@@ -12,7 +12,7 @@ from aranya.data.expression import Columns, Expression, Values
 from aranya.data.feature import Filler
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.transforms.fitting import Requested, columns_around
+from aranya.transforms.fitting import Specified, columns_around
 from aranya.transforms.target_encoder import TargetEncoder
 
 _SIGNS = {"sum": " + ", "difference": " − ", "product": " × ", "ratio": " / "}
@@ -20,7 +20,7 @@ _FUNCTIONS: dict[str, np.ufunc] = {"sum": np.add, "difference": np.subtract, "pr
 
 
 @dataclass(frozen=True)
-class Arithmetic(Requested):
+class Arithmetic(Specified):
     """Where there is no answer, as for 0 / 0, it is missing."""
 
     sources: tuple[int, ...]
@@ -28,7 +28,7 @@ class Arithmetic(Requested):
 
     tag = "arithmetic"
     stored = "sources operation"
-    request_names = tuple(_SIGNS)
+    spec_kinds = tuple(_SIGNS)
     columns_needed = "two columns of numbers"
 
     @classmethod
@@ -37,13 +37,13 @@ class Arithmetic(Requested):
 
     @classmethod
     def fit(
-        cls, name: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
+        cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
-        feature = cls(sources, name)
+        feature = cls(sources, kind)
         yield feature, feature.compute(rows.features)
 
     @classmethod
-    def request_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
+    def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
         for operation, sign in _SIGNS.items():
             if columns := columns_around(sign, feature_name, schema.names):
                 return [operation, *columns]

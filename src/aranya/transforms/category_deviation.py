@@ -10,7 +10,7 @@ from aranya.data.column import Column
 from aranya.data.expression import Columns, Expression, LevelCode, Take
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.transforms.fitting import Requested, columns_around
+from aranya.transforms.fitting import Specified, columns_around
 from aranya.transforms.target_encoder import TargetEncoder, on_grid
 from aranya.transforms.target_encoding import combine_levels
 
@@ -18,13 +18,13 @@ _SIGN = " − its mean by "
 
 
 @dataclass(frozen=True, eq=False)
-class AgainstCategory(Requested):
+class AgainstCategory(Specified):
     sources: tuple[int, ...]  # the number, then the category
     means: np.ndarray  # for each level, and last for missing values and unseen levels
 
     tag = "against category"
     stored = "sources means"
-    request_names = ("against",)
+    spec_kinds = ("against",)
     columns_needed = "a column of numbers and then one of categories"
 
     @classmethod
@@ -33,7 +33,7 @@ class AgainstCategory(Requested):
 
     @classmethod
     def fit(
-        cls, name: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
+        cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
         number, category = sources
         n_levels = len(encoder.schema.columns[category].levels)
@@ -53,7 +53,7 @@ class AgainstCategory(Requested):
         yield feature, feature.compute(rows.features)
 
     @classmethod
-    def request_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
+    def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
         columns = columns_around(_SIGN, feature_name, schema.names)
         return ["against", *columns] if columns else None
 

@@ -1,4 +1,4 @@
-"""The two ways in which a kind of derived feature enters a fit: it proposes itself, or it is requested."""
+"""The two ways in which a kind of derived feature enters a fit: it proposes itself, or a `FeatureSpec` names it."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -26,10 +26,10 @@ class Proposed(Derived):
         """Yield the features that suit this table, and that read no excluded column."""
 
 
-class Requested(Derived):
-    """A kind that `derived_features` or the tuner asks for, by a name and some columns."""
+class Specified(Derived):
+    """A kind that is made from a `FeatureSpec`, which `derived_features` or the tuner gives."""
 
-    request_names: ClassVar[tuple[str, ...]]
+    spec_kinds: ClassVar[tuple[str, ...]]  # the values of `FeatureSpec.kind` that it serves
     columns_needed: ClassVar[str]  # in words, for the error if `accepts` doesn't
 
     @classmethod
@@ -40,13 +40,13 @@ class Requested(Derived):
     @classmethod
     @abstractmethod
     def fit(
-        cls, name: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
+        cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
-        """Yield a request's features, each with its values for `rows`. `encoder` has the schema, targets and folds."""
+        """Yield a spec's features, each with its values for `rows`. `encoder` has the schema, targets and folds."""
 
     @classmethod
-    def request_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
-        """Return the name and the columns of the request that makes the feature so described, if it is of this kind."""
+    def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
+        """Return the entry of `derived_features` that makes the feature so described, if it is of this kind."""
         return None
 
 

@@ -11,7 +11,7 @@ from aranya.data.evaluator import weighted_sum
 from aranya.data.expression import Columns, Expression, Values, WeightedSum
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.transforms.fitting import Requested
+from aranya.transforms.fitting import Specified
 from aranya.transforms.target_encoder import TargetEncoder
 
 _MAX_COLUMNS = 1000
@@ -24,7 +24,7 @@ _NAMED_COLUMNS = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Projection(Requested):
+class Projection(Specified):
     """Σ weight · (value − centre), with each value held within its bounds, and missing values at the centre."""
 
     sources: tuple[int, ...]
@@ -35,7 +35,7 @@ class Projection(Requested):
     tag = "projection"
     stored = "sources label weights ranges"
     sees_target = True
-    request_names = ("linear",)
+    spec_kinds = ("linear",)
     columns_needed = f"from 2 to {_MAX_COLUMNS} columns of numbers"
 
     @classmethod
@@ -44,7 +44,7 @@ class Projection(Requested):
 
     @classmethod
     def fit(
-        cls, name: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
+        cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
         """Yield one for each target or class, and its values for `rows`, none of which sees its own fold."""
         folds = encoder.coarse_folds(rows, _FOLDS)
@@ -85,7 +85,7 @@ class Projection(Requested):
             yield cls(tuple(columns[kept].tolist()), label, final_weights[kept], ranges[:, kept]), values
 
     @classmethod
-    def request_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
+    def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
         """The name shows only the largest weights, so this asks for every number."""
         numbers = sorted({*schema.of_kind("number"), *schema.of_kind("boolean")})
         return ["linear", *numbers] if feature_name.startswith("linear ") else None

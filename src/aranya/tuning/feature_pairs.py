@@ -11,7 +11,7 @@ from aranya.data.binned import MAX_BINS, Bins
 from aranya.data.binning import apply_bins
 from aranya.data.rows import Rows
 from aranya.model.ensemble import Ensemble
-from aranya.transforms.requests import FeatureSpec
+from aranya.transforms.specs import FeatureSpec
 from aranya.tuning import constants
 from aranya.tuning.trials import Search
 
@@ -33,13 +33,13 @@ def find_feature_pairs(
     numbers = [column for column in numbers if len(np.unique(inputs[:, column])) > 4][: constants.PAIR_COLUMNS]
     categories = [column for column in by_importance(categories) if len(schema.columns[column].levels) <= MAX_BINS]
     against = product(numbers[: constants.MAX_PAIRS], categories[: constants.PAIR_CATEGORIES])
-    requests = [*_arithmetic(inputs, numbers), *(FeatureSpec("against", columns) for columns in against)]
-    if not requests:
+    specs = [*_arithmetic(inputs, numbers), *(FeatureSpec("against", columns) for columns in against)]
+    if not specs:
         return (), 0.0
     rows = Rows(inputs, np.zeros(len(inputs)))
-    values = [values for request in requests for _, values in request.fit(search.builder.target_encoding, rows)]
+    values = [values for spec in specs for _, values in spec.fit(search.builder.target_encoding, rows)]
     chosen, sigmas = _select(_binned(np.array(values)), gradient, hessian)
-    return tuple(requests[index] for index in chosen), sigmas
+    return tuple(specs[index] for index in chosen), sigmas
 
 
 def _select(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> tuple[list[int], float]:

@@ -2,6 +2,7 @@
 
 #include "../byte_coder.hpp"
 #include "../level_table.hpp"
+#include "../table_passes.hpp"
 #include "../thread_pool.hpp"
 #include "arrays.hpp"
 
@@ -41,7 +42,8 @@ void bin_dense(nb::handle table, nb::handle bins, Out<uint8_t> codes, int thread
     coders.reserve(held.size());
     for (size_t f = 0; f < held.size(); ++f) coders.push_back(held.coder(f));
     // A tile of rows and columns stays in cache whichever way the table is laid out.
-    parallel_blocks(matrix.rows, 4096, threads, [&](size_t begin, size_t end, int) {
+    const size_t rows_per_task = matrix.columns > 64 ? 1024 : 4096;
+    parallel_blocks(matrix.rows, rows_per_task, threads, [&](size_t begin, size_t end, int) {
         for (size_t first = 0; first < matrix.columns; first += 32) {
             for (size_t row = begin; row < end; row += 256) {
                 for (size_t f = first; f < std::min(first + 32, matrix.columns); ++f) {
@@ -70,8 +72,122 @@ void bin_entries(In<double> values, In<int64_t> column_starts, nb::handle bins, 
 
 nb::object hash_rows(uint32_t seed, In<uint32_t> ids) {
     std::vector<uint32_t> hashes(ids.size());
-    for (size_t i = 0; i < hashes.size(); ++i) hashes[i] = hash32(seed, ids.data()[i]);
+    {
+        const NoGilIfLong released(hashes.size());
+        const uint32_t* from = ids.data();
+        for (size_t i = 0; i < hashes.size(); ++i) hashes[i] = hash32(seed, from[i]);
+    }
     return to_numpy<uint32_t>(std::move(hashes));
+}
+
+// The places of the rows whose draw is at most `highest`. Without `ids`, those run from 0.
+nb::object draw_rows(uint32_t seed, size_t size, In<uint32_t> ids, uint32_t highest) {
+    const uint32_t* id_of = data_or_null(ids, size);
+    std::vector<int64_t> drawn;
+    {
+        const NoGilIfLong released(size);
+        drawn.reserve(static_cast<size_t>(1.05 * 0x1p-32 * highest * static_cast<double>(size)) + 256);
+        constexpr size_t kBlock = 1024;
+        uint32_t draws[kBlock];
+        int64_t places[kBlock];
+        for (size_t first = 0; first < size; first += kBlock) {
+            const size_t count = std::min(kBlock, size - first);
+            for (size_t i = 0; i < count; ++i) draws[i] = id_of ? id_of[first + i] : static_cast<uint32_t>(first + i);
+            for (size_t i = 0; i < count; ++i) draws[i] = hash32(seed, draws[i]);
+            size_t found = 0;
+            for (size_t i = 0; i < count; ++i) {
+                places[found] = static_cast<int64_t>(first + i);
+                found += draws[i] <= highest;
+            }
+            drawn.insert(drawn.end(), places, places + found);
+        }
+    }
+    return to_numpy<int64_t>(std::move(drawn));
+}
+
+void require_below(std::span<const int64_t> indices, size_t limit) {
+    require(std::ranges::all_of(indices, [&](int64_t index) { return static_cast<uint64_t>(index) < limit; }),
+            "an index is out of range");
+}
+
+template <class Real>
+void take_columns_of(nb::handle table, In<int64_t> rows, In<int64_t> columns, Out<Real> out, int threads) {
+    const HeldMatrix matrix(table);
+    const size_t size = rows.is_valid() ? rows.size() : matrix.rows;
+    require(!matrix.sparse() && out.size() == size * columns.size(), "shapes differ");
+    const NoGilIfLong released(out.size());
+    require_below(view(columns), matrix.columns);
+    if (rows.is_valid()) require_below(view(rows), matrix.rows);
+    take_columns(matrix, data_or_null(rows, size), size, view(columns), out.data(), threads);
+}
+
+template <class Code>
+void take_codes(In<Code> codes, In<int64_t> rows, Out<Code> out, int threads) {
+    require(codes.ndim() == 2 && out.size() == codes.shape(0) * rows.size(), "shapes differ");
+    const NoGilIfLong released(out.size());
+    require_below(view(rows), codes.shape(1));
+    const size_t features = codes.shape(0);
+    const size_t rows_per_task = std::max<size_t>(2048, kCellsPerTask / (features + 1));
+    parallel_blocks(rows.size(), rows_per_task, threads, [&](size_t begin, size_t end, int) {
+        const int64_t* chosen = rows.data();
+        for (size_t f = 0; f < features; ++f) {
+            const Code* from = codes.data() + f * codes.shape(1);
+            Code* __restrict to = out.data() + f * rows.size();
+#pragma GCC unroll 4
+            for (size_t i = begin; i < end; ++i) to[i] = from[chosen[i]];
+        }
+    });
+}
+
+// `codes` is (features, rows), `amounts` is (outputs, rows), and `sums` is (chosen features, outputs, bins).
+void sum_by_bin(In<uint8_t> codes, In<int64_t> chosen, In<double> amounts, Out<double> sums, int threads) {
+    require(codes.ndim() == 2 && amounts.ndim() == 2 && sums.ndim() == 3 && amounts.shape(1) == codes.shape(1) &&
+                sums.shape(0) == chosen.size() && sums.shape(1) == amounts.shape(0) && sums.shape(2) <= 256,
+            "shapes differ");
+    const size_t rows = codes.shape(1);
+    const size_t outputs = amounts.shape(0);
+    const NoGilIfLong released(chosen.size() * amounts.size());
+    require_below(view(chosen), codes.shape(0));
+    // Four features at a time, since neighbouring rows of one feature often wait for the same bin.
+    constexpr size_t kLanes = 4;
+    parallel_blocks(chosen.size(), kLanes, threads, [&](size_t begin, size_t end, int) {
+        const uint8_t* bins[kLanes];
+        for (size_t lane = 0; lane < kLanes; ++lane)
+            bins[lane] = codes.data() + chosen.data()[std::min(begin + lane, end - 1)] * rows;
+        for (size_t output = 0; output < outputs; ++output) {
+            const double* of_output = amounts.data() + output * rows;
+            double totals[kLanes][256] = {};
+            for (size_t row = 0; row < rows; ++row) {
+                for (size_t lane = 0; lane < kLanes; ++lane) totals[lane][bins[lane][row]] += of_output[row];
+            }
+            for (size_t f = begin; f < end; ++f)
+                std::copy_n(totals[f - begin], sums.shape(2), sums.data() + (f * outputs + output) * sums.shape(2));
+        }
+    });
+}
+
+void hash_cells(nb::handle table, In<double> scales, Out<uint64_t> hashes, int threads) {
+    const HeldMatrix matrix(table);
+    require(hashes.size() == matrix.rows, "shapes differ");
+    const NoGilIfLong released(matrix.rows * matrix.columns);
+    hash_table_rows(matrix, data_or_null(scales, matrix.columns), hashes.data(), threads);
+}
+
+void linear_scores(nb::handle table, In<int64_t> columns, In<double> ranges, In<double> weights, In<uint8_t> folds,
+                   Out<double> scores, int threads) {
+    const HeldMatrix matrix(table);
+    const size_t width = columns.size();
+    require(!matrix.sparse() && ranges.size() >= 3 * width && weights.size() >= width && scores.size() == matrix.rows,
+            "shapes differ");
+    const NoGilIfLong released(matrix.rows * width);
+    require_below(view(columns), matrix.columns);
+    const uint8_t* fold_of_row = data_or_null(folds, matrix.rows);
+    uint8_t last_fold = 0;
+    for (size_t row = 0; fold_of_row && row < matrix.rows; ++row) last_fold = std::max(last_fold, fold_of_row[row]);
+    require((last_fold + size_t{1}) * width <= weights.size(), "a fold has no weights");
+    const double* low = ranges.data();
+    const LinearScore score{view(columns), low, low + width, low + 2 * width, weights.data()};
+    score.compute(matrix, fold_of_row, scores.data(), threads);
 }
 
 class LevelLookup {
@@ -149,6 +265,13 @@ void bind_sparse_product(nb::module_& module) {
                "product"_a.noconvert(), "Write a CSR matrix times a dense one, added in order.");
 }
 
+template <class Real, class Code>
+void bind_takes(nb::module_& module) {
+    module.def("take_columns", &take_columns_of<Real>, "table"_a, "rows"_a.none(), "columns"_a, "out"_a.noconvert(),
+               "threads"_a, "Write some cells of a dense table, with a row of `out` for each column.");
+    module.def("take_codes", &take_codes<Code>, "codes"_a, "rows"_a, "out"_a.noconvert(), "threads"_a);
+}
+
 }  // namespace
 
 void bind_data(nb::module_& module) {
@@ -156,6 +279,14 @@ void bind_data(nb::module_& module) {
     module.def("bin_entries", &bin_entries, "values"_a, "column_starts"_a, "bins"_a, "codes"_a.noconvert(),
                "zero_codes"_a.noconvert(), "threads"_a);
     module.def("hash_rows", &hash_rows, "seed"_a, "ids"_a, "The uniform 32-bit draws that row sampling uses.");
+    module.def("draw_rows", &draw_rows, "seed"_a, "size"_a, "ids"_a.none(), "highest"_a);
+    module.def("sum_by_bin", &sum_by_bin, "codes"_a, "chosen"_a, "amounts"_a, "sums"_a.noconvert(), "threads"_a);
+    module.def("hash_cells", &hash_cells, "table"_a, "scales"_a.none(), "hashes"_a.noconvert(), "threads"_a,
+               "Write a hash of each row's cells, after scaling and rounding them if there are scales.");
+    module.def("linear_scores", &linear_scores, "table"_a, "columns"_a, "ranges"_a, "weights"_a, "folds"_a.none(),
+               "scores"_a.noconvert(), "threads"_a, "Write each row's Projection, by the weights of its fold.");
+    bind_takes<float, uint8_t>(module);
+    bind_takes<double, uint32_t>(module);
     bind_sparse_product<int64_t>(module);  // first, so that a conversion never narrows
     bind_sparse_product<int32_t>(module);
     nb::class_<LevelLookup>(module, "LevelLookup")

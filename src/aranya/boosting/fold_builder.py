@@ -1,7 +1,9 @@
 """Makes a table ready to boost on: its bins, calendar parts, target encoding and other derived features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse
@@ -9,7 +11,7 @@ import scipy.sparse
 from aranya.boosting.fold import Fold
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
-from aranya.data.binned import BinnedData, Bins
+from aranya.data.binned import BinnedData, side_by_side
 from aranya.data.binning import apply_bins, bin_table
 from aranya.data.feature import Derived
 from aranya.data.rows import Rows
@@ -17,7 +19,7 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 from aranya.transforms.fitting import proposed_features
 from aranya.transforms.specs import FeatureSpec
-from aranya.transforms.target_encoder import TargetEncoder
+from aranya.transforms.target_encoder import Sources, TargetEncoder
 from aranya.transforms.text_scores import LearntText
 from aranya.validation.splits import Split
 
@@ -26,36 +28,20 @@ FeatureValues = tuple[Derived, np.ndarray]  # a feature, and its values for the 
 
 @dataclass(frozen=True, eq=False)
 class _FeatureBlock:
-    """Some derived features, binned. Only a warm start needs their values too, to predict with its model."""
+    """Some features, binned. Only a warm start needs their values too, to predict with its model."""
 
-    features: tuple[Derived, ...]
+    derived: tuple[Derived, ...]  # those of them that are no input columns
     binned: BinnedData
     validation_binned: BinnedData | None
-    values: np.ndarray | None = None
-    validation_values: np.ndarray | None = None
+    values: Matrix | None = None
+    validation_values: Matrix | None = None
 
-    def divided(self, split: Split) -> "_FeatureBlock":
-        training = np.flatnonzero(split.is_training)
-        validation = np.flatnonzero(split.is_validation)
-        block = _FeatureBlock(self.features, self.binned.take(training), self.binned.take(validation))
+    def divided(self, training: np.ndarray, validation: np.ndarray, threads: int) -> "_FeatureBlock":
+        """Take a split's rows from a block of the whole table."""
+        block = _FeatureBlock(self.derived, self.binned.take(training, threads), self.binned.take(validation, threads))
         if self.values is None:
             return block
         return replace(block, values=self.values[training], validation_values=self.values[validation])
-
-    def added_to(self, fold: Fold) -> Fold:
-        fold = replace(
-            fold,
-            rows=_with_more_values(fold.rows, self.values),
-            binned=_side_by_side(fold.binned, self.binned),
-            derived=(*fold.derived, *self.features),
-        )
-        if fold.validation_rows is None or not fold.validation_binned or not self.validation_binned:
-            return fold
-        return replace(
-            fold,
-            validation_rows=_with_more_values(fold.validation_rows, self.validation_values),
-            validation_binned=_side_by_side(fold.validation_binned, self.validation_binned),
-        )
 
 
 class FoldBuilder:
@@ -74,6 +60,7 @@ class FoldBuilder:
         offset_columns = {offset.column for offset in settings.offsets}
         # No tree splits on these.
         self.hidden = (settings.ignored or frozenset()) | settings.row_numbers | problem.free_text | offset_columns
+        self._threads = settings.shared_params.threads
         self._schema = self._with_proposed_features()
 
         rows = problem.rows.derived_by(self._schema)
@@ -87,35 +74,53 @@ class FoldBuilder:
             derived=self._schema.derived,
             init_model=previous and replace(previous, terms=()),  # the rows' offsets have those
         )
-        self._blocks_by_spec: dict[FeatureSpec, _FeatureBlock | None] = {}
+        self._blocks_by_spec: dict[FeatureSpec, list[_FeatureBlock]] = {}
+        self._with_specs: WeakKeyDictionary[Fold, dict[tuple[FeatureSpec, ...], Fold]] = WeakKeyDictionary()
         text_features = [pair for text in texts for pair in text.pairs]
-        self._shared = self._block_of_whole_table(self._with_those_of_warm_start(text_features))
+        self._shared = self._blocks_of_whole_table(self._with_those_of_warm_start(text_features))
 
     def whole(self) -> Fold:
         """Return the fold that trains on every row. Its validation set is the user's, if there is one."""
         fold = self._whole
         if self.problem.user_validation is not None:
             validation = self.problem.user_validation.derived_by(self._schema)
-            validation_binned = apply_bins(validation.features, fold.binned.bins, self._settings.shared_params.threads)
+            validation_binned = apply_bins(validation.features, fold.binned.bins, self._threads)
             fold = replace(fold, validation_rows=validation, validation_binned=validation_binned)
-        return _with_block(self._with_target_encoding(fold), self._shared)
+        return _with_blocks(fold, [*self._target_encoded(fold), *self._shared])
 
     def divided(self, split: Split) -> Fold:
         """Return the fold of a split. Its target encoding comes from its training rows alone."""
+        whole = self._whole
         needs_values = bool(self.problem.previous or self.target_encoding.sources)
-        fold = self._whole.divided(split, features=needs_values)
-        return _with_block(self._with_target_encoding(fold), self._shared)
+        training, validation = map(np.flatnonzero, split)
+        fold = replace(
+            whole,
+            rows=whole.rows.take(training, features=needs_values, threads=self._threads),
+            binned=whole.binned.take(training, self._threads),
+            validation_rows=whole.rows.take(validation, features=needs_values, threads=self._threads),
+            validation_binned=whole.binned.take(validation, self._threads),
+            split=split,
+        )
+        return _with_blocks(fold, [*self._target_encoded(fold), *self._of_fold(self._shared, fold)])
 
     def with_features(self, fold: Fold, specs: Sequence[FeatureSpec]) -> Fold:
         """Add derived features. Those that see the target are learnt once, out of fold, and all folds share them."""
-        if self.problem.previous:
-            return fold  # it has those of its model
-        for spec in specs:
-            if spec not in self._blocks_by_spec:
-                learnt = list(spec.fit(self.target_encoding, self.problem.rows))
-                self._blocks_by_spec[spec] = self._block_of_whole_table(learnt)
-            fold = _with_block(fold, self._blocks_by_spec[spec])
-        return fold
+        if self.problem.previous or not specs:
+            return fold  # a warm start has those of its model
+        rows = self.problem.rows
+
+        def learn(spec: FeatureSpec) -> list[_FeatureBlock]:
+            return self._blocks_of_whole_table(list(spec.fit(self.target_encoding, rows)))
+
+        new_specs = [spec for spec in specs if spec not in self._blocks_by_spec]
+        self._blocks_by_spec.update(zip(new_specs, rows.in_threads(learn, new_specs, self._threads), strict=True))
+        made = self._with_specs.setdefault(fold, {})  # candidates often have the same features
+        if tuple(specs) not in made:
+            blocks = [block for spec in specs for block in self._blocks_by_spec[spec]]
+            if not blocks:
+                return fold
+            made[tuple(specs)] = _with_blocks(fold, self._of_fold(blocks, fold))
+        return made[tuple(specs)]
 
     def _with_proposed_features(self) -> Schema:
         """Return the schema with the features that act as columns, such as calendar parts, and no other."""
@@ -145,37 +150,49 @@ class FoldBuilder:
             (feature, out_of_fold.get(feature.role, values)) for feature, values in zip(kept, as_saved, strict=True)
         ]
 
-    def _with_target_encoding(self, fold: Fold) -> Fold:
+    def _target_encoded(self, fold: Fold) -> list[_FeatureBlock]:
+        """Return a block for each encoded column or combination."""
         if not self.target_encoding.sources:
-            return fold
-        return self._block(self.target_encoding.fit(fold.rows), fold.rows, fold.validation_rows).added_to(fold)
+            return []
+        statistics = self.target_encoding.statistics_of(fold.rows)
 
-    def _block_of_whole_table(self, learnt: Sequence[FeatureValues]) -> _FeatureBlock | None:
-        return self._block(learnt, self.problem.rows, self.problem.user_validation) if learnt else None
+        def encode(sources: Sources) -> _FeatureBlock:
+            return self._block(statistics.encodings(sources), fold.rows, fold.validation_rows)
+
+        return fold.rows.in_threads(encode, self.target_encoding.sources, self._threads)
+
+    def _blocks_of_whole_table(self, learnt: Sequence[FeatureValues]) -> list[_FeatureBlock]:
+        return [self._block(learnt, self.problem.rows, self.problem.user_validation)] if learnt else []
+
+    def _of_fold(self, blocks: list[_FeatureBlock], fold: Fold) -> list[_FeatureBlock]:
+        """Return a fold's part of blocks that were made for the whole table."""
+        if fold.split is None or not blocks:
+            return blocks
+        training, validation = map(np.flatnonzero, fold.split)
+        return [_joined(blocks).divided(training, validation, self._threads)]
 
     def _block(self, learnt: Iterable[FeatureValues], rows: Rows, validation: Rows | None) -> _FeatureBlock:
         features, columns = zip(*learnt, strict=True)
-        values = np.array(columns).T
+        values = np.array(columns).T if len(columns) > 1 else np.asarray(columns[0], np.float64)[:, None]
         binned = self._bin(values, rows, np.zeros(len(features), bool))
         validation_values = None
         validation_binned = None
         if validation is not None:
             validation_values = self._compute(features, validation)
-            validation_binned = apply_bins(validation_values, binned.bins, self._settings.shared_params.threads)
+            validation_binned = apply_bins(validation_values, binned.bins, self._threads)
         if self.problem.previous:
             return _FeatureBlock(features, binned, validation_binned, values, validation_values)
         return _FeatureBlock(features, binned, validation_binned)
 
     def _compute(self, features: Sequence[Derived], rows: Rows) -> np.ndarray:
         schema = replace(self.problem.schema, derived=tuple(features))
-        n_inputs = len(schema.columns)
-        return schema.derive(rows.features[:, :n_inputs], self.problem.texts_of(rows))[:, n_inputs:]
+        inputs = rows.features[:, : len(schema.columns)]
+        inputs = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
+        return schema.derived_values(inputs, self.problem.texts_of(rows))
 
     def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray) -> BinnedData:
-        threads = self._settings.shared_params.threads
-        return bin_table(
-            table, categorical, self._settings.max_bins, rows.repeats, threads, rows.ids, rows.communicator
-        )
+        max_bins = self._settings.max_bins
+        return bin_table(table, categorical, max_bins, rows.repeats, self._threads, rows.ids, rows.communicator)
 
 
 def blanked(table: Matrix, columns: frozenset[int]) -> Matrix:
@@ -190,18 +207,40 @@ def blanked(table: Matrix, columns: frozenset[int]) -> Matrix:
     return table
 
 
-def _with_block(fold: Fold, block: _FeatureBlock | None) -> Fold:
-    """Add a block that was made for the whole table."""
-    if block is None:
+def _with_blocks(fold: Fold, blocks: Sequence[_FeatureBlock]) -> Fold:
+    """Add blocks that have the fold's rows."""
+    if not blocks:
         return fold
-    return (block.divided(fold.split) if fold.split else block).added_to(fold)
+    held_out = fold.validation_rows
+    so_far = _FeatureBlock(
+        fold.derived,
+        fold.binned,
+        fold.validation_binned,
+        fold.rows.features,
+        None if held_out is None else held_out.features,
+    )
+    joined = _joined([so_far, *blocks])
+    return replace(
+        fold,
+        rows=replace(fold.rows, features=joined.values),
+        binned=joined.binned,
+        validation_rows=None if held_out is None else replace(held_out, features=joined.validation_values),
+        validation_binned=joined.validation_binned,
+        derived=joined.derived,
+    )
 
 
-def _with_more_values(rows: Rows, values: np.ndarray | None) -> Rows:
-    return replace(rows, features=None if values is None else np.hstack([rows.features, values]))
+def _joined(blocks: Sequence[_FeatureBlock]) -> _FeatureBlock:
+    """Put blocks side by side. The result has validation rows and values if all of them do."""
 
+    def join(name: str, how: Callable[[list[Any]], Any]) -> Any:
+        parts = [getattr(block, name) for block in blocks]
+        return None if any(part is None for part in parts) else how(parts)
 
-def _side_by_side(first: BinnedData, second: BinnedData) -> BinnedData:
-    edges = [edges for bins in (first.bins, second.bins) for edges in np.split(bins.edges, bins.edge_starts[1:-1])]
-    bins = Bins.from_edges(edges, np.append(first.bins.categorical, second.bins.categorical))
-    return BinnedData(bins, first.n_rows, np.concatenate([first.codes, second.codes]))
+    return _FeatureBlock(
+        tuple(feature for block in blocks for feature in block.derived),
+        join("binned", side_by_side),
+        join("validation_binned", side_by_side),
+        join("values", np.hstack),
+        join("validation_values", np.hstack),
+    )

@@ -67,7 +67,13 @@ def with_split_strategy(problem: Problem, settings: Settings) -> Problem:
     """Find out which rows belong together, and mark them for validation splits and out-of-fold features."""
     not_features = frozenset(offset.column for offset in settings.offsets) | (settings.ignored or frozenset())
     strategy, rows = choose_split_strategy(
-        problem.rows, problem.schema, settings.split_method, settings.time, not_features, settings.finds_time
+        problem.rows,
+        problem.schema,
+        settings.split_method,
+        settings.time,
+        not_features,
+        settings.finds_time,
+        settings.shared_params.threads,
     )
     if strategy.time in not_features and settings.trend in ("auto", None):  # it only orders the validation splits
         strategy = replace(strategy, time=None)
@@ -82,6 +88,7 @@ def plan_target_encoding(problem: Problem, settings: Settings) -> TargetEncoder:
             problem.rows, schema, problem.n_classes, problem.loss.link == "exp", settings.shared_params.seed
         ),
         n_targets=problem.loss.n_outputs if isinstance(problem.loss, SeveralTargets) else 1,
+        threads=settings.shared_params.threads,
         hidden=problem.free_text | (settings.ignored or frozenset()),
     )
     if problem.previous:

@@ -11,13 +11,17 @@ from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix, stacked
 from aranya.losses import Loss
+from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model, Task
 from aranya.model.terms import Term
+from aranya.threads import map_in_threads
 from aranya.transforms.text_scores import is_free_text, is_prose
 from aranya.validation.series import find_series_columns
 from aranya.validation.splits import SplitStrategy
 
 _MOST_REPEATS = 4
+_BLOCK_CELLS = 2**17
+_FEWEST_BLOCK_ROWS = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +109,26 @@ class Problem:
     def derive(self, schema: Schema, rows: Rows) -> Matrix:
         """Return all that a model with this schema reads of the training or the held-out rows."""
         return schema.derive(rows.features, self.texts_of(rows))
+
+    def raw_scores(self, schema: Schema, ensemble: Ensemble, rows: Rows, threads: int) -> np.ndarray:
+        """Return a model's raw scores for the rows, with their offsets, as (rows, outputs).
+
+        Each thread derives and predicts a block of rows at a time, so the features of all rows are never held.
+        """
+        if not len(rows):  # as on a worker that has none
+            return np.zeros((0, ensemble.n_outputs))
+        size = max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // schema.n_features)
+        # Texts recur, and each is read once for all rows that have it.
+        if len(rows) <= size or not schema.derived or schema.text_features:
+            return ensemble.raw(self.derive(schema, rows), threads, rows.offset)
+
+        def scores_of_block(start: int) -> np.ndarray:
+            block = slice(start, start + size)
+            offset = None if rows.offset is None else rows.offset[block]
+            return ensemble.raw(schema.derive(rows.features[block]), 1, offset)
+
+        first = scores_of_block(0)  # alone, so that only one thread builds the predictor
+        return np.concatenate([first, *map_in_threads(scores_of_block, range(size, len(rows), size), threads)])
 
     def texts_of(self, rows: Rows) -> dict[int, np.ndarray]:
         return {} if rows.texts is None else dict(zip(self.text_columns, rows.texts.T, strict=True))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import scipy.sparse
 
+from aranya import _core
 from aranya.data.table import Matrix
 
 MAX_BINS = 255  # one more code, for missing values, fills a byte
@@ -81,10 +82,12 @@ class BinnedData:
         shape = (self.n_rows, len(starts))
         return scipy.sparse.csc_array((stored, self.entries.rows, self.entries.column_starts), shape).tocsr()
 
-    def take(self, rows: np.ndarray) -> Self:
+    def take(self, rows: np.ndarray, threads: int = 1) -> Self:
         part = replace(self, n_rows=len(rows), repeats=None if self.repeats is None else self.repeats[rows])
         if self.entries is None:
-            return replace(part, codes=self.codes.take(rows, axis=1))
+            codes = np.empty((self.n_features, len(rows)), self.codes.dtype)
+            _core.take_codes(self.codes, rows, codes, threads)
+            return replace(part, codes=codes)
         shape = (self.n_rows, self.n_features)
         taken = scipy.sparse.csc_array((self.codes, self.entries.rows, self.entries.column_starts), shape)[rows]
         taken.sort_indices()
@@ -101,6 +104,18 @@ class BinnedData:
         starts = np.append(0, np.diff(entries.column_starts)[features].cumsum())
         kept = Entries(starts, entries.rows[stored], entries.zero_codes[features])
         return replace(self, bins=bins, codes=self.codes[stored], entries=kept)
+
+
+def side_by_side(parts: Sequence[BinnedData]) -> BinnedData:
+    """Join the features of dense tables that have the same rows."""
+    if len(parts) == 1:
+        return parts[0]
+    bins = Bins.of(
+        np.concatenate([part.bins.edges for part in parts]),
+        np.concatenate([part.bins.code_counts for part in parts]),
+        np.concatenate([part.bins.categorical for part in parts]),
+    )
+    return BinnedData(bins, parts[0].n_rows, np.concatenate([part.codes for part in parts]))
 
 
 def places_in_runs(starts: np.ndarray, runs: np.ndarray) -> np.ndarray:

@@ -1,21 +1,78 @@
 """Codes for histograms: bins of about equal weight, and narrower ones along a long tail."""
 
+from dataclasses import dataclass
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 
 from aranya import _core
 from aranya.data.binned import MAX_BINS, BinnedData, Bins, Entries
 from aranya.data.communicator import SINGLE_WORKER, Communicator
+from aranya.data.draws import drawn_rows
 from aranya.data.ranks import kept_levels, rank, rank_short_columns
-from aranya.data.table import Matrix, column_blocks, stacked, transposed
+from aranya.data.table import Matrix, column_blocks, stacked, take_columns, take_rows
 from aranya.threads import map_in_threads
 
 _SAMPLE_ROWS = 200_000
-_ROWS_IN_CACHE = 2**15
-_ROWS_WORTH_THREADS = 30_000  # shorter columns spend their time in Python, under its lock
+# A column of many distinct values is cut at quantiles, which a smaller sample tells as well.
+_QUANTILE_SAMPLE_CELLS = 2**21
+_FEWEST_QUANTILE_ROWS = 25_000  # a hundred for each bin
+_MANY_VALUES = 16 * MAX_BINS
+_ROWS_WORTH_THREADS = 20_000  # shorter columns spend their time in Python, under its lock
 # Distances from the median at which a tail is cut, in widths of the middle 90%. A normal column ends before the first.
 _TAIL_STEPS = np.append(1.4567, np.full(200, 1.2)).cumprod()
 _BINS_PER_TAIL_CUT = 8
+
+
+class _Tally(NamedTuple):
+    """A column's distinct values in order, without NaN."""
+
+    distinct: np.ndarray
+    cumulative: np.ndarray  # the weight of the rows under each, and last that of all. These are whole numbers
+
+    @classmethod
+    def of_masses(cls, distinct: np.ndarray, masses: np.ndarray) -> "_Tally":
+        return cls(distinct, np.append(0, masses.cumsum()))
+
+    @property
+    def masses(self) -> np.ndarray:
+        return self.cumulative[1:] - self.cumulative[:-1]
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """The rows of a table that its bins are found on."""
+
+    table: Matrix
+    repeats: np.ndarray | None
+    rows: np.ndarray
+    quantile_rows: np.ndarray  # those of them that are enough for a column of many values
+
+    @classmethod
+    def of(
+        cls, table: Matrix, repeats: np.ndarray | None, row_ids: np.ndarray | None, communicator: Communicator
+    ) -> "_Sample":
+        """Draw from every worker's rows. Whether a row is drawn depends on its id alone."""
+        n_rows, n_columns = table.shape
+        total_rows = int(communicator.sum(n_rows))
+        rows = drawn_rows(0, n_rows, row_ids, _SAMPLE_ROWS / total_rows)
+        ids = rows.astype(np.uint32) if row_ids is None else row_ids[rows]
+        if communicator.size > 1 or (scipy.sparse.issparse(table) and len(rows) < n_rows):
+            part = (take_rows(table, rows), None if repeats is None else repeats[rows], ids)
+            tables, all_repeats, all_ids = zip(*communicator.gather(part), strict=True)
+            table = stacked(tables)
+            repeats = None if repeats is None else np.concatenate(all_repeats)
+            ids = np.concatenate(all_ids)
+            rows = np.arange(len(ids))
+        size = max(_FEWEST_QUANTILE_ROWS, _QUANTILE_SAMPLE_CELLS // n_columns)
+        is_smaller = size <= len(rows) / 2  # or else trying it first would cost more than it saves
+        quantile_rows = rows[drawn_rows(0, len(ids), ids, size / total_rows)] if is_smaller else rows
+        return cls(table.tocsc() if scipy.sparse.issparse(table) else table, repeats, rows, quantile_rows)
+
+    @property
+    def has_two_sizes(self) -> bool:
+        return len(self.quantile_rows) < len(self.rows)
 
 
 def bin_table(
@@ -27,62 +84,52 @@ def bin_table(
     row_ids: np.ndarray | None = None,
     communicator: Communicator = SINGLE_WORKER,
 ) -> BinnedData:
-    """Find bins on a sample of every worker's rows, and code these. Whether a row is drawn depends on its id alone."""
-    n_rows = table.shape[0]
-    sample = table
-    if len(chosen := _drawn_rows(n_rows, row_ids, _SAMPLE_ROWS / int(communicator.sum(n_rows)))) < n_rows:
-        is_by_row = isinstance(table, np.ndarray) and table.flags.c_contiguous  # where `take` is far quicker
-        sample = table.take(chosen, axis=0) if is_by_row else table[chosen]
-        repeats = None if repeats is None else repeats[chosen]
-    if communicator.size > 1:
-        samples, all_repeats = zip(*communicator.gather((sample, repeats)), strict=True)
-        sample = stacked(samples)
-        repeats = None if repeats is None else np.concatenate(all_repeats)
+    """Find bins on a sample of every worker's rows, and code these. `repeats` are whole-number weights."""
+    sample = _Sample.of(table, repeats, row_ids, communicator)
     if scipy.sparse.issparse(table):
-        table, sample = (table.tocsc(),) * 2 if sample is table else (table, sample.tocsc())
-        bins = Bins.of(*_sparse_edges(sample, max_bins, repeats), categorical)
+        bins = Bins.of(*_sparse_edges(sample, max_bins), categorical)
+        if communicator.size == 1 and sample.table.shape == table.shape:
+            table = sample.table  # which is by column already
     else:
-        bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, repeats, threads), categorical)
-    del sample, chosen
+        bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, threads), categorical)
+    del sample
     return apply_bins(table, bins, threads)
 
 
-def _drawn_rows(n_rows: int, row_ids: np.ndarray | None, share: float) -> np.ndarray:
-    highest = np.uint32(min(2.0**32 * share, 2**32 - 1))
-    drawn = [np.empty(0, np.intp)]
-    for start in range(0, n_rows, _ROWS_IN_CACHE):
-        end = min(n_rows, start + _ROWS_IN_CACHE)
-        ids = np.arange(start, end, dtype=np.uint32) if row_ids is None else row_ids[start:end]
-        drawn.append(start + np.flatnonzero(_core.hash_rows(0, ids) <= highest))
-    return np.concatenate(drawn)
+def _dense_edges(sample: _Sample, categorical: np.ndarray, max_bins: int, threads: int) -> list[np.ndarray]:
+    def edges_of(tally: _Tally, feature: int) -> np.ndarray:
+        if categorical[feature]:
+            return tally.distinct[kept_levels(tally.masses, MAX_BINS)]
+        return _upper_bounds(tally, max_bins)
 
-
-def _dense_edges(
-    table: np.ndarray, categorical: np.ndarray, max_bins: int, repeats: np.ndarray | None, threads: int
-) -> list[np.ndarray]:
-    def edges_of(values: np.ndarray, feature: int) -> np.ndarray:
-        distinct, masses = _tally(values, repeats)
-        return (
-            distinct[kept_levels(masses, MAX_BINS)]
-            if categorical[feature]
-            else _upper_bounds(distinct, masses, max_bins)
-        )
+    def edges_on(rows: np.ndarray, features: list[int], fewest_values: int) -> dict[int, np.ndarray]:
+        repeats = None if sample.repeats is None else sample.repeats[rows]
+        tallies = (_tally(values, repeats) for values in take_columns(sample.table, features, rows))
+        return {
+            feature: edges_of(tally, feature)
+            for feature, tally in zip(features, tallies, strict=True)
+            if len(tally.distinct) >= fewest_values
+        }
 
     def edges_of_block(features: range) -> list[np.ndarray]:
-        return list(map(edges_of, transposed(table[:, features.start : features.stop]), features))
+        numbers = [feature for feature in features if not categorical[feature]]
+        edges = edges_on(sample.quantile_rows, numbers, _MANY_VALUES) if sample.has_two_sizes else {}
+        edges |= edges_on(sample.rows, [feature for feature in features if feature not in edges], 0)
+        return [edges[feature] for feature in features]
 
-    threads = threads if len(table) > _ROWS_WORTH_THREADS else 1
-    blocks = map_in_threads(edges_of_block, column_blocks(table.shape[1], threads), threads)
+    threads = threads if len(sample.rows) > _ROWS_WORTH_THREADS else 1
+    blocks = map_in_threads(edges_of_block, column_blocks(len(categorical), threads), threads)
     return [edges for block in blocks for edges in block]
 
 
-def _sparse_edges(table: Matrix, max_bins: int, repeats: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _sparse_edges(sample: _Sample, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
     """Return all columns' edges, and how many each has.
 
     A column with fewer entries than bins gets a bin for each value. There may be millions, so they go together.
     """
+    table = sample.table
+    repeats = sample.repeats
     sizes = np.diff(table.indptr)
-    total = table.shape[0] if repeats is None else repeats.sum()
     is_short = sizes < min(max_bins, table.shape[0])
     short = np.flatnonzero(is_short & (sizes > 0))
     counts = np.ones(len(sizes), np.intp)
@@ -93,11 +140,25 @@ def _sparse_edges(table: Matrix, max_bins: int, repeats: np.ndarray | None) -> t
     is_short[owners[_single(distinct) == _single(next_values)]] = False
     bounds = np.where(np.isnan(next_values), np.inf, _midway(distinct, next_values))
 
+    total = len(sample.rows) if repeats is None else repeats.sum()
+    is_quantile_row = np.zeros(table.shape[0], bool)
+    is_quantile_row[sample.quantile_rows] = True
+    quantile_total = len(sample.quantile_rows) if repeats is None else repeats[sample.quantile_rows].sum()
+
+    def tally_of(values: np.ndarray, rows: np.ndarray, total: float) -> _Tally:
+        weights = None if repeats is None else repeats[rows]
+        return _with_zeros(_tally(values, weights), total - (len(rows) if weights is None else weights.sum()))
+
     def edges_of(feature: int) -> np.ndarray:
         stored = slice(table.indptr[feature], table.indptr[feature + 1])
-        weights = None if repeats is None else repeats[table.indices[stored]]
-        zeros = total - (sizes[feature] if weights is None else weights.sum())
-        return _upper_bounds(*_tally(table.data[stored], weights, zeros), max_bins)
+        values = table.data[stored]
+        rows = table.indices[stored]
+        if sample.has_two_sizes and len(rows) + 1 >= _MANY_VALUES:
+            kept = is_quantile_row[rows]
+            tally = tally_of(values[kept], rows[kept], quantile_total)
+            if len(tally.distinct) >= _MANY_VALUES:
+                return _upper_bounds(tally, max_bins)
+        return _upper_bounds(tally_of(values.copy(), rows, total), max_bins)
 
     long = [edges_of(feature) for feature in np.flatnonzero(~is_short).tolist()]
     counts[~is_short] = [len(bounds) for bounds in long]
@@ -120,66 +181,79 @@ def apply_bins(table: Matrix, bins: Bins, threads: int) -> BinnedData:
     return BinnedData(bins, n_rows, codes, Entries.of(table, zero_codes))
 
 
-def _tally(values: np.ndarray, weights: np.ndarray | None, zeros: float = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct values and their weights. `zeros` is the weight of a sparse column's absent rows."""
-    if weights is None:
-        ordered = np.sort(values)
-        ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
-        is_new = np.ones(len(ordered) + 1, bool)
-        np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:-1])
-        starts = is_new.nonzero()[0]
-        distinct = ordered if len(starts) > len(ordered) else ordered[starts[:-1]]
-        masses = starts[1:] - starts[:-1]
-    else:
+def _tally(values: np.ndarray, weights: np.ndarray | None) -> _Tally:
+    """Count a column's values. It may sort them in place."""
+    if weights is not None:
         ranks = np.empty(len(values), np.uint32)
         distinct = rank(values, ranks)
         masses = np.bincount(ranks, weights, len(distinct) + 1)[:-1]
-        distinct = distinct[masses > 0]
-        masses = masses[masses > 0]
-    if zeros:
-        first = distinct.searchsorted(0)
-        last = distinct.searchsorted(0, "right")
-        masses = np.concatenate([masses[:first], [zeros + masses[first:last].sum()], masses[last:]])
-        distinct = np.concatenate([distinct[:first], np.zeros(1, distinct.dtype), distinct[last:]])
-    return distinct, masses
+        return _Tally.of_masses(distinct[masses > 0], masses[masses > 0])
+    values.sort()
+    values = values[: values.searchsorted(values.dtype.type(np.nan))]
+    is_new = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=is_new[1:-1])
+    starts = is_new.nonzero()[0]
+    return _Tally(values if len(starts) > len(values) else values.take(starts[:-1]), starts)
 
 
-def _upper_bounds(distinct: np.ndarray, masses: np.ndarray, max_bins: int) -> np.ndarray:
+def _with_zeros(tally: _Tally, zeros: float) -> _Tally:
+    """Add the weight of a sparse column's absent rows."""
+    if not zeros:
+        return tally
+    distinct, cumulative = tally
+    first = distinct.searchsorted(0)
+    last = distinct.searchsorted(0, "right")
+    return _Tally(
+        np.concatenate([distinct[:first], np.zeros(1, distinct.dtype), distinct[last:]]),
+        np.concatenate([cumulative[: first + 1], cumulative[last:] + zeros]),
+    )
+
+
+def _upper_bounds(tally: _Tally, max_bins: int) -> np.ndarray:
     """Cut between neighbours. The last bin has no bound."""
-    values = distinct
+    distinct = tally.distinct
     ends = None
     if len(blurred := _blurred_steps(distinct)):
         ends = np.delete(np.arange(len(distinct)), blurred)
-        values = distinct[ends]
-        masses = np.diff(masses.cumsum()[ends], prepend=0)
-    if len(values) <= max_bins:
-        lasts = np.arange(len(values) - 1)
+        tally = _Tally(distinct[ends], tally.cumulative[np.append(0, ends + 1)])
+    if len(tally.distinct) <= max_bins:
+        lasts = np.arange(len(tally.distinct) - 1)
     else:
-        lasts = _even_cuts(masses, max_bins)
-        if len(tails := _tail_cuts(values, lasts, max_bins // _BINS_PER_TAIL_CUT)):
-            lasts = _in_order(np.concatenate([_even_cuts(masses, max_bins - len(tails)), tails]))
+        lasts = _even_cuts(tally, max_bins)
+        if len(tails := _tail_cuts(tally.distinct, lasts, max_bins // _BINS_PER_TAIL_CUT)):
+            lasts = _in_order(np.concatenate([_even_cuts(tally, max_bins - len(tails)), tails]))
     lasts = lasts if ends is None else ends[lasts]
-    return np.append(_midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64)), np.inf)
+    bounds = _midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64))
+    return np.concatenate([bounds, [np.inf]])
 
 
-def _even_cuts(masses: np.ndarray, n_bins: int) -> np.ndarray:
+def _even_cuts(tally: _Tally, n_bins: int) -> np.ndarray:
     """Return the last value's place in each but the last of some bins of about equal weight."""
-    # A heavy value fills one bin and no more, which leaves the others to the rest.
-    share = (total := masses.sum()) / n_bins
-    heavy = 0
-    if total == len(masses):  # each has a row, as in most columns of measurements
-        return np.ceil(np.arange(1, n_bins) * share).astype(np.intp) - 1
-    while (now_heavy := int(np.count_nonzero(masses > share))) > heavy:
-        share = masses[masses <= share].sum() / (n_bins - now_heavy)
-        heavy = now_heavy
-    through = (np.minimum(masses, share) if heavy else masses).cumsum(dtype=np.float64)
+    total = tally.cumulative[-1]
+    share = total / n_bins
+    n_values = len(tally.distinct)
+    if total - n_values + 1 > share and (masses := tally.masses).max() > share:
+        lasts = _cuts_around_heavy_values(masses, n_bins)
+    else:
+        wanted = np.ceil(np.arange(1, n_bins) * share).astype(tally.cumulative.dtype)
+        lasts = tally.cumulative[1:].searchsorted(wanted)
+    return _in_order(lasts[(lasts >= 0) & (lasts < n_values - 1)])
+
+
+def _cuts_around_heavy_values(masses: np.ndarray, n_bins: int) -> np.ndarray:
+    """A value with more than a bin's share fills one bin and no more, which leaves the others to the rest."""
+    total = masses.sum()
+    share = total / n_bins
+    n_heavy = 0
+    while len(heavy := np.flatnonzero(masses > share)) > n_heavy:
+        n_heavy = len(heavy)
+        share = (total - masses[heavy].sum()) / (n_bins - n_heavy)
+    through = np.minimum(masses, share).cumsum()
     lasts = through.searchsorted(np.arange(1, n_bins) * (through[-1] / n_bins))
-    if heavy:  # cut on both sides of each, and thin the other cuts to make room
-        alone = np.flatnonzero(masses > share)
-        needed = _in_order(np.concatenate([alone, alone - 1]))[: n_bins - 1]
-        others = _in_order(lasts[needed.take(needed.searchsorted(lasts), mode="clip") != lasts])
-        lasts = np.concatenate([needed, _thinned(others, n_bins - 1 - len(needed))])
-    return _in_order(lasts[(lasts >= 0) & (lasts < len(masses) - 1)])
+    # Cut on both sides of each, and thin the other cuts to make room.
+    needed = _in_order(np.concatenate([heavy, heavy - 1]))[: n_bins - 1]
+    others = _in_order(lasts[needed.take(needed.searchsorted(lasts), mode="clip") != lasts])
+    return np.concatenate([needed, _thinned(others, n_bins - 1 - len(needed))])
 
 
 def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndarray:

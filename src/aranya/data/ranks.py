@@ -4,7 +4,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya.data.binned import MAX_BINS, BinnedData, Bins, Entries
-from aranya.data.table import Matrix, column_blocks, transposed
+from aranya.data.table import Matrix, column_blocks, take_columns
 from aranya.threads import map_in_threads
 
 _MAX_SINGLETON_LEVELS = 8
@@ -19,7 +19,7 @@ def rank_table(table: Matrix, categorical: np.ndarray, repeats: np.ndarray | Non
 
     def rank_block(features: range) -> list[np.ndarray]:
         edges = []
-        for feature, column in zip(features, transposed(table[:, features.start : features.stop]), strict=True):
+        for feature, column in zip(features, take_columns(table, features), strict=True):
             distinct = rank(column, codes[feature])
             if categorical[feature]:
                 kept = kept_levels(np.bincount(codes[feature], repeats, len(distinct) + 1)[:-1], n_rows)
@@ -89,6 +89,17 @@ def rank(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     ranks[order] = is_new.cumsum(dtype=np.uint32) - 1
     ranks[is_missing] = np.count_nonzero(is_new)
     return ordered[is_new]
+
+
+def count_distinct(values: np.ndarray) -> int:
+    """Count the distinct values, of which none is NaN. It is quicker than `np.unique`, which hashes integers."""
+    ordered = np.sort(values)
+    return min(1, len(values)) + int(np.count_nonzero(ordered[1:] != ordered[:-1]))
+
+
+def stable_order(values: np.ndarray) -> np.ndarray:
+    """As a stable `argsort` of floats with no NaN."""
+    return _sorted(values + 0.0, np.arange(len(values)))[0]  # adding 0 makes -0 into 0
 
 
 def _sorted(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,15 +1,19 @@
 """The rows of a fit."""
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from aranya import _core
 from aranya.caching import cached_property
 from aranya.data.communicator import SINGLE_WORKER, Communicator
+from aranya.data.draws import drawn_rows
 from aranya.data.leaves import Leaves
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, take_columns, take_rows
+from aranya.threads import Item, Result, map_in_threads
+
+_ROWS_WORTH_THREADS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +49,28 @@ class Rows:
     def total_rows(self) -> int:
         return int(self.communicator.sum(len(self)))
 
-    def take(self, rows: np.ndarray, *, features: bool = True) -> "Rows":
+    def in_threads(self, job: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
+        """Run jobs that each pass over these rows, side by side where that pays.
+
+        On few rows they would mostly wait for Python's lock, and a cluster's workers must all talk in one order.
+        """
+        is_worth_it = self.communicator.size == 1 and len(self) >= _ROWS_WORTH_THREADS
+        return map_in_threads(job, items, threads if is_worth_it else 1)
+
+    def take(self, rows: np.ndarray, *, features: bool = True, threads: int = 1) -> "Rows":
         """Return some of the rows. Without `features`, the table is left out, which saves copying it."""
-        whole = replace(self, ids=self.row_ids, features=self.features if features else None)
-        return replace(whole, **{name: array[rows] for name, array in whole.arrays().items()})
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        taken = {name: array[rows] for name, array in self.arrays().items() if name != "features"}
+        taken["features"] = take_rows(self.features, rows, threads) if features and self.features is not None else None
+        taken["ids"] = self.ids_at(rows)
+        return replace(self, **taken)
+
+    def ids_at(self, places: np.ndarray) -> np.ndarray:
+        return places.astype(np.uint32) if self.ids is None else self.ids[places]
+
+    def places_of(self, ids: np.ndarray) -> np.ndarray:
+        """Return the places of this worker's rows among those with these rising ids."""
+        return ids[ids < len(self)] if self.ids is None else np.flatnonzero(np.isin(self.ids, ids))
 
     def arrays(self) -> dict[str, Matrix]:
         """Return the fields that have an entry per row, by name."""
@@ -57,13 +79,20 @@ class Rows:
 
     def drawn(self, size: int) -> np.ndarray:
         """Return the places of this worker's part of a sample of about `size` rows. It goes by their ids alone."""
-        return np.flatnonzero(_core.hash_rows(1, self.row_ids) <= 2.0**32 * size / self.total_rows)
+        return drawn_rows(1, len(self), self.ids, size / self.total_rows)
 
     def gathered(self, *arrays: np.ndarray) -> list[np.ndarray]:
         """Join every worker's entries for these rows, in the order of their ids."""
+        if self.communicator.size == 1 and (self.ids is None or (self.ids[1:] > self.ids[:-1]).all()):
+            return list(arrays)
         ids, *parts = map(np.concatenate, zip(*self.communicator.gather((self.row_ids, *arrays)), strict=True))
         order = ids.argsort(kind="stable")
         return [part[order] for part in parts]
+
+    def gathered_columns(self, columns: Sequence[int] | np.ndarray, places: np.ndarray, threads: int = 1) -> np.ndarray:
+        """Return a row for each of these columns, with every worker's values at its `places`, in order of id."""
+        table = take_columns(self.features, columns, places, threads)
+        return np.ascontiguousarray(self.take(places, features=False).gathered(table.T)[0].T)
 
     def derived_by(self, schema: Schema) -> "Rows":
         return replace(self, features=schema.derive(self.features))

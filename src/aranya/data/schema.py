@@ -16,6 +16,8 @@ from aranya.data.feature import Derived, Filler, OfText
 from aranya.data.hashed import hashes_by_code, hashes_of_cells, with_levels_of
 from aranya.data.table import Matrix, Table, only_row
 
+_ROWS_IN_CACHE = 2048
+
 
 @dataclass(frozen=True, eq=False)
 class NumberColumns(Sequence[Column]):
@@ -333,16 +335,30 @@ class Schema:
         if not self.derived:
             return inputs
         features = np.empty((inputs.shape[0], self.n_features), order="F")
-        features[:, : len(self.columns)] = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
-        sources = self.with_hashes(features[:, : len(self.columns)], hashes)
-        for fill in self._fillers:
-            fill(sources, features[:, len(self.columns) :])
-        for index, by_place in self.text_features.items():
-            if texts and index in texts:
-                features[:, list(by_place)] = self._of_texts(index, texts[index]).T
-            else:
-                features[:, list(by_place)] = self._of_levels(index, inputs[:, index]).T
+        dense = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
+        for start in range(0, len(dense), _ROWS_IN_CACHE):  # in one go, a change of layout is several times slower
+            features[start : start + _ROWS_IN_CACHE, : len(self.columns)] = dense[start : start + _ROWS_IN_CACHE]
+        self._fill(features[:, : len(self.columns)], features[:, len(self.columns) :], texts, hashes)
         return features
+
+    def derived_values(self, inputs: np.ndarray, texts: Mapping[int, Any] | None = None) -> np.ndarray:
+        """As `derive`, but return the derived features alone, and copy no input."""
+        derived = np.empty((len(inputs), len(self.derived)), order="F")
+        self._fill(inputs, derived, texts, None)
+        return derived
+
+    def _fill(
+        self, inputs: np.ndarray, derived: np.ndarray, texts: Mapping[int, Any] | None, hashes: np.ndarray | None
+    ) -> None:
+        sources = self.with_hashes(inputs, hashes)
+        for fill in self._fillers:
+            fill(sources, derived)
+        for index, by_place in self.text_features.items():
+            places = [place - len(self.columns) for place in by_place]
+            if texts and index in texts:
+                derived[:, places] = self._of_texts(index, texts[index]).T
+            else:
+                derived[:, places] = self._of_levels(index, inputs[:, index]).T
 
     def _of_texts(self, index: int, texts: Sequence[str | None]) -> np.ndarray:
         vocabulary = self.columns[index].vocabulary

@@ -19,6 +19,7 @@ from narwhals.stable.v2.dependencies import (
 )
 from sklearn.utils import check_array
 
+from aranya import _core
 from aranya.data.cells import Cells, Level, Numbers, as_floats, as_level, read_column, unmasked
 
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
@@ -246,9 +247,26 @@ def column_blocks(n_features: int, threads: int) -> list[range]:
     return [range(start, min(start + size, n_features)) for start in range(0, n_features, size)]
 
 
-def transposed(block: np.ndarray) -> np.ndarray:
-    """Copy a few columns to contiguous rows, in tiles that stay in cache."""
-    columns = np.empty(block.shape[::-1], block.dtype)
-    for start in range(0, len(block), 4096):
-        columns[:, start : start + 4096] = block[start : start + 4096].T
-    return columns
+def take_columns(
+    table: Matrix,
+    columns: Sequence[int] | np.ndarray,
+    rows: np.ndarray | None = None,
+    threads: int = 1,
+    dtype: type | None = None,
+) -> np.ndarray:
+    """Return a dense copy of some columns, with a contiguous row for each. `rows` are places, or None for all."""
+    columns = np.asarray(columns, np.int64)
+    if scipy.sparse.issparse(table):
+        return np.ascontiguousarray((table if rows is None else table[rows])[:, columns].T.toarray(), dtype)
+    taken = np.empty((len(columns), len(table if rows is None else rows)), dtype or table.dtype)
+    _core.take_columns(table, rows, columns, taken, threads)
+    return taken
+
+
+def take_rows(table: Matrix, rows: np.ndarray, threads: int = 1) -> Matrix:
+    """As `table[rows]` for an array of places, in the quickest way for the table's layout."""
+    if scipy.sparse.issparse(table):
+        return table[rows]
+    if table.flags.c_contiguous:
+        return table.take(rows, axis=0)
+    return take_columns(table, np.arange(table.shape[1]), rows, threads).T

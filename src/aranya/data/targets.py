@@ -15,6 +15,7 @@ from aranya.data.cells import as_labels, is_missing, read_column, unmasked
 from aranya.data.communicator import SINGLE_WORKER, Communicator
 
 LARGEST_TARGET = 1e100  # squares and their sums must stay finite
+_FIRST_ROWS = 4096  # show every class of most targets
 
 
 def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
@@ -132,7 +133,8 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return distinct_integers(labels, np.float64)
     distinct = np.unique(labels)
     if distinct.dtype.kind not in "bU":
-        check_classification_targets(labels)
+        # It reads only which values there are, and warns if they are over half of the rows.
+        check_classification_targets(distinct.repeat(2) if 2 * len(distinct) <= len(labels) else labels)
     if len(distinct) == 2:
         return distinct, (labels == distinct[1]).astype(np.float64)
     return distinct, distinct.searchsorted(labels).astype(np.float64)
@@ -140,10 +142,13 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def distinct_integers(values: np.ndarray, code_type: type = np.intp) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` with `return_inverse`, but by counting if the values are small enough for that to be quicker."""
-    if not (len(values) and values.min() >= 0 and values.max() < 4 * len(values)):
+    if not (len(values) and values.min() >= 0 and (highest := int(values.max())) < 4 * len(values)):
         distinct, codes = np.unique(values, return_inverse=True)
         return distinct, codes.astype(code_type, copy=False)
-    is_present = np.bincount(values.astype(np.intp, copy=False)) > 0
+    is_present = np.zeros(highest + 1, bool)
+    is_present[values[:_FIRST_ROWS]] = True
+    if not is_present.all():
+        is_present[values[_FIRST_ROWS:]] = True
     codes = values.astype(code_type) if is_present.all() else (is_present.cumsum() - 1).astype(code_type)[values]
     return np.flatnonzero(is_present).astype(values.dtype), codes
 

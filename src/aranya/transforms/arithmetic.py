@@ -39,8 +39,7 @@ class Arithmetic(Specified):
     def fit(
         cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
-        feature = cls(sources, kind)
-        yield feature, feature.compute(rows.features)
+        yield cls(sources, kind), _combined(kind, *(rows.features[:, source] for source in sources))
 
     @classmethod
     def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
@@ -60,9 +59,6 @@ class Arithmetic(Specified):
         second: Values = Columns(self.sources[1:])
         # An optimiser would drop the `+ 0.0` that `_combined` has for this.
         return _FUNCTIONS[self.operation](first, np.where(second == 0, abs(second), second))
-
-    def compute(self, inputs: np.ndarray) -> np.ndarray:
-        return _combined(self.operation, *(inputs[:, source] for source in self.sources))
 
     @classmethod
     def filler(cls, features: dict[int, Self], n_columns: int, n_derived: int) -> Filler:
@@ -85,4 +81,5 @@ class Arithmetic(Specified):
 
 def _combined(operation: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # adding 0 makes -0 into 0, or equal rows could have opposite ratios
-        return _FUNCTIONS[operation](first, second + 0.0, dtype=np.float64)
+        values = np.add(second, 0.0, dtype=np.float64)
+        return _FUNCTIONS[operation](first, values, out=values)

@@ -13,6 +13,7 @@ from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.transforms.fitting import Proposed
 
+_ROWS_TO_TRY_FIRST = 500
 _VALUE_NAMES = {
     "month": (1, ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")),
     "weekday": (0, ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")),
@@ -35,13 +36,18 @@ class CalendarPart(Proposed):
         cls, rows: Rows, schema: Schema, excluded: Collection[int], calendar_parts: Sequence[str]
     ) -> Iterator[Self]:
         """Yield those parts of each date that aren't the same in all rows."""
+
+        def varies(feature: "CalendarPart", inputs: np.ndarray) -> bool:
+            values = feature.compute(inputs)
+            extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
+            rows.communicator.max_in_place(extremes)
+            return bool(extremes[0] > -extremes[1])
+
         for date in sorted(set(schema.of_kind("datetime")).difference(excluded)):
+            few_rows = rows.features[:: len(rows) // _ROWS_TO_TRY_FIRST + 1]
             for part in calendar_parts:
                 feature = cls(date, part, schema.columns[date].zone or "")
-                values = feature.compute(rows.features)
-                extremes = np.fmax.reduce([values, -values], axis=1, initial=-np.inf)
-                rows.communicator.max_in_place(extremes)
-                if extremes[0] > -extremes[1]:
+                if varies(feature, few_rows) or varies(feature, rows.features):
                     yield feature
 
     @property

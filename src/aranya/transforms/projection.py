@@ -6,17 +6,21 @@ from typing import Self
 
 import numpy as np
 
+from aranya import _core
+from aranya.data.cells import as_floats
 from aranya.data.column import Column
-from aranya.data.evaluator import weighted_sum
 from aranya.data.expression import Columns, Expression, Values, WeightedSum
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
+from aranya.data.table import take_columns
 from aranya.transforms.fitting import Specified
 from aranya.transforms.target_encoder import TargetEncoder
 
 _MAX_COLUMNS = 1000
 _MAX_ROWS = 50_000  # that are learnt from
 _MAX_CELLS = 2_000_000
+_BLOCK_PRODUCTS = 2**18  # BLAS starts threads for more, which spin long after so small a job
+_FEWEST_BLOCK_ROWS = 256
 _MAX_SCORES = 16
 _FOLDS = 5
 _PENALTY = 5.0  # in rows
@@ -47,42 +51,43 @@ class Projection(Specified):
         cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
         """Yield one for each target or class, and its values for `rows`, none of which sees its own fold."""
-        folds = encoder.coarse_folds(rows, _FOLDS)
-        targets = list(encoder.targets(rows, sorted(encoder.classes[:_MAX_SCORES]), _MAX_SCORES))
-
         # Every worker learns from the same sample of all workers' rows.
         chosen = rows.drawn(min(_MAX_ROWS, _MAX_CELLS // len(sources)))
-        parts = np.column_stack([folds[chosen], *(array[chosen] for _, *arrays in targets for array in arrays)])
-        sample, parts = rows.take(chosen, features=False).gathered(rows.features[chosen], parts)
-        sample = sample.T[list(sources)].astype(np.float64)
-        fold_masks = [parts[:, 0] == fold for fold in range(_FOLDS)]
+        sample = rows.take(chosen, features=False)
+        targets = list(encoder.targets(sample, sorted(encoder.classes[:_MAX_SCORES]), _MAX_SCORES))
+        amounts = [array for _, *arrays in targets for array in arrays]
+        sample_folds, *amounts = sample.gathered(encoder.coarse_folds(sample, _FOLDS), *amounts)
+        table = rows.gathered_columns(sources, chosen, encoder.threads)
 
-        ranges = _ranges(sample)
+        ranges = _ranges(table)
         varying = np.flatnonzero(ranges[3] > 0)
         if not len(varying):
             return
         columns = np.array(sources)[varying]
-        ranges = ranges[:, varying]
-        scaled = np.vstack([_centred(sample[varying], ranges) / ranges[3, :, None], np.ones(len(parts))])
-        centred = _centred(rows.features.T[columns], ranges)
+        ranges = np.ascontiguousarray(ranges[:, varying])
+        blocks = list(_blocks_of_folds(sample_folds, len(columns)))
+        scaled = [_scaled(take_columns(table.T, varying, places, dtype=np.float64), ranges) for _, places in blocks]
+        folds = encoder.coarse_folds(rows, _FOLDS)
 
         weight = np.empty(0)
         grams = np.empty(0)  # kept for the next target if it weighs the rows alike
-        for (label, _, _), amount, exposure in zip(targets, parts.T[1::2], parts.T[2::2], strict=True):
+        for (label, _, _), amount, exposure in zip(targets, amounts[::2], amounts[1::2], strict=True):
             if not np.array_equal(weight, exposure / exposure.mean()):
                 weight = exposure / exposure.mean()
-                grams = np.array([scaled[:, mask] * weight[mask] @ scaled[:, mask].T for mask in fold_masks])
+                grams = np.zeros((_FOLDS, len(columns) + 1, len(columns) + 1))
+                for (fold, places), block in zip(blocks, scaled, strict=True):
+                    grams[fold] += block * weight[places] @ block.T
             y = amount / exposure
-            y = y - np.average(y, weights=weight)
-            sums = np.array([scaled[:, mask] @ (weight * y)[mask] for mask in fold_masks])
-            *fold_weights, final_weights = _solve(grams, sums) / ranges[3]
-            kept = np.flatnonzero(final_weights)
+            weighted_y = weight * (y - np.average(y, weights=weight))
+            sums = np.zeros(grams.shape[:2])
+            for (fold, places), block in zip(blocks, scaled, strict=True):
+                sums[fold] += block @ weighted_y[places]
+            weights = _solve(grams, sums) / ranges[3]
+            kept = np.flatnonzero(weights[-1])
             if len(kept) < 2:
                 continue
-            values = np.empty(len(rows))
-            for fold, weights in enumerate(fold_weights):
-                values[folds == fold] = weighted_sum(centred, weights)[folds == fold]
-            yield cls(tuple(columns[kept].tolist()), label, final_weights[kept], ranges[:, kept]), values
+            values = _scores(rows.features, columns, ranges, weights[:-1], folds, encoder.threads)
+            yield cls(tuple(columns[kept].tolist()), label, weights[-1, kept], ranges[:, kept]), values
 
     @classmethod
     def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
@@ -116,7 +121,8 @@ class Projection(Specified):
         return WeightedSum(np.minimum(np.maximum(values, low), high) - centres, self.weights)
 
     def compute(self, inputs: np.ndarray) -> np.ndarray:
-        return weighted_sum(_centred(inputs.T[list(self.sources)], self.ranges), self.weights)
+        """The core gives the expression's values without a copy of each column."""
+        return _scores(as_floats(inputs), np.array(self.sources), self.ranges, self.weights)
 
     @property
     def role(self) -> Hashable:
@@ -156,6 +162,36 @@ class Projection(Specified):
         return True
 
 
+def _scores(
+    inputs: np.ndarray,
+    columns: np.ndarray,
+    ranges: np.ndarray,
+    weights: np.ndarray,
+    folds: np.ndarray | None = None,
+    threads: int = 1,
+) -> np.ndarray:
+    """Return each row's weighted sum. With `folds`, `weights` has a row for each fold."""
+    scores = np.empty(len(inputs))
+    _core.linear_scores(inputs, columns, ranges, weights, folds, scores, threads)
+    return scores
+
+
+def _blocks_of_folds(folds: np.ndarray, n_columns: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield a fold, and the places of a block of its rows."""
+    size = max(_FEWEST_BLOCK_ROWS, _BLOCK_PRODUCTS // (n_columns + 1) ** 2)
+    for fold in range(_FOLDS):
+        places = np.flatnonzero(folds == fold)
+        for start in range(0, len(places), size):
+            yield fold, places[start : start + size]
+
+
+def _scaled(columns: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """Return the columns in units of their spreads, and last a row of ones for the intercept."""
+    scaled = np.ones((len(columns) + 1, columns.shape[1]))
+    np.divide(_centred(columns, ranges), ranges[3, :, None], out=scaled[:-1])
+    return scaled
+
+
 def _solve(grams: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Return the weights that each fold may use, and last those of all rows. The last column is the intercept's."""
 
@@ -174,7 +210,8 @@ def _ranges(columns: np.ndarray) -> np.ndarray:
     """Return `Projection.ranges`. The bounds leave out a few wild values, unless those are all that a column has."""
     ranges = np.zeros((4, len(columns)))
     for index, values in enumerate(columns):
-        values = np.sort(values[np.abs(values) < 1e150])
+        values = np.sort(values).astype(np.float64, copy=False)
+        values = values[values.searchsorted(-1e150, "right") : values.searchsorted(1e150)]
         if len(values):
             margin = len(values) // 200
             if values[margin] < values[-1 - margin]:

@@ -1,13 +1,15 @@
 """Numbers in place of many-level categories: each level's mean target and its frequency, free of leaks."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aranya import _core
+from aranya.caching import cached_property
 from aranya.data.binned import MAX_BINS
 from aranya.data.communicator import Communicator
 from aranya.data.rows import Rows
@@ -41,6 +43,7 @@ class TargetEncoder:
     log_link: bool
     seed: int
     n_targets: int = 1
+    threads: int = 1
     hidden: frozenset[int] = frozenset()  # columns of free text, whose cells a model must not keep
 
     @classmethod
@@ -54,7 +57,7 @@ class TargetEncoder:
     @property
     def feature_sources(self) -> list[Sources]:
         means = max(len(self.shared_classes), min(self.n_targets, _MAX_CLASSES))
-        return [sources for sources in self.sources for _ in range(1 + means + 2 * self._names_a_class(sources))]
+        return [sources for sources in self.sources for _ in range(1 + means + 2 * self.names_a_class(sources))]
 
     @property
     def shared_classes(self) -> list[int]:
@@ -63,23 +66,24 @@ class TargetEncoder:
 
     def fit(self, rows: Rows) -> Iterator[tuple[TargetEncoding, np.ndarray]]:
         """Yield each encoding for new rows, and its values for `rows`, none of which sees its own fold."""
-        folds = self.folds(rows)
+        statistics = self.statistics_of(rows)
         for sources in self.sources:
-            tally = _Tally(self.schema, sources, rows, folds)
-            counts = tally.sums(np.ones(len(rows))).sum(axis=0)
-            yield tally.encoding("row count", counts, 0.0), counts[tally.levels] - 1
-            for label, amount, exposure in self.targets(rows, self.shared_classes):
-                prior, overall, out_of_fold = tally.means(amount, exposure)
-                yield tally.encoding(label, overall, prior), out_of_fold
-            if self._names_a_class(sources):
-                yield from self._likeliest_class(tally, rows)
+            yield from statistics.encodings(sources)
+
+    def statistics_of(self, rows: Rows) -> "TargetStatistics":
+        return TargetStatistics(
+            self, rows, self.folds(rows), list(_on_grid(self.targets(rows, self.shared_classes), rows))
+        )
 
     def folds(self, rows: Rows) -> np.ndarray:
-        return _core.hash_rows(self.seed % 2**32, rows.row_ids if rows.units is None else rows.units) % FOLDS
+        """Return each row's fold, as a byte."""
+        draws = _core.hash_rows(self.seed % 2**32, rows.row_ids if rows.units is None else rows.units)
+        draws -= draws // FOLDS * FOLDS  # NumPy vectorises division, but not `%`
+        return draws.astype(np.uint8)
 
     def coarse_folds(self, rows: Rows, count: int) -> np.ndarray:
         """Fewer folds, for what costs more to fit."""
-        return self.folds(rows).astype(np.intp) * count // FOLDS
+        return self.folds(rows) * np.uint8(count) // np.uint8(FOLDS)
 
     def targets(
         self, rows: Rows, classes: Sequence[int], most: int = _MAX_CLASSES
@@ -99,16 +103,58 @@ class TargetEncoder:
         else:
             yield "mean target", weight * (rows.y - rows.offset[:, 0]), weight
 
-    def _names_a_class(self, sources: Sources) -> bool:
+    def names_a_class(self, sources: Sources) -> bool:
         """Whether the classes are too many for a share each, and the levels too many for the trees' own splits."""
         has_many_levels = len(sources) == 1 and len(self.schema.columns[sources[0]].levels) > MAX_BINS
         return has_many_levels and len(self.classes) > _MAX_CLASSES
 
-    def _likeliest_class(self, tally: "_Tally", rows: Rows) -> Iterator[tuple[TargetEncoding, np.ndarray]]:
+
+class _Target(NamedTuple):
+    """Each row's share of a mean's numerator and denominator, rounded by `on_grid`."""
+
+    label: str
+    amount: np.ndarray
+    exposure: np.ndarray | None  # None if every row counts once
+
+
+def _on_grid(targets: Iterable[tuple[str, np.ndarray, np.ndarray]], rows: Rows) -> Iterator[_Target]:
+    communicator = rows.communicator
+    for label, amount, exposure in targets:
+        counts_once = rows.weight is None and rows.offset is None
+        yield _Target(label, on_grid(amount, communicator), None if counts_once else on_grid(exposure, communicator))
+
+
+@dataclass(frozen=True, eq=False)
+class TargetStatistics:
+    """What the encodings of all columns share on one set of rows."""
+
+    encoder: TargetEncoder
+    rows: Rows
+    folds: np.ndarray
+    targets: list[_Target]
+
+    def encodings(self, sources: Sources) -> Iterator[tuple[TargetEncoding, np.ndarray]]:
+        """As `TargetEncoder.fit`, for one column or combination."""
+        tally = _Tally(self.encoder.schema, sources, self.rows, self.folds)
+        counts = tally.counts.sum(axis=0)
+        yield tally.encoding("row count", counts, 0.0), (counts - 1)[tally.levels]
+        for target in self.targets:
+            prior, overall, out_of_fold = tally.means(target)
+            yield tally.encoding(target.label, overall, prior), out_of_fold
+        if self.encoder.names_a_class(sources):
+            yield from self._likeliest_class(tally)
+
+    def guesses(self, sources: Sources) -> list[np.ndarray]:
+        """Return for each target the out-of-fold means, less the overall one."""
+        tally = _Tally(self.encoder.schema, sources, self.rows, self.folds)
+        return [means - prior for prior, _, means in map(tally.means, self.targets)]
+
+    def _likeliest_class(self, tally: "_Tally") -> Iterator[tuple[TargetEncoding, np.ndarray]]:
+        rows = self.rows
         best = np.full(1, -1.0)
         places = np.zeros(1)
-        for place, (_, amount, exposure) in enumerate(self.targets(rows, self.classes)):
-            shares = np.hstack(tally.means(amount, exposure))
+        for place, target in enumerate(_on_grid(self.encoder.targets(rows, self.encoder.classes), rows)):
+            shares = np.hstack(tally.means(target))
             places = np.where(shares > best, place, places)
             best = np.maximum(best, shares)
         for label, values in (("rank of the likeliest class", places), ("share of the likeliest class", best)):
@@ -124,28 +170,39 @@ class _Tally:
         self._sources = sources
         self._level_counts = tuple(len(schema.columns[source].levels) for source in sources)
         keys = combine_levels(rows.features, sources, self._level_counts)
-        local_keys, local_levels = distinct_integers(keys)
-        self._keys = local_keys
+        self._keys, self.levels = distinct_integers(keys)
         if rows.communicator.size > 1:
+            local_keys = self._keys
             self._keys = np.unique(np.concatenate(rows.communicator.gather(local_keys)))
-        self.levels = self._keys.searchsorted(local_keys)[local_levels]
-        self._cells = folds.astype(np.intp) * len(self._keys) + self.levels
+            self.levels = self._keys.searchsorted(local_keys)[self.levels]
+        self._cells = np.multiply(folds, len(self._keys), dtype=np.intp)
+        self._cells += self.levels
 
-    def sums(self, amounts: np.ndarray) -> np.ndarray:
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return self.sums(None)
+
+    def sums(self, amounts: np.ndarray | None) -> np.ndarray:
         """Return a row per fold."""
         sums = np.bincount(self._cells, amounts, len(self._keys) * FOLDS).astype(np.float64, copy=False)
         return self._rows.communicator.sum(sums).reshape(FOLDS, -1)
 
-    def means(self, amount: np.ndarray, exposure: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    def means(self, target: _Target) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other folds."""
-        amounts = self.sums(on_grid(amount, self._rows.communicator))
-        exposures = self.sums(on_grid(exposure, self._rows.communicator))
+        amounts = self.sums(target.amount)
+        exposures = self.counts if target.exposure is None else self.sums(target.exposure)
         prior = amounts.sum() / exposures.sum()
         pull = SMOOTHING * exposures.sum() / self._rows.total_rows
-        overall = (amounts.sum(axis=0) + pull * prior) / (exposures.sum(axis=0) + pull)
+        level_amounts = amounts.sum(axis=0)
+        level_exposures = exposures.sum(axis=0)
+        overall = (level_amounts + pull * prior) / (level_exposures + pull)
         # Sums on the grid are exact, so taking a fold from the total leaves no trace of it.
-        others = (amounts.sum(axis=0) - amounts + pull * prior) / (exposures.sum(axis=0) - exposures + pull)
-        return float(prior), overall, others.ravel()[self._cells]
+        if amounts.size <= len(self._cells):
+            others = (level_amounts - amounts + pull * prior) / (level_exposures - exposures + pull)
+            return float(prior), overall, others.take(self._cells)
+        other_amounts = level_amounts[self.levels] - amounts.take(self._cells)  # by row, as most cells are empty
+        other_exposures = level_exposures[self.levels] - exposures.take(self._cells)
+        return float(prior), overall, (other_amounts + pull * prior) / (other_exposures + pull)
 
     def encoding(self, label: str, values: np.ndarray, default: float) -> TargetEncoding:
         return TargetEncoding(self._sources, self._level_counts, label, self._keys, values, default)
@@ -163,31 +220,30 @@ def choose_statistics(encoder: TargetEncoder, rows: Rows) -> list[Sources]:
     singles = [(index,) for index, count in levels.items() if count >= MANY_LEVELS]
     if not singles or len(levels) == 1:
         return [*singles]
-    folds = encoder.folds(rows)
-    targets = list(encoder.targets(rows, encoder.shared_classes))
-
-    def guesses(sources: Sources) -> list[np.ndarray]:
-        """Return for each target the out-of-fold means, less the overall one."""
-        tally = _Tally(encoder.schema, sources, rows, folds)
-        return [means - prior for prior, _, means in (tally.means(*target[1:]) for target in targets)]
+    guesses = encoder.statistics_of(rows).guesses
+    targets = [_Variance.of(rows, *arrays) for _, *arrays in encoder.targets(rows, encoder.shared_classes)]
 
     def strength(*all_guesses: list[np.ndarray]) -> float:
         """Return the share of a target's variance that the last guesses explain, beyond the others."""
         return max(
-            added_share(rows, amount, exposure, [by_target[at] for by_target in all_guesses])
-            for at, (_, amount, exposure) in enumerate(targets)
+            target.added_share([by_target[at] for by_target in all_guesses]) for at, target in enumerate(targets)
         )
 
-    strengths = {index: strength(guesses((index,))) for index in levels}
-    strongest = sorted(levels, key=lambda index: -strengths[index])[:_MAX_PAIRED_COLUMNS]
-    alone = {index: guesses((index,)) for index in strongest}
+    def for_each(job: Callable[..., Any], items: Collection[Any]) -> dict[Any, Any]:
+        return dict(zip(items, rows.in_threads(job, items, encoder.threads), strict=True))
+
+    def strength_of_pair(pair: Sources) -> float | None:
+        together = guesses(pair)
+        return strength(together) if strength(alone[pair[0]], alone[pair[1]], together) > noise else None
+
+    strongest = list(levels)
+    if len(levels) > _MAX_PAIRED_COLUMNS:
+        strengths = for_each(lambda index: strength(guesses((index,))), levels)
+        strongest = sorted(levels, key=lambda index: -strengths[index])[:_MAX_PAIRED_COLUMNS]
+    alone = for_each(lambda index: guesses((index,)), strongest)
     noise = 10 / rows.total_rows  # the strength of a useless column stays well under this
-    pairs = {}
-    for pair in combinations(sorted(alone), 2):
-        if max(levels[index] for index in pair) >= MANY_LEVELS:
-            together = guesses(pair)
-            if strength(alone[pair[0]], alone[pair[1]], together) > noise:
-                pairs[pair] = strength(together)
+    tried = [pair for pair in combinations(sorted(alone), 2) if max(levels[index] for index in pair) >= MANY_LEVELS]
+    pairs = {pair: share for pair, share in for_each(strength_of_pair, tried).items() if share is not None}
     max_pairs = int(np.clip(_PAIR_CELLS / rows.total_rows, _FEWEST_PAIRS, len(pairs)))
     useful = sorted(pairs, key=lambda pair: -pairs[pair])[: max_pairs // len(targets)]
     # Where rows recur in all but the target, only more columns together tell their kinds apart.
@@ -196,7 +252,7 @@ def choose_statistics(encoder: TargetEncoder, rows: Rows) -> list[Sources]:
         known = [guesses(sources) for sources in dict.fromkeys([*useful[:3], chains[-1]])]
         longer = [tuple(sorted((*chains[-1], index))) for index in alone if index not in chains[-1]]
         longer = [chain for chain in longer if math.prod(levels[index] + 1 for index in chain) < 2**62]
-        gains = {chain: strength(*known, guesses(chain)) for chain in longer}
+        gains = for_each(lambda chain, known=known: strength(*known, guesses(chain)), longer)
         if max(gains.values(), default=0) < max(noise, _SHARE_TO_CHAIN):
             break
         chains.append(max(gains, key=gains.__getitem__))
@@ -235,13 +291,34 @@ def _level_counts(encoder: TargetEncoder, rows: Rows) -> dict[int, int]:
 
 def added_share(rows: Rows, amount: np.ndarray, exposure: np.ndarray, guesses: Sequence[np.ndarray]) -> float:
     """Return the share of the target's variance that the last guess explains, beyond what the others do."""
-    totals = rows.communicator.sum(np.array([amount.sum(), exposure.sum()]))
-    columns = [*guesses, amount / exposure - totals[0] / totals[1]]
-    products = rows.communicator.sum(np.array([[(exposure * a * b).sum() for a in columns] for b in columns]))
-    variance = products[-1, -1]
-    for known in range(len(guesses) - 1):  # take out what each of the others explains
-        if products[known, known] > 1e-9 * variance:
-            products = products - np.outer(products[known], products[known]) / products[known, known]
-    cross = products[-2, -1]
-    spread = products[-2, -2]
-    return float(cross / spread * cross / variance) if min(cross, spread - 1e-9 * variance, variance) > 0 else 0.0
+    return _Variance.of(rows, amount, exposure).added_share(guesses)
+
+
+@dataclass(frozen=True, eq=False)
+class _Variance:
+    """A target's deviations from its mean, for guesses to explain."""
+
+    deviations: np.ndarray
+    exposure: np.ndarray
+    communicator: Communicator
+
+    @classmethod
+    def of(cls, rows: Rows, amount: np.ndarray, exposure: np.ndarray) -> "_Variance":
+        totals = rows.communicator.sum(np.array([amount.sum(), exposure.sum()]))
+        return cls(amount / exposure - totals[0] / totals[1], exposure, rows.communicator)
+
+    def added_share(self, guesses: Sequence[np.ndarray]) -> float:
+        columns = [*guesses, self.deviations]
+        products = np.empty((len(columns), len(columns)))
+        for first, column in enumerate(columns):
+            weighted = self.exposure * column
+            for second in range(first + 1):
+                products[first, second] = products[second, first] = (weighted * columns[second]).sum()
+        products = self.communicator.sum(products)
+        variance = products[-1, -1]
+        for known in range(len(guesses) - 1):  # take out what each of the others explains
+            if products[known, known] > 1e-9 * variance:
+                products = products - np.outer(products[known], products[known]) / products[known, known]
+        cross = products[-2, -1]
+        spread = products[-2, -2]
+        return float(cross / spread * cross / variance) if min(cross, spread - 1e-9 * variance, variance) > 0 else 0.0

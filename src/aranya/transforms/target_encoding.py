@@ -52,9 +52,6 @@ class TargetEncoding(Derived):
             key = key * (code.n_levels + 1) + code
         return LookUp(key, self.keys.astype(np.int64), self.values.astype(np.float64), self.default)
 
-    def compute(self, inputs: np.ndarray) -> np.ndarray:
-        return look_up(combine_levels(inputs, self.sources, self.level_counts), self.keys, self.values, self.default)
-
     @classmethod
     def filler(cls, features: dict[int, Self], n_columns: int, n_derived: int) -> Filler:
         """Encodings with the same keys share one lookup."""
@@ -112,7 +109,8 @@ class TargetEncoding(Derived):
 
 def combine_levels(inputs: np.ndarray, sources: Sequence[int], level_counts: Sequence[int]) -> np.ndarray:
     """Read the columns' codes as the digits of one number. A missing value is the digit after the last level."""
-    keys = np.zeros(len(inputs), np.int64)
-    for source, count in zip(sources, level_counts, strict=True):
-        keys = keys * (count + 1) + np.fmin(inputs[:, source], count).astype(np.int64)
+    keys = np.fmin(inputs[:, sources[0]], level_counts[0]).astype(np.int64)
+    for source, count in zip(sources[1:], level_counts[1:], strict=True):
+        keys *= count + 1
+        keys += np.fmin(inputs[:, source], count).astype(np.int64)
     return keys

@@ -63,7 +63,7 @@ class TextLearner:
         self._places = np.array([*(places.get(text, len(places)) for text in self._distinct), len(places)])[self._codes]
         self._targets = list(encoder.targets(rows, sorted(encoder.classes[:_MAX_SCORES]), _MAX_SCORES))
         self._n_folds = 5 if len(self._targets) <= 4 else 3
-        self._folds = encoder.coarse_folds(rows, self._n_folds)
+        self._folds = encoder.coarse_folds(rows, self._n_folds).astype(np.intp)
 
     @property
     def rare_share(self) -> float:

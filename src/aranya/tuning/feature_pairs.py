@@ -5,15 +5,19 @@ from itertools import combinations, product
 
 import numpy as np
 
+from aranya import _core
 from aranya.boosting.fold import Fold
 from aranya.boosting.problem import Problem
 from aranya.data.binned import MAX_BINS, Bins
 from aranya.data.binning import apply_bins
 from aranya.data.rows import Rows
+from aranya.data.table import take_rows
 from aranya.model.ensemble import Ensemble
 from aranya.transforms.specs import FeatureSpec
 from aranya.tuning import constants
 from aranya.tuning.trials import Search
+
+_PAIRS_AT_ONCE = 16  # whose values stay in cache until they are binned
 
 
 def find_feature_pairs(
@@ -37,21 +41,25 @@ def find_feature_pairs(
     if not specs:
         return (), 0.0
     rows = Rows(inputs, np.zeros(len(inputs)))
-    values = [values for spec in specs for _, values in spec.fit(search.builder.target_encoding, rows)]
-    chosen, sigmas = _select(_binned(np.array(values)), gradient, hessian)
+    encoder = search.builder.target_encoding
+    codes = np.empty((len(specs), len(inputs)), np.uint8)
+    for start in range(0, len(specs), _PAIRS_AT_ONCE):
+        batch = slice(start, start + _PAIRS_AT_ONCE)
+        codes[batch] = _binned(np.array([values for spec in specs[batch] for _, values in spec.fit(encoder, rows)]))
+    chosen, sigmas = _select(codes, gradient, hessian, encoder.threads)
     return tuple(specs[index] for index in chosen), sigmas
 
 
-def _select(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> tuple[list[int], float]:
+def _select(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, threads: int) -> tuple[list[int], float]:
     """Pick features one by one, by the gain of a step in each of their bins. `codes` has a row per feature."""
     noise = (gradient * gradient).sum(axis=1) / (hessian.sum(axis=1) + 1e-300) + 1e-300
     degrees = len(gradient) * (constants.PAIR_BINS - 1)
-    sizes = _sums_by_bin(codes, hessian) + hessian.mean(axis=1)[:, None] + 1e-300
     contenders = np.arange(len(codes))
+    sizes = _sums_by_bin(codes, contenders, hessian, threads) + hessian.mean(axis=1)[:, None] + 1e-300
     chosen: list[int] = []
     sigmas: list[float] = []
     while len(chosen) < constants.MAX_PAIRS and len(contenders):
-        sums = _sums_by_bin(codes[contenders], gradient)
+        sums = _sums_by_bin(codes, contenders, gradient, threads)
         steps = sums / sizes[contenders]
         chi_squares = (sums * steps / noise[:, None]).sum(axis=(1, 2))
         best, *others = np.argsort(-chi_squares, kind="stable").tolist()
@@ -64,9 +72,11 @@ def _select(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray) -> tup
     return chosen, float(sigmas[0])
 
 
-def _sums_by_bin(codes: np.ndarray, derivatives: np.ndarray) -> np.ndarray:
+def _sums_by_bin(codes: np.ndarray, features: np.ndarray, derivatives: np.ndarray, threads: int) -> np.ndarray:
     """Return an array of (features, outputs, bins)."""
-    return np.array([[np.bincount(bins, output, constants.PAIR_BINS) for output in derivatives] for bins in codes])
+    sums = np.empty((len(features), len(derivatives), constants.PAIR_BINS))
+    _core.sum_by_bin(codes, features, derivatives, sums, threads)
+    return sums
 
 
 def _sample(problem: Problem, fold: Fold, screening: Ensemble) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -84,7 +94,7 @@ def _sample(problem: Problem, fold: Fold, screening: Ensemble) -> tuple[np.ndarr
     weight = 1.0 if rows.weight is None else rows.weight
     places = chosen if fold.split is None else np.flatnonzero(fold.split.is_training)[chosen]
     inputs, gradient, hessian = rows.gathered(
-        problem.rows.features[places], (gradient * weight).T, (hessian * weight).T
+        take_rows(problem.rows.features, places), (gradient * weight).T, (hessian * weight).T
     )
     outputs = np.argsort(-hessian.sum(axis=0), kind="stable")[: constants.PAIR_OUTPUTS]
     return np.asfortranarray(inputs), gradient.T[outputs], hessian.T[outputs]
@@ -108,7 +118,7 @@ def _spread(values: np.ndarray) -> float:
 
 def _binned(values: np.ndarray) -> np.ndarray:
     """Cut each row of values into bins of equal size. Missing values go in the last."""
-    values = np.fmin(values, np.inf)
-    sample = np.sort(values[:, :: values.shape[1] // 500 + 1], axis=1)
+    sample = np.sort(np.fmin(values[:, :: values.shape[1] // 500 + 1], np.inf), axis=1)
     edges = sample[:, np.arange(1, constants.PAIR_BINS) * sample.shape[1] // constants.PAIR_BINS]
-    return apply_bins(values.T, Bins.from_edges(list(edges), np.zeros(len(edges), bool)), 1).codes
+    bins = Bins.of(edges.ravel(), np.full(len(edges), edges.shape[1]), np.zeros(len(edges), bool))
+    return apply_bins(values.T, bins, 1).codes

@@ -3,13 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import scipy.sparse
 
+from aranya import _core
 from aranya.data.rows import Rows
 from aranya.data.table import Matrix
 
 _SAMPLE_ROWS = 200_000
-_CELLS_AT_ONCE = 2**18
 _CELLS_FOR_SCALES = 200_000
 _ROWS_FOR_SCALES = 2000
 # Fractions are rounded to a grid before they are hashed. It is as coarse as it can be while a row keeps this many bits.
@@ -17,7 +16,7 @@ _BITS_A_ROW = 48
 _BITS_A_COLUMN = (8, 14)  # at least and at most, over the column's spread
 
 
-def find_duplicates(rows: Rows, left_out: frozenset[int] = frozenset()) -> np.ndarray | None:
+def find_duplicates(rows: Rows, left_out: frozenset[int] = frozenset(), threads: int = 1) -> np.ndarray | None:
     """Return for each row the id of the first that has the same features, or None if the table has no duplicates.
 
     Copies may differ in an id, or by a jitter that is tiny beside a column's spread. In a table of few distinct rows,
@@ -25,21 +24,24 @@ def find_duplicates(rows: Rows, left_out: frozenset[int] = frozenset()) -> np.nd
     where those of duplicates agree.
     """
     communicator = rows.communicator
-    hashes = _hash_rows(rows.features, _scales(rows, left_out))
-    chosen = hashes >> np.uint64(32) <= 2.0**32 * _SAMPLE_ROWS / rows.total_rows  # twins are drawn together
+    hashes = _hash_rows(rows.features, _scales(rows, left_out), threads)
+    highest = min(2**64 * _SAMPLE_ROWS // rows.total_rows, 2**64 - 1)
+    chosen = np.flatnonzero(hashes <= np.uint64(highest))  # twins are drawn together
     sample, y = map(np.concatenate, zip(*communicator.gather((hashes[chosen], rows.y[chosen])), strict=True))
     if not _has_duplicates(sample, y):
         return None
     every_hash, ids = map(np.concatenate, zip(*communicator.gather((hashes, rows.row_ids)), strict=True))
-    order = np.lexsort((ids, every_hash))
-    return ids[order[every_hash[order].searchsorted(hashes)]]
+    distinct, kinds = np.unique(every_hash, return_inverse=True)
+    firsts = np.full(len(distinct), np.iinfo(ids.dtype).max, ids.dtype)
+    np.minimum.at(firsts, kinds, ids)
+    return firsts[kinds if communicator.size == 1 else distinct.searchsorted(hashes)]
 
 
 def _has_duplicates(hashes: np.ndarray, y: np.ndarray) -> bool:
-    _, kinds, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
-    twins = len(hashes) - len(sizes)
-    if twins <= len(hashes) / 200:
+    ordered = np.sort(hashes)
+    if np.count_nonzero(ordered[1:] == ordered[:-1]) <= len(hashes) / 200:
         return False
+    _, kinds, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
     _, targets, target_sizes = np.unique(y, return_inverse=True, return_counts=True)
     exact_sizes = np.unique(kinds * len(target_sizes) + targets, return_counts=True)[1]
     repeats = np.gcd.reduce(exact_sizes)  # over 1 if the whole table was given several times
@@ -53,11 +55,10 @@ def _scales(rows: Rows, left_out: frozenset[int]) -> np.ndarray:
     """Return what each column is multiplied by before it is rounded and hashed. An id or an ignored column gets 0."""
     n_columns = rows.features.shape[1]
     chosen = rows.drawn(min(_ROWS_FOR_SCALES, _CELLS_FOR_SCALES // n_columns + 2))
-    table = rows.features[chosen]
-    (table,) = rows.take(chosen, features=False).gathered(table.toarray() if scipy.sparse.issparse(table) else table)
+    columns = rows.gathered_columns(np.arange(n_columns), chosen)
     scales = np.ones(n_columns)
-    if len(table) > 1:
-        table = np.sort(np.nan_to_num(table.astype(np.float64), posinf=0, neginf=0), axis=0)
+    if columns.shape[1] > 1:
+        table = np.sort(np.where(np.isfinite(columns), columns, 0)).astype(np.float64, copy=False).T
         is_whole = (table == np.rint(table)).all(axis=0)
         spreads = table[len(table) * 9 // 10] / 2 - table[len(table) // 10] / 2
         # In a column that is mostly one value, that spread is the jitter's own.
@@ -72,31 +73,11 @@ def _scales(rows: Rows, left_out: frozenset[int]) -> np.ndarray:
     return scales
 
 
-def _hash_rows(table: Matrix, scales: np.ndarray | None = None) -> np.ndarray:
-    """A zero adds nothing, so that a sparse table and its dense form agree."""
-    n_rows, n_columns = table.shape
-    factors = _mixed(np.arange(1.0, n_columns + 1)) | np.uint64(1)
-    if scales is not None:
-        factors[scales == 0] = 0
-
-    def bits(values: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return _mixed(values if scales is None else np.rint(values * scales[columns]))
-
-    if scipy.sparse.issparse(table):
-        sums = (bits(table.data, table.indices) * factors[table.indices]).cumsum()
-        return np.diff(np.append(np.uint64(0), sums)[table.indptr])
-    step = _CELLS_AT_ONCE // n_columns + 1
-    blocks = [bits(table[start : start + step], slice(None)) @ factors for start in range(0, n_rows, step)]
-    return np.concatenate([np.empty(0, np.uint64), *blocks])
-
-
-def _mixed(values: np.ndarray) -> np.ndarray:
-    bits = np.where(np.isnan(values), np.nan, values + np.float64(0)).astype(np.float64).view(np.uint64)
-    for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
-        bits ^= bits >> np.uint64(32)
-        bits *= np.uint64(factor)
-    return bits
+def _hash_rows(table: Matrix, scales: np.ndarray | None = None, threads: int = 1) -> np.ndarray:
+    """Return 64 bits for each row, which are the same for a sparse table and its dense form."""
+    hashes = np.empty(table.shape[0], np.uint64)
+    _core.hash_cells(table, scales, hashes, threads)
+    return hashes
 
 
 def spelled_out(rows: Rows) -> Rows:

@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya import _core
 from aranya.data.leaves import Leaves
+from aranya.data.ranks import rank
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.table import column_of
@@ -54,14 +55,15 @@ def choose_split_strategy(
     time: int | None = None,
     left_out: frozenset[int] = frozenset(),
     finds_time: bool = True,
+    threads: int = 1,
 ) -> tuple[SplitStrategy, Rows]:
     """Choose how to split the rows, and mark them for it. `left_out` are columns that are no features."""
     if rows.groups is not None:
         strategy = SplitStrategy("groups", "groups were given", time, left_out=left_out)
         return strategy, replace(rows, units=rows.groups.astype(np.uint32))
-    first_duplicates = find_duplicates(rows, left_out)
+    first_duplicates = find_duplicates(rows, left_out, threads)
     places = rows.row_ids if first_duplicates is None else first_duplicates
-    stretches = Stretches.of(rows, schema, left_out)
+    stretches = Stretches.of(rows, schema, left_out, threads)
     reason = f"validation={method!r} was given"
     clock = None
     subject = None
@@ -115,11 +117,14 @@ def hold_out(rows: Rows, fraction: float, folds: int, seed: int, classes: bool) 
         labels = rows.y.astype(np.intp)
         n_classes = max(rows.communicator.gather(labels.max(initial=0))) + 1
         for fitted, held_out in splits:
-            lost = held_out & (rows.communicator.sum(np.bincount(labels[fitted], minlength=n_classes))[labels] == 0)
+            is_absent = rows.communicator.sum(np.bincount(labels[fitted], minlength=n_classes)) == 0
+            if not is_absent.any():
+                continue
+            lost = held_out & is_absent[labels]
             # Fitting the later rows of one class alone would teach that later means that class.
             fitted[lost] = rows.times is None
             held_out[lost] = False
-    return [split for split in splits if rows.communicator.sum(np.count_nonzero(split, axis=1)).all()]
+    return [split for split in splits if rows.communicator.sum(np.array([mask.any() for mask in split], int)).all()]
 
 
 def time_slices(rows: Rows, shares: np.ndarray) -> np.ndarray:
@@ -140,11 +145,24 @@ def _places(rows: Rows, fraction: float, seed: int) -> np.ndarray:
     elif rows.total_rows > _MAX_STRATIFIED_ROWS:
         return draws / 2.0**32
     else:
-        ranks = rows.communicator.ranks(draws, rows.y)
+        ranks = _rank_by_target(rows, draws)
         is_huge = np.zeros(len(rows), bool)
     # Every (1 / fraction)th of the ranks falls in the same set. Each run of them is turned at random.
     turns = _core.hash_rows((seed + 1) % 2**32, (ranks * fraction + 1e-9).astype(np.uint32)) / 2.0**32
-    return np.where(is_huge, 1, (ranks * fraction + turns) % 1)
+    places = ranks * fraction + turns
+    return np.where(is_huge, 1, places - np.floor(places))
+
+
+def _rank_by_target(rows: Rows, draws: np.ndarray) -> np.ndarray:
+    """Return each row's place among every worker's, in order of `y` and then of its draw. No two draws are equal."""
+    parts = rows.communicator.gather((rows.y, draws))
+    y, draws = map(np.concatenate, zip(*parts, strict=True))
+    keys = np.empty(len(y), np.uint64)
+    rank(y, keys)
+    ranks = np.empty(len(y), np.intp)
+    ranks[(keys << np.uint64(32) | draws).argsort()] = np.arange(len(y))
+    start = sum(len(part[0]) for part in parts[: rows.communicator.rank])
+    return ranks[start : start + len(rows)]
 
 
 def _rank_units(rows: Rows, draws: np.ndarray, fraction: float) -> tuple[np.ndarray, np.ndarray]:

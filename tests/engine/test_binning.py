@@ -140,3 +140,17 @@ def test_short_and_long_sparse_columns_get_the_dense_codes(code):
     codes = np.tile(sparse.entries.zero_codes[:, None], len(X))
     codes[np.arange(40).repeat(np.diff(sparse.entries.column_starts)), sparse.entries.rows] = sparse.codes
     np.testing.assert_array_equal(codes, dense.codes)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_wide_table_has_even_bins_and_keeps_its_rare_values(weighted):
+    rng = np.random.default_rng(0)
+    X = np.zeros((60_000, 90), np.float32)
+    X[:, 0] = rng.random(len(X))
+    X[::2, 1] = rng.normal(size=len(X) // 2)
+    X[:40, 2] = np.arange(1, 41)
+    repeats = rng.integers(1, 3, len(X)).astype(float) if weighted else None
+    dense, sparse = (bin_table(table, np.zeros(90, bool), 64, repeats, 2) for table in (X, scipy.sparse.csr_array(X)))
+    np.testing.assert_allclose(np.bincount(dense.codes[0]), len(X) / 64, rtol=0.25)
+    assert dense.codes[2, :41].tolist() == [*range(1, 41), 0]
+    np.testing.assert_array_equal(sparse.bins.edges, dense.bins.edges)

@@ -100,7 +100,7 @@ double AbsoluteCriterion::gain_of_cut(const Scratch& scratch, Sides& sides) cons
     return std::max(0.0, parent_deviation_ - children) / grid_.target_scale / static_cast<double>(targets_->outputs);
 }
 
-double AbsoluteCriterion::describe(Rows rows, double* value) const {
+LeafSummary AbsoluteCriterion::describe(Rows rows, double* value) const {
     const size_t outputs = targets_->outputs;
     double total = 0;
     double grid_total = 0;
@@ -121,7 +121,7 @@ double AbsoluteCriterion::describe(Rows rows, double* value) const {
             2 * through == grid_total ? (order[middle].first + order[middle + 1].first) / 2 : order[middle].first;
         for (const auto& [y, weight] : order) impurity += weight * std::abs(y - value[output]);
     }
-    return impurity / total / static_cast<double>(outputs);
+    return {total, impurity / total / static_cast<double>(outputs)};
 }
 
 }  // namespace aranya

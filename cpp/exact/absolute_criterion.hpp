@@ -34,7 +34,7 @@ public:
     size_t orderings() const { return std::min<size_t>(targets_->outputs, 8); }
     double pull(size_t place, size_t ordering) const { return standings_[ordering * size_ + place] * weights_[place]; }
     double weight(size_t place) const { return weights_[place]; }
-    double describe(Rows rows, double* value) const;
+    LeafSummary describe(Rows rows, double* value) const;
 
 private:
     void add(Scratch&, size_t place) const;

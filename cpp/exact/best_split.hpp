@@ -28,14 +28,14 @@ public:
     }
     uint64_t seed() const { return node_->seed; }
     int64_t min_rows() const { return limits_.min_rows; }
-    bool needs_sides() const { return min_weight_ > 0 || !limits_.monotone.empty(); }
+    bool needs_sides(size_t of_feature) const { return min_weight_ > 0 || limits_.direction(of_feature) != 0; }
 
     // `sides` has the left side first, unless `mirrored`. Returns whether the split is the best so far.
     template <class MakeSides>
     bool offer(double gain, uint32_t cut, Missing missing, bool mirrored, MakeSides make_sides) {
         Split offered{gain, threshold, 0, static_cast<int32_t>(feature), cut, missing, nullptr};
         if (!is_better(offered, split, node_->seed)) return false;
-        if (needs_sides()) {
+        if (needs_sides(feature)) {
             const Sides sides = make_sides();
             if (std::min(sides.weight, sides.other_weight) < min_weight_) return false;
             const int direction = limits_.direction(feature) * (mirrored ? -1 : 1);
@@ -51,8 +51,8 @@ public:
     }
 
     // Where no constraint needs the sides.
-    void offer_free(double gain, uint32_t cut, Missing missing) {
-        offer(gain, cut, missing, false, [] { return Sides{}; });
+    bool offer_free(double gain, uint32_t cut, Missing missing) {
+        return offer(gain, cut, missing, false, [] { return Sides{}; });
     }
 
     Split split;

@@ -43,7 +43,9 @@ public:
         return class_count_ > 1;
     }
 
-    CountedNode node() const { return {weights_, classes_, size_, class_count_}; }
+    void screen(ScreenedCodes codes, Screened& out) const {
+        kernels().screen_gini({weights_, classes_, size_, class_count_}, codes, out);
+    }
 
 private:
     static constexpr size_t kMostClasses = UINT32_MAX / kMostCountedWeight;

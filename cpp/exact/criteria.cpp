@@ -7,18 +7,21 @@ bool is_pure(const Targets& targets, Rows rows) {
     return std::ranges::all_of(rows, [&](uint32_t row) { return std::ranges::equal(row_of(row), row_of(rows[0])); });
 }
 
-double describe_additive(const Targets& targets, Rows rows, double* value) {
+LeafSummary describe_additive(const Targets& targets, Rows rows, double* value) {
     const size_t outputs = targets.outputs;
     double total = 0;
     double impurity = 0;
-    for (const uint32_t row : rows) total += targets.weight(row);
     for (size_t output = 0; output < outputs; ++output) {
         const auto y = [&](size_t row) { return targets.y[row * outputs + output]; };
+        total = 0;
         if (!targets.class_counts.empty()) {
-            for (const uint32_t row : rows) value[static_cast<size_t>(y(row))] += targets.weight(row);
+            for (const uint32_t row : rows) {
+                total += targets.weight(row);
+                value[static_cast<int32_t>(y(row))] += targets.weight(row);
+            }
             for (const double* end = value + targets.class_counts[output]; value != end; ++value) {
                 const double share = *value /= total;
-                if (share > 0 && share < 1)
+                if (share * (1 - share) > 0)
                     impurity +=
                         targets.impurity == Impurity::kGini ? share * (1 - share) : -share * log_of(share) * kLog2E;
             }
@@ -27,7 +30,10 @@ double describe_additive(const Targets& targets, Rows rows, double* value) {
         // Measured from the first target, a pure leaf's mean is that target exactly.
         double offset = 0;
         double deviance = 0;
-        for (const uint32_t row : rows) offset += targets.weight(row) * (y(row) - y(rows[0]));
+        for (const uint32_t row : rows) {
+            total += targets.weight(row);
+            offset += targets.weight(row) * (y(row) - y(rows[0]));
+        }
         const double mean = *value++ = y(rows[0]) + offset / total;
         for (const uint32_t row : rows) {
             if (y(row) == mean) continue;
@@ -37,7 +43,7 @@ double describe_additive(const Targets& targets, Rows rows, double* value) {
         }
         impurity += std::max(0.0, deviance / total);
     }
-    return impurity / static_cast<double>(outputs);
+    return {total, impurity / static_cast<double>(outputs)};
 }
 
 }  // namespace aranya

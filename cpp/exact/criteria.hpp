@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -17,8 +18,9 @@
 //                              skip gains under `bar`;
 //   orderings(), pull(place, ordering), weight(place)
 //                              to sort categories by Σ pull / Σ weight;
-//   screen_random_cuts(...)    optionally, the gains of eight random cuts at once;
-//   describe(rows, value)      writes a leaf's values and returns its impurity.
+//   suits_screen(features), screen(codes or cuts, out)
+//                              optionally, the best or random cuts of eight features at once;
+//   describe(rows, value)      writes a leaf's values, and returns its weight and impurity.
 namespace aranya {
 
 using Key = uint64_t;  // a code above a row's place in its node
@@ -30,6 +32,10 @@ inline uint32_t highest_present(std::span<const uint32_t> codes, uint32_t missin
     uint32_t highest = 0;
     for (const uint32_t code : codes) highest = std::max(highest, code == missing_code ? 0 : code);
     return highest;
+}
+
+inline bool any_categorical(const Binned& data) {
+    return std::ranges::any_of(std::span(data.categorical, data.features), std::identity());
 }
 
 using Rows = std::span<const uint32_t>;
@@ -109,7 +115,11 @@ inline double log_of(double x) { return portable_log<uint64_t>(x); }
 
 bool is_pure(const Targets& targets, Rows rows);
 
-// A leaf's class shares or means, and its impurity.
-double describe_additive(const Targets& targets, Rows rows, double* value);
+struct LeafSummary {
+    double cover, impurity;
+};
+
+// Adds a leaf's class shares or means to `value`, which starts as zeros.
+LeafSummary describe_additive(const Targets& targets, Rows rows, double* value);
 
 }  // namespace aranya

@@ -23,8 +23,8 @@ public:
           criterion_(criterion),
           sparse_(sparse),
           codes_(data.rows + kSmallSort),
-          keys_(data.rows + 4),
-          spare_(data.rows + 4) {
+          keys_(data.rows + kKeyPadding),
+          spare_(data.rows + kKeyPadding) {
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) buckets_.emplace(criterion, best);
     }
     FeatureSearch(FeatureSearch&&) = delete;
@@ -313,6 +313,7 @@ private:
         }
     }
 
+    static constexpr size_t kKeyPadding = 8;  // the kernels take whole vectors
     static constexpr double kLeastTrust = 0x1p-30;
 
     struct Level {

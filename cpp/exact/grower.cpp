@@ -7,15 +7,16 @@
 #include "absolute_criterion.hpp"
 #include "class_counts.hpp"
 #include "feature_search.hpp"
+#include "node_screen.hpp"
 #include "row_parter.hpp"
 #include "slot_criterion.hpp"
-#include "small_node_screen.hpp"
 
 namespace aranya {
 namespace {
 
 constexpr size_t kCellsWorthThreads = 4000;
 constexpr size_t kRowsOfALargeNode = 256;
+constexpr size_t kMostFeaturesOfShortRows = 32;
 
 // The growth loop's splitter for exact trees. A node's rows are a range of one permutation.
 template <class Criterion>
@@ -24,11 +25,19 @@ class ExactSplitter final : public ExactGrower {
     static constexpr size_t kCellsBetweenCheckIns = size_t{1}
                                                     << (std::is_same_v<Criterion, AbsoluteCriterion> ? 18 : 22);
 
-    static constexpr bool kScreensRandomCuts = !std::is_same_v<Criterion, AbsoluteCriterion>;
+    static constexpr bool kHasScreen = !std::is_same_v<Criterion, AbsoluteCriterion>;
 
 public:
     ExactSplitter(const Binned& data, const TableByRow& by_row)
-        : data_(data), by_row_(by_row), sparse_(data_, by_row), rows_(data.rows + 1), parter_(data_), draws_(0) {}
+        : data_(data),
+          by_row_(by_row),
+          sparse_(data_, by_row),
+          rows_(data.rows + 1),
+          parter_(data_),
+          draws_(0),
+          screen_(data_) {
+        if constexpr (std::is_same_v<Criterion, SlotCriterion>) criterion_.orders_levels = any_categorical(data_);
+    }
 
     TreeArrays grow_tree(const Request& request, bool& inner_values) override {
         request_ = &request;
@@ -67,14 +76,14 @@ public:
     }
 
     void start(TreeBuilder& tree) {
-        starts_.assign(1, 0);
+        placements_.assign(1, {});
         pending_thresholds_.clear();
         tree.nodes[0].rows = static_cast<int64_t>(sample_.size());
         search(0);
     }
 
     void expand(TreeBuilder& tree, std::span<const int32_t> parents, bool search_children) {
-        starts_.resize(tree.nodes.size());
+        placements_.resize(tree.nodes.size());
         for (const int32_t parent : parents) {
             part(parent);
             for (int side = 0; search_children && side < 2; ++side) search(tree.nodes[parent].left + side);
@@ -85,45 +94,67 @@ public:
 
 private:
     std::span<uint32_t> rows_of(int32_t id) const {
-        return {rows_.data() + starts_[id], static_cast<size_t>(tree_.nodes[id].rows)};
+        return {rows_.data() + placements_[id].start, static_cast<size_t>(tree_.nodes[id].rows)};
     }
-    // A small node's rows are so scattered that, by column, each code would cost a cache line.
     RowCells by_row_for(const Node& node) const {
-        const bool pays =
-            data_.word_codes && !data_.sparse() && node.depth >= 5 && static_cast<size_t>(node.rows) * 12 < data_.rows;
-        if (!pays) return {};
-        if (kScreensRandomCuts && limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
-        return {.words = by_row_.words()};
+        if (data_.sparse()) return {};
+        // A small node's rows are so scattered that, by column, each code would cost a cache line.
+        const bool is_small = node.depth >= 5 && static_cast<size_t>(node.rows) * 12 < data_.rows;
+        if (kHasScreen && limits_.random_cuts && data_.exact) {
+            // The screen reads whole rows for each eight features, which only short rows are worth in a large node.
+            return is_small || data_.features <= kMostFeaturesOfShortRows ? RowCells{.values = by_row_.values()}
+                                                                          : RowCells{};
+        }
+        return is_small && data_.word_codes ? RowCells{.words = by_row_.words()} : RowCells{};
     }
+
     TreeArrays finish(const Targets& targets, bool& inner_values) {
         // Here, rather than node by node, the cache misses overlap.
         for (const auto [id, below, above] : pending_thresholds_) {
             Split& split = tree_.nodes[id].split;
             split.threshold = data_.threshold_between(split.feature, below, above);
         }
-        inner_values = targets.impurity == Impurity::kAbsoluteError || !limits_.monotone.empty();
+        const bool has_medians = targets.impurity == Impurity::kAbsoluteError;
         const size_t width = targets.width();
         const size_t size = tree_.order.size();
         std::vector<double> values(size * width), impurities(size);
         for (size_t i = 0; i < size; ++i) {
             Node& node = tree_.in_order(i);
-            if (node.is_split && !inner_values) continue;
-            const Rows rows = rows_of(tree_.order[i]);
-            double cover = 0;
-            double* value = &values[i * width];
-            double& bounded = value[width - 1];
-            for (const uint32_t row : rows) cover += targets.weight(row);
-            node.cover = cover;
-            impurities[i] = criterion_.describe(rows, value);
-            if (bounded >= node.lower && bounded <= node.upper) continue;
-            bounded = bounded < node.lower ? node.lower : node.upper;
-            if (width == 2) value[0] = 1 - bounded;
+            if (node.is_split && !has_medians) continue;
+            const LeafSummary leaf = criterion_.describe(rows_of(tree_.order[i]), &values[i * width]);
+            node.cover = leaf.cover;
+            impurities[i] = leaf.impurity;
         }
         tree_.settle();
         TreeArrays arrays(tree_, data_);
         arrays.value = std::move(values);
         arrays.impurity = std::move(impurities);
+        inner_values = has_medians || !limits_.monotone.empty();
+        if (inner_values && !has_medians) average_upwards(arrays, width);
+        if (!limits_.monotone.empty()) keep_within_bounds(arrays.value, width);
         return arrays;
+    }
+
+    static void average_upwards(TreeArrays& tree, size_t width) {
+        for (size_t i = tree.left.size(); i-- > 0;) {
+            if (tree.left[i] < 0) continue;
+            const double* left = &tree.value[tree.left[i] * width];
+            const double* right = &tree.value[tree.right[i] * width];
+            const double right_share = tree.cover[tree.right[i]] / tree.cover[i];
+            for (size_t k = 0; k < width; ++k) tree.value[i * width + k] = left[k] + right_share * (right[k] - left[k]);
+        }
+    }
+
+    // Monotone constraints bound a node's only value, or its share of the second class.
+    void keep_within_bounds(std::span<double> values, size_t width) {
+        for (size_t i = 0; i < tree_.order.size(); ++i) {
+            const Node& node = tree_.in_order(i);
+            double* value = &values[i * width];
+            double& bounded = value[width - 1];
+            if (bounded >= node.lower && bounded <= node.upper) continue;
+            bounded = bounded < node.lower ? node.lower : node.upper;
+            if (width == 2) value[0] = 1 - bounded;
+        }
     }
 
     size_t from_pool(int32_t index) const { return request_->features.empty() ? index : request_->features[index]; }
@@ -153,18 +184,22 @@ private:
             if (!std::exchange(is_loaded, true)) criterion_.load(rows);
             return searches_[0].try_feature(feature);
         };
-        const auto screen = [&](auto&& screened) {
+        BestSplit& first_best = searches_[0].best;
+        const auto screen_best_cuts = [&](auto& screener) {
             count_work(rows.size() * features_.size());
-            return screen_.run(data_, cells, rows, features_, screened, searches_[0].best, try_feature);
+            return screen_.try_best_cuts(cells.words, rows, features_, screener, first_best, try_feature);
         };
         bool varies = [&] {
-            if (is_counted) return screen(counts_.node());
-            if constexpr (kScreensRandomCuts) {
-                if (cells.values) return screen(criterion_);
-            }
-            if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {  // whose screen compares every pair of rows
-                const bool suits = !limits_.random_cuts && features_.size() >= 8 && rows.size() <= kMostScreenedRows;
-                if (suits && !data_.sparse()) return screen(criterion_.screened(rows.size()));
+            if (is_counted) return screen_best_cuts(counts_);
+            if constexpr (kHasScreen) {
+                if (cells.values) {
+                    count_work(rows.size() * features_.size());
+                    auto& [start, side_bit] = placements_[id];
+                    return screen_.try_random_cuts(cells.values, rows, features_, criterion_, first_best, try_feature,
+                                                   goes_right_.at_least(data_.rows) + start, side_bit);
+                }
+                if (!limits_.random_cuts && !data_.sparse() && criterion_.suits_screen(features_.size()))
+                    return screen_best_cuts(criterion_);
             }
             return try_features(rows.size(), threads);
         }();
@@ -211,23 +246,27 @@ private:
         Node& node = tree_.nodes[parent];
         const auto rows = rows_of(parent);
         if (data_.sparse()) sparse_.load(rows, 1);
-        const RowCells cells = by_row_for(node);
-        const auto codes = [&] { return searches_[0].codes_of(node.split.feature, rows, cells); };
+        const auto [start, side_bit] = placements_[parent];
+        const auto codes = [&] { return searches_[0].codes_of(node.split.feature, rows, by_row_for(node)); };
         size_t lefts;
         if (data_.categorical[node.split.feature]) {
             lefts = parter_.by_levels(node, rows, codes());
-        } else if (cells.values) {
-            lefts = parter_.by_values(node.split, rows, cells.values);
+        } else if (side_bit >= 0) {
+            lefts = parter_.by_bit(rows, &goes_right_[start], side_bit);
         } else {
             lefts = parter_.by_codes(node.split, rows, codes());
             if (!limits_.random_cuts) pending_thresholds_.push_back({parent, parter_.nearest[0], parter_.nearest[1]});
         }
-        starts_[node.left] = starts_[parent];
-        starts_[node.left + 1] = starts_[parent] + lefts;
+        placements_[node.left].start = start;
+        placements_[node.left + 1].start = start + static_cast<uint32_t>(lefts);
         tree_.nodes[node.left].rows = static_cast<int64_t>(lefts);
         tree_.nodes[node.left + 1].rows = static_cast<int64_t>(rows.size() - lefts);
     }
 
+    struct Placement {
+        uint32_t start = 0;     // in rows_
+        int32_t side_bit = -1;  // the bit of goes_right_ that has its split's sides, if one has
+    };
     struct PendingThreshold {  // between the codes on either side of a node's cut
         int32_t node;
         uint32_t below, above;
@@ -247,12 +286,14 @@ private:
     Rows sample_;
     FeatureDraws draws_;
     TreeBuilder tree_;
-    std::vector<size_t> starts_, features_;
+    std::vector<Placement> placements_;  // by node
+    std::vector<size_t> features_;
     std::deque<FeatureSearch<Criterion>> searches_;
     std::vector<int32_t> likeliest_first_;  // the pool, by when each last won a large node
     std::vector<PendingThreshold> pending_thresholds_;
     ClassCounts counts_;
-    SmallNodeScreen screen_;
+    NodeScreen screen_;
+    Buffer<uint32_t> goes_right_;  // in the order of rows_: the sides of screened random cuts
 };
 
 }  // namespace

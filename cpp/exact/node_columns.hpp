@@ -35,7 +35,7 @@ public:
         return {entries_.data() + starts_[row], entries_.data() + starts_[row + 1]};
     }
 
-    // A dense table's word codes, and the values that they stand for. Each is made on first use, so shallow trees
+    // A dense table's codes, and the values that they stand for. Each is made on first use, so shallow trees
     // never pay for it.
     const uint32_t* words() const {
         return transposed(words_, [](size_t, uint32_t code) { return code; });
@@ -73,7 +73,7 @@ private:
             const size_t last = std::min(first + kBlockRows, rows);
             for (size_t f = 0; f < features; ++f) {
                 for (size_t row = first; row < last; ++row)
-                    copy.cells[row * features + f] = static_cast<Cell>(cell_of(f, data_.word_codes[f * rows + row]));
+                    copy.cells[row * features + f] = static_cast<Cell>(cell_of(f, data_.stored_code(f * rows + row)));
             }
             copy.rows_done += last - first;
         }

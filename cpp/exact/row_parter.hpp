@@ -13,17 +13,12 @@ public:
 
     size_t by_codes(const Split& split, std::span<uint32_t> rows, const uint32_t* codes) {
         const uint32_t also_left = split.missing == Missing::kLeft ? data_.missing_code(split.feature) : 0;
-        return kernels().part_by_cut(rows.data(), codes, rows.size(), split.cut, also_left, spare_.data(), nearest);
+        return kernels().part_by_cut(rows.data(), codes, rows.size(), {split.cut, also_left}, spare_.data(), nearest);
     }
 
-    size_t by_values(const Split& split, std::span<uint32_t> rows, RowValues by_row) {
-        const bool missing_left = split.missing == Missing::kLeft;
-        uint32_t* goes_right = sides_.at_least(rows.size());
-        for (size_t i = 0; i < rows.size(); ++i) {
-            const double value = by_row[rows[i] * data_.features + split.feature];
-            goes_right[i] = !((value <= split.threshold) | (missing_left & std::isnan(value)));
-        }
-        return kernels().part_by_cut(rows.data(), goes_right, rows.size(), 0, 0, spare_.data(), nearest);
+    // One bit of each row's word says whether it goes right.
+    size_t by_bit(std::span<uint32_t> rows, const uint32_t* words, int bit) {
+        return kernels().part_by_cut(rows.data(), words, rows.size(), {.mask = 1u << bit}, spare_.data(), nearest);
     }
 
     size_t by_levels(Node& node, std::span<uint32_t> rows, uint32_t* codes) {
@@ -38,14 +33,14 @@ public:
         for (const uint32_t code : split.categories->right) goes_right_[code] = 1;
         goes_right_[missing] = split.missing != Missing::kLeft;
         for (uint32_t& code : std::span(codes, rows.size())) code = goes_right_[code];
-        return kernels().part_by_cut(rows.data(), codes, rows.size(), 0, 0, spare_.data(), nearest);
+        return kernels().part_by_cut(rows.data(), codes, rows.size(), {}, spare_.data(), nearest);
     }
 
     uint32_t nearest[2] = {};  // after by_codes, the codes on either side of the cut
 
 private:
     const Binned& data_;
-    Buffer<uint32_t> spare_, sides_;
+    Buffer<uint32_t> spare_;
     std::vector<uint8_t> goes_right_, seen_;  // by category code
 };
 

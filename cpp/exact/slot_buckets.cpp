@@ -61,10 +61,36 @@ void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, siz
     }
 }
 
-double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scratch) const {
+double SlotCriterion::score_buckets(size_t count, double bar, Scratch& scratch) const {
+    constexpr size_t kCuts = SlottedNode::kTableCuts;
+    const size_t weight_at = totals_.size();
+    const size_t width = weight_at + 2;
+    double* table = scratch.table.at_least(node_.scratch_size());
+    double top = -kInfinity;
+    for (size_t first = 0; first < count; first += kCuts) {
+        const size_t cuts = std::min(kCuts, count - first);
+        const double* before = &scratch.tallies[first * width];
+        const double* near = before + width;
+        double* gains = &scratch.bounds[first];
+        for (size_t cut = 0; cut < cuts; ++cut) {
+            for (size_t slot = 0; slot < node_.slots; ++slot) table[slot * kCuts + cut] = near[cut * width + slot];
+            table[node_.slots * kCuts + cut] = near[cut * width + weight_at];
+        }
+        kernels().score_slots(node_, table, cuts, bar, gains);
+        for (size_t cut = 0, at = weight_at; cut < cuts; ++cut, at += width) {
+            const bool is_cut = (near[at] > before[at]) & (near[at] < total_weight_);
+            gains[cut] = is_cut ? gains[cut] : -kInfinity;
+            top = std::max(top, gains[cut]);
+        }
+    }
+    return top;
+}
+
+double SlotCriterion::bound_buckets(size_t count, bool has_insides, double bar, Scratch& scratch) const {
     const size_t slots = totals_.size();
     const size_t width = slots + 2;
-    scratch.bounds.resize(std::max(scratch.bounds.size(), 2 * count));
+    scratch.bounds.resize(std::max(scratch.bounds.size(), 2 * count + SlottedNode::kTableCuts));
+    if (!has_insides) return score_buckets(count, bar, scratch);
     double* after = scratch.bounds.data();
     double* inside = after + count;
     double top = -kInfinity;
@@ -81,12 +107,11 @@ double SlotCriterion::bound_buckets(size_t count, bool has_insides, Scratch& scr
             if (bucket_rows == 0) continue;
             const Pair bounds = bound(before, near);
             after[b] = near[slots] < weight ? bounds[0] : -2;
-            inside[b] = has_insides && bucket_rows > 1 ? bounds[1] : -2;
+            inside[b] = bucket_rows > 1 ? bounds[1] : -2;
             top = std::max({top, after[b], inside[b]});
         }
         return top;
     };
-    if (!has_bounds_) return each_bucket([](const double*, const double*) { return Pair{kInfinity, kInfinity}; });
 
     if (!uses_logs_) {
         // The gain is |contrast|² / spread. A row moves the contrast by its distance from the node's shares, so inside

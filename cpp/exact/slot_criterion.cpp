@@ -12,6 +12,9 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows
     for (size_t output = 0; output < targets.outputs; ++output) {
         first_slots_.push_back(first_slots_.back() + (targets.class_counts.empty() ? 1 : targets.class_counts[output]));
     }
+    local_slots_.resize(first_slots_.back());
+    inverse_totals_.resize(first_slots_.back());
+    slot_ends_.resize(targets.outputs);
     entries_.resize(rows.size() * targets.outputs);
     weights_.resize(rows.size());
     row_entries_.resize(table_rows * targets.outputs);
@@ -63,36 +66,53 @@ bool SlotCriterion::load(Rows rows) {
 
     // Numbered in a fixed order, so that the gains don't depend on the order of the rows.
     size_t used = 0;
-    local_slots_.resize(slots);
-    for (size_t slot = 0; slot < slots; ++slot) {
-        const bool is_used = !classes || totals_[slot] > 0;
-        local_slots_[slot] = is_used ? static_cast<int32_t>(used) : -1;
-        totals_[used] = totals_[slot];
-        used += is_used;
+    for (size_t output = 0, slot = 0; output < outputs; ++output) {
+        for (; slot < first_slots_[output + 1]; ++slot) {
+            const bool is_used = !classes | (totals_[slot] > 0);
+            local_slots_[slot] = static_cast<int32_t>(used) | -int32_t{!is_used};
+            totals_[used] = totals_[slot];
+            used += is_used;
+        }
+        slot_ends_[output] = static_cast<uint32_t>(used);
     }
     if (classes && used == outputs) return false;
     totals_.resize(used);
     for (size_t at = 0; used < slots && at < size_ * outputs; ++at) entries_[at].slot = local_slots_[entries_[at].slot];
-
-    // No one order of the levels is best for several slots, so try those of the heaviest few.
-    const size_t tries = outputs == 1 && totals_.size() == 2 ? 1 : std::min<size_t>(totals_.size(), 8);
-    ordering_slots_.resize(totals_.size());
-    std::iota(ordering_slots_.begin(), ordering_slots_.end(), 0);
-    if (totals_.size() > 8) {
-        std::ranges::partial_sort(ordering_slots_, ordering_slots_.begin() + 8, {},
-                                  [&](size_t slot) { return std::pair(-totals_[slot], slot); });
-    }
-    ordering_slots_.resize(tries);
+    if (orders_levels) choose_orderings();
 
     if (uses_logs_) {
         node_unit_ = (classes ? kLog2E : 1) / grid_.target_scale / static_cast<double>(outputs);
-        parent_score_ = 0;
-        for (const double total : totals_) parent_score_ += total * log_of(total / total_weight_);
+        for (size_t slot = 0; slot < used; ++slot) inverse_totals_[slot] = 1 / std::max(1.0, totals_[slot]);
     } else {
         node_unit_ = grid_.square_unit() / total_weight_ / static_cast<double>(outputs);
-        totals_.resize((totals_.size() + 1) / 2 * 2);
+        if (used % 2) totals_.push_back(0);  // the buckets' bounds take slots in pairs
     }
+    node_ = {.entries = entries_.data(),
+             .weights = weights_.data(),
+             .totals = totals_.data(),
+             .inverse_totals = inverse_totals_.data(),
+             .slot_ends = slot_ends_.data(),
+             .size = size_,
+             .outputs = outputs,
+             .slots = used,
+             .weight = total_weight_,
+             .unit = node_unit_,
+             .uses_logs = uses_logs_,
+             .needs_positive_sums = targets_->impurity == Impurity::kPoisson};
     return true;
+}
+
+// No one order of the levels is best for several slots, so try those of the heaviest few.
+void SlotCriterion::choose_orderings() {
+    constexpr size_t kMostOrderings = 8;
+    const size_t slots = totals_.size();
+    ordering_slots_.resize(slots);
+    std::iota(ordering_slots_.begin(), ordering_slots_.end(), 0);
+    if (slots > kMostOrderings) {
+        std::ranges::partial_sort(ordering_slots_, ordering_slots_.begin() + kMostOrderings, {},
+                                  [&](size_t slot) { return std::pair(-totals_[slot], slot); });
+    }
+    ordering_slots_.resize(targets_->outputs == 1 && slots == 2 ? 1 : std::min(slots, kMostOrderings));
 }
 
 // Both gains come from sums of a function of each slot's amount on each side, and a row changes one slot.
@@ -156,46 +176,6 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
         return (terms - x_log_x[near_count] - x_log_x[far_count]) * kLog2E;
     });
     return top;
-}
-
-void SlotCriterion::screen_random_cuts(size_t size, const ScreenedCuts& cuts, size_t features, Screened& out) {
-    const size_t slots = totals_.size();
-    auto* const lanes = reinterpret_cast<double (*)[8]>(lanes_.at_least(8 * (slots + 1)));
-    kernels().sum_random_cuts({entries_.data(), weights_.data(), size, targets_->outputs, slots, lanes}, cuts, out);
-    screened_.near.resize(slots);
-    for (size_t f = 0; f < features; ++f) {
-        if (out.gains[f] != 0) continue;
-        const auto pair = [&](size_t slot) { return Pair{lanes[slot][f], lanes[slot + 1][f]}; };
-        if (uses_logs_) {
-            for (size_t slot = 0; slot < slots; ++slot) screened_.near[slot] = lanes[slot][f];
-            screened_.terms.assign(slots, kInfinity);
-        }
-        const double gain = uses_logs_ ? log_gain(screened_, lanes[slots][f]) : square_gain(pair, lanes[slots][f]);
-        out.gains[f] = std::max(gain, Screened::kTooFewRows);
-    }
-}
-
-// Entropy and Poisson both score a side as Σ S log(S / W) over its slots. Only the terms of slots that have
-// changed are worked out again.
-double SlotCriterion::log_gain(Scratch& scratch, double near_weight) const {
-    double terms = 0;
-    double near_total = 0;
-    double far_total = 0;
-    for (size_t slot = 0; slot < totals_.size(); ++slot) {
-        const double near = scratch.near[slot];
-        const double far = totals_[slot] - near;
-        if (targets_->impurity == Impurity::kPoisson && (near <= 0 || far <= 0))
-            return -2;  // a mean of 0 has no finite deviance
-        if (scratch.terms[slot] == kInfinity)
-            scratch.terms[slot] = near * log_of(near / total_weight_) + far * log_of(far / total_weight_);
-        terms += scratch.terms[slot];
-        near_total += near;
-        far_total += far;
-    }
-    const double far_weight = total_weight_ - near_weight;
-    const double weights =
-        near_total * log_of(near_weight / total_weight_) + far_total * log_of(far_weight / total_weight_);
-    return std::max(0.0, (terms - weights - parent_score_) * node_unit_);
 }
 
 Sides SlotCriterion::sides(const double* near, double near_weight) const {

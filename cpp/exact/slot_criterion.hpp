@@ -1,5 +1,6 @@
 #pragma once
 
+#include "slot_gain.hpp"
 #include "sort.hpp"
 
 namespace aranya {
@@ -10,6 +11,7 @@ public:
     struct Scratch {
         std::vector<double> near, terms, tallies, bounds;
         std::vector<int64_t> counts;
+        Buffer<double> table, gains;
     };
 
     void prepare(const Targets& targets, Rows rows, size_t table_rows);
@@ -17,18 +19,22 @@ public:
 
     template <class Offer>
     void scan(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer) const {
-        if (!has_bounds_ || last - first < 4)
+        if (last - first < kFewestScannedCuts)
             return scan_where(keys, first, last, scratch, bar, offer, [](size_t) { return true; });
-        const double top = bound_gains(keys, first, last, scratch);
-        if (top < bar) return;
-        // The likely best cut raises the bar, and then few others need their exact gain.
-        const double* bounds = scratch.bounds.data();
-        size_t likely = first;
-        while (bounds[likely] < top * kSlack && likely < last) ++likely;
-        scan_where(keys, likely, likely, scratch, bar, offer, [](size_t) { return true; });
-        const auto may_win = [&](size_t i) { return bounds[i] >= bar && i != likely; };
-        while (last >= first && !may_win(last)) --last;
-        if (last >= first) scan_where(keys, first, last, scratch, bar, offer, may_win);
+        if (has_bounds_ && node_.slots > kMostTabulatedSlots)
+            return scan_by_bounds(keys, first, last, scratch, bar, offer);
+        double* gains = scratch.gains.at_least(weights_.size() + SlottedNode::kTableCuts);
+        double* table = scratch.table.at_least(node_.scratch_size());
+        const double top = kernels().scan_slots(node_, keys, first, last, bar, table, gains);
+        // Only a constraint needs the sums, so they catch up when it asks.
+        const auto offer_from = [&](const double& least) {
+            RunningSide side(*this, keys, scratch);
+            for (size_t i = first; i <= last; ++i) {
+                if (gains[i] >= least) offer(i, gains[i], [&] { return side.move_to(i), side.sides(); });
+            }
+        };
+        if (top >= bar) offer_from(top);
+        if (top > bar) offer_from(bar);  // a constraint has barred the best
     }
 
     // Summing the rows of neighbouring codes is quicker than sorting the rows. Returns how many bits of a code to drop
@@ -53,18 +59,17 @@ public:
         const size_t width = slots + 2;
         const size_t count = ((highest - lowest) >> shift) + 1;
         tally(codes, lowest, shift, count, min_rows > 1, scratch.tallies);
-        if (bound_buckets(count, shift > 0, scratch) < bar) return;
+        if (bound_buckets(count, shift > 0, bar, scratch) < bar) return;
         const double* after = scratch.bounds.data();
         const double* inside = after + count;
         const auto start_at = [&](size_t bucket) {
             scratch.near.assign(&scratch.tallies[bucket * width], &scratch.tallies[bucket * width] + width);
-            scratch.terms.assign(uses_logs_ ? slots : 0, kInfinity);
             return scratch.near.data();
         };
         const auto try_cut = [&](uint32_t code, double* near) {
             const auto rows = static_cast<size_t>(near[slots + 1]);
             if (min_rows > 1 && std::min(rows, size_ - rows) < min_rows) return;
-            const double gain = uses_logs_ ? log_gain(scratch, near[slots]) : square_gain(near, near[slots]);
+            const double gain = gain_of(near, near[slots]);
             if (gain >= bar) offer(code, gain, [&] { return sides(near, near[slots]); });
         };
         const auto try_after = [&](size_t b) {
@@ -92,20 +97,33 @@ public:
             near[row.slot] += row.amount;
             near[slots] += row.amount;
             ++near[slots + 1];
-            if (uses_logs_) scratch.terms[row.slot] = kInfinity;
             if (code_of(keys[i] ^ keys[i + 1]) && bucket_of(i) == bucket_of(i + 1) && may_reach(near, bar))
                 try_cut(code_of(keys[i]), near);
         }
     }
 
-    void screen_random_cuts(size_t size, const ScreenedCuts&, size_t features, Screened&);
+    // The screen compares every pair of rows for each four slots, on eight features whether or not it needs them all.
+    bool suits_screen(size_t features) const {
+        const size_t room = 4 * std::min<size_t>(features, 8);
+        return size_ <= room && size_ * (node_.slots / 4) <= 2 * room;
+    }
+    void screen(ScreenedCodes codes, Screened& out) {
+        kernels().screen_slots(node_, codes, screened_.at_least(node_.scratch_size()), out);
+    }
+    void screen(const ScreenedCuts& cuts, Screened& out) {
+        kernels().screen_random_slots(node_, cuts, screened_.at_least(node_.scratch_size()), out);
+    }
 
     size_t orderings() const { return ordering_slots_.size(); }
     double pull(size_t place, size_t ordering) const;
     double weight(size_t place) const { return weights_[place]; }
-    double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
+    LeafSummary describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
+
+    bool orders_levels = true;  // false if the table has no categories
 
 private:
+    static constexpr size_t kFewestScannedCuts = 2;
+    static constexpr size_t kMostTabulatedSlots = 8;
     static constexpr size_t kMostRowsToSort = 64;
     static constexpr size_t kFewestBuckets = 32;
     static constexpr size_t kMostBuckets = BucketSet::kMostBuckets;
@@ -113,54 +131,74 @@ private:
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
     using Entry = SlotEntry;
 
+    // The sums of the first rows of an order.
+    class RunningSide {
+    public:
+        RunningSide(const SlotCriterion& criterion, const Key* keys, Scratch& scratch)
+            : criterion_(criterion), keys_(keys), near_(scratch.near) {}
+
+        void move_to(size_t rows) {
+            const size_t outputs = criterion_.node_.outputs;
+            if (rows_ == 0) near_.assign(criterion_.totals_.size(), 0);
+            for (; rows_ < rows; ++rows_) {
+                const size_t place = place_of(keys_[rows_]);
+                weight_ += criterion_.weights_[place];
+                for (const Entry& entry : std::span(&criterion_.entries_[place * outputs], outputs))
+                    near_[entry.slot] += entry.amount;
+            }
+        }
+        double gain() const { return criterion_.gain_of(near_.data(), weight_); }
+        Sides sides() const { return criterion_.sides(near_.data(), weight_); }
+
+    private:
+        const SlotCriterion& criterion_;
+        const Key* keys_;
+        std::vector<double>& near_;
+        size_t rows_ = 0;
+        double weight_ = 0;
+    };
+
     template <class Offer, class Wanted>
     void scan_where(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer,
                     Wanted wanted) const {
-        const size_t outputs = targets_->outputs;
-        scratch.near.assign(totals_.size(), 0);
-        scratch.terms.assign(uses_logs_ ? totals_.size() : 0, kInfinity);
-        double* near = scratch.near.data();
-        double near_weight = 0;
-        for (size_t i = 1; i <= last; ++i) {
-            const size_t place = place_of(keys[i - 1]);
-            near_weight += weights_[place];
-            for (const Entry& entry : std::span(&entries_[place * outputs], outputs)) {
-                near[entry.slot] += entry.amount;
-                if (uses_logs_) scratch.terms[entry.slot] = kInfinity;
-            }
-            if (i < first || !wanted(i) || code_of(keys[i - 1] ^ keys[i]) == 0) continue;
-            const double gain = uses_logs_ ? log_gain(scratch, near_weight) : square_gain(near, near_weight);
-            if (gain >= bar) offer(i, gain, [&] { return sides(near, near_weight); });
+        RunningSide side(*this, keys, scratch);
+        for (size_t i = first; i <= last; ++i) {
+            if (!wanted(i) || code_of(keys[i - 1] ^ keys[i]) == 0) continue;
+            side.move_to(i);
+            if (const double gain = side.gain(); gain >= bar) offer(i, gain, [&] { return side.sides(); });
         }
+    }
+
+    // For many classes, where a bound on a gain is far quicker than the gain.
+    template <class Offer>
+    void scan_by_bounds(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar,
+                        Offer offer) const {
+        const double top = bound_gains(keys, first, last, scratch);
+        if (top < bar) return;
+        // The likely best cut raises the bar, and then few others need their exact gain.
+        const double* bounds = scratch.bounds.data();
+        size_t likely = first;
+        while (bounds[likely] < top * kSlack && likely < last) ++likely;
+        scan_where(keys, likely, likely, scratch, bar, offer, [](size_t) { return true; });
+        scan_where(keys, first, last, scratch, bar, offer, [&](size_t i) { return bounds[i] >= bar && i != likely; });
     }
 
     // Writes a little more than each cut's gain, in constant time a row, and returns the largest.
     double bound_gains(const Key* keys, size_t first, size_t last, Scratch&) const;
 
-    double square_gain(double* near, double near_weight) const {
-        return square_gain([near](size_t slot) { return pair_at(near + slot); }, near_weight);
+    double gain_of(const double* near, double near_weight) const {
+        return slot_gain<uint64_t>(node_, [near](size_t slot) { return near[slot]; }, near_weight);
     }
-    template <class PairAt>
-    double square_gain(PairAt near_at, double near_weight) const {
-        const double far_weight = total_weight_ - near_weight;
-        Pair squares{};
-        for (size_t slot = 0; slot < totals_.size(); slot += 2) {
-            const Pair mine = near_at(slot);
-            const Pair all = pair_at(&totals_[slot]);
-            const Pair contrast = mine * far_weight - (all - mine) * near_weight;
-            squares += contrast * contrast;
-        }
-        return (squares[0] + squares[1]) / (near_weight * far_weight) * node_unit_;
-    }
+    void choose_orderings();
     // Writes the sums before each bucket, and after the last: of each slot, and then the weight and the rows.
     // Unless they are needed, the rows may count 2 for each bucket that has any.
     void tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, bool needs_rows,
                std::vector<double>& tallies) const;
     // Writes a little more than the gain after each bucket, and then than any inside each. Returns the largest.
-    double bound_buckets(size_t count, bool has_insides, Scratch&) const;
+    double bound_buckets(size_t count, bool has_insides, double bar, Scratch&) const;
+    double score_buckets(size_t count, double bar, Scratch&) const;  // the same, for buckets of one code
     // False only if the gain is under the bar. It spares the logarithms or the division.
     bool may_reach(const double* near, double bar) const;
-    double log_gain(Scratch&, double near_weight) const;
     Sides sides(const double* near, double near_weight) const;
 
     const Targets* targets_ = nullptr;
@@ -172,12 +210,13 @@ private:
     std::vector<int32_t> local_slots_;          // a node numbers only the slots that it uses
     std::vector<Entry> row_entries_, entries_;  // by row with the tree's slots, and by place with the node's
     std::vector<double> row_weights_, weights_, totals_;
-    Buffer<double> lanes_;  // like the next, for screening
-    Scratch screened_;
+    std::vector<double> inverse_totals_;
+    std::vector<uint32_t> slot_ends_;
+    Buffer<double> screened_;
+    SlottedNode node_{};
     size_t size_ = 0;
     double total_weight_ = 0;
     double node_unit_ = 0;
-    double parent_score_ = 0;
 };
 
 }  // namespace aranya

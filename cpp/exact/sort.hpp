@@ -10,8 +10,8 @@ namespace aranya {
 // Sorts keys by their codes, which lie in [lowest, highest]. Returns whichever buffer holds the result.
 inline Key* sort_keys(Key* keys, Key* spare, size_t size, uint32_t lowest, uint32_t highest) {
     if (size <= kSmallSort && highest < kSmallSortCodes) {
-        uint32_t codes[kSmallSort + 32];
-        std::fill_n(codes + size, 32, 0);
+        uint32_t codes[kSmallSort + kSortPadding];
+        std::fill_n(codes + size, kSortPadding, 0);
         for (size_t i = 0; i < size; ++i) codes[i] = code_of(keys[i]);
         kernels().sort_small(codes, size, spare);
         for (size_t i = 0; i < size; ++i) spare[i] = keys[place_of(spare[i])];

@@ -28,6 +28,7 @@ public:
         const bool classes = !targets_->class_counts.empty();  // whose sums show purity, with no look at the targets
         if (!classes && std::ranges::all_of(rows, [=, first = y[rows[0]]](uint32_t row) { return y[row] == first; }))
             return false;
+        size_ = rows.size();
         const Pair* pairs = by_row_.data();
         Pair* places = by_place_.data();
         const Pair total = sum_of(rows.size(), [=](size_t i) { return places[2 * i] = pairs[rows[i]]; });
@@ -114,11 +115,14 @@ public:
     size_t orderings() const { return 1; }
     double pull(size_t place, size_t) const { return by_place_[2 * place][0]; }
     double weight(size_t place) const { return by_place_[2 * place][1]; }
-    double describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
+    LeafSummary describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
     const Moments* moments() const { return reinterpret_cast<const Moments*>(by_place_.data()); }
-    ScreenedNode screened(size_t size) const { return {moments(), size, sum, total_weight, node_unit}; }
-    void screen_random_cuts(size_t size, const ScreenedCuts& cuts, size_t, Screened& out) const {
-        kernels().screen_random_cuts(screened(size), cuts, out);
+
+    // The screen compares every pair of rows, on eight features whether or not it needs them all.
+    bool suits_screen(size_t features) const { return size_ <= std::min(kMostScreenedRows, 4 * features); }
+    void screen(ScreenedCodes codes, Screened& out) const { kernels().screen_squares(screened(), codes, out); }
+    void screen(const ScreenedCuts& cuts, Screened& out) const {
+        kernels().screen_random_squares(screened(), cuts, out);
     }
 
     static constexpr size_t kMinBucketRows = 48;
@@ -131,6 +135,8 @@ public:
 
 private:
     static constexpr size_t kBatch = 64;
+
+    ScreenedNode screened() const { return {moments(), size_, sum, total_weight, node_unit}; }
 
     // The sums are exact, so four can run at once.
     template <class Term>
@@ -152,6 +158,7 @@ private:
 
     const Targets* targets_ = nullptr;
     TargetGrid grid_;
+    size_t size_ = 0;
     Buffer<Pair> by_row_;
     Buffer<Pair> by_place_;  // two to a row: its Moments
 };

@@ -67,8 +67,9 @@ size_t places_in_buckets(const uint32_t* codes, size_t size, uint32_t lowest, in
     return found;
 }
 
-size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
-                   uint32_t* spare, uint32_t* nearest) {
+size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, CodeCut given, uint32_t* spare,
+                   uint32_t* nearest) {
+    const auto [cut, also_left, mask] = given;
     constexpr size_t kPerVector = kVectorBytes / 4;
     // Unsigned differences wrap, so one minimum finds the nearest code on each side of the cut.
     uint32_t under = UINT32_MAX;
@@ -79,7 +80,7 @@ size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t 
         UInt32s unders = UInt32s{} + under;
         UInt32s overs = unders;
         for (; i + kPerVector <= size; i += kPerVector) {
-            const auto row_codes = load<UInt32s>(codes + i);
+            const auto row_codes = load<UInt32s>(codes + i) & mask;
             const auto below = cut - row_codes;
             const auto above = ~below;
             unders = below < unders ? below : unders;
@@ -97,45 +98,17 @@ size_t part_by_cut(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t 
     }
     for (; i < size; ++i) {
         const uint32_t row = rows[i];
-        const uint32_t below = cut - codes[i];
+        const uint32_t code = codes[i] & mask;
+        const uint32_t below = cut - code;
         under = below < under ? below : under;
         over = ~below < over ? ~below : over;
         rows[lefts] = spare[i - lefts] = row;
-        lefts += (codes[i] <= cut) | (codes[i] == also_left);
+        lefts += (code <= cut) | (code == also_left);
     }
     std::memcpy(rows + lefts, spare, (size - lefts) * sizeof(uint32_t));
     nearest[0] = cut - under;
     nearest[1] = cut + 1 + over;
     return lefts;
-}
-
-// A key's place is the number of smaller keys: quadratic, but with no branch to mispredict.
-template <size_t kWidth>
-inline void sort_by_counting(const uint32_t* codes, size_t size, uint64_t* keys) {
-    constexpr size_t kPerVector = kVectorBytes / 4;
-    constexpr size_t kVectors = kWidth / kPerVector;
-    int32_t tagged[kSmallSort], place[kSmallSort];
-    Int32s lane{};
-    for (size_t i = 0; i < kPerVector; ++i) lane[i] = static_cast<int32_t>(i);
-    for (size_t at = 0; at < (size + kWidth - 1) / kWidth * kWidth; at += kPerVector)
-        store(tagged + at, load<Int32s>(codes + at) << kSmallSortBits | (lane + static_cast<int32_t>(at)));
-    for (size_t first = 0; first < size; first += kWidth) {
-        Int32s mine[kVectors];
-        Int32s places[kVectors] = {};
-        for (size_t v = 0; v < kVectors; ++v) mine[v] = load<Int32s>(tagged + first + v * kPerVector);
-        for (size_t i = 0; i < size; ++i) {
-            for (size_t v = 0; v < kVectors; ++v) places[v] -= mine[v] > tagged[i];
-        }
-        for (size_t v = 0; v < kVectors; ++v) store(place + first + v * kPerVector, places[v]);
-    }
-    for (size_t i = 0; i < size; ++i) keys[place[i]] = uint64_t{codes[i]} << 32 | i;
-}
-
-// Reads, and ignores, codes up to the next multiple of 32.
-void sort_small(const uint32_t* codes, size_t size, uint64_t* keys) {
-    if (size <= 8) return sort_by_counting<8>(codes, size, keys);
-    if (size <= 16) return sort_by_counting<16>(codes, size, keys);
-    sort_by_counting<32>(codes, size, keys);
 }
 
 }  // namespace

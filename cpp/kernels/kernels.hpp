@@ -61,6 +61,7 @@ struct RankedQuery {
 inline constexpr size_t kSweepRows = 512;
 inline constexpr size_t kSmallSortBits = 8;
 inline constexpr size_t kSmallSort = 1 << kSmallSortBits;
+inline constexpr size_t kSortPadding = 64;
 inline constexpr size_t kMostScreenedRows = 32;
 inline constexpr size_t kMostCountedRows = 192;
 inline constexpr uint32_t kSmallSortCodes = 1u << (31 - kSmallSortBits);
@@ -72,16 +73,23 @@ struct ScreenedNode {
     double sum, weight, unit;
 };
 
-// Or with SlotCriterion's, in which each output of a row adds an amount to one slot.
+// Or a node of any size with SlotCriterion's, in which each output of a row adds an amount to one slot.
 struct SlotEntry {
     size_t slot;
     double amount;
 };
 struct SlottedNode {
+    static constexpr size_t kTableCuts = 64;  // a table of sums has so many for each slot, and then for the weight
     const SlotEntry* entries;
     const double* weights;
+    const double *totals, *inverse_totals;  // by slot; the inverses only for a gain of logarithms
+    const uint32_t* slot_ends;              // by output
     size_t size, outputs, slots;
-    double (*near)[8];  // for each feature's left side: each slot's sum, and then the weight
+    double weight, unit;
+    bool uses_logs, needs_positive_sums;
+
+    // The doubles of scratch that any kernel needs for it.
+    size_t scratch_size() const { return kTableCuts * (slots + 4); }
 };
 
 // Or one whose weights are whole numbers, with a sum under kMostCountedWeight. Its rows lie class by class.
@@ -96,11 +104,9 @@ struct CountedNode {
     size_t size, class_count;
 };
 
-// Its codes on eight features.
-struct ScreenedCodes {
-    const int32_t (*codes)[8];
-    const int32_t* unordered_from;  // for each feature: the code of a missing value, or 0 for categories
-};
+// Its codes on eight features, row by row, with room for kScreenPadding more rows.
+using ScreenedCodes = const int32_t (*)[8];
+inline constexpr size_t kScreenPadding = 8;
 
 // A table's values row by row, as floats if that loses nothing.
 struct RowValues {
@@ -108,7 +114,6 @@ struct RowValues {
     const double* doubles = nullptr;
 
     explicit operator bool() const { return floats || doubles; }
-    double operator[](size_t at) const { return floats ? floats[at] : doubles[at]; }
 };
 
 // Or an extra tree's cuts on eight features of a table that lies row by row. See RandomCut.
@@ -119,17 +124,26 @@ struct ScreenedCuts {
     const size_t* features;
     const double* shares;
     const int64_t* missing_left;  // all ones or 0
-    double* scratch;              // eight to a row
+    void* scratch;                // for eight of the table's values to a row
+    uint32_t* goes_right;         // for each row, a bit for each feature
     int64_t min_rows;
 };
 
 // Each feature's best gain with no constraints: infinity if it needs a full search.
 struct Screened {
     static constexpr double kConstant = -1;
-    static constexpr double kTooFewRows = -0.5;
+    static constexpr double kNoCutAllowed = -0.5;
     double gains[8];
-    double cuts[8];  // the last code that goes left, or a random cut's threshold
-    int64_t has_missing[8];
+    double cuts[8];          // the last code that goes left, or a random cut's threshold
+    double highest[8];       // code, for best cuts
+    int64_t has_missing[8];  // for random cuts
+};
+
+// A row goes left if its code, within `mask`, is up to `last_left` or is `also_left`.
+struct CodeCut {
+    uint32_t last_left = 0;
+    uint32_t also_left = 0;
+    uint32_t mask = UINT32_MAX;
 };
 
 // Rows in `slot` whose byte in `lane` is above `cut`, or outside `categories`, move to a new slot.
@@ -252,16 +266,28 @@ struct Kernels {
     // Lists the places whose bucket is in the 512-bit set, with room for 8 more, and returns their number.
     size_t (*places_in_buckets)(const uint32_t* codes, size_t size, uint32_t lowest, int shift, const uint32_t* set,
                                 uint32_t* places);
-    // Moves the rows whose code is up to `cut`, or is `also_left`, to the front in order, and returns their number.
-    // It writes the nearest code on each side of the cut to `nearest`.
-    size_t (*part_by_cut)(uint32_t* rows, const uint32_t* codes, size_t size, uint32_t cut, uint32_t also_left,
-                          uint32_t* spare, uint32_t* nearest);
-    // Sorts up to kSmallSort codes below kSmallSortCodes into keys of (code << 32 | position).
+    // Moves the rows that the cut sends left to the front in order, and returns their number. It writes the nearest
+    // code on each side of the cut to `nearest`.
+    size_t (*part_by_cut)(uint32_t* rows, const uint32_t* codes, size_t size, CodeCut, uint32_t* spare,
+                          uint32_t* nearest);
+    // Sorts up to kSmallSort codes below kSmallSortCodes into keys of (code << 32 | position). It reads, and ignores,
+    // up to kSortPadding more.
     void (*sort_small)(const uint32_t* codes, size_t size, uint64_t* keys);
+    // Copies the rows' codes on eight features, from a table that lies row by row.
+    void (*pick_codes)(const uint32_t* table, size_t stride, const uint32_t* rows, size_t size, const size_t* features,
+                       int32_t (*codes)[8]);
     void (*screen_squares)(ScreenedNode, ScreenedCodes, Screened&);
     void (*screen_gini)(CountedNode, ScreenedCodes, Screened&);
-    void (*screen_random_cuts)(ScreenedNode, ScreenedCuts, Screened&);
-    void (*sum_random_cuts)(SlottedNode, ScreenedCuts, Screened&);  // leaves 0 where the criterion must give the gain
+    void (*screen_slots)(const SlottedNode&, ScreenedCodes, double* scratch, Screened&);
+    void (*screen_random_squares)(ScreenedNode, const ScreenedCuts&, Screened&);
+    void (*screen_random_slots)(const SlottedNode&, const ScreenedCuts&, double* scratch, Screened&);
+    // Writes the gains of the first `cuts` in a table of sums, up to the next multiple of 8. Any that is under `bar`
+    // may come out as minus infinity.
+    void (*score_slots)(const SlottedNode&, const double* table, size_t cuts, double bar, double* gains);
+    // The same for the cuts after `first` to `last` of the sorted keys, at those places of `gains`. A cut between equal
+    // codes has minus infinity. Returns the largest.
+    double (*scan_slots)(const SlottedNode&, const uint64_t* keys, size_t first, size_t last, double bar,
+                         double* scratch, double* gains);
 
     // Takes the first `rows` of a block, and perhaps more of it, through one tree.
     void (*sweep)(const SweepSplit*, size_t splits, const uint8_t* lanes, const uint8_t* sets, size_t rows,

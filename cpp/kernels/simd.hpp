@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <type_traits>
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -55,6 +56,17 @@ template <class Body>
 
 inline Doubles absolute(Doubles x) { return std::bit_cast<Doubles>(std::bit_cast<Int64s>(x) & INT64_MAX); }
 
+// `sum` plus `amount`, in the lanes that are all ones.
+template <class Flags, class Vector, class Number>
+inline Vector add_where(Flags flags, Vector sum, Number amount) {
+#ifdef __AVX512F__
+    return flags ? sum + amount : sum;
+#else
+    using Bits = std::conditional_t<sizeof amount == 8, int64_t, int32_t>;
+    return sum + std::bit_cast<Vector>(flags & std::bit_cast<Bits>(amount));
+#endif
+}
+
 inline double largest(Doubles vector) {
     double best = vector[0];
     for (size_t lane = 1; lane < kLanes; ++lane) best = vector[lane] > best ? vector[lane] : best;
@@ -79,6 +91,16 @@ inline unsigned mask_of(Int32s flags) {
     return vaddvq_u32(std::bit_cast<uint32x4_t>(flags & Int32s{1, 2, 4, 8}));
 #else
     return (flags[0] & 1) | (flags[1] & 2) | (flags[2] & 4) | (flags[3] & 8);
+#endif
+}
+
+inline unsigned mask_of_wide(Int64s flags) {
+#ifdef __AVX512F__
+    return _mm512_movepi64_mask(std::bit_cast<__m512i>(flags));
+#elif defined(__AVX2__)
+    return _mm256_movemask_pd(std::bit_cast<__m256d>(flags));
+#else
+    return (flags[0] & 1) | (flags[1] & 2);
 #endif
 }
 

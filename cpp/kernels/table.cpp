@@ -6,9 +6,12 @@
 #include "histogram.hpp"
 #include "losses.hpp"
 #include "partition.hpp"
+#include "random_cuts.hpp"
 #include "ranking.hpp"
 #include "screen.hpp"
 #include "shap.hpp"
+#include "slots.hpp"
+#include "sort.hpp"
 #include "sweep.hpp"
 
 namespace aranya {
@@ -46,10 +49,14 @@ const Kernels ARANYA_TABLE = {
     .places_in_buckets = places_in_buckets,
     .part_by_cut = part_by_cut,
     .sort_small = sort_small,
+    .pick_codes = pick_codes,
     .screen_squares = screen_squares,
     .screen_gini = screen_gini,
-    .screen_random_cuts = screen_random_cuts,
-    .sum_random_cuts = sum_random_cuts,
+    .screen_slots = screen_slots,
+    .screen_random_squares = screen_random_squares,
+    .screen_random_slots = screen_random_slots,
+    .score_slots = score_slots,
+    .scan_slots = scan_slots,
     .sweep = sweep,
     .step_down = step_down,
     .retire = retire,

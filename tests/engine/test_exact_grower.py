@@ -3,12 +3,26 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from scipy.special import xlogy
 
 from aranya.data.ranks import rank
 from aranya.forests.cart import CartGrower, TreePlan, code_table
 from aranya.growth.limits import Limits
 
 FEATURES = 10  # enough for small nodes to be screened
+CRITERIA = [  # with the numbers of classes and of outputs
+    ("squared_error", 0, 1),
+    ("squared_error", 0, 5),
+    ("poisson", 0, 1),
+    ("poisson", 0, 2),
+    ("gini", 2, 1),
+    ("gini", 5, 1),
+    ("gini", 3, 2),
+    ("entropy", 2, 1),
+    ("entropy", 5, 1),
+    ("entropy", 12, 1),
+    ("entropy", 2, 3),
+]
 
 
 def table(seed, rows=250):
@@ -24,6 +38,9 @@ def risks(impurity, sums):
     """Weight times impurity, from rows of class totals or of (Σw, Σwy, Σwy²)."""
     if impurity == "squared_error":
         return sums[:, 2] - sums[:, 1] ** 2 / sums[:, 0]
+    if impurity == "poisson":  # from (Σw, Σwy, Σw y log y)
+        means = sums[:, 1] / sums[:, 0]
+        return np.where(means > 0, sums[:, 2] - xlogy(sums[:, 1], means), np.inf)
     shares = sums / sums.sum(axis=1, keepdims=True)
     return (sums * (1 - shares if impurity == "gini" else -np.log2(np.where(shares > 0, shares, 1)))).sum(axis=1)
 
@@ -32,8 +49,25 @@ def best_gain(impurity, X, amounts, min_rows):
     below = [column <= np.unique(column)[:, None] for column in X.T]
     lefts = np.vstack([*below, *(is_below | np.isnan(column) for is_below, column in zip(below, X.T, strict=True))])
     lefts = lefts[np.minimum(lefts.sum(axis=1), (~lefts).sum(axis=1)) >= min_rows]
-    children = risks(impurity, lefts @ amounts) + risks(impurity, ~lefts @ amounts)
-    return risks(impurity, amounts.sum(axis=0)[None])[0] - children.min()
+    children = risks_by_output(impurity, lefts, amounts) + risks_by_output(impurity, ~lefts, amounts)
+    return risks_by_output(impurity, np.ones((1, len(X))), amounts)[0] - children.min()
+
+
+def risks_by_output(impurity, sets, amounts):
+    """The mean over the outputs, for each set of rows. `amounts` is rows × outputs × sums."""
+    return np.mean([risks(impurity, sets @ of_output) for of_output in amounts.swapaxes(0, 1)], axis=0)
+
+
+def targets(impurity, classes, outputs, X, signal):
+    """Each output's targets, and the amounts of them that `risks` takes."""
+    y = np.column_stack([signal + output * X[:, output % 3] for output in range(outputs)])
+    if classes:
+        y = (y.argsort(axis=0).argsort(axis=0) * classes // len(y)).astype(float)
+        return y, y[..., None] == np.arange(classes)
+    if impurity == "poisson":
+        y = np.floor(np.exp(1 + y / 2))
+        return y, np.stack([np.ones_like(y), y, xlogy(y, y)], axis=-1)
+    return y, y[..., None] ** np.arange(3)
 
 
 def rows_by_node(tree, X):
@@ -43,16 +77,13 @@ def rows_by_node(tree, X):
 
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize(
-    ("impurity", "classes"), [("squared_error", 0), ("gini", 2), ("gini", 5), ("entropy", 2), ("entropy", 5)]
-)
-def test_every_split_is_the_best(seed, impurity, classes):
-    X, y, weights = table(seed)
-    if classes:
-        y = (y.argsort().argsort() * classes // len(y)).astype(float)
-    amounts = weights[:, None] * (y[:, None] == np.arange(classes) if classes else y[:, None] ** np.arange(3))
+@pytest.mark.parametrize(("impurity", "classes", "outputs"), CRITERIA)
+def test_every_split_is_the_best(seed, impurity, classes, outputs):
+    X, signal, weights = table(seed, rows=160 if outputs > 1 else 250)
+    y, amounts = targets(impurity, classes, outputs, X, signal)
+    amounts = weights[:, None, None] * amounts
     limits = Limits(min_rows=1 + 2 * (seed % 2))
-    plan = TreePlan(limits, impurity, class_counts=(classes,) if classes else ())
+    plan = TreePlan(limits, impurity, outputs, (classes,) * outputs if classes else ())
     tree = CartGrower(code_table(X, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed)
     assert tree.n_leaves > 15
     for rows, gain in zip(rows_by_node(tree, X)[~tree.is_leaf], tree.gain[~tree.is_leaf], strict=True):
@@ -78,7 +109,9 @@ def test_a_random_cut_parts_the_rows_as_its_threshold_does(seed, outputs):
 
 @pytest.mark.usefixtures("instruction_set")
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize(("impurity", "classes"), [("squared_error", 0), ("gini", 2), ("gini", 5), ("entropy", 3)])
+@pytest.mark.parametrize(
+    ("impurity", "classes"), [("squared_error", 0), ("poisson", 0), ("gini", 2), ("gini", 5), ("entropy", 3)]
+)
 def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_codes(impurity, classes, seed):
     X, y, weights = table(seed, rows=3000)
     rng = np.random.default_rng(seed)
@@ -87,9 +120,9 @@ def test_random_cuts_from_a_dense_tables_values_are_those_from_a_sparse_ones_cod
     X[:, 7] = 1 + rng.integers(3, size=len(X)) * 2.0**-52  # no room for a threshold between
     X[:, 8] = np.where(X[:, 8] > 0, np.nan, 1)
     X = X.astype(np.float32) if seed >= 6 else X
-    y = (y.argsort().argsort() * classes // len(y)).astype(float) if classes else y
+    y, _ = targets(impurity, classes, 1, X, y)
     limits = Limits(min_rows=1 + seed % 2 * 2, features_per_split=[None, 5, 2, 5][seed // 2], random_cuts=True)
-    plan = TreePlan(limits, impurity, class_counts=(classes,)) if classes else TreePlan(limits)
+    plan = TreePlan(limits, impurity, class_counts=(classes,) if classes else ())
     dense, sparse = (
         CartGrower(code_table(form, np.zeros(FEATURES, bool), None, 1), plan).grow(y, weights, seed=seed)
         for form in (X, scipy.sparse.csr_array(X))

@@ -1,8 +1,13 @@
 // The kernels that are quicker with AVX-512. Those of the folder above are written for any vector width.
 #include "../gradients.hpp"
 #include "../losses.hpp"
+#include "../random_cuts.hpp"
+#include "../screen.hpp"
 #include "../shap.hpp"
+#include "../slots.hpp"
+#include "../sort.hpp"
 #include "coding.hpp"
+#include "exact.hpp"
 #include "histogram.hpp"
 #include "partition.hpp"
 #include "sweep.hpp"
@@ -32,6 +37,17 @@ Kernels with_avx512(const Kernels& narrower) {
     table.any_cut_reaches = any_cut_reaches;
     table.part_rows = part_rows;
     table.sample_rows = sample_rows;
+    table.places_in_buckets = places_in_buckets;
+    table.part_by_cut = part_by_cut;
+    table.sort_small = sort_small;
+    table.pick_codes = pick_codes;
+    table.screen_squares = screen_squares;
+    table.screen_gini = screen_gini;
+    table.screen_slots = screen_slots;
+    table.screen_random_squares = screen_random_squares;
+    table.screen_random_slots = screen_random_slots;
+    table.score_slots = score_slots;
+    table.scan_slots = scan_slots;
     table.sweep = sweep;
     table.walk_for_shap = walk_for_shap<>;
     return table;

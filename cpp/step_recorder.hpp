@@ -1,6 +1,7 @@
 #pragma once
 
-#include <chrono>
+#include <time.h>
+
 #include <utility>
 #include <vector>
 
@@ -12,10 +13,11 @@ namespace aranya {
 // the thread that would be free first. It is compiled only with the build option ARANYA_STEP_RECORDER.
 class StepRecorder {
 public:
-    struct Step {
-        double start, end;  // on the steady clock, in seconds
+    struct Record {
+        double start, end;  // in seconds of this thread's processor time, which other programs don't disturb
         double longest;     // of the threads' times
         double threads;
+        double tasks;
     };
 
     static StepRecorder*& of_this_thread() {
@@ -24,23 +26,52 @@ public:
     }
 
     static double now() {
-        return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+        timespec time;
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+        return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
     }
 
-    void run(size_t tasks, int threads, TaskFunction function, const void* context) {
-        std::vector<double> busy(std::min<size_t>(threads, tasks));
+    void run(const ParallelStep& step) {
+        if (is_busy_) return step.run_alone();
+        is_busy_ = true;
+        struct Thread {
+            size_t front, back;
+            double busy = 0;
+        };
+        std::vector<Thread> threads;
+        for (int thread = 0; thread < step.threads; ++thread)
+            threads.push_back({step.start_of(thread), step.start_of(thread + 1)});
         const double start = now();
         double last = start;
-        for (size_t front = 0, back = tasks; front < back;) {
-            const auto thread = static_cast<int>(std::ranges::min_element(busy) - busy.begin());
-            function(context, thread % 2 == 0 ? front++ : --back, thread);
+        for (size_t done = 0; done < step.tasks; ++done) {
+            const auto thread =
+                static_cast<int>(std::ranges::min_element(threads, {}, &Thread::busy) - threads.begin());
+            int owner = thread;
+            while (threads[owner].front == threads[owner].back) owner = (owner + 1) % step.threads;
+            step.function(step.context, owner == thread ? threads[owner].front++ : --threads[owner].back, thread);
             const double before = std::exchange(last, now());
-            busy[thread] += last - before;
+            threads[thread].busy += std::max(0.0, last - before - clock_seconds());
         }
-        steps.push_back({start, last, std::ranges::max(busy), static_cast<double>(busy.size())});
+        const double longest = std::ranges::max(threads, {}, &Thread::busy).busy;
+        steps.push_back({start, last, longest, static_cast<double>(step.threads), static_cast<double>(step.tasks)});
+        is_busy_ = false;
     }
 
-    std::vector<Step> steps;
+    std::vector<Record> steps;
+
+private:
+    // What one reading of the clock takes.
+    static double clock_seconds() {
+        static const double seconds = [] {
+            constexpr int kReadings = 1000;
+            const double start = now();
+            for (int reading = 1; reading < kReadings; ++reading) now();
+            return (now() - start) / kReadings;
+        }();
+        return seconds;
+    }
+
+    bool is_busy_ = false;
 };
 
 }  // namespace aranya

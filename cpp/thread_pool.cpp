@@ -24,10 +24,9 @@ namespace {
 
 constexpr std::chrono::microseconds kSpinTime{300};
 
-// Waits for up to `patience`. It soon yields between looks, so that it gives way on a busy machine.
 template <class Ready>
-bool spin_until(Ready ready, std::chrono::microseconds patience) {
-    for (int look = 0; look < 400; ++look) {
+bool pause_until(Ready ready, int looks) {
+    for (; looks > 0; --looks) {
         if (ready()) return true;
 #if defined(__x86_64__)
         __builtin_ia32_pause();
@@ -35,30 +34,43 @@ bool spin_until(Ready ready, std::chrono::microseconds patience) {
         asm volatile("isb");  // `yield` takes no time on most cores
 #endif
     }
+    return false;
+}
+
+// Waits for up to `patience`. It soon yields now and then, so that it gives way on a busy machine. Between times it
+// pauses, since system calls would take cycles from a thread that works on the same core.
+template <class Ready>
+bool spin_until(Ready ready, std::chrono::microseconds patience) {
+    if (pause_until(ready, 400)) return true;
     const auto deadline = std::chrono::steady_clock::now() + patience;
-    while (!ready()) {
-        if (std::chrono::steady_clock::now() > deadline) return false;
+    while (std::chrono::steady_clock::now() < deadline) {
         std::this_thread::yield();
+        if (pause_until(ready, 100)) return true;
     }
-    return true;
+    return false;
 }
 
 class ThreadPool {
 public:
-    bool try_run(size_t tasks, int threads, TaskFunction function, const void* context) {
-        if (tasks >= kMaxTasks || busy_.exchange(true, std::memory_order_acquire)) return false;
+    bool try_run(const ParallelStep& step) {
+        if (step.tasks >= kMaxTasks || busy_.exchange(true, std::memory_order_acquire)) return false;
         struct Release {
             std::atomic<bool>& busy;
             ~Release() { busy.store(false, std::memory_order_release); }
         } release{busy_};
-        threads = static_cast<int>(std::min<size_t>(std::min(threads, kMaxThreads), tasks));
-        for (; workers_ + 1 < threads; ++workers_) std::thread(&ThreadPool::serve, this, workers_ + 1).detach();
+        for (; workers_ + 1 < step.threads; ++workers_) std::thread(&ThreadPool::serve, this, workers_ + 1).detach();
 
-        function_ = function;
-        context_ = context;
-        unfinished_.store(tasks, std::memory_order_relaxed);
-        offer_.store(Offer{0, tasks, static_cast<uint64_t>(threads)});
-        for (int thread = 1; thread < threads; ++thread) wake(thread);
+        unfinished_.store(step.tasks, std::memory_order_relaxed);
+        for (int thread = 0; thread < step.threads; ++thread) {
+            Share& share = shares_[thread];
+            share.function = step.function;
+            share.context = step.context;
+            const Offer offer{step.start_of(thread), step.start_of(thread + 1), static_cast<uint64_t>(step.threads)};
+            share.offer.store(offer, std::memory_order_release);
+        }
+        // One barrier serves all those stores. Were a thread still missed as it fell asleep, others would do its share.
+        unfinished_.fetch_add(0);
+        for (int thread = 1; thread < step.threads; ++thread) wake(thread);
         work(0);
         wait_until(0, [&] { return unfinished_.load() == 0; });
         if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
@@ -68,10 +80,17 @@ public:
 private:
     static constexpr size_t kMaxTasks = size_t{1} << 26;
 
-    // The unclaimed tasks, in one word so that one exchange claims a task of the current job.
+    // A thread's unclaimed tasks, in one word so that one exchange claims a task of the current step.
     struct Offer {
         uint64_t front : 26, back : 26, threads : 12;
         bool open_to(int thread) const { return front < back && thread < static_cast<int>(threads); }
+    };
+
+    // One cache line tells a thread that there is work, and what it is.
+    struct alignas(64) Share {
+        std::atomic<Offer> offer{};
+        decltype(ParallelStep::function) function = nullptr;
+        const void* context = nullptr;
     };
 
     // One for each thread, so that a step of few tasks leaves the other threads asleep.
@@ -81,30 +100,39 @@ private:
         std::condition_variable wakeup;
     };
 
-    // Even threads eat from the front and odd ones from the back, so data tends to stay in one core's cache.
     void work(int thread) {
+        const int threads = shares_[thread].offer.load().threads;
+        for (int turn = 0; turn < threads; ++turn) {
+            const size_t finished = take_tasks(shares_[(thread + turn) % threads], thread, turn == 0);
+            if (finished == 0 || unfinished_.fetch_sub(finished) != finished) continue;
+            if (thread != 0) wake(0);
+            return;
+        }
+    }
+
+    // Returns how many it ran.
+    size_t take_tasks(Share& share, int thread, bool from_the_front) {
         size_t finished = 0;
-        Offer offer = offer_.load();
+        Offer offer = share.offer.load();
         while (offer.open_to(thread)) {
             Offer rest = offer;
-            const size_t task = thread % 2 == 0 ? rest.front++ : --rest.back;
-            if (!offer_.compare_exchange_weak(offer, rest)) continue;
+            const size_t task = from_the_front ? rest.front++ : --rest.back;
+            if (!share.offer.compare_exchange_weak(offer, rest)) continue;
             try {
-                function_(context_, task, thread);
+                share.function(share.context, task, thread);
             } catch (...) {
                 const std::lock_guard lock(mutex_);
                 error_ = std::current_exception();
             }
             ++finished;
-            offer = offer_.load();
+            offer = share.offer.load();
         }
-        const bool last = finished > 0 && unfinished_.fetch_sub(finished) == finished;
-        if (last && thread != 0) wake(0);
+        return finished;
     }
 
     void serve(int thread) {
         for (;;) {
-            wait_until(thread, [&] { return offer_.load().open_to(thread); });
+            wait_until(thread, [&] { return shares_[thread].offer.load().open_to(thread); });
             work(thread);
         }
     }
@@ -128,9 +156,7 @@ private:
         other.wakeup.notify_one();
     }
 
-    alignas(64) std::atomic<Offer> offer_{};
-    TaskFunction function_ = nullptr;
-    const void* context_ = nullptr;
+    std::array<Share, kMaxThreads> shares_;
     alignas(64) std::atomic<size_t> unfinished_{0};
     alignas(64) std::atomic<bool> busy_{false};
     int workers_ = 0;
@@ -160,13 +186,11 @@ ThreadPool& find_pool() {
 
 void use_pool(int number) { pool_number = std::clamp(number, 0, kMaxThreads - 1); }
 
-void run_on_pool(size_t tasks, int threads, TaskFunction function, const void* context) {
+void run_on_pool(const ParallelStep& step) {
 #ifdef ARANYA_STEP_RECORDER
-    if (StepRecorder* recorder = StepRecorder::of_this_thread())
-        return recorder->run(tasks, threads, function, context);
+    if (StepRecorder* recorder = StepRecorder::of_this_thread()) return recorder->run(step);
 #endif
-    if (find_pool().try_run(tasks, threads, function, context)) return;
-    for (size_t task = 0; task < tasks; ++task) function(context, task, 0);
+    if (!find_pool().try_run(step)) step.run_alone();
 }
 
 }  // namespace aranya

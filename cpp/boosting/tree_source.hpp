@@ -63,8 +63,10 @@ public:
     GrownTrees(const BoostedRows& rows, const HistogramSettings& settings, const Communicator& communicator,
                int trees_at_once)
         : TreeSource(rows, settings.subsample, trees_at_once, settings.threads) {
+        if (!rows.data.sparse()) codes_.emplace(rows.data, settings.limits, trees_at_once * threads);
         while (std::ssize(growers_) < trees_at_once)
-            growers_.emplace_back(rows.data, rows.weights, rows.row_ids, settings, communicator);
+            growers_.emplace_back(rows.data, codes_ ? &*codes_ : nullptr, rows.weights, rows.row_ids, settings,
+                                  communicator);
     }
 
 private:
@@ -72,6 +74,7 @@ private:
         return growers_[slot].grow_tree(request.gradient, request.hessian, request.seed, request.sample_seed, leaves);
     }
 
+    std::optional<RowMajorCodes> codes_;
     std::deque<HistogramGrower> growers_;
 };
 

@@ -1,21 +1,13 @@
 #include "builder.hpp"
 
-#include <numeric>
-#include <optional>
 #include <utility>
 
 namespace aranya {
 namespace {
 
-constexpr size_t kSlabsToBusyAThread = 4;       // with fewer, large nodes are shared by shard
-constexpr int64_t kRowsWorthShards = 6000;      // and a node is large from so many rows, on any number of threads
-constexpr int64_t kRowsAlwaysByShard = 24000;   // others may have a thread each, in a batch that has enough
-constexpr int64_t kRowsWorthWholeSlabs = 1000;  // with fewer, the bins cost more than the rows
-constexpr size_t kNodesAThread = 4;             // in a batch
-constexpr size_t kMostBinsAThread = 1 << 15;    // in a batch
-constexpr size_t kTransposeRows = 512;
-constexpr uint32_t kFinelyBinnedCodes = 128;
-constexpr int64_t kRebuildCost = 16;  // of a cell, against adding one to a long word
+constexpr size_t kNodesAThread = 4;           // in a batch
+constexpr size_t kMostBinsAThread = 1 << 15;  // in a batch
+constexpr int64_t kRebuildCost = 16;          // of a cell, against adding one to a long word
 
 // Half-full words are spilled after this many words' worth of rows, so one overflows only if it gets over a 32nd of
 // the rows between.
@@ -23,38 +15,17 @@ constexpr size_t kWordsBetweenSpills = 16;
 
 }  // namespace
 
-HistogramBuilder::HistogramBuilder(const Binned& data, const HistogramLayout& layout, const RoundedGradients& gradients,
-                                   RowPartition& partition, int threads)
-    : data_(data), layout_(layout), gradients_(gradients), partition_(partition), threads_(threads) {
-    const size_t features = data_.features;
-    const size_t slabs = divide_up(features, kSlabWidth);
-    may_share_by_shard_ = threads_ > 1 && slabs < kSlabsToBusyAThread * static_cast<size_t>(threads_);
-    if (may_share_by_shard_ && slabs % threads_) most_strips_ = std::min<size_t>(threads_, kSlabWidth);
-    for (size_t s = 0; s < slabs; ++s) {
-        const size_t first = features * s / slabs;
-        const size_t last = features * (s + 1) / slabs;
-        const size_t stride = std::bit_ceil(last - first);
-        bool finely_binned = true;
-        for (size_t f = first; f < last; ++f)
-            finely_binned &= data_.code_counts[f] >= kFinelyBinnedCodes && !data_.categorical[f];
-        slabs_.push_back(
-            {first, last, stride, Buffer<uint8_t>::for_overwrite(data_.rows * stride + kCodesPerLoad), finely_binned});
-    }
-    parallel_blocks(data_.rows, kTransposeRows, threads_, [&](size_t begin, size_t end, int) {
-        for (const Slab& slab : slabs_) {
-            const size_t stride = slab.stride;
-            for (size_t f = slab.first; f < slab.last; ++f) {
-                const uint8_t* column = data_.byte_codes + f * data_.rows;
-                uint8_t* out = slab.codes.data() + (f - slab.first);
-                for (size_t row = begin; row < end; ++row) out[row * stride] = column[row];
-            }
-        }
-    });
-    const size_t size = (may_share_by_shard_ ? features : kSlabWidth) * kScratchStride;
-    for (int thread = 0; thread < threads_; ++thread) {
-        scratch_.push_back({Buffer<uint32_t>(size), Buffer<uint64_t>(size), Buffer<Bin>(size),
-                            Buffer<uint8_t>(size / kScratchStride), Buffer<size_t>(slabs)});
-    }
+HistogramBuilder::HistogramBuilder(const Binned& data, const RowMajorCodes& codes, const HistogramLayout& layout,
+                                   const RoundedGradients& gradients, const RowPartition& partition, int threads)
+    : data_(data),
+      codes_(codes),
+      layout_(layout),
+      gradients_(gradients),
+      partition_(partition),
+      threads_(threads),
+      scratch_(threads),
+      plan_(codes, threads) {
+    for (const RowMajorCodes::Slab& slab : codes.slabs()) words_.push_back({slab.is_finely_binned});
 }
 
 size_t HistogramBuilder::batch_size() const {
@@ -63,185 +34,173 @@ size_t HistogramBuilder::batch_size() const {
                : std::clamp<size_t>(kMostBinsAThread * threads_ / layout_.size(), 1, kNodesAThread * threads_);
 }
 
-void HistogramBuilder::build(const TreeBuilder& tree, std::span<const Build> builds, std::vector<int32_t>& parents,
-                             const Visit& visit) {
-    int64_t batch_rows = 0;
-    for (const Build& job : builds) batch_rows += tree.nodes[job.node].rows;
-    together_.clear();
-    by_shard_.clear();
-    for (size_t index = 0; index < builds.size(); ++index) {
-        const Node& node = tree.nodes[builds[index].node];
-        const bool is_large = node.rows >= std::clamp(batch_rows / threads_, kRowsWorthShards, kRowsAlwaysByShard);
-        const bool by_shard =
-            is_large && may_share_by_shard_ && partition_.shards() > 1 && builds[index].columns.empty();
-        (by_shard ? by_shard_ : together_).push_back(index);
-        if (!by_shard && builds[index].splits_parent) parents.push_back(node.parent);
-    }
-    partition_.split(tree, parents);
-    for (const size_t index : by_shard_) build_by_shard(tree, builds[index], index, visit);
-    plan_strips(tree, builds, together_);
-    parallel_for(strips_.size(), threads_, [=, this, strips = strips_.data(), &visit](size_t task, int thread) {
+void HistogramBuilder::build(const TreeBuilder& tree, std::span<const Build> builds, const Visit& visit) {
+    plan_.plan(tree, builds);
+    for (size_t thread = 0; plan_.merges > 0 && thread < scratch_.size(); ++thread)
+        scratch_[thread].for_merge.assign(plan_.merges, nullptr);
+    parallel_shares(plan_.starts, [=, this, strips = plan_.strips.data(), &visit](size_t task, int thread) {
         build_strip(strips[task], builds[strips[task].build], thread, visit);
     });
+    parallel_for(plan_.merged.size(), threads_,
+                 [=, this, strips = plan_.merged.data(), &visit](size_t task, int thread) {
+                     merge_strip(strips[task], builds[strips[task].build], thread, visit);
+                 });
+    for (size_t thread = 0; plan_.merges > 0 && thread < scratch_.size(); ++thread) scratch_[thread].taken = 0;
 
-    rows_added_ += batch_rows;
-    for (Slab& slab : slabs_) {
-        if (slab.has_narrow_words &&
-            kRebuildCost * slab.cells_rebuilt > rows_added_ * static_cast<int64_t>(slab.last - slab.first))
-            slab.has_narrow_words = false;
+    for (const Build& build : builds) rows_added_ += tree.nodes[build.node].rows;
+    for (size_t s = 0; s < words_.size(); ++s) {
+        const auto lanes = static_cast<int64_t>(codes_.slabs()[s].last - codes_.slabs()[s].first);
+        if (words_[s].are_narrow && kRebuildCost * words_[s].cells_rebuilt > rows_added_ * lanes)
+            words_[s].are_narrow = false;
     }
 }
 
-void HistogramBuilder::for_each_feature(const TreeBuilder& tree, std::span<const Build> builds, const Visit& visit) {
-    together_.resize(builds.size());
-    std::iota(together_.begin(), together_.end(), 0);
-    plan_strips(tree, builds, together_);
-    parallel_for(strips_.size(), threads_, [&](size_t task, int) {
-        const Strip& strip = strips_[task];
-        for (size_t feature = strip.first; feature < strip.last; ++feature)
-            visit(strip.build, feature, builds[strip.build].histogram + layout_.start(feature), strip.slot);
+void HistogramBuilder::for_each_feature(std::span<const Build> builds, const Visit& visit) const {
+    const size_t features = data_.features;
+    const size_t threads = threads_;
+    parallel_for(threads * builds.size(), threads_, [&](size_t task, int thread) {
+        const size_t strip = task / builds.size();
+        const size_t build = task % builds.size();
+        for (size_t feature = features * strip / threads; feature < features * (strip + 1) / threads; ++feature)
+            visit(build, feature, builds[build].histogram + layout_.start(feature), thread);
     });
-}
-
-void HistogramBuilder::cut_into_strips(size_t build, size_t per_slab) {
-    for (uint32_t s = 0, slot = 0; s < slabs_.size(); ++s) {
-        const size_t first = slabs_[s].first;
-        const size_t width = slabs_[s].last - first;
-        const size_t parts = std::min(per_slab, width);
-        const auto start = [&](size_t part) { return static_cast<uint32_t>(first + width * part / parts); };
-        for (size_t part = 0; part < parts; ++part)
-            strips_.push_back({start(part), start(part + 1), s, static_cast<uint32_t>(build), slot++});
-    }
-}
-
-// The pool's threads take tasks from both ends. So the longest go outermost, and the early features at the front, where
-// the thread that has their bins in its cache will find them.
-void HistogramBuilder::plan_strips(const TreeBuilder& tree, std::span<const Build> builds, std::span<size_t> indices) {
-    const auto cost = [&](size_t index) { return tree.nodes[builds[index].node].rows + kRowsWorthWholeSlabs; };
-    std::ranges::sort(indices, std::greater(), cost);
-    int64_t total = 0;
-    int64_t lead = 0;
-    for (const size_t index : indices) total += cost(index);
-    strips_.clear();
-    from_the_back_.clear();
-    for (const size_t index : indices) {
-        const size_t first = strips_.size();
-        const size_t shares = divide_up(static_cast<size_t>(cost(index)) * threads_, total);
-        if (const size_t columns = builds[index].columns.size()) {
-            for (uint32_t i = 0; i < columns; ++i) strips_.push_back({i, i + 1, 0, static_cast<uint32_t>(index)});
-        } else {
-            const bool is_whole = shares == 1 && cost(index) >= 2 * kRowsWorthWholeSlabs;
-            cut_into_strips(index, is_whole ? 1 : std::min(2 * shares, most_strips_));
-        }
-        const size_t count = strips_.size() - first;
-        const size_t moved = (count + (lead > 0)) / 2;
-        lead +=
-            cost(index) * (static_cast<int64_t>(count) - 2 * static_cast<int64_t>(moved)) / static_cast<int64_t>(count);
-        from_the_back_.insert(from_the_back_.end(), strips_.rbegin(), strips_.rbegin() + moved);
-        strips_.resize(strips_.size() - moved);
-    }
-    strips_.insert(strips_.end(), from_the_back_.rbegin(), from_the_back_.rend());
 }
 
 void HistogramBuilder::build_strip(const Strip& strip, const Build& build, int thread, const Visit& visit) {
-    alignas(kCacheLine) Bin passing[kMostPaddedBins];
-    const auto bins_of = [&](size_t feature) {
-        return build.histogram ? build.histogram + layout_.start(feature) : passing;
-    };
     if (!build.columns.empty()) {
+        alignas(kCacheLine) Bin passing[kMostPaddedBins];
         const size_t feature = build.columns[strip.first];
-        build_column(feature, build.node, bins_of(feature));
-        return visit(strip.build, feature, bins_of(feature), thread);
+        Bin* cumulative = build.histogram ? build.histogram + layout_.start(feature) : passing;
+        build_column(feature, build.node, cumulative);
+        return visit(strip.build, feature, cumulative, thread);
     }
-    for (size_t shard = 0; shard < partition_.shards(); ++shard)
-        add_shard(strip, 0, partition_.rows(build.node, shard), thread);
-    scratch_[thread].rows_unchecked[strip.slab] = 0;
-    const int64_t rows = partition_.count(build.node);
-    for (size_t feature = strip.first; feature < strip.last; ++feature) {
-        Bin* cumulative = bins_of(feature);
-        drain(strip, feature, feature - strip.first, scratch_[thread], false, cumulative);
-        rebuild_if_short(strip, feature, build.node, rows, cumulative);
-        visit(strip.build, feature, cumulative, strip.slot);
-    }
-}
-
-// One task splits a shard and adds it, which spares the threads a wait between the two.
-void HistogramBuilder::build_by_shard(const TreeBuilder& tree, const Build& build, size_t index, const Visit& visit) {
-    std::optional<RowSplit> split;
-    if (build.splits_parent) split.emplace(tree, tree.nodes[build.node].parent, data_);
-    strips_.clear();
-    cut_into_strips(index, 1);
-    parallel_for(partition_.shards(), threads_, [&](size_t shard, int thread) {
-        if (split) partition_.split_shard(*split, shard, thread);
-        for (const Strip& strip : strips_) add_shard(strip, strip.first, partition_.rows(build.node, shard), thread);
-    });
-    for (Scratch& scratch : scratch_) std::fill_n(scratch.rows_unchecked.data(), slabs_.size(), 0);
-    const int64_t rows = partition_.count(build.node);
-    strips_.clear();
-    cut_into_strips(index, most_strips_);
-    parallel_for(strips_.size(), threads_, [&](size_t task, int) {
-        const Strip& strip = strips_[task];
-        for (size_t feature = strip.first; feature < strip.last; ++feature) {
-            Bin* cumulative = build.histogram + layout_.start(feature);
-            for (int thread = 0; thread < threads_; ++thread)
-                drain(strip, feature, feature, scratch_[thread], thread > 0, cumulative);
-            rebuild_if_short(strip, feature, build.node, rows, cumulative);
-            visit(index, feature, cumulative, strip.slot);
+    ThreadScratch& scratches = scratch_[thread];
+    const bool is_whole = strip.merge == Strip::kWhole;
+    Scratch* scratch = is_whole ? nullptr : scratches.for_merge[strip.merge];
+    if (!scratch) {
+        if (scratches.taken == scratches.all.size()) scratches.all.emplace_back();
+        scratch = &scratches.all[scratches.taken];
+        scratch->rows_unchecked = 0;
+        if (!is_whole) {
+            scratches.for_merge[strip.merge] = scratch;
+            ++scratches.taken;
         }
-    });
+    }
+    add_part(strip, build.node, *scratch);
+    if (is_whole) finish(strip, build, {&scratch, 1}, strip.first, thread, visit);
 }
 
-void HistogramBuilder::add_shard(const Strip& strip, size_t place, const ShardRows& shard, int thread) {
-    const Slab& slab = slabs_[strip.slab];
-    Scratch& scratch = scratch_[thread];
+void HistogramBuilder::merge_strip(const Strip& strip, const Build& build, int thread, const Visit& visit) {
+    Scratch* used[kMaxThreads];
+    size_t count = 0;
+    for (const ThreadScratch& scratches : scratch_) {
+        if (Scratch* scratch = scratches.for_merge[strip.merge]) used[count++] = scratch;
+    }
+    finish(strip, build, {used, count}, codes_.slabs()[strip.slab].first, thread, visit);
+}
+
+void HistogramBuilder::add_part(const Strip& strip, int32_t node, Scratch& scratch) const {
+    const int64_t rows = partition_.count(node);
+    int64_t begin = rows * strip.part / strip.parts;  // counted from each shard's first in turn, like the next
+    int64_t end = rows * (strip.part + 1) / strip.parts;
+    for (size_t s = 0; end > 0; ++s) {
+        ShardRows shard = partition_.rows(node, s);
+        const int64_t size = std::ssize(shard.rows);
+        if (begin < size) {
+            shard.rows = shard.rows.first(std::min(end, size)).subspan(std::max<int64_t>(0, begin));
+            add_rows_of_shard(strip, shard, scratch);
+        }
+        begin -= size;
+        end -= size;
+    }
+}
+
+void HistogramBuilder::add_rows_of_shard(const Strip& strip, const ShardRows& shard, Scratch& scratch) const {
+    const RowMajorCodes::Slab& slab = codes_.slabs()[strip.slab];
     const size_t width = strip.last - strip.first;
-    Bin* wide = scratch.wide.data() + place * kScratchStride;
     const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (strip.first - slab.first);
     if (!gradients_.is_narrow) {
-        return add_rows<Bin>(width, {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], wide});
+        return add_rows<Bin>(width,
+                             {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], scratch.wide.data()});
     }
+    const bool has_narrow_words = words_[strip.slab].are_narrow;
     const size_t most_unchecked =
-        slab.has_narrow_words ? kWordsBetweenSpills * gradients_.rows_per_word() : LongFormat::kMostRows;
-    size_t& unchecked = scratch.rows_unchecked[strip.slab];
+        has_narrow_words ? kWordsBetweenSpills * gradients_.rows_per_word() : LongFormat::kMostRows;
     for (auto rest = shard.rows; !rest.empty();) {
-        if (unchecked >= most_unchecked) {
-            unchecked = 0;
-            spill(strip, place, scratch);
-        }
-        const auto rows = rest.first(std::min(rest.size(), most_unchecked - unchecked));
+        if (scratch.rows_unchecked >= most_unchecked) spill(strip, scratch);
+        const auto rows = rest.first(std::min(rest.size(), most_unchecked - scratch.rows_unchecked));
         const uint32_t* words = &gradients_.narrow[shard.first_row];
-        if (slab.has_narrow_words) {
-            add_rows<uint32_t>(width, {codes, slab.stride, rows, words, &scratch.narrow[place * kScratchStride]});
+        if (has_narrow_words) {
+            add_rows<uint32_t>(width, {codes, slab.stride, rows, words, scratch.narrow.data()});
         } else {
-            add_rows<uint64_t>(width, {codes, slab.stride, rows, words, &scratch.longs[place * kScratchStride],
-                                       LongFormat::of(gradients_.format)});
+            add_rows<uint64_t>(
+                width, {codes, slab.stride, rows, words, scratch.longs.data(), LongFormat::of(gradients_.format)});
         }
-        unchecked += rows.size();
+        scratch.rows_unchecked += rows.size();
         rest = rest.subspan(rows.size());
     }
 }
 
-void HistogramBuilder::spill(const Strip& strip, size_t place, Scratch& scratch) const {
+void HistogramBuilder::spill(const Strip& strip, Scratch& scratch) const {
     const int count_bits = gradients_.grid.count_bits;
-    for (size_t feature = strip.first; feature < strip.last; ++feature, ++place) {
+    scratch.rows_unchecked = 0;
+    for (size_t place = 0; place < strip.last - strip.first; ++place) {
         const size_t at = place * kScratchStride;
-        const size_t size = layout_.bins(feature);
-        if (slabs_[strip.slab].has_narrow_words) {
+        const size_t bins = codes_.lanes()[strip.first + place].bins;
+        if (words_[strip.slab].are_narrow) {
             scratch.spilled[place] |=
-                kernels().spill_narrow(&scratch.narrow[at], size, gradients_.format, count_bits, &scratch.wide[at]);
+                kernels().spill_narrow(&scratch.narrow[at], bins, gradients_.format, count_bits, &scratch.wide[at]);
         } else {
-            kernels().spill_long(&scratch.longs[at], size, gradients_.format, count_bits, &scratch.wide[at]);
+            kernels().spill_long(&scratch.longs[at], bins, gradients_.format, count_bits, &scratch.wide[at]);
             scratch.spilled[place] = true;
         }
     }
 }
 
-// A word that overflowed has lost rows from its count.
-void HistogramBuilder::rebuild_if_short(const Strip& strip, size_t feature, int32_t node, int64_t rows,
-                                        Bin* cumulative) {
-    if (!gradients_.is_narrow || gradients_.grid.rows(cumulative[layout_.bins(feature) - 1]) == rows) return;
-    build_column(feature, node, cumulative);
-    __atomic_fetch_add(&slabs_[strip.slab].cells_rebuilt, rows, __ATOMIC_RELAXED);
+void HistogramBuilder::finish(const Strip& strip, const Build& build, std::span<Scratch* const> scratches,
+                              size_t first_lane, int thread, const Visit& visit) {
+    alignas(kCacheLine) Bin passing[kMostPaddedBins];
+    alignas(kCacheLine) Bin joint[kByteCodes];
+    const auto bins_of = [&](size_t feature) {
+        return build.histogram ? build.histogram + layout_.start(feature) : passing;
+    };
+    const bool may_overflow = gradients_.is_narrow && words_[strip.slab].are_narrow;
+    const int64_t rows = may_overflow ? partition_.count(build.node) : 0;
+    for (size_t number = strip.first; number < strip.last; ++number) {
+        const RowMajorCodes::Lane& lane = codes_.lanes()[number];
+        const size_t feature = lane.members[0].feature;
+        Bin* cumulative = lane.members.size() == 1 ? bins_of(feature) : joint;
+        for (size_t i = 0; i < scratches.size(); ++i)
+            drain(strip.slab, number - first_lane, lane.bins, *scratches[i], i > 0, cumulative);
+        if (lane.members.size() == 1) {
+            // A word that overflowed has lost rows from its count.
+            if (may_overflow && gradients_.grid.rows(cumulative[lane.bins - 1]) != rows) {
+                build_column(feature, build.node, cumulative);
+                __atomic_fetch_add(&words_[strip.slab].cells_rebuilt, rows, __ATOMIC_RELAXED);
+            }
+            visit(strip.build, feature, cumulative, thread);
+            continue;
+        }
+        for (const RowMajorCodes::Member& member : lane.members) {
+            take_leading_digit(joint, member, bins_of(member.feature), layout_.bins(member.feature));
+            visit(strip.build, member.feature, bins_of(member.feature), thread);
+        }
+    }
+}
+
+void HistogramBuilder::drain(size_t slab, size_t place, size_t bins, Scratch& scratch, bool add,
+                             Bin* cumulative) const {
+    const size_t at = place * kScratchStride;
+    if (gradients_.is_narrow) {
+        const auto drain = [&](auto kernel, auto& words) {
+            kernel(&words[at], bins, gradients_.format, gradients_.grid.count_bits, add, cumulative);
+        };
+        words_[slab].are_narrow ? drain(kernels().drain_narrow, scratch.narrow)
+                                : drain(kernels().drain_long, scratch.longs);
+        if (!scratch.spilled[place]) return;
+        scratch.spilled[place] = false;
+    }
+    kernels().drain_wide(&scratch.wide[at], bins, add || gradients_.is_narrow, cumulative);
 }
 
 void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulative) const {
@@ -266,21 +225,6 @@ void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulativ
         room -= shard.rows.size();
     }
     drain();
-}
-
-void HistogramBuilder::drain(const Strip& strip, size_t feature, size_t place, Scratch& scratch, bool add,
-                             Bin* cumulative) {
-    if (gradients_.is_narrow) {
-        const auto drain = [&](auto kernel, auto& words) {
-            kernel(&words[place * kScratchStride], layout_.bins(feature), gradients_.format, gradients_.grid.count_bits,
-                   add, cumulative);
-        };
-        slabs_[strip.slab].has_narrow_words ? drain(kernels().drain_narrow, scratch.narrow)
-                                            : drain(kernels().drain_long, scratch.longs);
-        if (!std::exchange(scratch.spilled[place], false)) return;
-    }
-    kernels().drain_wide(&scratch.wide[place * kScratchStride], layout_.bins(feature), add || gradients_.is_narrow,
-                         cumulative);
 }
 
 }  // namespace aranya

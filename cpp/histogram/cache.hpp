@@ -28,7 +28,7 @@ public:
     // Gives the node a histogram with stale contents.
     Bin* allot(const TreeBuilder& tree, int32_t node) {
         if (free_.empty() && buffers_.size() * bins_ * sizeof(Bin) > kBudgetBytes) evict(tree);
-        if (free_.empty()) free_.push_back(buffers_.emplace_back(bins_).data());
+        if (free_.empty()) free_.push_back(buffers_.emplace_back(Buffer<Bin>::for_overwrite(bins_)).data());
         by_node_[node] = free_.back();
         free_.pop_back();
         return by_node_[node];

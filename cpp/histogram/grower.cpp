@@ -10,8 +10,8 @@ constexpr double kGuessMargin = 1.1;
 
 }  // namespace
 
-HistogramGrower::HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids,
-                                 HistogramSettings settings, Communicator communicator)
+HistogramGrower::HistogramGrower(const Binned& data, const RowMajorCodes* codes, const double* weights,
+                                 const uint32_t* row_ids, HistogramSettings settings, Communicator communicator)
     : data_(data),
       settings_(std::move(settings)),
       communicator_(std::move(communicator)),
@@ -25,7 +25,7 @@ HistogramGrower::HistogramGrower(const Binned& data, const double* weights, cons
     if (data_.sparse()) {
         sparse_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.limits.min_rows, settings_.threads);
     } else {
-        dense_.emplace(data_, layout_, gradients_, sample_.drawn(), settings_.threads);
+        dense_.emplace(data_, *codes, layout_, gradients_, sample_.drawn(), settings_.threads);
     }
 }
 
@@ -72,6 +72,7 @@ void HistogramGrower::start(TreeBuilder& tree) {
 void HistogramGrower::expand(TreeBuilder&, std::span<const int32_t> parents, bool searches) {
     make_room();
     for (const int32_t parent : parents) plan_children(parent, searches);
+    sample_.drawn().split(tree_, parents);
     if (!communicator_.alone()) build_whole();
     search(!communicator_.alone());
 }
@@ -85,7 +86,6 @@ void HistogramGrower::make_room() {
     sample_.drawn().make_room(nodes);
     builds_.clear();
     siblings_.clear();
-    parents_.clear();
 }
 
 void HistogramGrower::plan_children(int32_t parent, bool search) {
@@ -99,24 +99,21 @@ void HistogramGrower::plan_children(int32_t parent, bool search) {
         nodes[left].rows <= nodes[right].rows ? std::pair{left, right} : std::pair{right, left};
 
     if (!search || !settings_.limits.may_split(nodes[larger])) {
-        parents_.push_back(parent);
         cache_.release(parent);
     } else if (Bin* inherited = cache_.hand_down(parent, larger)) {
-        if (sparse_) parents_.push_back(parent);
-        plan(smaller, !sparse_, {larger, inherited});
+        plan(smaller, {larger, inherited});
     } else {
-        parents_.push_back(parent);
         for (const int32_t child : {smaller, larger}) {
-            if (settings_.limits.may_split(nodes[child])) plan(child, false, {});
+            if (settings_.limits.may_split(nodes[child])) plan(child, {});
         }
     }
 }
 
-void HistogramGrower::plan(int32_t node, bool splits_parent, Sibling sibling) {
+void HistogramGrower::plan(int32_t node, Sibling sibling) {
     const int64_t rows = tree_.nodes[node].rows;
     const bool is_kept =
         !communicator_.alone() || (dense_ ? dense_->is_worth_a_histogram(rows) : sparse_->is_worth_a_histogram(rows));
-    builds_.push_back({node, is_kept ? cache_.allot(tree_, node) : nullptr, splits_parent});
+    builds_.push_back({node, is_kept ? cache_.allot(tree_, node) : nullptr});
     siblings_.push_back(sibling);
     if (sparse_ || !communicator_.alone()) return;
     // The rest of the histogram is never read.
@@ -128,9 +125,8 @@ void HistogramGrower::plan(int32_t node, bool splits_parent, Sibling sibling) {
 // Leaves every bin with its total over the workers.
 void HistogramGrower::build_whole() {
     if (dense_) {
-        dense_->build(tree_, builds_, parents_, [](auto...) {});
+        dense_->build(tree_, builds_, [](auto...) {});
     } else {
-        sample_.drawn().split(tree_, parents_);
         for (const Build& build : builds_) sparse_->build(build.node, build.histogram);
     }
     if (communicator_.alone() || builds_.empty()) return;
@@ -144,7 +140,7 @@ void HistogramGrower::build_whole() {
 void HistogramGrower::search(bool are_built) {
     while (searches_.size() < 2 * builds_.size()) {
         searches_.emplace_back(data_, settings_.limits, settings_.penalties, gradients_, chooser_,
-                               sparse_ ? sparse_->slots() : dense_->slots());
+                               sparse_ ? sparse_->slots() : settings_.threads);
     }
     const auto for_each_node = [&](auto call) {
         for (size_t i = 0; i < builds_.size(); ++i) {
@@ -155,9 +151,8 @@ void HistogramGrower::search(bool are_built) {
     for_each_node([&](int32_t node, NodeSearch& node_search) { node_search.begin(tree_, node, totals_[node]); });
     if (dense_) {
         const auto visit = [this](auto... arguments) { search_feature(arguments...); };
-        are_built ? dense_->for_each_feature(tree_, builds_, visit) : dense_->build(tree_, builds_, parents_, visit);
+        are_built ? dense_->for_each_feature(builds_, visit) : dense_->build(tree_, builds_, visit);
     } else {
-        if (!are_built) sample_.drawn().split(tree_, parents_);
         for (size_t i = 0; i < builds_.size(); ++i) {
             const Build& build = builds_[i];
             if (!are_built && build.histogram) sparse_->build(build.node, build.histogram);

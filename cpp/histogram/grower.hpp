@@ -13,9 +13,10 @@ namespace aranya {
 // Grows trees on gradients, from histograms of byte codes. It is the growth loop's splitter for boosting.
 class HistogramGrower {
 public:
-    // `weights` and `row_ids` may be null. The ids key the rows' random draws, and default to their places.
-    HistogramGrower(const Binned& data, const double* weights, const uint32_t* row_ids, HistogramSettings settings,
-                    Communicator communicator);
+    // `codes` is null for a sparse table. `weights` and `row_ids` may be null. The ids key the rows' random draws, and
+    // default to their places.
+    HistogramGrower(const Binned& data, const RowMajorCodes* codes, const double* weights, const uint32_t* row_ids,
+                    HistogramSettings settings, Communicator communicator);
     HistogramGrower(const HistogramGrower&) = delete;  // its parts refer to each other
 
     // Returns a tree whose values are each leaf's gradient and Hessian sums, and fills in every row's leaf.
@@ -36,7 +37,7 @@ private:
 
     void make_room();
     void plan_children(int32_t parent, bool search);
-    void plan(int32_t node, bool splits_parent, Sibling);
+    void plan(int32_t node, Sibling);
     void build_whole();
     void search(bool are_built);
     void search_feature(size_t build, size_t feature, const Bin* built, size_t slot);
@@ -58,7 +59,6 @@ private:
     std::vector<Build> builds_;
     std::vector<Sibling> siblings_;     // one for each build
     std::vector<NodeSearch> searches_;  // and two
-    std::vector<int32_t> parents_;      // that are split with no build
 
     alignas(kCacheLine) TreeBuilder tree_;
     std::vector<Bin> totals_, left_totals_;  // by node: the sums of its rows, and of those that its split sends left

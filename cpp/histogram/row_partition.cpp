@@ -89,14 +89,14 @@ void RowPartition::take_drawn(uint32_t seed, const uint32_t* row_ids, uint32_t h
 }
 
 void RowPartition::split(const TreeBuilder& tree, std::span<const int32_t> parents) {
-    std::vector<RowSplit> splits;
+    splits_.clear();
     size_t rows = 0;
     for (const int32_t parent : parents) {
-        splits.emplace_back(tree, parent, data_);
+        splits_.emplace_back(tree, parent, data_);
         rows += tree.nodes[parent].rows;
     }
     parallel_for(shards_, rows < kRowsWorthAThread ? 1 : threads_, [&](size_t shard, int thread) {
-        for (const RowSplit& split : splits) split_shard(split, shard, thread);
+        for (const RowSplit& split : splits_) split_shard(split, shard, thread);
     });
 }
 
@@ -120,12 +120,11 @@ void RowPartition::label_shard(const TreeBuilder& tree, size_t shard, int32_t* l
 }
 
 void RowPartition::route(const TreeArrays& tree, int32_t* leaves) {
-    std::vector<RowSplit> splits;
-    splits.reserve(tree.left.size() / 2);
-    for_each_split(tree, [&](int32_t node, auto levels) { splits.emplace_back(tree, node, levels, data_); });
+    splits_.clear();
+    for_each_split(tree, [&](int32_t node, auto levels) { splits_.emplace_back(tree, node, levels, data_); });
     make_room(tree.left.size());
     parallel_for(shards_, threads_, [&](size_t shard, int thread) {
-        for (const RowSplit& split : splits) split_shard(split, shard, thread);
+        for (const RowSplit& split : splits_) split_shard(split, shard, thread);
         int32_t* shard_leaves = leaves + first_row(shard);
         for (int32_t node = 0; node < std::ssize(tree.left); ++node) {
             if (tree.left[node] >= 0) continue;

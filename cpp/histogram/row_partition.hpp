@@ -73,9 +73,8 @@ public:
 
     // Call it before naming a new node.
     void make_room(size_t nodes);
-    // These share parents' rows out between their children.
+    // Shares parents' rows out between their children.
     void split(const TreeBuilder& tree, std::span<const int32_t> parents);
-    void split_shard(const RowSplit&, size_t shard, int thread);
 
     // Writes the finished tree's number for each row's leaf. `leaves` spans the whole table.
     void label_shard(const TreeBuilder& tree, size_t shard, int32_t* leaves) const;
@@ -90,6 +89,7 @@ private:
     };
 
     uint16_t* order_of(size_t shard) const { return order_.data() + shard * (shard_rows_ + kShardPadding); }
+    void split_shard(const RowSplit&, size_t shard, int thread);
     const uint8_t* column(size_t feature, size_t shard, int thread) const;
 
     Binned data_;
@@ -97,6 +97,7 @@ private:
     size_t shards_, shard_rows_;
     Buffer<uint16_t> order_;
     std::vector<std::vector<Range>> ranges_;  // by shard, so that threads share no cache line, and then node
+    std::vector<RowSplit> splits_;            // of the current step
     std::vector<Buffer<uint16_t>> spare_;     // by thread, like the next
     std::vector<Buffer<uint8_t>> columns_;    // sparse only
 };

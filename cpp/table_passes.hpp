@@ -14,14 +14,15 @@
 namespace aranya {
 
 inline constexpr size_t kTileRows = 128;
+inline constexpr size_t kLongTileRows = 4096;  // for a table that lies column by column
 inline constexpr size_t kCellsPerTask = 1 << 16;
 
 // Calls body(begin, end) for each tile. A small table is one task, and so wakes no thread.
 template <class Body>
-void for_each_tile(size_t rows, size_t columns, int threads, const Body& body) {
-    const size_t rows_per_task = kTileRows * (kCellsPerTask / (kTileRows * (columns + 1)) + 1);
+void for_each_tile(size_t rows, size_t columns, int threads, size_t tile_rows, const Body& body) {
+    const size_t rows_per_task = tile_rows * (kCellsPerTask / (tile_rows * (columns + 1)) + 1);
     parallel_blocks(rows, rows_per_task, threads, [&](size_t begin, size_t end, int) {
-        for (size_t first = begin; first < end; first += kTileRows) body(first, std::min(end, first + kTileRows));
+        for (size_t first = begin; first < end; first += tile_rows) body(first, std::min(end, first + tile_rows));
     });
 }
 
@@ -30,14 +31,21 @@ template <class Real>
 void take_columns(const Matrix& table, const int64_t* rows, size_t size, std::span<const int64_t> columns, Real* out,
                   int threads) {
     table.with_values([&](const auto* values) {
-        for_each_tile(size, columns.size(), threads, [&](size_t begin, size_t end) {
-            ptrdiff_t starts[kTileRows];
-            for (size_t i = begin; i < end; ++i) starts[i - begin] = table.offset(rows ? rows[i] : i, 0);
-            for (size_t place = 0; place < columns.size(); ++place) {
-                const auto* column = values + table.offset(0, columns[place]);
-                Real* __restrict to = out + place * size + begin;
-                for (size_t i = 0; i < end - begin; ++i) to[i] = static_cast<Real>(column[starts[i]]);
+        const auto take = [&](size_t place, size_t begin, size_t end) {
+            const auto* column = values + table.offset(0, columns[place]);
+            const ptrdiff_t stride = table.row_stride;
+            Real* __restrict to = out + place * size;
+            if (!rows) {
+                for (size_t i = begin; i < end; ++i)
+                    to[i] = static_cast<Real>(column[static_cast<ptrdiff_t>(i) * stride]);
+                return;
             }
+#pragma GCC unroll 4
+            for (size_t i = begin; i < end; ++i) to[i] = static_cast<Real>(column[rows[i] * stride]);
+        };
+        const size_t tile_rows = table.row_stride == 1 ? kLongTileRows : kTileRows;
+        for_each_tile(size, columns.size(), threads, tile_rows, [&](size_t begin, size_t end) {
+            for (size_t place = 0; place < columns.size(); ++place) take(place, begin, end);
         });
     });
 }
@@ -65,7 +73,7 @@ inline void hash_table_rows(const Matrix& table, const double* scales, uint64_t*
         return mixed_bits(scales ? nearest_whole(value * scales[column]) : value);
     };
     table.with_values([&](const auto* values) {
-        for_each_tile(table.rows, table.columns, threads, [&](size_t begin, size_t end) {
+        for_each_tile(table.rows, table.columns, threads, kTileRows, [&](size_t begin, size_t end) {
             std::fill(hashes + begin, hashes + end, 0);
             if (table.sparse()) {
                 for (size_t row = begin; row < end; ++row) {
@@ -92,7 +100,7 @@ struct LinearScore {
 
     void compute(const Matrix& table, const uint8_t* folds, double* scores, int threads) const {
         table.with_values([&](const auto* values) {
-            for_each_tile(table.rows, columns.size(), threads, [&](size_t begin, size_t end) {
+            for_each_tile(table.rows, columns.size(), threads, kTileRows, [&](size_t begin, size_t end) {
                 double sums[kTileRows] = {};
                 size_t first_weights[kTileRows] = {};
                 for (size_t row = begin; folds && row < end; ++row)

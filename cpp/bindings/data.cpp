@@ -166,6 +166,15 @@ void sum_by_bin(In<uint8_t> codes, In<int64_t> chosen, In<double> amounts, Out<d
     });
 }
 
+// Threads share the cost of the fresh pages too, which is most of it.
+void copy_bytes(In<uint8_t> from, Out<uint8_t> to, int threads) {
+    require(from.size() == to.size(), "shapes differ");
+    const NoGilIfLong released(from.size() / 16);
+    parallel_blocks(from.size(), size_t{1} << 21, threads, [&](size_t begin, size_t end, int) {
+        std::copy(from.data() + begin, from.data() + end, to.data() + begin);
+    });
+}
+
 void hash_cells(nb::handle table, In<double> scales, Out<uint64_t> hashes, int threads) {
     const HeldMatrix matrix(table);
     require(hashes.size() == matrix.rows, "shapes differ");
@@ -281,6 +290,7 @@ void bind_data(nb::module_& module) {
     module.def("hash_rows", &hash_rows, "seed"_a, "ids"_a, "The uniform 32-bit draws that row sampling uses.");
     module.def("draw_rows", &draw_rows, "seed"_a, "size"_a, "ids"_a.none(), "highest"_a);
     module.def("sum_by_bin", &sum_by_bin, "codes"_a, "chosen"_a, "amounts"_a, "sums"_a.noconvert(), "threads"_a);
+    module.def("copy_bytes", &copy_bytes, "source"_a, "out"_a.noconvert(), "threads"_a);
     module.def("hash_cells", &hash_cells, "table"_a, "scales"_a.none(), "hashes"_a.noconvert(), "threads"_a,
                "Write a hash of each row's cells, after scaling and rounding them if there are scales.");
     module.def("linear_scores", &linear_scores, "table"_a, "columns"_a, "ranges"_a, "weights"_a, "folds"_a.none(),

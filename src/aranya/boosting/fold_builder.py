@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -86,7 +87,7 @@ class FoldBuilder:
             validation = self.problem.user_validation.derived_by(self._schema)
             validation_binned = apply_bins(validation.features, fold.binned.bins, self._threads)
             fold = replace(fold, validation_rows=validation, validation_binned=validation_binned)
-        return _with_blocks(fold, [*self._target_encoded(fold), *self._shared])
+        return _with_blocks(fold, [*self._target_encoded(fold), *self._shared], self._threads)
 
     def divided(self, split: Split) -> Fold:
         """Return the fold of a split. Its target encoding comes from its training rows alone."""
@@ -101,7 +102,7 @@ class FoldBuilder:
             validation_binned=whole.binned.take(validation, self._threads),
             split=split,
         )
-        return _with_blocks(fold, [*self._target_encoded(fold), *self._of_fold(self._shared, fold)])
+        return _with_blocks(fold, [*self._target_encoded(fold), *self._of_fold(self._shared, fold)], self._threads)
 
     def with_features(self, fold: Fold, specs: Sequence[FeatureSpec]) -> Fold:
         """Add derived features. Those that see the target are learnt once, out of fold, and all folds share them."""
@@ -119,7 +120,7 @@ class FoldBuilder:
             blocks = [block for spec in specs for block in self._blocks_by_spec[spec]]
             if not blocks:
                 return fold
-            made[tuple(specs)] = _with_blocks(fold, self._of_fold(blocks, fold))
+            made[tuple(specs)] = _with_blocks(fold, self._of_fold(blocks, fold), self._threads)
         return made[tuple(specs)]
 
     def _with_proposed_features(self) -> Schema:
@@ -169,7 +170,7 @@ class FoldBuilder:
         if fold.split is None or not blocks:
             return blocks
         training, validation = map(np.flatnonzero, fold.split)
-        return [_joined(blocks).divided(training, validation, self._threads)]
+        return [_joined(blocks, self._threads).divided(training, validation, self._threads)]
 
     def _block(self, learnt: Iterable[FeatureValues], rows: Rows, validation: Rows | None) -> _FeatureBlock:
         features, columns = zip(*learnt, strict=True)
@@ -207,7 +208,7 @@ def blanked(table: Matrix, columns: frozenset[int]) -> Matrix:
     return table
 
 
-def _with_blocks(fold: Fold, blocks: Sequence[_FeatureBlock]) -> Fold:
+def _with_blocks(fold: Fold, blocks: Sequence[_FeatureBlock], threads: int) -> Fold:
     """Add blocks that have the fold's rows."""
     if not blocks:
         return fold
@@ -219,7 +220,7 @@ def _with_blocks(fold: Fold, blocks: Sequence[_FeatureBlock]) -> Fold:
         fold.rows.features,
         None if held_out is None else held_out.features,
     )
-    joined = _joined([so_far, *blocks])
+    joined = _joined([so_far, *blocks], threads)
     return replace(
         fold,
         rows=replace(fold.rows, features=joined.values),
@@ -230,7 +231,7 @@ def _with_blocks(fold: Fold, blocks: Sequence[_FeatureBlock]) -> Fold:
     )
 
 
-def _joined(blocks: Sequence[_FeatureBlock]) -> _FeatureBlock:
+def _joined(blocks: Sequence[_FeatureBlock], threads: int) -> _FeatureBlock:
     """Put blocks side by side. The result has validation rows and values if all of them do."""
 
     def join(name: str, how: Callable[[list[Any]], Any]) -> Any:
@@ -239,8 +240,8 @@ def _joined(blocks: Sequence[_FeatureBlock]) -> _FeatureBlock:
 
     return _FeatureBlock(
         tuple(feature for block in blocks for feature in block.derived),
-        join("binned", side_by_side),
-        join("validation_binned", side_by_side),
+        join("binned", partial(side_by_side, threads=threads)),
+        join("validation_binned", partial(side_by_side, threads=threads)),
         join("values", np.hstack),
         join("validation_values", np.hstack),
     )

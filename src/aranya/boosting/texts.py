@@ -3,10 +3,13 @@
 import warnings
 from dataclasses import replace
 
+import numpy as np
+
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.transforms.target_encoder import TargetEncoder
-from aranya.transforms.text_scores import MAX_TEXTS, LearntText, TextLearner
+from aranya.transforms.target_encoding import combine_levels
+from aranya.transforms.text_scores import MAX_TEXTS, MOST_ROWS_OF_A_RARE_TEXT, LearntText, TextLearner
 
 _TEXTS_TO_SCREEN = 5000
 _RARE_ROWS = 0.01  # with fewer of its rows in rare levels, a category has nothing to gain from its spelling
@@ -48,8 +51,10 @@ def _learn_text(
     if is_named:
         return TextLearner(target_encoding, rows, column, cells, MAX_TEXTS).learn(threads, needs_evidence=False)
 
-    distinct = set(cells) - {None}
     is_prose = column in problem.prose
+    if not is_prose and _has_only_common_levels(problem, column):
+        return None
+    distinct = set(cells) - {None}
     seconds = sum(map(len, distinct)) / _LETTERS_A_SECOND
     if seconds > settings.time_left * (_TIME_FOR_PROSE if is_prose else _TIME_FOR_A_CATEGORY):
         if is_prose:
@@ -64,3 +69,11 @@ def _learn_text(
         if not screen.learn(threads, needs_evidence=True):
             return None
     return learner.learn(threads, needs_evidence=True)
+
+
+def _has_only_common_levels(problem: Problem, column: int) -> bool:
+    """Whether next to no row is in a rare level. The column's codes tell that far sooner than its texts."""
+    n_levels = len(problem.schema.columns[column].levels)
+    codes = combine_levels(problem.rows.features, (column,), (n_levels,))
+    counts = problem.rows.communicator.sum(np.bincount(codes, minlength=n_levels + 1))[:-1]
+    return bool(counts[counts <= MOST_ROWS_OF_A_RARE_TEXT].sum() < _RARE_ROWS * counts.sum())

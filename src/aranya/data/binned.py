@@ -106,7 +106,7 @@ class BinnedData:
         return replace(self, bins=bins, codes=self.codes[stored], entries=kept)
 
 
-def side_by_side(parts: Sequence[BinnedData]) -> BinnedData:
+def side_by_side(parts: Sequence[BinnedData], threads: int) -> BinnedData:
     """Join the features of dense tables that have the same rows."""
     if len(parts) == 1:
         return parts[0]
@@ -115,7 +115,12 @@ def side_by_side(parts: Sequence[BinnedData]) -> BinnedData:
         np.concatenate([part.bins.code_counts for part in parts]),
         np.concatenate([part.bins.categorical for part in parts]),
     )
-    return BinnedData(bins, parts[0].n_rows, np.concatenate([part.codes for part in parts]))
+    codes = np.empty((len(bins.code_counts), parts[0].n_rows), np.uint8)
+    first = 0
+    for part in parts:
+        _core.copy_bytes(part.codes, codes[first : first + part.n_features], threads)
+        first += part.n_features
+    return BinnedData(bins, parts[0].n_rows, codes)
 
 
 def places_in_runs(starts: np.ndarray, runs: np.ndarray) -> np.ndarray:

@@ -104,7 +104,8 @@ def _dense_edges(sample: _Sample, categorical: np.ndarray, max_bins: int, thread
 
     def edges_on(rows: np.ndarray, features: list[int], fewest_values: int) -> dict[int, np.ndarray]:
         repeats = None if sample.repeats is None else sample.repeats[rows]
-        tallies = (_tally(values, repeats) for values in take_columns(sample.table, features, rows))
+        columns = take_columns(sample.table, features, rows if len(rows) < len(sample.table) else None)
+        tallies = (_tally(values, repeats) for values in columns)
         return {
             feature: edges_of(tally, feature)
             for feature, tally in zip(features, tallies, strict=True)

@@ -16,6 +16,7 @@ from aranya.transforms.target_encoder import TargetEncoder, added_share, on_grid
 from aranya.transforms.text import TextScore, Word
 
 MAX_TEXTS = 50_000  # that are learnt from
+MOST_ROWS_OF_A_RARE_TEXT = 5
 _MAX_SCORES = 32
 _MAX_WORDS = 24
 _PENALTY = np.float32(4)
@@ -69,7 +70,7 @@ class TextLearner:
     def rare_share(self) -> float:
         """Of the rows, those whose text has too few rows to speak for itself."""
         counts = self._rows.communicator.sum(np.bincount(self._places, minlength=len(self._sample) + 1))[:-1]
-        return counts[counts <= 5].sum() / max(1, counts.sum())
+        return counts[counts <= MOST_ROWS_OF_A_RARE_TEXT].sum() / max(1, counts.sum())
 
     def learn(self, threads: int, needs_evidence: bool) -> LearntText | None:
         """Return None if no term recurs, or if the scores tell no more of unseen rows than the texts' own means do."""

@@ -16,6 +16,7 @@ from aranya.validation.row_order import Stretches
 from aranya.validation.series import find_subject_column, hashed
 
 METHODS = ("auto", "random", "blocks", "latest")
+_FIRST_ROWS = 4096  # show every class of most targets
 _MAX_STRATIFIED_ROWS = 200_000
 
 
@@ -114,17 +115,21 @@ def hold_out(rows: Rows, fraction: float, folds: int, seed: int, classes: bool) 
         masks = [(fold * fraction <= places) & (places < (fold + 1) * fraction) for fold in range(folds)]
         splits = [Split(~mask, mask) for mask in masks]
     if classes and rows.groups is None:
-        labels = rows.y.astype(np.intp)
-        n_classes = max(rows.communicator.gather(labels.max(initial=0))) + 1
+        n_classes = int(max(rows.communicator.gather(rows.y.max(initial=0)))) + 1
         for fitted, held_out in splits:
-            is_absent = rows.communicator.sum(np.bincount(labels[fitted], minlength=n_classes)) == 0
-            if not is_absent.any():
+            if not _absent_classes(rows, fitted[:_FIRST_ROWS], n_classes).any():
                 continue
-            lost = held_out & is_absent[labels]
+            lost = held_out & _absent_classes(rows, fitted, n_classes)[rows.y.astype(np.intp)]
             # Fitting the later rows of one class alone would teach that later means that class.
             fitted[lost] = rows.times is None
             held_out[lost] = False
     return [split for split in splits if rows.communicator.sum(np.array([mask.any() for mask in split], int)).all()]
+
+
+def _absent_classes(rows: Rows, mask: np.ndarray, n_classes: int) -> np.ndarray:
+    """Mark the classes that no worker has in its mask, which may cover only the first rows."""
+    labels = rows.y[: len(mask)][mask].astype(np.intp)
+    return rows.communicator.sum(np.bincount(labels, minlength=n_classes)) == 0
 
 
 def time_slices(rows: Rows, shares: np.ndarray) -> np.ndarray:

@@ -93,6 +93,43 @@ inline void hash_table_rows(const Matrix& table, const double* scales, uint64_t*
     });
 }
 
+// Writes the product of a matrix and its transpose. BLAS would wake threads of its own, which spin long after so small
+// a job, and its last digits depend on the processor.
+inline void gram_matrix(const double* matrix, size_t height, size_t length, double* products) {
+    using Pair = double __attribute__((vector_size(16)));
+    constexpr size_t kStretch = 512;  // of every row, so that they stay in cache
+    constexpr size_t kDown = 4;
+    constexpr size_t kAcross = 2;
+    std::fill_n(products, height * height, 0.0);
+    const auto add_block = [&](size_t top, size_t left, size_t begin, size_t end) {
+        const double* rows[kDown + kAcross];
+        for (size_t i = 0; i < kDown + kAcross; ++i)
+            rows[i] = matrix + std::min(i < kDown ? top + i : left + i - kDown, height - 1) * length;
+        Pair sums[kDown][kAcross] = {};
+        const auto add = [&](auto load) {
+            for (size_t i = 0; i < kDown; ++i) {
+                for (size_t j = 0; j < kAcross; ++j) sums[i][j] += load(rows[i]) * load(rows[kDown + j]);
+            }
+        };
+        size_t at = begin;
+        for (; at + 1 < end; at += 2) add([&](const double* row) { return Pair{row[at], row[at + 1]}; });
+        if (at < end) add([&](const double* row) { return Pair{row[at], 0}; });
+        for (size_t i = 0; i < kDown && top + i < height; ++i) {
+            for (size_t j = 0; j < kAcross && left + j < height; ++j)
+                products[(top + i) * height + left + j] += sums[i][j][0] + sums[i][j][1];
+        }
+    };
+    for (size_t begin = 0; begin < length; begin += kStretch) {
+        for (size_t top = 0; top < height; top += kDown) {
+            for (size_t left = top; left < height; left += kAcross)
+                add_block(top, left, begin, std::min(length, begin + kStretch));
+        }
+    }
+    for (size_t i = 0; i < height; ++i) {
+        for (size_t j = 0; j < i; ++j) products[i * height + j] = products[j * height + i];
+    }
+}
+
 // See Projection. `weights` has a row for each fold, and without `folds` every row is in the first.
 struct LinearScore {
     std::span<const int64_t> columns;

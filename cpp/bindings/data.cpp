@@ -182,6 +182,12 @@ void hash_cells(nb::handle table, In<double> scales, Out<uint64_t> hashes, int t
     hash_table_rows(matrix, data_or_null(scales, matrix.columns), hashes.data(), threads);
 }
 
+void gram(In<double> matrix, Out<double> products) {
+    require(matrix.ndim() == 2 && products.size() == matrix.shape(0) * matrix.shape(0), "shapes differ");
+    const NoGilIfLong released(matrix.size());
+    gram_matrix(matrix.data(), matrix.shape(0), matrix.shape(1), products.data());
+}
+
 void linear_scores(nb::handle table, In<int64_t> columns, In<double> ranges, In<double> weights, In<uint8_t> folds,
                    Out<double> scores, int threads) {
     const HeldMatrix matrix(table);
@@ -291,6 +297,7 @@ void bind_data(nb::module_& module) {
     module.def("draw_rows", &draw_rows, "seed"_a, "size"_a, "ids"_a.none(), "highest"_a);
     module.def("sum_by_bin", &sum_by_bin, "codes"_a, "chosen"_a, "amounts"_a, "sums"_a.noconvert(), "threads"_a);
     module.def("copy_bytes", &copy_bytes, "source"_a, "out"_a.noconvert(), "threads"_a);
+    module.def("gram", &gram, "matrix"_a, "products"_a.noconvert(), "Write `matrix @ matrix.T`.");
     module.def("hash_cells", &hash_cells, "table"_a, "scales"_a.none(), "hashes"_a.noconvert(), "threads"_a,
                "Write a hash of each row's cells, after scaling and rounding them if there are scales.");
     module.def("linear_scores", &linear_scores, "table"_a, "columns"_a, "ranges"_a, "weights"_a, "folds"_a.none(),

@@ -19,8 +19,6 @@ from aranya.transforms.target_encoder import TargetEncoder
 _MAX_COLUMNS = 1000
 _MAX_ROWS = 50_000  # that are learnt from
 _MAX_CELLS = 2_000_000
-_BLOCK_PRODUCTS = 2**18  # BLAS starts threads for more, which spin long after so small a job
-_FEWEST_BLOCK_ROWS = 256
 _MAX_SCORES = 16
 _FOLDS = 5
 _PENALTY = 5.0  # in rows
@@ -54,40 +52,36 @@ class Projection(Specified):
         # Every worker learns from the same sample of all workers' rows.
         chosen = rows.drawn(min(_MAX_ROWS, _MAX_CELLS // len(sources)))
         sample = rows.take(chosen, features=False)
-        targets = list(encoder.targets(sample, sorted(encoder.classes[:_MAX_SCORES]), _MAX_SCORES))
-        amounts = [array for _, *arrays in targets for array in arrays]
-        sample_folds, *amounts = sample.gathered(encoder.coarse_folds(sample, _FOLDS), *amounts)
+        classes = sorted(encoder.classes[:_MAX_SCORES])
+        labels, amounts, exposures = zip(*encoder.targets(sample, classes, _MAX_SCORES), strict=True)
+        sample_folds, exposure, *amounts = sample.gathered(encoder.coarse_folds(sample, _FOLDS), exposures[0], *amounts)
         table = rows.gathered_columns(sources, chosen, encoder.threads)
 
-        ranges = _ranges(table)
+        ranges = np.array([_range(values) for values in table]).T
         varying = np.flatnonzero(ranges[3] > 0)
         if not len(varying):
             return
         columns = np.array(sources)[varying]
         ranges = np.ascontiguousarray(ranges[:, varying])
-        blocks = list(_blocks_of_folds(sample_folds, len(columns)))
-        scaled = [_scaled(take_columns(table.T, varying, places, dtype=np.float64), ranges) for _, places in blocks]
-        folds = encoder.coarse_folds(rows, _FOLDS)
+        targets = np.array(amounts) / exposure
+        targets -= np.average(targets, axis=1, weights=exposure, keepdims=True)
+        root_weights = np.sqrt(exposure / exposure.mean())
 
-        weight = np.empty(0)
-        grams = np.empty(0)  # kept for the next target if it weighs the rows alike
-        for (label, _, _), amount, exposure in zip(targets, amounts[::2], amounts[1::2], strict=True):
-            if not np.array_equal(weight, exposure / exposure.mean()):
-                weight = exposure / exposure.mean()
-                grams = np.zeros((_FOLDS, len(columns) + 1, len(columns) + 1))
-                for (fold, places), block in zip(blocks, scaled, strict=True):
-                    grams[fold] += block * weight[places] @ block.T
-            y = amount / exposure
-            weighted_y = weight * (y - np.average(y, weights=weight))
-            sums = np.zeros(grams.shape[:2])
-            for (fold, places), block in zip(blocks, scaled, strict=True):
-                sums[fold] += block @ weighted_y[places]
-            weights = _solve(grams, sums) / ranges[3]
+        def products_of(fold: int) -> np.ndarray:
+            places = np.flatnonzero(sample_folds == fold)
+            scaled = _centred(take_columns(table.T, varying, places), ranges)
+            scaled /= ranges[3, :, None]
+            return _gram(np.vstack([scaled, np.ones(len(places)), targets[:, places]]), root_weights[places])
+
+        products = np.array(rows.in_threads(products_of, range(_FOLDS), encoder.threads))
+        n_terms = len(columns) + 1
+        folds = encoder.coarse_folds(rows, _FOLDS)
+        all_weights = _solve(products[:, :n_terms, :n_terms], products[:, :n_terms, n_terms:]) / ranges[3]
+        for label, weights in zip(labels, all_weights, strict=True):
             kept = np.flatnonzero(weights[-1])
-            if len(kept) < 2:
-                continue
-            values = _scores(rows.features, columns, ranges, weights[:-1], folds, encoder.threads)
-            yield cls(tuple(columns[kept].tolist()), label, weights[-1, kept], ranges[:, kept]), values
+            if len(kept) >= 2:
+                values = _scores(rows.features, columns, ranges, weights[:-1], folds, encoder.threads)
+                yield cls(tuple(columns[kept].tolist()), label, weights[-1, kept], ranges[:, kept]), values
 
     @classmethod
     def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
@@ -176,52 +170,48 @@ def _scores(
     return scores
 
 
-def _blocks_of_folds(folds: np.ndarray, n_columns: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield a fold, and the places of a block of its rows."""
-    size = max(_FEWEST_BLOCK_ROWS, _BLOCK_PRODUCTS // (n_columns + 1) ** 2)
-    for fold in range(_FOLDS):
-        places = np.flatnonzero(folds == fold)
-        for start in range(0, len(places), size):
-            yield fold, places[start : start + size]
-
-
-def _scaled(columns: np.ndarray, ranges: np.ndarray) -> np.ndarray:
-    """Return the columns in units of their spreads, and last a row of ones for the intercept."""
-    scaled = np.ones((len(columns) + 1, columns.shape[1]))
-    np.divide(_centred(columns, ranges), ranges[3, :, None], out=scaled[:-1])
-    return scaled
+def _gram(matrix: np.ndarray, root_weights: np.ndarray) -> np.ndarray:
+    """Return the weighted sum of products for each pair of the matrix's rows, which it overwrites."""
+    matrix *= root_weights
+    products = np.empty((len(matrix), len(matrix)))
+    _core.gram(matrix, products)
+    return products
 
 
 def _solve(grams: np.ndarray, sums: np.ndarray) -> np.ndarray:
-    """Return the weights that each fold may use, and last those of all rows. The last column is the intercept's."""
+    """Return for each target the weights that each fold may use, and last those of all rows.
+
+    `grams` is (folds, terms, terms) and `sums` is (folds, terms, targets). The last term is the intercept.
+    """
 
     def out_of_fold(by_fold: np.ndarray) -> np.ndarray:
         total = by_fold.sum(axis=0, keepdims=True)
         return np.concatenate([total - by_fold, total])
 
     penalty = _PENALTY * np.eye(sums.shape[1])
-    weights = np.linalg.solve(out_of_fold(grams) + penalty, out_of_fold(sums)[..., None])[..., 0]
+    weights = np.linalg.solve(out_of_fold(grams) + penalty, out_of_fold(sums)).transpose(2, 0, 1)
     # Rounded, since the last digits depend on the processor's linear algebra.
-    step = np.ldexp(1.0, np.frexp(np.abs(weights).max())[1] - 14)
-    return np.rint(weights[:, :-1] / step) * step
+    step = np.ldexp(1.0, np.frexp(np.abs(weights).max(axis=(1, 2), keepdims=True))[1] - 14)
+    return np.rint(weights[..., :-1] / step) * step
 
 
-def _ranges(columns: np.ndarray) -> np.ndarray:
-    """Return `Projection.ranges`. The bounds leave out a few wild values, unless those are all that a column has."""
-    ranges = np.zeros((4, len(columns)))
-    for index, values in enumerate(columns):
-        values = np.sort(values).astype(np.float64, copy=False)
-        values = values[values.searchsorted(-1e150, "right") : values.searchsorted(1e150)]
-        if len(values):
-            margin = len(values) // 200
-            if values[margin] < values[-1 - margin]:
-                values = values.clip(values[margin], values[-1 - margin])
-            ranges[:, index] = values[0], values.mean(), values[-1], values.std() * (values[0] < values[-1])
-    return ranges
+def _range(values: np.ndarray) -> tuple[float, float, float, float]:
+    """Return a column of `Projection.ranges`. The bounds leave out a few wild values, unless those are all it has."""
+    values = np.sort(values).astype(np.float64, copy=False)
+    values = values[values.searchsorted(-1e150, "right") : values.searchsorted(1e150)]
+    if not len(values):
+        return 0.0, 0.0, 0.0, 0.0
+    margin = len(values) // 200
+    if values[margin] < values[-1 - margin]:
+        values[:margin] = values[margin]
+        values[len(values) - margin :] = values[-1 - margin]
+    return values[0], values.mean(), values[-1], values.std() * (values[0] < values[-1])
 
 
 def _centred(columns: np.ndarray, ranges: np.ndarray) -> np.ndarray:
     low, centres, high, _ = ranges[..., None]
-    values = np.minimum(np.maximum(columns, low), high) - centres
+    values = np.maximum(columns, low)
+    np.minimum(values, high, out=values)
+    values -= centres
     values[np.isnan(values)] = 0
     return values

@@ -88,7 +88,7 @@ class TargetEncoder:
     def targets(
         self, rows: Rows, classes: Sequence[int], most: int = _MAX_CLASSES
     ) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        """Yield a label, and each row's share of the numerator and the denominator."""
+        """Yield a label, and each row's share of the numerator and the denominator. All have one denominator."""
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         if classes:
             for label in classes:

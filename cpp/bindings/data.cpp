@@ -43,11 +43,13 @@ void bin_dense(nb::handle table, nb::handle bins, Out<uint8_t> codes, int thread
     for (size_t f = 0; f < held.size(); ++f) coders.push_back(held.coder(f));
     // A tile of rows and columns stays in cache whichever way the table is laid out.
     const size_t rows_per_task = matrix.columns > 64 ? 1024 : 4096;
+    const size_t tile_rows = matrix.row_stride == 1 ? rows_per_task : 256;
     parallel_blocks(matrix.rows, rows_per_task, threads, [&](size_t begin, size_t end, int) {
         for (size_t first = 0; first < matrix.columns; first += 32) {
-            for (size_t row = begin; row < end; row += 256) {
+            for (size_t row = begin; row < end; row += tile_rows) {
+                const size_t tile_end = std::min(end, row + tile_rows);
                 for (size_t f = first; f < std::min(first + 32, matrix.columns); ++f) {
-                    coders[f].encode(matrix, f, row, std::min(end, row + 256), codes.data() + f * matrix.rows + row);
+                    coders[f].encode(matrix, f, row, tile_end, codes.data() + f * matrix.rows + row);
                 }
             }
         }

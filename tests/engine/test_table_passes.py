@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from aranya import _core
 from aranya.data.draws import drawn_rows
 from aranya.data.table import take_columns, take_rows
+from aranya.data.targets import distinct_integers
 from aranya.validation.duplicates import _hash_rows
 
 RANDOM = np.random.default_rng(0)
@@ -59,3 +60,18 @@ def test_sums_by_bin():
     sums = np.empty((5, 2, 16))
     _core.sum_by_bin(codes, chosen, amounts, sums, 2)
     assert_allclose(sums, [[np.bincount(codes[feature], output) for output in amounts] for feature in chosen])
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 0), (7, 513), (10, 1200)])
+def test_a_gram_matrix(shape):
+    matrix = RANDOM.normal(size=shape)
+    products = np.empty((len(matrix), len(matrix)))
+    _core.gram(matrix, products)
+    assert_allclose(products, matrix @ matrix.T, atol=1e-10)
+
+
+@pytest.mark.parametrize("highest", [1, 40, 10**9, 2**62])
+def test_distinct_integers(highest):
+    values = np.append(RANDOM.choice(RANDOM.integers(highest, size=30), 5000), highest)
+    for found, expected in zip(distinct_integers(values), np.unique(values, return_inverse=True), strict=True):
+        assert_array_equal(found, expected)

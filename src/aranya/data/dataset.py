@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,11 @@ class Partition:
     event: Any = None
     number: int = 0  # its place among all partitions
     start: int = 0  # the place of its first row in the whole table
+    threads: int = 1  # that may read its columns
 
     @cached_property
     def table(self) -> Table:
-        return Table(self.X)
+        return Table(self.X, self.threads)
 
     @property
     def n_rows(self) -> int:
@@ -60,6 +61,12 @@ class Dataset:
         """Wrap a table in memory. `arguments` has the names in `ARGUMENTS`."""
         given = [name for name, value in arguments.items() if value is not None]
         return cls([Partition(**arguments)], given, suffix, is_whole=True)
+
+    def with_threads(self, threads: int) -> "Dataset":
+        """Read a table in memory on several threads. A cluster's partitions are already shared out."""
+        if not self.is_whole:
+            return self
+        return replace(self, partitions=[replace(partition, threads=threads) for partition in self.partitions])
 
     def tables(self) -> Iterator[Table]:
         return (partition.table for partition in self.partitions)

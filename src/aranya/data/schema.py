@@ -64,12 +64,14 @@ class Schema:
             raise ValueError("categorical_features can't be used with a sparse matrix. Pass a dense table.")
         forced -= set(ignored)
         blank = _blank_columns(table.matrix) | set(ignored)
-        columns = [
-            Column(name, blank=index in blank)
-            if index in ignored or (table.matrix is not None and index not in forced)
-            else infer_column(name, table.cells(index), index in forced)
-            for index, name in enumerate(names)
-        ]
+        columns = [Column(name, blank=index in blank) for index, name in enumerate(names)]
+        to_read = sorted(forced if table.matrix is not None else set(range(len(names))).difference(ignored))
+
+        def read(index: int) -> Column:
+            return infer_column(names[index], table.cells(index), index in forced)
+
+        for index, column in zip(to_read, table.for_columns(read, to_read), strict=True):
+            columns[index] = column
         return cls(tuple(columns), named=table.names is not None, ignored=tuple(sorted(ignored)))
 
     @property
@@ -322,11 +324,16 @@ class Schema:
                 return table.matrix
             raise TypeError("This model was fitted on categories or dates, which a sparse matrix can't hold.")
         missing = np.full(table.shape[0], np.nan, np.float32)
-        encoded = [
-            missing if index in self.ignored else column.encode(table.cells(place))
-            for index, (column, place) in enumerate(zip(self.columns, places, strict=True))
-        ]
-        return np.array(encoded, np.result_type(np.float32, *{values.dtype for values in encoded})).T
+
+        def encode(index: int) -> np.ndarray:
+            return missing if index in self.ignored else self.columns[index].encode(table.cells(places[index]))
+
+        indices = range(len(self.columns))
+        encoded = table.for_columns(encode, indices)
+        dtype = np.result_type(np.float32, *{values.dtype for values in encoded})
+        inputs = np.empty((len(encoded), table.shape[0]), dtype)
+        table.for_columns(lambda index: np.copyto(inputs[index], encoded[index]), indices)
+        return inputs.T
 
     def derive(
         self, inputs: Matrix, texts: Mapping[int, Any] | None = None, hashes: np.ndarray | None = None

@@ -1,7 +1,7 @@
 """A user's table: an array, a sparse matrix, a data frame or a dict."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
@@ -21,17 +21,20 @@ from sklearn.utils import check_array
 
 from aranya import _core
 from aranya.data.cells import Cells, Level, Numbers, as_floats, as_level, read_column, unmasked
+from aranya.threads import Result, map_in_threads
 
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
 
 # The metadata of an Arrow table whose numbers were read from a file in the model's own spelling.
 PARSED = {b"aranya": b"parsed"}
+_ROWS_WORTH_THREADS = 100_000
 
 
 class Table:
-    """A user's table. `matrix` is set when it already is one block of numbers."""
+    """A user's table. `matrix` is set when it already is one block of numbers. `threads` share its columns."""
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Any, threads: int = 1) -> None:
+        self._threads = threads
         self.names: list[str] | None = None
         self.matrix: Matrix | None = None
         self._columns: Sequence[Any] = ()
@@ -67,6 +70,24 @@ class Table:
                 cells = replace(cells, is_parsed=True)
             self._cells[index] = cells
         return self._cells[index]
+
+    def for_columns(self, job: Callable[[int], Result], indices: Iterable[int]) -> list[Result]:
+        """Run a job for each column, side by side if they are long. An error is that of the first column with one."""
+        if self._threads == 1 or self.shape[0] < _ROWS_WORTH_THREADS:
+            return [job(index) for index in indices]
+
+        def attempt(index: int) -> Result | Exception:
+            try:
+                return job(index)
+            except Exception as error:
+                return error
+
+        results = []
+        for result in map_in_threads(attempt, indices, self._threads):
+            if isinstance(result, Exception):
+                raise result
+            results.append(result)
+        return results
 
     def date_index_place(self) -> int | None:
         """Return where `cells` finds the dates of a pandas index: after the last column. None if there are none."""

@@ -143,14 +143,29 @@ def encode_classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def distinct_integers(values: np.ndarray, code_type: type = np.intp) -> tuple[np.ndarray, np.ndarray]:
     """As `np.unique` with `return_inverse`, but by counting if the values are small enough for that to be quicker."""
     if not (len(values) and values.min() >= 0 and (highest := int(values.max())) < 4 * len(values)):
-        distinct, codes = np.unique(values, return_inverse=True)
-        return distinct, codes.astype(code_type, copy=False)
+        return _distinct_by_sorting(values, code_type)
     is_present = np.zeros(highest + 1, bool)
     is_present[values[:_FIRST_ROWS]] = True
     if not is_present.all():
         is_present[values[_FIRST_ROWS:]] = True
     codes = values.astype(code_type) if is_present.all() else (is_present.cumsum() - 1).astype(code_type)[values]
     return np.flatnonzero(is_present).astype(values.dtype), codes
+
+
+def _distinct_by_sorting(values: np.ndarray, code_type: type) -> tuple[np.ndarray, np.ndarray]:
+    """Where a value and its place fit in one word, a plain sort does it, which is far quicker than `argsort`."""
+    place_bits = len(values).bit_length()
+    if not (len(values) and values.min() >= 0 and int(values.max()).bit_length() + place_bits < 64):
+        distinct, codes = np.unique(values, return_inverse=True)
+        return distinct, codes.astype(code_type, copy=False)
+    words = values.astype(np.int64) << place_bits
+    words |= np.arange(len(values))
+    words.sort()
+    ordered = words >> place_bits
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    codes = np.empty(len(values), code_type)
+    codes[words & (2**place_bits - 1)] = np.arange(len(starts)).repeat(np.diff(starts, append=len(values)))
+    return ordered[starts].astype(values.dtype, copy=False), codes
 
 
 def _sorted_classes(labels: list[Any]) -> list[Any]:

@@ -26,11 +26,13 @@ from aranya.model.history import History
 from aranya.model.model import Model, Task
 from aranya.model.outputs.classification import Labels
 from aranya.model.outputs.regression import Regression
+from aranya.threads import thread_count
 
 
 def read_problem(estimator: Any, training: Dataset, validation: Dataset | None) -> tuple[Problem, History]:
     """Return this worker's part of the problem, and the history so far: the seed, target names and drift profile."""
     params = estimator.get_params(deep=False)
+    training = training.with_threads(thread_count(params["n_jobs"]))
     model = model_to_continue(estimator) or empty_model(estimator, _infer_schema(training, params))
     model = ready_for_fit(model, estimator, training)
     if params["refit"] not in ("auto", False) and validation is not None and not model.ensemble:
@@ -89,7 +91,7 @@ def _infer_schema(dataset: Dataset, params: Mapping[str, Any]) -> Schema:
         if time is False or time in list(getattr(partition.X, "columns", ())) or not (searches or asks_for_time):
             return partition.table
         with_index = with_date_index_as_column(partition.X)
-        return partition.table if with_index is partition.X else Table(with_index)
+        return partition.table if with_index is partition.X else Table(with_index, partition.threads)
 
     schema = dataset.infer_schema(params["categorical_features"], table_of, lambda table: _unread(params, table))
     width = max(dataset.collect(lambda part: part.table.shape[1]))

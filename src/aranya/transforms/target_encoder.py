@@ -136,7 +136,7 @@ class TargetStatistics:
     def encodings(self, sources: Sources) -> Iterator[tuple[TargetEncoding, np.ndarray]]:
         """As `TargetEncoder.fit`, for one column or combination."""
         tally = _Tally(self.encoder.schema, sources, self.rows, self.folds)
-        counts = tally.counts.sum(axis=0)
+        counts = tally.counts.sum(axis=0).astype(np.float64)
         yield tally.encoding("row count", counts, 0.0), (counts - 1)[tally.levels]
         for target in self.targets:
             prior, overall, out_of_fold = tally.means(target)
@@ -183,18 +183,20 @@ class _Tally:
         return self.sums(None)
 
     def sums(self, amounts: np.ndarray | None) -> np.ndarray:
-        """Return a row per fold."""
-        sums = np.bincount(self._cells, amounts, len(self._keys) * FOLDS).astype(np.float64, copy=False)
-        return self._rows.communicator.sum(sums).reshape(FOLDS, -1)
+        """Return a row per fold. With no amounts, it counts the rows."""
+        sums = np.bincount(self._cells, amounts, len(self._keys) * FOLDS)
+        if self._rows.communicator.size > 1:
+            sums = self._rows.communicator.sum(sums.astype(np.float64))
+        return sums.reshape(FOLDS, -1)
 
     def means(self, target: _Target) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the overall mean, each level's smoothed mean, and for each row that of the other folds."""
         amounts = self.sums(target.amount)
         exposures = self.counts if target.exposure is None else self.sums(target.exposure)
-        prior = amounts.sum() / exposures.sum()
-        pull = SMOOTHING * exposures.sum() / self._rows.total_rows
         level_amounts = amounts.sum(axis=0)
         level_exposures = exposures.sum(axis=0)
+        prior = level_amounts.sum() / level_exposures.sum()
+        pull = SMOOTHING * level_exposures.sum() / self._rows.total_rows
         overall = (level_amounts + pull * prior) / (level_exposures + pull)
         # Sums on the grid are exact, so taking a fold from the total leaves no trace of it.
         if amounts.size <= len(self._cells):

@@ -58,8 +58,7 @@ class Rows:
         return map_in_threads(job, items, threads if is_worth_it else 1)
 
     def take(self, rows: np.ndarray, *, features: bool = True, threads: int = 1) -> "Rows":
-        """Return some of the rows. Without `features`, the table is left out, which saves copying it."""
-        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        """Return the rows at these places. Without `features`, the table is left out, which saves copying it."""
         taken = {name: array[rows] for name, array in self.arrays().items() if name != "features"}
         taken["features"] = take_rows(self.features, rows, threads) if features and self.features is not None else None
         taken["ids"] = self.ids_at(rows)

@@ -96,8 +96,9 @@ def _sample(problem: Problem, fold: Fold, screening: Ensemble) -> tuple[np.ndarr
     inputs, gradient, hessian = rows.gathered(
         take_rows(problem.rows.features, places), (gradient * weight).T, (hessian * weight).T
     )
-    outputs = np.argsort(-hessian.sum(axis=0), kind="stable")[: constants.PAIR_OUTPUTS]
-    return np.asfortranarray(inputs), gradient.T[outputs], hessian.T[outputs]
+    gradient, hessian = map(np.ascontiguousarray, (gradient.T, hessian.T))
+    outputs = np.argsort(-hessian.sum(axis=1), kind="stable")[: constants.PAIR_OUTPUTS]
+    return np.asfortranarray(inputs), gradient[outputs], hessian[outputs]
 
 
 def _arithmetic(inputs: np.ndarray, numbers: Sequence[int]) -> Iterator[FeatureSpec]:

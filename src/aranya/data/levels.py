@@ -29,7 +29,7 @@ class LevelMatcher:
         if not isinstance(value, str):  # a table may give 7 for the model's "7" or "007"
             found = self.codes.get(str(value)), self._by_meaning.get(value), self._code_of_rounded(value)
             return next((code for code in found if code is not None), None)
-        if (code := self._by_folded.get(_folded(value), -1)) != -1:
+        if (code := self._by_folded.get(fold_level(value), -1)) != -1:
             return self.code_of_tidied(value) if code is None else code
         if not self.has_numbers or (number := _spelt_value(value := tidy_level(value))) is None:
             return None
@@ -59,7 +59,7 @@ class LevelMatcher:
 
     @cached_property
     def _by_folded(self) -> dict[Hashable, int | None]:
-        return self._index(str, _folded)
+        return self._index(str, fold_level)
 
     @cached_property
     def _by_meaning(self) -> dict[Hashable, int | None]:
@@ -138,7 +138,7 @@ def tidy_level(text: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").strip()
 
 
-def _folded(text: str) -> str:
+def fold_level(text: str) -> str:
     """Drop the differences of letter case, spaces and Unicode form."""
     if text.isascii() and text.isalnum():
         return text.lower()

@@ -1,97 +1,77 @@
+#include "cuda.hpp"
+
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
-#include <numeric>
-
-#include "../cuda/grower.hpp"
-#include "arrays.hpp"
-
+// A GPU, its memory, and the exchange of arrays with other libraries.
 namespace aranya {
 namespace {
 
 using namespace cuda;
-using Reals = DeviceArray<double>;
+using Bytes = DeviceBuffer<std::byte>;
 
-// One output's part of an array that has a row for each.
-double* output_of(const Reals* array, size_t output, size_t rows) {
-    if (!array) return nullptr;
-    require((output + 1) * rows <= array->size(), "shapes differ");
-    return array->data() + output * rows;
-}
-
-double differentiate(const Device& device, LossKind kind, const Reals& target, const Reals& raw, const Reals* weight,
-                     const Reals& gradient, const Reals* hessian, Reals& block_losses, double power) {
-    const size_t size = target.size();
-    const size_t outputs = size ? raw.size() / size : 1;
-    require(raw.size() == size * outputs && gradient.size() == raw.size() &&
-                (outputs == 1 || kind == LossKind::kSoftmax) &&
-                (hessian ? hessian->size() == raw.size() : kind == LossKind::kSquaredError),
-            "shapes differ");
-    std::vector<double> losses(divide_up(size, kLossBlock));
-    if (block_losses.size() < losses.size()) block_losses.zero(losses.size());
-    const LossRows rows{target.data(),
-                        raw.data(),
-                        output_of(weight, 0, size),
-                        gradient.data(),
-                        output_of(hessian, 0, size),
-                        size,
-                        outputs,
-                        size,
-                        power};
-    device.launch(losses.size(), Differentiate{kind, rows, block_losses.data()});
-    block_losses.read(losses);
-    return std::accumulate(losses.begin(), losses.end(), 0.0);
-}
-
-class PyDeviceGrower {
-public:
-    PyDeviceGrower(const Device& device, nb::handle data, nb::handle held_out, In<double> weights, In<uint32_t> row_ids,
-                   nb::handle settings)
-        : data_(data) {
-        std::optional<HeldBinned> other;
-        if (!held_out.is_none()) require(checked(other.emplace(held_out)).features == data_.features, "shapes differ");
-        HistogramSettings read = read_histogram_settings(settings, data_.features, 1);
-        const nb::gil_scoped_release released;
-        grower_.emplace(device, checked(data_), other ? &*other : nullptr, data_or_null(weights, data_.rows),
-                        data_or_null(row_ids, data_.rows), std::move(read));
-    }
-
-    nb::dict grow(const Reals& gradient, const Reals* hessian, size_t output, uint64_t seed, uint32_t sample_seed) {
-        return to_fields([&] {
-            const nb::gil_scoped_release released;
-            return grower_->grow_tree(output_of(&gradient, output, data_.rows), output_of(hessian, output, data_.rows),
-                                      seed, sample_seed);
-        }());
-    }
-
-    void add_leaf_values(In<double> values, const Reals& raw, const Reals* held_out_raw, size_t output) {
-        require(values.size() > 0 && values.size() == grower_->nodes() && (held_out_raw || !grower_->held_out_rows()),
-                "shapes differ");
-        grower_->add_leaf_values(view(values), output_of(&raw, output, data_.rows),
-                                 output_of(held_out_raw, output, grower_->held_out_rows()));
-    }
-
-    void read_leaves(Out<int32_t> leaves) const {
-        grower_->read_leaves(data_or_null(leaves, data_.rows + grower_->held_out_rows()));
-    }
-
-private:
-    static const Binned& checked(const Binned& data) {
-        require(!data.word_codes && !data.sparse(), "the device needs dense byte codes");
-        return data;
-    }
-
-    HeldBinned data_;
-    std::optional<DeviceGrower> grower_;
-};
-
-template <class... Kernel>
-nb::dict describe(KernelList<Kernel...>) {
+template <class... Task>
+nb::dict describe(TaskList<Task...>) {
     nb::dict kernels;
-    ((kernels[Kernel::kName] =
-          nb::make_tuple(uint32_t{Kernel::kThreads}, sizeof(typename Kernel::Shared), sizeof(Kernel))),
+    ((kernels[Task::kName] =
+          nb::make_tuple(uint32_t{Task::kThreads}, sizeof(typename Task::Shared), sizeof(Launch<Task>))),
      ...);
     return kernels;
+}
+
+std::map<std::string, uint64_t> read_traffic(const Gpu& gpu) {
+    const Traffic& traffic = gpu.traffic;
+    return {{"launches", traffic.launches},
+            {"reads", traffic.reads},
+            {"waits", traffic.waits},
+            {"allocations", traffic.allocations},
+            {"bytes_to_device", traffic.bytes_to_device},
+            {"bytes_to_host", traffic.bytes_to_host}};
+}
+
+void write(Gpu& gpu, uintptr_t to, nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu> runs, int threads) {
+    require(runs.shape(1) <= 1 || runs.stride(1) == 1, "each run of bytes must be contiguous");
+    auto* first = reinterpret_cast<std::byte*>(const_cast<uint8_t*>(runs.data()));
+    gpu.transfers.write(at_address<void>(to), {first, runs.shape(0), runs.shape(1), runs.stride(0)}, threads);
+}
+
+void read(Gpu& gpu, Out<uint8_t> to, uintptr_t from, int threads) {
+    gpu.transfers.read(std::as_writable_bytes(std::span(to.data(), to.size())), at_address<void>(from), threads);
+}
+
+// Takes a DLPack capsule over. The producer's memory stays alive as long as this does.
+struct ForeignTensor {
+    nb::ndarray<nb::ro> tensor;
+};
+
+nb::object export_tensor(nb::handle owner, uintptr_t address, const std::vector<size_t>& shape,
+                         const std::vector<int64_t>& strides, uint8_t type_code, uint8_t bits) {
+    require(shape.size() == strides.size(), "shapes differ");
+    nb::ndarray<> tensor(at_address<void>(address), shape.size(), shape.data(), owner, strides.data(),
+                         nb::dlpack::dtype{type_code, bits, 1}, nb::device::cuda::value, 0);
+    return tensor.cast(nb::rv_policy::reference);
+}
+
+void bind_dlpack(nb::module_& module) {
+    using Self = const ForeignTensor&;
+    nb::class_<ForeignTensor>(module, "ForeignTensor")
+        .def(nb::init<nb::ndarray<nb::ro>>(), "capsule"_a.noconvert())
+        .def_prop_ro("address", [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.data()); })
+        .def_prop_ro("shape",
+                     [](Self self) {
+                         return std::vector(self.tensor.shape_ptr(), self.tensor.shape_ptr() + self.tensor.ndim());
+                     })
+        .def_prop_ro("strides",
+                     [](Self self) {
+                         return std::vector(self.tensor.stride_ptr(), self.tensor.stride_ptr() + self.tensor.ndim());
+                     })
+        .def_prop_ro("cell_type", [](Self self) {
+            const nb::dlpack::dtype type = self.tensor.dtype();
+            return nb::make_tuple(type.code, type.bits, type.lanes);
+        });
+    module.def("export_tensor", &export_tensor, "owner"_a, "address"_a, "shape"_a, "strides"_a, "type_code"_a, "bits"_a,
+               "Return a DLPack capsule of memory on the first GPU. Strides count cells.");
 }
 
 void set_python_error(const char* class_name, const std::exception& error) {
@@ -113,44 +93,40 @@ void translate_device_errors(const std::exception_ptr& thrown, void*) {
 
 void bind_cuda(nb::module_& module) {
     nb::register_exception_translator(translate_device_errors);
-    module.attr("DEVICE_KERNELS") = describe(AllKernels{});
-    nb::enum_<LossKind>(module, "DeviceLoss")
-        .value("squared_error", LossKind::kSquaredError)
-        .value("logistic", LossKind::kLogistic)
-        .value("softmax", LossKind::kSoftmax)
-        .value("tweedie", LossKind::kTweedie);
-    nb::class_<Device>(module, "Device")
-        .def(nb::init<const Device::Addresses&, uintptr_t, Device::Addresses, size_t, size_t>(), "calls"_a, "context"_a,
-             "kernels"_a, "resident_blocks"_a, "histogram_bytes"_a)
-        .def_ro("histogram_bytes", &Device::histogram_bytes)
-        .def("differentiate", &differentiate, "kind"_a, "target"_a, "raw"_a, "weight"_a.none(), "gradient"_a,
-             "hessian"_a.none(), "block_losses"_a, "power"_a, NoGil(),
-             "Write the unweighted derivatives, and return the weighted sum of the losses.");
-    nb::class_<Reals>(module, "DeviceArray")
-        .def(nb::init<const Device&, size_t>(), "device"_a, "size"_a, nb::keep_alive<1, 2>())
+    module.attr("DEVICE_KERNELS") = describe(AllTasks{});
+    nb::class_<Gpu> device(module, "Device");
+    device
+        .def(nb::init<const Device::Addresses&, uintptr_t, Device::Addresses, size_t, size_t, size_t>(), "calls"_a,
+             "context"_a, "kernels"_a, "resident_blocks"_a, "histogram_bytes"_a, "piece_bytes"_a)
+        .def_ro("histogram_bytes", &Gpu::histogram_bytes)
+        .def_prop_ro("stream", [](const Gpu& gpu) { return gpu.stream(); })
+        .def("traffic", &read_traffic, "Return the counts of launches, blocking reads, bytes copied and so on so far.")
         .def(
-            "write",
-            [](Reals& self, In<double> values, size_t start) {
-                require(start <= self.size() && values.size() <= self.size() - start, "shapes differ");
-                self.write_at(start, view(values));
+            "time_kernels", [](Gpu& gpu, bool on) { gpu.time_kernels(on); }, "on"_a)
+        .def("kernel_seconds", [](const Gpu& gpu) { return gpu.kernel_seconds(); })
+        .def(
+            "free_bytes", [](const Gpu& gpu) { return gpu.free_bytes(); }, NoGil())
+        .def(
+            "ordinal_of", [](const Gpu& gpu, uintptr_t address) { return gpu.ordinal_of(at_address<void>(address)); },
+            "address"_a)
+        .def(
+            "wait", [](const Gpu& gpu, uintptr_t stream) { gpu.wait(stream); }, "stream"_a, NoGil())
+        .def("write", &write, "to"_a, "runs"_a.noconvert(), "threads"_a, NoGil(), "Put the rows of bytes end to end.")
+        .def("read", &read, "to"_a.noconvert(), "source"_a, "threads"_a, NoGil())
+        .def(
+            "copy",
+            [](const Gpu& gpu, uintptr_t to, uintptr_t from, size_t bytes) {
+                gpu.copy(at_address<void>(to), at_address<void>(from), bytes);
             },
-            "values"_a, "start"_a = 0, NoGil())
+            "to"_a, "source"_a, "n_bytes"_a, NoGil(), "Queue a copy within the device.");
+    nb::class_<Bytes>(module, "DeviceBuffer")
         .def(
-            "read",
-            [](const Reals& self, Out<double> out) { self.read({data_or_null(out, self.size()), self.size()}); },
-            "out"_a.noconvert(), NoGil())
-        .def(
-            "assign",
-            [](Reals& self, const Reals& other) { self.write({output_of(&other, 0, self.size()), self.size()}); },
-            NoGil());
-    nb::class_<PyDeviceGrower>(module, "DeviceGrower")
-        .def(nb::init<const Device&, nb::handle, nb::handle, In<double>, In<uint32_t>, nb::handle>(), "device"_a,
-             "data"_a, "held_out"_a.none(), "weights"_a.none(), "row_ids"_a.none(), "settings"_a,
-             nb::keep_alive<1, 2>())
-        .def("grow", &PyDeviceGrower::grow, "gradient"_a, "hessian"_a.none(), "output"_a, "seed"_a, "sample_seed"_a)
-        .def("add_leaf_values", &PyDeviceGrower::add_leaf_values, "values"_a, "raw"_a, "held_out_raw"_a.none(),
-             "output"_a, NoGil())
-        .def("read_leaves", &PyDeviceGrower::read_leaves, "leaves"_a.noconvert(), NoGil());
+            "__init__", [](Bytes* self, const Gpu& gpu, size_t bytes) { new (self) Bytes(gpu, bytes); }, "device"_a,
+            "n_bytes"_a, nb::keep_alive<1, 2>(), NoGil())
+        .def_prop_ro("address", [](const Bytes& self) { return reinterpret_cast<uintptr_t>(self.data()); });
+    bind_dlpack(module);
+    bind_cuda_arrays(module, device);
+    bind_cuda_boosting(module, device);
 }
 
 }  // namespace aranya

@@ -78,6 +78,24 @@ private:
     std::deque<HistogramGrower> growers_;
 };
 
+// The tree may have been grown on other bins. Afterwards, values go where their codes do.
+inline void move_thresholds_to_edges(TreeArrays& tree, const Binned& data) {
+    for_each_split(tree, [&](int32_t node, std::span<const int32_t> levels) {
+        if (!levels.empty()) return;
+        const size_t feature = tree.feature[node];
+        const double* edges = data.edges_of(feature);
+        double& threshold = tree.threshold[node];
+        const uint32_t below = RowSplit::codes_up_to(threshold, feature, data);
+        if (below == data.code_counts[feature]) {
+            threshold = kInfinity;
+        } else if (below > 0 && threshold - edges[below - 1] <= edges[below] - threshold) {
+            threshold = edges[below - 1];
+        } else {
+            threshold = edges[below];
+        }
+    });
+}
+
 // Keeps the splits of trees that were grown before, and sums their leaves over all of these rows.
 class GivenTrees : public TreeSource {
 public:
@@ -95,29 +113,11 @@ public:
 private:
     TreeArrays on_training_rows(const TreeRequest& request, int slot, int32_t* leaves) override {
         TreeArrays tree = trees_.at(request.number);
-        move_thresholds_to_edges(tree);
+        move_thresholds_to_edges(tree, rows.data);
         gradients_[slot].plan(request.gradient, request.hessian);
         routers_[slot].route(tree, leaves);
         sum_leaves_afresh(tree, {leaves, rows.data.rows}, gradients_[slot], communicator_, threads);
         return tree;
-    }
-
-    // The tree may have been grown on other bins. Afterwards, values go where their codes do.
-    void move_thresholds_to_edges(TreeArrays& tree) const {
-        for_each_split(tree, [&](int32_t node, std::span<const int32_t> levels) {
-            if (!levels.empty()) return;
-            const size_t feature = tree.feature[node];
-            const double* edges = rows.data.edges_of(feature);
-            double& threshold = tree.threshold[node];
-            const uint32_t below = RowSplit::codes_up_to(threshold, feature, rows.data);
-            if (below == rows.data.code_counts[feature]) {
-                threshold = kInfinity;
-            } else if (below > 0 && threshold - edges[below - 1] <= edges[below] - threshold) {
-                threshold = edges[below - 1];
-            } else {
-                threshold = edges[below];
-            }
-        });
     }
 
     std::vector<TreeArrays> trees_;

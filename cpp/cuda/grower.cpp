@@ -1,97 +1,161 @@
 #include "grower.hpp"
 
-#include "../histogram/leaf_sums.hpp"
+#include <bit>
+
+#include "../boosting/tree_source.hpp"
 
 namespace aranya::cuda {
+namespace {
 
-DeviceGrower::DeviceGrower(const Device& device, const Binned& data, const Binned* held_out, const double* weights,
-                           const uint32_t* row_ids, HistogramSettings settings)
-    : device_(device),
-      data_(data),
+constexpr Fork kLeaf{-1, {}, {}};
+
+std::vector<Fork> forks_of_grown(const TreeBuilder& tree, const Binned& data) {
+    std::vector<int32_t> number(tree.nodes.size());
+    for (size_t i = 0; i < tree.order.size(); ++i) number[tree.order[i]] = static_cast<int32_t>(i);
+    std::vector<Fork> forks(tree.order.size(), kLeaf);
+    for (const int32_t id : tree.order) {
+        const Node& node = tree.nodes[id];
+        if (!node.is_split) continue;
+        forks[number[id]] = {
+            node.split.feature, {number[node.left], number[node.left + 1]}, left_codes_of(tree, id, data)};
+    }
+    return forks;
+}
+
+std::vector<Fork> forks_of_given(const TreeArrays& tree, const Binned& data) {
+    std::vector<Fork> forks(tree.left.size(), kLeaf);
+    for_each_split(tree, [&](int32_t node, std::span<const int32_t> levels) {
+        const auto left_codes = std::bit_cast<CodeSet>(RowSplit(tree, node, levels, data).left_codes);
+        forks[node] = {tree.feature[node], {tree.left[node], tree.right[node]}, left_codes};
+    });
+    return forks;
+}
+
+}  // namespace
+
+DeviceGrower::DeviceGrower(Gpu& gpu, const DeviceRows& rows, HistogramSettings settings, size_t trees_a_round,
+                           std::vector<TreeArrays> given)
+    : gpu_(gpu),
+      rows_(rows),
       settings_(std::move(settings)),
-      table_(device, data),
-      weights_(device, weights, data.rows),
-      values_(device, 0),
-      row_ids_(device, row_ids, data.rows),
-      summaries_(device, divide_up(data.rows, kSummaryBlock)),
-      forks_(device, 0),
-      totals_(device, 0),
-      splitter_(device, data_, table_, settings_, rounding_) {
-    if (held_out) held_out_.emplace(device, *held_out);
-    rounding_.repeat_counts = weights && are_repeat_counts(weights, data.rows);
+      given_(std::move(given)),
+      memory_(gpu, rows.codes.bins, settings_, trees_a_round),
+      leaves_(gpu, trees_a_round * all_rows()),
+      trees_(trees_a_round),
+      is_busy_(memory_.splitters) {
+    for (size_t number = 0; number < memory_.splitters; ++number)
+        splitters_.emplace_back(rows_.codes, settings_, memory_, number);
+    for (TreeArrays& tree : given_) move_thresholds_to_edges(tree, rows.codes.bins);
+    for (Tree& tree : trees_) tree.rounding.repeat_counts = rows.repeat_counts;
 }
 
-TreeArrays DeviceGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed) {
-    const GradientRows rows{gradient, hessian, weights_.data(), data_.rows};
-    std::vector<GradientSummary> summaries(summaries_.size());
-    device_.launch(summaries.size(), Summarise{rows, summaries_.data()});
-    summaries_.read(summaries);
-    plan_rounding(summaries, !hessian && !rows.weight, Communicator{}, rounding_);
+void DeviceGrower::summarise(Trip& trip, const double* gradients, const double* hessians) {
+    const size_t size = rows_.codes.columns.rows;
+    for (size_t number = 0; number < trees_.size(); ++number) {
+        Tree& tree = trees_[number];
+        tree.derivatives = {gradients + number * size, hessians ? hessians + number * size : nullptr, rows_.weights,
+                            size};
+        trip.add(Summarise{tree.derivatives, trip.receive(tree.summaries, divide_up(size, kSummaryBlock))});
+    }
+}
 
-    const Sample sample{row_ids_.data(), sample_seed, highest_draw(settings_.subsample)};
-    splitter_.list_root(rows, seed, sample);
-    grow(splitter_, settings_.limits, seed, tree_);
+void DeviceGrower::begin(const RoundSeeds& seeds) {
+    seeds_ = seeds;
+    sample_ = {rows_.row_ids, seeds.of_sample, highest_draw(is_given() ? 1 : settings_.subsample)};
+    started_ = is_given() ? trees_.size() : 0;
+    for (Tree& tree : trees_)
+        plan_rounding(tree.summaries, !tree.derivatives.hessian && !rows_.weights, Communicator{}, tree.rounding);
+}
 
-    const std::vector<LeafTotals> totals = sum_leaves(rows, sample);
-    std::vector<LeafSums> sums(nodes());
-    for (size_t i = 0; i < nodes(); ++i) {
-        const Node& node = tree_.nodes[tree_.order[i]];
+bool DeviceGrower::grow(Trip& trip) {
+    bool is_any_busy = false;
+    for (size_t place = 0; place < splitters_.size(); ++place) {
+        DeviceSplitter& splitter = splitters_[place];
+        bool is_busy = is_busy_[place] && splitter.resume(trip);
+        for (; !is_busy && started_ < trees_.size(); ++started_) {
+            Tree& tree = trees_[started_];
+            const TreeSeeds seeds{seeds_.of_trees.at(started_), sample_};
+            is_busy = splitter.start(trip, tree.builder, tree.derivatives, tree.rounding, seeds);
+        }
+        is_busy_[place] = is_busy;
+        is_any_busy |= is_busy;
+    }
+    return is_any_busy;
+}
+
+void DeviceGrower::sum_leaves(Trip& trip) {
+    for (size_t number = 0; number < trees_.size(); ++number) {
+        Tree& tree = trees_[number];
+        if (!rows_.weights && !is_given()) {
+            for (Node& node : tree.builder.nodes) node.cover = static_cast<double>(node.rows);
+            tree.builder.settle();
+        }
+        const std::vector<Fork> forks = forks_of(number);
+        tree.sums_on_trip = trip.receive_sums(tree.sums, SumLeaves::kFields * forks.size());
+        trip.add(SumLeaves{{},
+                           rows_.codes.columns,
+                           tree.derivatives,
+                           tree.rounding,
+                           sample_,
+                           trip.send(forks),
+                           static_cast<uint32_t>(forks.size()),
+                           leaves(number),
+                           tree.sums_on_trip});
+    }
+}
+
+std::vector<TreeArrays> DeviceGrower::finish() {
+    std::vector<TreeArrays> finished;
+    for (size_t number = 0; number < trees_.size(); ++number) {
+        Tree& tree = trees_[number];
+        if (is_given()) {
+            take_leaf_sums(finished.emplace_back(given_tree(number)), tree.sums, tree.rounding,
+                           rows_.weights != nullptr);
+        } else {
+            finished.push_back(finish_grown(tree));
+        }
+    }
+    return finished;
+}
+
+TreeArrays DeviceGrower::finish_grown(Tree& tree) const {
+    TreeBuilder& builder = tree.builder;
+    std::vector<LeafSums> sums(builder.order.size());
+    for (size_t i = 0; i < sums.size(); ++i) {
+        const Node& node = builder.nodes[builder.order[i]];
         if (node.is_split) continue;
-        const Bin bin{totals[i].gradient, totals[i].hessian_and_rows};
-        sums[i] = LeafSums::of(node, rounding_, bin, rows.weight ? &totals[i].weight : nullptr);
+        const int64_t* fields = &tree.sums[SumLeaves::kFields * i];
+        sums[i] = LeafSums::of(node, tree.rounding, Bin{fields[0], fields[1]}, rows_.weights ? fields + 2 : nullptr);
     }
-    TreeArrays arrays = finish_tree(tree_, sums, data_);
-
-    // Rows that the tree has not seen may have missing values where the training rows had none, and those have only now
-    // been given a side.
-    if (held_out_ || !sample.is_whole_table()) write_forks();
-    if (!sample.is_whole_table()) label(table_, true);
-    if (held_out_) label(*held_out_, false);
-    return arrays;
+    return finish_tree(builder, sums, rows_.codes.bins);
 }
 
-void DeviceGrower::write_forks() {
-    std::vector<int32_t> number(tree_.nodes.size());
-    for (size_t i = 0; i < nodes(); ++i) number[tree_.order[i]] = static_cast<int32_t>(i);
-    std::vector<Fork> forks(nodes(), Fork{-1, {}, {}});
-    for (const int32_t id : tree_.order) {
-        const Node& node = tree_.nodes[id];
-        if (node.is_split)
-            forks[number[id]] = {
-                node.split.feature, {number[node.left], number[node.left + 1]}, left_codes_of(tree_, id, data_)};
+void DeviceGrower::label_unseen_rows(Trip& trip) {
+    const Columns& training = rows_.codes.columns;
+    for (size_t number = 0; has_unseen_rows() && number < trees_.size(); ++number) {
+        const Fork* forks = trip.send(forks_of(number));
+        if (!sample_.is_whole_table()) trip.add(LabelRows{training, forks, true, leaves(number)});
+        if (rows_.held_out.rows) trip.add(LabelRows{rows_.held_out, forks, false, leaves(number) + training.rows});
     }
-    forks_.write(forks);
 }
 
-std::vector<LeafTotals> DeviceGrower::sum_leaves(const GradientRows& rows, const Sample& sample) {
-    write_forks();
-    totals_.zero(nodes());
-    device_.launch(divide_up(rows.size, SumLeaves::kTile),
-                   SumLeaves{table_.columns(), rows, rounding_, sample, forks_.data(), static_cast<uint32_t>(nodes()),
-                             table_.leaves.data(), totals_.data()});
-    std::vector<LeafTotals> totals(nodes());
-    totals_.read(totals);
-    return totals;
+std::vector<Fork> DeviceGrower::forks_of(size_t number) const {
+    const Binned& data = rows_.codes.bins;
+    return is_given() ? forks_of_given(given_tree(number), data) : forks_of_grown(trees_[number].builder, data);
 }
 
-void DeviceGrower::label(const DeviceTable& table, bool only_left_out) const {
-    device_.launch(divide_up(table.rows, LabelRows::kThreads),
-                   LabelRows{table.columns(), forks_.data(), only_left_out, table.leaves.data()});
-}
-
-void DeviceGrower::add_leaf_values(std::span<const double> values, double* raw, double* held_out_raw) {
-    values_.write(values);
-    const auto add = [&](const DeviceTable& table, double* scores) {
-        device_.launch(divide_up(table.rows, AddLeafValues::kTile),
-                       AddLeafValues{table.leaves.data(), values_.data(), scores, table.rows});
-    };
-    add(table_, raw);
-    if (held_out_) add(*held_out_, held_out_raw);
-}
-
-void DeviceGrower::read_leaves(int32_t* leaves) const {
-    table_.leaves.read({leaves, table_.rows});
-    if (held_out_) held_out_->leaves.read({leaves + table_.rows, held_out_->rows});
+std::vector<TreeArrays> DeviceGrower::make_trees(const double* gradients, const double* hessians,
+                                                 const RoundSeeds& seeds) {
+    gpu_.trips.run_once([&](Trip& trip) { summarise(trip, gradients, hessians); });
+    begin(seeds);
+    gpu_.trips.run([&](Trip& trip) { return grow(trip); });
+    gpu_.trips.run_once([&](Trip& trip) {
+        sum_leaves(trip);
+        if (knows_every_side()) label_unseen_rows(trip);
+    });
+    std::vector<TreeArrays> trees = finish();
+    if (!knows_every_side()) gpu_.trips.run_once([&](Trip& trip) { label_unseen_rows(trip); });
+    return trees;
 }
 
 }  // namespace aranya::cuda

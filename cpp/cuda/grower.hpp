@@ -1,49 +1,93 @@
 #pragma once
 
-#include <optional>
+#include <deque>
 
 #include "splitter.hpp"
 
 namespace aranya::cuda {
 
-// Grows the trees that HistogramGrower does, from derivatives in the device's memory. It takes dense tables.
+// A booster's rows. The pointers are to the device, and the last two may be null.
+struct DeviceRows {
+    DeviceCodes codes;
+    Columns held_out;  // which may have no rows
+    const double* weights;
+    const uint32_t* row_ids;
+    bool repeat_counts;  // see are_repeat_counts
+};
+
+struct RoundSeeds {
+    size_t round;  // among the booster's, from 0
+    std::vector<uint64_t> of_trees;
+    uint32_t of_sample;
+};
+
+// Makes the trees that the CPU does, a round at a time and with all of a round's trees on the same trips. It takes
+// dense tables. The first rounds keep the splits of the `given` trees, and sum their leaves over all rows.
+//
+// A round calls the functions in this order. Those that take a trip add to it, and it must run before the next call.
 class DeviceGrower {
 public:
-    // These pointers are to the host's memory, and each may be null.
-    DeviceGrower(const Device&, const Binned& data, const Binned* held_out, const double* weights,
-                 const uint32_t* row_ids, HistogramSettings);
+    DeviceGrower(Gpu&, const DeviceRows&, HistogramSettings, size_t trees_a_round, std::vector<TreeArrays> given);
     DeviceGrower(const DeviceGrower&) = delete;  // its parts refer to each other
 
-    // Returns a tree whose values are each leaf's gradient and Hessian sums. `hessian` may be null.
-    TreeArrays grow_tree(const double* gradient, const double* hessian, uint64_t seed, uint32_t sample_seed);
+    // The derivatives have a row for each tree, and `hessians` may be null.
+    void summarise(Trip&, const double* gradients, const double* hessians);
+    void begin(const RoundSeeds&);
+    // Call it until it returns false, having added nothing.
+    bool grow(Trip&);
+    void sum_leaves(Trip&);
+    // Returns trees whose values are each leaf's gradient and Hessian sums.
+    std::vector<TreeArrays> finish();
+    // Labels the rows that the trees weren't grown on. If `knows_every_side`, it may share the trip of `sum_leaves`.
+    void label_unseen_rows(Trip&);
 
-    // Adds a value for each of the last tree's nodes to its rows' raw scores, which are on the device.
-    void add_leaf_values(std::span<const double> values, double* raw, double* held_out_raw);
-    // Writes the last tree's leaves for the training rows, and then for the held-out ones.
-    void read_leaves(int32_t* leaves) const;
+    // All of those, for a caller that needs only the trees and the labels.
+    std::vector<TreeArrays> make_trees(const double* gradients, const double* hessians, const RoundSeeds&);
 
-    size_t rows() const { return table_.rows; }
-    size_t held_out_rows() const { return held_out_ ? held_out_->rows : 0; }
-    size_t nodes() const { return tree_.order.size(); }
+    // Missing values that a split never saw go to its heavier side, which with weights is known only from the sums.
+    bool knows_every_side() const { return !rows_.weights || is_given() || !has_unseen_rows(); }
+
+    // The trees' labels are consecutive. Each has the training rows' leaves, and then the held-out rows'.
+    int32_t* leaves(size_t tree) const { return leaves_.data() + tree * all_rows(); }
+    // Once `sum_leaves` has added to a trip:
+    size_t nodes(size_t tree) const { return trees_[tree].sums.size() / SumLeaves::kFields; }
+    const int64_t* sums_on_trip(size_t tree) const { return trees_[tree].sums_on_trip; }
+    const Grid& fine_grid(size_t tree) const { return trees_[tree].rounding.fine_grid; }
+
+    Gpu& gpu() const { return gpu_; }
+    const DeviceRows& rows() const { return rows_; }
+    size_t all_rows() const { return rows_.codes.columns.rows + rows_.held_out.rows; }
+    size_t trees_a_round() const { return trees_.size(); }
 
 private:
-    void write_forks();
-    std::vector<LeafTotals> sum_leaves(const GradientRows&, const Sample&);
-    void label(const DeviceTable&, bool only_left_out) const;
+    struct Tree {
+        GradientRows derivatives{};
+        std::vector<GradientSummary> summaries;
+        Rounding rounding;
+        TreeBuilder builder;
+        std::vector<int64_t> sums;
+        int64_t* sums_on_trip = nullptr;
+    };
 
-    const Device& device_;
-    Binned data_;
+    bool is_given() const { return seeds_.round * trees_.size() < given_.size(); }
+    bool has_unseen_rows() const { return rows_.held_out.rows > 0 || !sample_.is_whole_table(); }
+    const TreeArrays& given_tree(size_t number) const { return given_.at(seeds_.round * trees_.size() + number); }
+    std::vector<Fork> forks_of(size_t number) const;
+    TreeArrays finish_grown(Tree&) const;
+
+    Gpu& gpu_;
+    DeviceRows rows_;
     HistogramSettings settings_;
-    Rounding rounding_;
-    DeviceTable table_;
-    std::optional<DeviceTable> held_out_;
-    DeviceArray<double> weights_, values_;
-    DeviceArray<uint32_t> row_ids_;
-    DeviceArray<GradientSummary> summaries_;
-    DeviceArray<Fork> forks_;
-    DeviceArray<LeafTotals> totals_;
-    DeviceSplitter splitter_;
-    TreeBuilder tree_;
+    std::vector<TreeArrays> given_;
+    SplitterMemory memory_;
+    DeviceBuffer<int32_t> leaves_;
+    std::deque<DeviceSplitter> splitters_;
+    std::vector<Tree> trees_;
+
+    RoundSeeds seeds_{};
+    Sample sample_{};
+    size_t started_ = 0;  // of the round's trees
+    std::vector<bool> is_busy_;
 };
 
 }  // namespace aranya::cuda

@@ -7,16 +7,18 @@
 namespace aranya::cuda {
 namespace {
 
-// Each block clears and hands in a whole histogram, which costs as much as adding some thousand rows.
-constexpr size_t kFewestBlockRows = 2048;
-constexpr size_t kWaves = 2;
-
 // How many nodes' running sums to keep. Guesses at most double the leaves.
-size_t count_kept(const Device& device, const Binned& data, const GrowthLimits& limits) {
+size_t count_kept(const Gpu& gpu, const Binned& data, const GrowthLimits& limits) {
     const int64_t by_depth = int64_t{1} << std::min(limits.max_depth, 32);
     const int64_t leaves =
         std::min({2 * limits.max_leaves, by_depth, static_cast<int64_t>(data.rows) / limits.min_rows});
-    return std::clamp<size_t>(device.histogram_bytes / 2 / (data.features * kByteCodes * sizeof(Bin)), 1, leaves + 1);
+    return std::clamp<size_t>(gpu.histogram_bytes / 2 / (data.features * kByteCodes * sizeof(Bin)), 1, leaves + 1);
+}
+
+// Several trees share the room that one may have. A tree that takes more keeps the device busy by itself.
+size_t count_splitters(const Gpu& gpu, size_t bytes_each, size_t trees) {
+    const size_t turns = divide_up(trees, std::max<size_t>(1, gpu.histogram_bytes / bytes_each));
+    return divide_up(trees, turns);
 }
 
 }  // namespace
@@ -26,69 +28,109 @@ CodeSet left_codes_of(const TreeBuilder& tree, int32_t node, const Binned& data)
     return std::bit_cast<CodeSet>(RowSplit(tree, node, data).left_codes);
 }
 
-DeviceSplitter::DeviceSplitter(const Device& device, const Binned& data, const DeviceTable& table,
-                               const HistogramSettings& settings, const Rounding& rounding)
-    : device_(device),
-      data_(data),
-      table_(table),
-      settings_(settings),
-      rounding_(rounding),
-      chooser_(data.features, settings.limits.features_per_split, settings.path_limits),
-      group_count_(static_cast<uint32_t>(divide_up(data.features, kGroupWidth))),
-      histogram_size_(data.features * kByteCodes),
-      most_kept_(count_kept(device, data, settings.limits)),
-      most_parents_(std::min<size_t>(divide_up(most_kept_, 2), kMostParents)),
-      groups_(device, data.rows * group_count_ * kGroupWidth),
-      chosen_(device, chooser_.chooses_all() ? 0 : 2 * most_parents_ * data.features),
-      features_(device, data.features),
-      entries_(device, 2 * data.rows),
-      wide_(device, data.rows),
-      built_(device, 2 * most_parents_ * histogram_size_),
-      kept_(device, most_kept_ * histogram_size_),
-      counts_(device, 2 * kMostParents),
-      candidates_(device, 2 * most_parents_ * data.features),
-      best_(device, 2 * most_parents_) {
-    std::vector<Feature> features;
+SplitterMemory::SplitterMemory(Gpu& gpu, const Binned& data, const HistogramSettings& settings, size_t trees_a_round)
+    : histogram_size(data.features * kByteCodes),
+      most_kept(count_kept(gpu, data, settings.limits)),
+      most_parents(std::min<size_t>(divide_up(most_kept, 2), kMostParents)),
+      splitters(count_splitters(
+          gpu,
+          data.rows * (2 * sizeof(Entry) + sizeof(Bin)) + (most_kept + 2 * most_parents) * histogram_size * sizeof(Bin),
+          trees_a_round)),
+      features(gpu, data.features),
+      entries(gpu, splitters * 2 * data.rows),
+      wide(gpu, splitters * data.rows),
+      built(gpu, splitters * 2 * most_parents * histogram_size),
+      kept(gpu, splitters * most_kept * histogram_size),
+      counts(gpu, splitters * 2 * kMostParents),
+      candidates(gpu, splitters * 2 * most_parents * data.features),
+      rules(gpu, splitters) {
+    built.zero();
+    counts.zero();
+    candidates.zero();
+    std::vector<Feature> described;
     for (size_t f = 0; f < data.features; ++f)
-        features.push_back(
+        described.push_back(
             {data.code_counts[f], static_cast<int8_t>(settings.limits.direction(f)), data.categorical[f]});
-    features_.write(features);
-    built_.zero(built_.size());
-    counts_.zero(counts_.size());
-    candidates_.zero(candidates_.size());
-    device.launch(divide_up(data.rows, GroupCodes::kThreads / 2) * group_count_,
-                  GroupCodes{table.columns(), static_cast<uint32_t>(data.features), group_count_, groups_.data()});
+    const std::span bytes = std::as_writable_bytes(std::span(described));
+    gpu.transfers.write(features.data(), {bytes.data(), 1, bytes.size(), 0}, 1);
 }
 
-void DeviceSplitter::list_root(const GradientRows& rows, uint64_t seed, const Sample& sample) {
-    device_.launch(
-        divide_up(rows.size, ListRoot::kTile),
-        ListRoot{
-            {}, rows, rounding_, static_cast<uint32_t>(seed), sample, entries_.data(), wide_.data(), counts_.data()});
-    auto drawn = static_cast<uint32_t>(rows.size);
-    if (!sample.is_whole_table()) {
-        counts_.read({&drawn, 1});
-        counts_.zero(2);
-    }
-    root_rows_ = drawn;
-}
+DeviceSplitter::DeviceSplitter(const DeviceCodes& codes, const HistogramSettings& settings,
+                               const SplitterMemory& memory, size_t number)
+    : codes_(codes),
+      data_(codes.bins),
+      settings_(settings),
+      memory_(memory),
+      number_(number),
+      chooser_(data_.features, settings.limits.features_per_split, settings.path_limits) {}
 
-void DeviceSplitter::start(TreeBuilder& tree) {
-    free_.clear();
-    for (size_t i = 0; i < most_kept_; ++i) free_.push_back(kept_.data() + i * histogram_size_);
-    tree.nodes[0].rows = root_rows_;
+// The size of a sample comes back with the root's split. Until then, the root is taken to have every row.
+bool DeviceSplitter::start(Trip& trip, TreeBuilder& tree, const GradientRows& rows, const Rounding& rounding,
+                           const TreeSeeds& seeds) {
+    tree_ = &tree;
+    rounding_ = rounding;
+    loop_.reset();
+    GrowthLoop::plant(tree, seeds.seed);
+    tree.nodes[0].rows = static_cast<int64_t>(rows.size);
     states_.assign(1, {});
-    if (!is_searched(tree, 0)) return;
+    pairs_.clear();
+    sample_counts_.clear();
+    free_.clear();
+    for (size_t i = 0; i < memory_.most_kept; ++i) free_.push_back(part_of(memory_.kept) + i * memory_.histogram_size);
+    if (!is_searched(0) && seeds.sample.is_whole_table()) return resume(trip);
+
+    const GrowthLimits& limits = settings_.limits;
+    const SearchRules rules{settings_.penalties, rounding, limits.min_rows, limits.random_cuts,
+                            !limits.monotone.empty()};
+    uint32_t* counts = seeds.sample.is_whole_table() ? nullptr : trip.receive_sums(sample_counts_, 2);
+    trip.add(ListRoot{{},
+                      rows,
+                      rules,
+                      part_of(memory_.rules),
+                      static_cast<uint32_t>(seeds.seed),
+                      seeds.sample,
+                      entries_of(0),
+                      part_of(memory_.wide),
+                      counts});
+    if (!is_searched(0)) return true;
     states_[0].kept = take_room();
     pairs_.assign(1, {{0, -1}, nullptr});
-    choose_features(tree);
-    build(tree);
-    search(tree);
+    build(trip, counts);
+    search(trip);
+    return true;
+}
+
+bool DeviceSplitter::resume(Trip& trip) {
+    if (!loop_ && !sample_counts_.empty()) tree_->nodes[0].rows = sample_counts_[0];
+    take_results();
+    if (!loop_) loop_.emplace(settings_.limits, *tree_);
+    for (std::span<const int32_t> parents; !(parents = loop_->next_batch({memory_.most_parents})).empty();) {
+        pair_children(parents, loop_->needs_search());
+        if (pairs_.empty()) continue;
+        part_rows(trip);
+        build(trip, nullptr);
+        search(trip);
+        return true;
+    }
+    return false;
+}
+
+void DeviceSplitter::take_results() {
+    for (size_t number = 0; number < 2 * pairs_.size(); ++number) {
+        const int32_t id = pairs_[number / 2].nodes[number % 2];
+        if (!is_searched(id)) continue;
+        if (found_[number].gain == -kInfinity) {
+            release(states_[id].kept);
+        } else {
+            tree_->nodes[id].split = split_of(found_[number]);
+            states_[id].left_rows = found_[number].left_rows;
+        }
+    }
 }
 
 // Rows reach their leaves by going down the finished tree, so only children that are searched need theirs.
-void DeviceSplitter::expand(TreeBuilder& tree, std::span<const int32_t> parents, bool search_children) {
-    auto& nodes = tree.nodes;
+void DeviceSplitter::pair_children(std::span<const int32_t> parents, bool search_children) {
+    auto& nodes = tree_->nodes;
     states_.resize(nodes.size());
     pairs_.clear();
     for (const int32_t parent : parents) {
@@ -102,27 +144,22 @@ void DeviceSplitter::expand(TreeBuilder& tree, std::span<const int32_t> parents,
         const bool left_is_larger = nodes[left].rows > nodes[right].rows;
         const int32_t lesser = left_is_larger ? right : left;
         const int32_t greater = left_is_larger ? left : right;
-        if (!search_children || !is_searched(tree, greater)) {
+        if (!search_children || !is_searched(greater)) {
             release(state.kept);
             continue;
         }
         pairs_.push_back({{lesser, greater}, state.kept});
         states_[greater].kept = state.kept ? std::exchange(state.kept, nullptr) : take_room();
-        if (is_searched(tree, lesser)) states_[lesser].kept = take_room();
+        if (is_searched(lesser)) states_[lesser].kept = take_room();
     }
-    if (pairs_.empty()) return;
-    choose_features(tree);
-    part_rows(tree);
-    build(tree);
-    search(tree);
 }
 
-Entry* DeviceSplitter::entries_of(const TreeBuilder& tree, int32_t node) const {
-    return entries_.data() + tree.nodes[node].depth % 2 * data_.rows + states_[node].first_entry;
+Entry* DeviceSplitter::entries_of(int32_t node) const {
+    return part_of(memory_.entries) + tree_->nodes[node].depth % 2 * data_.rows + states_[node].first_entry;
 }
 
-bool DeviceSplitter::is_searched(const TreeBuilder& tree, int32_t node) const {
-    return node >= 0 && settings_.limits.may_split(tree.nodes[node]);
+bool DeviceSplitter::is_searched(int32_t node) const {
+    return node >= 0 && settings_.limits.may_split(tree_->nodes[node]);
 }
 
 Bin* DeviceSplitter::take_room() {
@@ -136,99 +173,78 @@ void DeviceSplitter::release(Bin*& kept) {
     if (kept) free_.push_back(std::exchange(kept, nullptr));
 }
 
-void DeviceSplitter::choose_features(const TreeBuilder& tree) {
-    if (chooser_.chooses_all()) return;
-    std::vector<uint8_t> all;
-    std::vector<uint8_t> chosen(data_.features);
-    for (const Pair& pair : pairs_) {
-        for (const int32_t node : pair.nodes) {
-            if (is_searched(tree, node)) chooser_.choose(tree, node, chosen);
-            all.insert(all.end(), chosen.begin(), chosen.end());
-        }
+void DeviceSplitter::part_rows(Trip& trip) {
+    for (size_t number = 0; number < pairs_.size(); ++number) {
+        const int32_t parent = tree_->nodes[pairs_[number].nodes[0]].parent;
+        const Node& node = tree_->nodes[parent];
+        trip.add(PartRows{{},
+                          codes_.columns.codes + node.split.feature * data_.rows,
+                          entries_of(parent),
+                          entries_of(node.left),
+                          part_of(memory_.counts) + 2 * number,
+                          static_cast<uint32_t>(node.rows),
+                          left_codes_of(*tree_, parent, data_)});
     }
-    chosen_.write(all);
 }
 
-void DeviceSplitter::part_rows(const TreeBuilder& tree) {
-    PartRows in{{}, table_.columns(), counts_.data(), 0, {}};
-    size_t blocks = 0;
-    for (const Pair& pair : pairs_) {
-        const int32_t parent = tree.nodes[pair.nodes[0]].parent;
-        const Node& node = tree.nodes[parent];
-        in.jobs[in.job_count++] = {
-            static_cast<uint32_t>(blocks), static_cast<uint32_t>(node.rows), static_cast<uint32_t>(node.split.feature),
-            entries_of(tree, parent),      entries_of(tree, node.left),      left_codes_of(tree, parent, data_)};
-        blocks += divide_up(node.rows, PartRows::kTile);
-    }
-    device_.launch(blocks, in);
-}
-
-void DeviceSplitter::build(const TreeBuilder& tree) {
-    AddRows in{groups_.data(),
-               wide_.data(),
-               data_.rows,
-               static_cast<uint32_t>(data_.features),
-               group_count_,
-               0,
-               0,
-               rounding_.grid.count_bits,
-               {}};
-    size_t rows = 0;
-    size_t blocks = 0;
+void DeviceSplitter::build(Trip& trip, const uint32_t* counted_size) {
     for (size_t number = 0; number < 2 * pairs_.size(); ++number) {
         const Pair& pair = pairs_[number / 2];
         const int32_t node = pair.nodes[number % 2];
-        if (pair.parent ? number % 2 == 1 : !is_searched(tree, node)) continue;
-        in.jobs[in.job_count++] = {0, static_cast<uint32_t>(tree.nodes[node].rows), entries_of(tree, node),
-                                   built_.data() + number * histogram_size_};
-        rows += tree.nodes[node].rows;
+        if (pair.parent ? number % 2 == 1 : !is_searched(node)) continue;
+        const AddRows task{.groups = codes_.groups,
+                           .wide = part_of(memory_.wide),
+                           .entries = entries_of(node),
+                           .counted_size = counted_size,
+                           .histogram = part_of(memory_.built) + number * memory_.histogram_size,
+                           .table_rows = static_cast<uint32_t>(data_.rows),
+                           .size = static_cast<uint32_t>(tree_->nodes[node].rows),
+                           .features = static_cast<uint32_t>(data_.features),
+                           .group_count = codes_.group_count(),
+                           .count_bits = rounding_.grid.count_bits};
+        rounding_.is_coarse ? trip.add(AddCoarseRows{task}) : trip.add(AddFineRows{task});
     }
-    const size_t blocks_a_share = group_count_ * (rounding_.is_coarse ? 1 : 2);
-    const size_t even_share = divide_up(rows * blocks_a_share, kWaves * device_.resident_blocks);
-    in.rows_per_block = static_cast<uint32_t>(std::max(kFewestBlockRows, std::min(even_share, rows)));
-    for (AddRows::Job& job : std::span(in.jobs, in.job_count)) {
-        job.first_block = static_cast<uint32_t>(blocks);
-        blocks += divide_up(job.size, in.rows_per_block) * blocks_a_share;
-    }
-    rounding_.is_coarse ? device_.launch(blocks, AddCoarseRows{in}) : device_.launch(blocks, AddFineRows{in});
 }
 
-void DeviceSplitter::search(TreeBuilder& tree) {
-    const GrowthLimits& limits = settings_.limits;
-    const auto features = static_cast<uint32_t>(data_.features);
-    SearchFeatures in{settings_.penalties,
-                      rounding_,
-                      limits.min_rows,
-                      limits.random_cuts,
-                      !limits.monotone.empty(),
-                      features,
-                      features_.data(),
-                      chosen_.data(),
-                      built_.data(),
-                      candidates_.data(),
-                      {}};
-    const size_t count = 2 * pairs_.size();
-    for (size_t number = 0; number < count; ++number) {
-        const int32_t id = pairs_[number / 2].nodes[number % 2];
-        in.pairs[number / 2].parent = pairs_[number / 2].parent;
-        if (!is_searched(tree, id)) continue;
-        const Node& node = tree.nodes[id];
-        in.pairs[number / 2].nodes[number % 2] = {node.seed, node.lower, node.upper, states_[id].kept, true};
-    }
-    device_.launch(pairs_.size() * features, in);
-    device_.launch(count, ChooseSplits{features, candidates_.data(), best_.data(), counts_.data()});
-    FoundSplit found[2 * kMostParents];
-    best_.read({found, count});
-    for (size_t number = 0; number < count; ++number) {
-        const int32_t id = pairs_[number / 2].nodes[number % 2];
-        if (!is_searched(tree, id)) continue;
-        if (found[number].gain == -kInfinity) {
-            release(states_[id].kept);
-        } else {
-            tree.nodes[id].split = split_of(found[number]);
-            states_[id].left_rows = found[number].left_rows;
+// Returns a mark for each of the batch's nodes and each feature, or none if all are searched.
+std::vector<uint8_t> DeviceSplitter::choose_features() {
+    std::vector<uint8_t> all;
+    if (chooser_.chooses_all()) return all;
+    std::vector<uint8_t> chosen(data_.features);
+    for (const Pair& pair : pairs_) {
+        for (const int32_t node : pair.nodes) {
+            if (is_searched(node)) chooser_.choose(*tree_, node, chosen);
+            all.insert(all.end(), chosen.begin(), chosen.end());
         }
     }
+    return all;
+}
+
+// Pair p's nodes are numbered 2p and 2p + 1.
+void DeviceSplitter::search(Trip& trip) {
+    const auto features = static_cast<uint32_t>(data_.features);
+    const auto count = static_cast<uint32_t>(2 * pairs_.size());
+    const uint8_t* chosen = trip.send(choose_features());
+    FoundSplit* best = trip.receive(found_, count);
+    for (size_t first = 0; first < count; first += 2) {
+        const Pair& pair = pairs_[first / 2];
+        SearchFeatures task{.rules = part_of(memory_.rules),
+                            .features = memory_.features.data(),
+                            .chosen = chosen ? chosen + first * features : nullptr,
+                            .built = part_of(memory_.built) + first * memory_.histogram_size,
+                            .candidates = part_of(memory_.candidates) + first * features,
+                            .parent = pair.parent,
+                            .feature_count = features};
+        for (size_t side = 0; side < 2; ++side) {
+            const int32_t id = pair.nodes[side];
+            if (!is_searched(id)) continue;
+            const Node& node = tree_->nodes[id];
+            task.is_searched[side] = true;
+            task.nodes[side] = {node.seed, node.lower, node.upper, states_[id].kept};
+        }
+        trip.add(task);
+    }
+    trip.add(ChooseSplits{count, features, part_of(memory_.candidates), best, part_of(memory_.counts)});
 }
 
 Split DeviceSplitter::split_of(const FoundSplit& found) const {

@@ -1,24 +1,51 @@
 #pragma once
 
+#include <optional>
+
 #include "../histogram/settings.hpp"
-#include "table.hpp"
+#include "gpu.hpp"
 
 namespace aranya::cuda {
 
-// The growth loop's splitter on a GPU. A batch of parents takes four kernels and one wait: part the rows, build the
+// A table's codes on the device, in both layouts. Boosters share it.
+struct DeviceCodes {
+    const Binned& bins;  // which has no codes
+    Columns columns;
+    const uint8_t* groups;
+
+    uint32_t group_count() const { return static_cast<uint32_t>(divide_up(bins.features, kGroupWidth)); }
+};
+
+// The working memory of a booster's splitters, of which there are as many as pay and fit.
+struct SplitterMemory {
+    SplitterMemory(Gpu&, const Binned&, const HistogramSettings&, size_t trees_a_round);
+
+    size_t histogram_size, most_kept, most_parents, splitters;
+    DeviceBuffer<Feature> features;
+    // Each splitter has an equal part of the rest.
+    DeviceBuffer<Entry> entries;  // two lists, which nodes at even and odd depths use
+    DeviceBuffer<Bin> wide, built, kept;
+    DeviceBuffer<uint32_t> counts;
+    DeviceBuffer<FoundSplit> candidates;
+    DeviceBuffer<SearchRules> rules;
+};
+
+struct TreeSeeds {
+    uint64_t seed;
+    Sample sample;
+};
+
+// Grows one tree at a time. A batch of parents takes one round trip, with four kinds of task: part the rows, build the
 // smaller children's histograms, search each feature, and choose among the features.
 class DeviceSplitter {
 public:
-    // All must outlive it. `rounding` is read anew for each tree.
-    DeviceSplitter(const Device&, const Binned& data, const DeviceTable&, const HistogramSettings&, const Rounding&);
+    // All must outlive it. `number` picks its part of the memory.
+    DeviceSplitter(const DeviceCodes&, const HistogramSettings&, const SplitterMemory&, size_t number);
 
-    // Call it before each tree.
-    void list_root(const GradientRows&, uint64_t seed, const Sample&);
-
-    // For the growth loop.
-    void start(TreeBuilder&);
-    void expand(TreeBuilder&, std::span<const int32_t> parents, bool search);
-    BatchSize batch_size() const { return {most_parents_}; }
+    // Each returns whether it has added to the trip. If so, call `resume` after that has run. If not, the tree is
+    // grown.
+    bool start(Trip&, TreeBuilder&, const GradientRows&, const Rounding&, const TreeSeeds&);
+    bool resume(Trip&);
 
 private:
     struct NodeState {
@@ -33,36 +60,38 @@ private:
         Bin* parent;
     };
 
-    Entry* entries_of(const TreeBuilder&, int32_t node) const;
-    bool is_searched(const TreeBuilder&, int32_t node) const;
+    template <class T>
+    T* part_of(const DeviceBuffer<T>& buffer) const {
+        return buffer.data() + buffer.size() / memory_.splitters * number_;
+    }
+
+    void take_results();
+    void pair_children(std::span<const int32_t> parents, bool search);
+    Entry* entries_of(int32_t node) const;
+    bool is_searched(int32_t node) const;
     Bin* take_room();
     void release(Bin*& kept);
-    void part_rows(const TreeBuilder&);
-    void build(const TreeBuilder&);
-    void choose_features(const TreeBuilder&);
-    void search(TreeBuilder&);
+    void part_rows(Trip&);
+    void build(Trip&, const uint32_t* counted_size);
+    std::vector<uint8_t> choose_features();
+    void search(Trip&);
     Split split_of(const FoundSplit&) const;
 
-    const Device& device_;
+    const DeviceCodes& codes_;
     const Binned& data_;
-    const DeviceTable& table_;
     const HistogramSettings& settings_;
-    const Rounding& rounding_;
+    const SplitterMemory& memory_;
+    size_t number_;
     FeatureChooser chooser_;
-    uint32_t group_count_;
-    size_t histogram_size_, most_kept_, most_parents_;
 
-    DeviceArray<uint8_t> groups_, chosen_;
-    DeviceArray<Feature> features_;
-    DeviceArray<Entry> entries_;  // two lists, which nodes at even and odd depths use
-    DeviceArray<Bin> wide_, built_, kept_;
-    DeviceArray<uint32_t> counts_;
-    DeviceArray<FoundSplit> candidates_, best_;
-
-    int64_t root_rows_ = 0;
+    TreeBuilder* tree_ = nullptr;
+    Rounding rounding_;
+    std::optional<GrowthLoop> loop_;  // once the root has been searched
     std::vector<NodeState> states_;
     std::vector<Bin*> free_;
     std::vector<Pair> pairs_;
+    std::vector<uint32_t> sample_counts_;
+    std::vector<FoundSplit> found_;
 };
 
 // The codes that a node's split sends left.

@@ -12,8 +12,8 @@ from unittest.mock import patch
 import pytest
 
 from aranya import _core
-from aranya.boosting import devices
 from aranya.cuda import compiler, gpu
+from aranya.model import on_device
 
 ON_GPU = os.environ.get("ARANYA_TEST_GPU") == "1"
 
@@ -59,25 +59,37 @@ def gpu_environment(request):
     return os.environ if ON_GPU else request.getfixturevalue("host_driver_environment")
 
 
+@cache
+def stand_in(library, resident_blocks, histogram_bytes):
+    """Its copies go in small pieces, so that small tables reach the threads."""
+    calls, kernels = (
+        {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in names}
+        for names in (gpu.DRIVER_CALLS, _core.DEVICE_KERNELS)
+    )
+    return _core.Device(calls, 0, kernels, resident_blocks, histogram_bytes, 50_000)
+
+
 @pytest.fixture
 def use_gpu(request, monkeypatch):
     """Makes device='cuda' work. Call it for a GPU of another size, or for the host's even if there is a real one."""
-    trusted = devices._trusted_gpu
+    passes = gpu._passes
 
     def use(resident_blocks=2, histogram_bytes=2**26, on_host=False, checked=False):
         if ON_GPU and not on_host:
             device = real_gpu(histogram_bytes)
         else:
-            library = request.getfixturevalue("host_gpu")
-            calls, kernels = (
-                {name: ctypes.cast(library[name], ctypes.c_void_p).value for name in names}
-                for names in (gpu.DRIVER_CALLS, _core.DEVICE_KERNELS)
-            )
-            device = _core.Device(calls, 0, kernels, resident_blocks, histogram_bytes)
-        monkeypatch.setattr(devices, "open_gpu", lambda: device)
-        monkeypatch.setattr(devices, "_trusted_gpu", trusted if checked else lambda process: device)
-        trusted.cache_clear()
-        request.addfinalizer(trusted.cache_clear)
+            device = stand_in(request.getfixturevalue("host_gpu"), resident_blocks, histogram_bytes)
+        monkeypatch.setattr(gpu, "gpu_of_process", lambda process: device)
+        monkeypatch.setattr(gpu, "_passes", passes if checked else lambda device, check: True)
+        for cached in (passes, on_device._has_gpu):
+            cached.cache_clear()
+            request.addfinalizer(cached.cache_clear)
+        return device
 
     use()
     return use
+
+
+@pytest.fixture
+def device(use_gpu):
+    return use_gpu()

@@ -11,7 +11,7 @@ from aranya.cuda.compiler import compile_kernels
 pytest.importorskip("cuda.bindings")
 
 REGISTERS_A_BLOCK = 65_536
-SHARED_KB_A_BLOCK = {75: 64, 80: 163, 90: 227}
+SHARED_KB_A_BLOCK = {75: 64, 90: 227, 120: 99}
 
 
 @pytest.mark.parametrize("architecture", SHARED_KB_A_BLOCK)
@@ -29,12 +29,11 @@ def test_registers_and_shared_memory(architecture):
 
 
 def test_the_host_and_the_gpu_lay_out_the_arguments_alike(tmp_path, monkeypatch):
-    lines = [f'#include "{compiler.SOURCE.with_name("arguments.hpp")}"', "using namespace aranya::cuda;"]
+    lines = [f'#include "{compiler.SOURCE.with_name("all_tasks.hpp")}"', "using namespace aranya::cuda;"]
     for name, (_, shared_bytes, argument_bytes) in _core.DEVICE_KERNELS.items():
         struct = name.title().replace("_", "")
-        lines.append(
-            f"static_assert(sizeof({struct}) == {argument_bytes} && sizeof({struct}::Shared) == {shared_bytes});"
-        )
+        lines.append(f"static_assert(sizeof(Launch<{struct}>) == {argument_bytes});")
+        lines.append(f"static_assert(sizeof({struct}::Shared) == {shared_bytes});")
     (tmp_path / "sizes.cu").write_text("\n".join(lines))
     monkeypatch.setattr(compiler, "SOURCE", tmp_path / "sizes.cu")
     assert compile_kernels(90)[0]

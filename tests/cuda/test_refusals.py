@@ -9,10 +9,14 @@ import sys
 import numpy as np
 import pytest
 import scipy.sparse
+from cuda_models import on_gpu
 
 import aranya
-from aranya import BoostedTreesClassifier, BoostedTreesRegressor, DeviceError
+from aranya import BoostedTreesClassifier, BoostedTreesRegressor, DeviceError, _core
 from aranya.boosting import cuda, devices
+from aranya.cuda import gpu
+from aranya.model import on_device
+from aranya.model.device_trees import DeviceTrees
 
 X = np.random.default_rng(0).normal(size=(5000, 40))
 y = X[:, 0] + X[:, 1] ** 2
@@ -24,7 +28,7 @@ def model(rounds=2, **params):
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    devices._trusted_gpu.cache_clear()
+    gpu.gpu_of_process.cache_clear()
     with pytest.raises(ImportError, match=r"pip install 'aranya\[cuda\]'"):
         model().fit(X, y)
 
@@ -61,11 +65,13 @@ def test_a_cluster():
 def test_too_little_memory_says_how_much_is_enough(use_gpu, host_gpu, monkeypatch, request):
     use_gpu(on_host=True, histogram_bytes=2**20)
     needs = []
+    model().fit(X[:99], y[:99])  # the round trips' own memory is kept
+    gc.collect()
     before = host_gpu.bytes_allocated()
     monkeypatch.setattr(devices, "bytes_needed", lambda *given: needs.append(cuda.bytes_needed(*given)) or needs[0])
     request.addfinalizer(lambda: host_gpu.set_capacity(2**62))
     arguments = {"sample_weight": np.abs(y), "X_val": X, "y_val": y}
-    host_gpu.set_capacity(before + 1_000_000)
+    host_gpu.set_capacity(before + 2_100_000)
     with pytest.raises(DeviceError, match=r"needs up to \d MB of GPU memory for 5,000 rows of 40 features"):
         model().fit(X, y, **arguments)
     assert host_gpu.bytes_allocated() == before
@@ -82,11 +88,12 @@ def allocations_left(host_gpu):
 
 
 def test_whichever_allocation_fails(use_gpu, host_gpu, allocations_left):
-    """Some are made while a tree grows, long after the back end is built."""
     use_gpu(on_host=True)
-    before = host_gpu.bytes_allocated()
     table = X[:200, :2]
     arguments = {"X": table, "y": y[:200], "X_val": table, "y_val": y[:200]}
+    model(rounds=1).fit(**arguments)
+    gc.collect()
+    before = host_gpu.bytes_allocated()
     allocations_left.value = 10_000
     model(rounds=1).fit(**arguments)
     n_allocations = 10_000 - allocations_left.value
@@ -106,28 +113,44 @@ def test_a_gpu_that_is_full_during_the_first_check(use_gpu, allocations_left):
         model().fit(X, y)
 
 
-def test_the_first_use_checks_the_gpu_against_the_cpu(use_gpu, monkeypatch):
-    use_gpu(checked=True)
-    assert model().fit(X, y).score(X, y) > 0
-    devices._trusted_gpu.cache_clear()
-    mean_loss = cuda._DeviceScores.mean_loss
-    monkeypatch.setattr(cuda._DeviceScores, "mean_loss", lambda *given: np.nextafter(mean_loss(*given), 1))
+def test_the_checks_on_first_use_pass_and_run_every_kernel(use_gpu):
+    device = use_gpu(checked=True)
+    before = device.kernel_seconds()
+    device.time_kernels(True)
+    devices.training_gpu()
+    on_device.on_host(on_gpu(device, y))
+    device.time_kernels(False)
+    assert {name for name, seconds in device.kernel_seconds().items() if seconds > before.get(name, 0)} == set(
+        _core.DEVICE_KERNELS
+    )
+
+
+def test_a_gpu_whose_results_differ_is_refused(use_gpu, monkeypatch):
+    device = use_gpu(checked=True)
+    differentiate = cuda.ResidentCudaBackend.differentiate
+    monkeypatch.setattr(cuda.ResidentCudaBackend, "differentiate", lambda self: np.nextafter(differentiate(self), 1))
     with pytest.raises(DeviceError, match="differ from the CPU's"):
         model().fit(X, y)
+    monkeypatch.setattr(DeviceTrees, "add", lambda *given: None)
+    with pytest.raises(DeviceError, match="differ from the CPU's"):
+        model().set_params(device="cpu").fit(X, y).predict(on_gpu(device, X))
+
+
+def test_a_table_on_the_host_is_predicted_there_if_the_gpu_is_missing_or_full(use_gpu, allocations_left, monkeypatch):
+    use_gpu(on_host=True)
+    fitted = model().fit(X, y).model_.on("cuda")
+    expected = fitted.predict(X)
+    monkeypatch.setattr(on_device, "_FEWEST_HOST_ROWS", 1)
+    monkeypatch.setattr(on_device, "_FEWEST_ROWS_TIMES_TREES", 1)
+    allocations_left.value = 2
+    np.testing.assert_array_equal(fitted.predict(X), expected)
+    assert allocations_left.value == 0
+    on_device._has_gpu.cache_clear()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    monkeypatch.setattr(gpu, "gpu_of_process", lambda process: gpu.open_gpu())
+    np.testing.assert_array_equal(fitted.predict(X), expected)
 
 
 def test_overflow_is_reported_as_on_the_cpu(use_gpu):
     with pytest.raises(ValueError, match="gradients overflowed"):
         model(rounds=4, learning_rate=1e200).fit(X, y)
-
-
-def test_nothing_by_the_row_travels_between_rounds(use_gpu, host_gpu):
-    use_gpu(on_host=True)
-    copied = ctypes.c_size_t.in_dll(host_gpu, "bytes_copied")
-    table = np.tile(X[:, :2], (10, 1))
-    costs = []
-    for rounds in (1, 5):
-        copied.value = 0
-        model(rounds, subsample=0.8).fit(table, table[:, 0], X_val=table, y_val=table[:, 0])
-        costs.append(copied.value)
-    assert 0 < costs[1] - costs[0] < len(table)

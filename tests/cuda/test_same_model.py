@@ -1,13 +1,21 @@
 """device='cuda' gives the CPU's model, bit for bit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from cuda_models import assert_same
+from cuda_models import assert_same, contents, table
 from sklearn.base import clone
 
 import aranya
 from aranya import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor, losses
+from aranya.boosting.booster import train_booster
+from aranya.boosting.fold import Fold
+from aranya.boosting.params import BoosterParams
+from aranya.data.binning import bin_table
+from aranya.data.rows import Rows
+from aranya.validation.splits import Split
 
 PLAIN = {
     "n_estimators": 3,
@@ -25,19 +33,6 @@ PLAIN = {
 COARSE_ROWS = 32_768  # from which gradients may be rounded coarsely
 
 pytestmark = pytest.mark.usefixtures("use_gpu")
-
-
-def table(rows, seed=0):
-    """Numbers with and without missing values and ties, a constant, and categories of few and many levels."""
-    rng = np.random.default_rng(seed)
-    a, b, c = rng.normal(size=(3, rows))
-    few = rng.integers(0, 4, rows)
-    many = (300 * rng.random(rows) ** 2).astype(int)
-    steps = rng.integers(0, 6, rows)
-    signal = np.sin(2 * a) + b * (few == 1) + np.cos(many) + 0.3 * steps * (c > 0) + 0.5 * rng.normal(size=rows)
-    is_missing = rng.random((2, rows)) < 0.1
-    X = pd.DataFrame({"a": a, "b": np.where(is_missing[0], np.nan, b), "zero": 0.0, "c": c, "steps": steps})
-    return X.assign(few=pd.Categorical(few), many=pd.Series(pd.Categorical(many)).mask(is_missing[1])), signal
 
 
 def check(kind, X, y, params=None, base=PLAIN, **arguments):
@@ -216,17 +211,68 @@ def test_ties_between_features_and_cuts():
     check(BoostedTreesRegressor, X, np.isin(X[:, 0], [0, 7]) * 1.0, {"min_samples_leaf": 1})
 
 
-def test_more_rows_than_are_copied_at_once():
-    X = np.random.default_rng(0).normal(size=(2**18 + 1, 2))
-    check(BoostedTreesClassifier, X, np.digitize(X.sum(axis=1), [0, 1]), {"n_estimators": 1, "max_leaf_nodes": 3})
-
-
 @pytest.mark.parametrize("vector_leaves", [False, True])
 def test_several_outputs(vector_leaves):
     X, signal = table(900)
     params = {"vector_leaves": vector_leaves, "subsample": 0.8, "early_stopping": True}
     check(BoostedTreesClassifier, X, np.digitize(signal, [0, 0.5, 1]), params)
     check(BoostedTreesRegressor, X, np.column_stack([signal, X["a"]]), params)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("weighting", ["none", "whole", "real"])
+@pytest.mark.parametrize("params", [{"subsample": 0.7, "l1_regularization": 0.1}, {"callbacks": [id]}], ids=len)
+def test_vector_leaves_of_many_classes(weighting, params):
+    X, signal = table(2500)
+    y = np.digitize(signal, np.linspace(-1, 2, 11))
+    params = params | {"vector_leaves": True, "early_stopping": True}
+    check(BoostedTreesClassifier, X, y, params, sample_weight=weights(weighting, len(X)))
+
+
+def test_vector_leaves_too_many_for_shared_memory():
+    X, signal = table(1500)
+    params = {"vector_leaves": True, "n_estimators": 1, "max_leaf_nodes": 400, "min_samples_leaf": 1}
+    model = check(BoostedTreesClassifier, X[["a", "c"]], signal.argsort() % 3, params | {"l2_regularization": 0.0})
+    assert model.ensemble_.trees[0].n_leaves > 385
+
+
+@pytest.mark.parametrize("histogram_bytes", [1, 3_000_000])
+def test_more_classes_than_grow_at_once(use_gpu, histogram_bytes):
+    use_gpu(histogram_bytes=histogram_bytes)
+    X, signal = table(900)
+    check(BoostedTreesClassifier, X, np.digitize(signal, [-0.5, 0, 0.5, 1]), {"n_estimators": 2, "subsample": 0.9})
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("weighting", ["none", "real"])
+@pytest.mark.parametrize(
+    ("loss", "params"),
+    [
+        (losses.SquaredError(), {"monotone": (1, 0, 0, 0, 0, 0, 0)}),
+        (losses.SoftmaxLoss(3), {}),
+        (losses.SoftmaxLoss(3), {"vector_leaves": True}),
+        (losses.AbsoluteError(), {}),
+    ],
+    ids=str,
+)
+def test_given_splits_get_the_cpus_leaves(loss, params, weighting):
+    """They were grown on other rows and bins, and a last round is grown anew."""
+
+    def fold_of(n_rows, seed):
+        X, signal = table(n_rows, seed)
+        values = X.astype(float).to_numpy()
+        rows = Rows(values, np.digitize(signal, [0, 1]) * 1.0, weights(weighting, n_rows))
+        is_held_out = np.arange(n_rows) % 5 == 0
+        whole = Fold(loss, 1.0, rows, bin_table(values, np.arange(7) >= 5, 255, None, 1))
+        return whole.divided(Split(~is_held_out, is_held_out), features=False)
+
+    params = BoosterParams(n_estimators=2, max_leaf_nodes=12, min_samples_leaf=5, subsample=0.7, **params)
+    splits = train_booster(fold_of(500, 0), params).ensemble
+    on_cpu, on_gpu = (
+        train_booster(fold_of(2500, 1), replace(params, n_estimators=3, device=device), splits=splits)
+        for device in ("cpu", "cuda")
+    )
+    assert dict(contents(replace(on_gpu, seconds=0))) == dict(contents(replace(on_cpu, seconds=0)))
 
 
 def test_survival_and_derived_features():
@@ -286,5 +332,5 @@ def test_a_saved_model_opens_and_predicts_with_no_gpu(tmp_path, monkeypatch):
     X, y = table(300)
     model = check(BoostedTreesRegressor, X, y)
     model.save(tmp_path / "model.aranya")
-    monkeypatch.setattr("aranya.boosting.devices._trusted_gpu", None)
+    monkeypatch.setattr("aranya.cuda.gpu.gpu_of_process", None)
     np.testing.assert_array_equal(aranya.load(tmp_path / "model.aranya").predict(X), model.predict(X))

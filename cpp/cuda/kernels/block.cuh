@@ -1,22 +1,32 @@
 #pragma once
 
-#include "arguments.hpp"
+#include "all_tasks.hpp"
 
-// All that the kernels use of CUDA is here, with threadIdx, blockIdx, __syncthreads, __byte_perm and atomicAdd. The
-// tests stand in for those, and run the same source on the host.
+// All that the kernels use of CUDA is here, with threadIdx, blockIdx, __syncthreads, __byte_perm, atomicAdd and
+// atomicCAS. The tests stand in for those, and run the same source on the host.
 #ifdef __CUDACC_RTC__
-#define ARANYA_KERNEL(name, Arguments) \
-    extern "C" __global__ void __launch_bounds__(Arguments::kThreads) name(const __grid_constant__ Arguments in)
+#define ARANYA_ENTRY(name, Task) \
+    extern "C" __global__ void __launch_bounds__(Task::kThreads) name(const __grid_constant__ Launch<Task> launch)
+#define ARANYA_INLINE __forceinline__
 #define ARANYA_UNROLL _Pragma("unroll")
 
 extern __shared__ __align__(16) unsigned char shared_memory[];
 #endif
 
+// The body that follows gets its task as `in`, and as `block` its place among the task's blocks.
+#define ARANYA_KERNEL(name, Task)                                                     \
+    static ARANYA_INLINE void name##_block(const Task& in, uint32_t block);           \
+    ARANYA_ENTRY(name, Task) {                                                        \
+        const uint32_t number = task_of_block(launch);                                \
+        name##_block(launch.tasks[number], blockIdx.x - launch.first_blocks[number]); \
+    }                                                                                 \
+    static ARANYA_INLINE void name##_block(const Task& in, uint32_t block)
+
 namespace aranya::cuda {
 
-template <class Kernel>
-static inline typename Kernel::Shared& shared_of() {
-    return *reinterpret_cast<typename Kernel::Shared*>(shared_memory);
+template <class Task>
+static inline typename Task::Shared& shared_of() {
+    return *reinterpret_cast<typename Task::Shared*>(shared_memory);
 }
 
 static inline void add_atomically(int64_t* sum, int64_t amount) {
@@ -47,10 +57,10 @@ static inline uint32_t count_leading(uint32_t size, Test holds) {
     return low;
 }
 
-// The job that this block belongs to.
-template <class Kernel>
-static inline uint32_t job_of_block(const Kernel& in) {
-    return count_leading(in.job_count, [&](uint32_t job) { return in.jobs[job].first_block <= blockIdx.x; }) - 1;
+template <class Task>
+static inline uint32_t task_of_block(const Launch<Task>& launch) {
+    if (Launch<Task>::kMostTasks == 1) return 0;
+    return count_leading(launch.count, [&](uint32_t task) { return launch.first_blocks[task] <= blockIdx.x; }) - 1;
 }
 
 }  // namespace aranya::cuda

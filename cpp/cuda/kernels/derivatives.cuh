@@ -20,7 +20,7 @@ static inline double softmax_row(const LossRows& rows, size_t row) {
         if (target == static_cast<double>(k)) loss = -margin;
     }
     const double inverse = 1.0 / total;
-    for (size_t k = 0; k < rows.outputs; ++k) {
+    for (size_t k = 0; rows.gradient && k < rows.outputs; ++k) {
         const double share = portable_exp<uint64_t>(raw[k * stride] - top) * inverse;
         const auto derivatives = softmax_of(target, static_cast<double>(k), share);
         rows.gradient[k * stride + row] = derivatives.gradient;
@@ -43,14 +43,14 @@ static inline double differentiate_row(LossKind kind, const LossRows& rows, size
         derivatives =
             kind == LossKind::kTweedie ? tweedie_of<uint64_t>(target, raw, rows.power) : squared_error_of(target, raw);
     }
-    rows.gradient[row] = derivatives.gradient;
+    if (rows.gradient) rows.gradient[row] = derivatives.gradient;
     if (rows.hessian) rows.hessian[row] = derivatives.hessian;
     return derivatives.loss;
 }
 
 ARANYA_KERNEL(differentiate, Differentiate) {
     auto& shared = shared_of<Differentiate>();
-    const size_t first = blockIdx.x * kLossBlock;
+    const size_t first = block * kLossBlock;
     const auto size = static_cast<uint32_t>(smaller(kLossBlock, in.rows.size - first));
     const uint32_t thread = threadIdx.x;
     const uint32_t in_lanes = size / kLossLanes * kLossLanes;
@@ -79,12 +79,28 @@ ARANYA_KERNEL(differentiate, Differentiate) {
     for (const double sum : shared.sums) total += sum;
     for (uint32_t i = in_lanes; i < size; ++i) total += shared.losses[i];
     for (uint32_t lane = 0; by_products && lane < kLossLanes; ++lane) logs += shared.logs[lane];
-    in.block_losses[blockIdx.x] = by_products ? total + logs : total;
+    in.block_losses[block] = by_products ? total + logs : total;
+}
+
+// The outputs are added in order, as the CPU adds them.
+ARANYA_KERNEL(sketch_outputs, SketchOutputs) {
+    const size_t row = size_t{block} * in.kThreads + threadIdx.x;
+    if (row >= in.rows) return;
+    double gradient = 0;
+    double hessian = 0;
+    for (size_t output = 0; output < in.outputs; ++output) {
+        const double factor = in.direction[output];
+        if (factor == 0) continue;
+        gradient += factor * in.gradients[output * in.rows + row];
+        hessian += factor * factor * in.hessians[output * in.rows + row];
+    }
+    in.gradient[row] = gradient;
+    in.hessian[row] = hessian;
 }
 
 ARANYA_KERNEL(summarise, Summarise) {
     auto& shared = shared_of<Summarise>();
-    const size_t first = blockIdx.x * kSummaryBlock;
+    const size_t first = block * kSummaryBlock;
     const auto rows = static_cast<uint32_t>(smaller(kSummaryBlock, in.rows.size - first));
     const uint32_t thread = threadIdx.x;
     const uint32_t term = thread / kSummaryLanes;
@@ -125,7 +141,7 @@ ARANYA_KERNEL(summarise, Summarise) {
             maxima[summed] = larger(shared.maxima[summed][i], maxima[summed]);
         }
     }
-    in.summaries[blockIdx.x] = {sums[0], sums[1], sums[2], sums[3], static_cast<double>(rows), maxima[0], maxima[1]};
+    in.summaries[block] = {sums[0], sums[1], sums[2], sums[3], static_cast<double>(rows), maxima[0], maxima[1]};
 }
 
 }  // namespace aranya::cuda

@@ -15,9 +15,9 @@ struct alignas(kHalfWidth) HalfRow {
 };
 
 ARANYA_KERNEL(group_codes, GroupCodes) {
-    const uint32_t group = blockIdx.x % in.group_count;
+    const uint32_t group = block % in.group_count;
     const uint32_t half = threadIdx.x % 2;
-    const size_t row = size_t{blockIdx.x / in.group_count} * (in.kThreads / 2) + threadIdx.x / 2;
+    const size_t row = size_t{block / in.group_count} * (in.kThreads / 2) + threadIdx.x / 2;
     if (row >= in.columns.rows) return;
     HalfRow codes{};
     ARANYA_UNROLL
@@ -36,16 +36,15 @@ struct BinWords {
     void clear() const { *first = *second() = 0; }
 };
 
-// One block's share of a job.
+// One block's share of a task.
 class GroupHistogram {
 public:
     // Each group has `parts` blocks for the same rows.
-    GroupHistogram(const AddRows& in, uint32_t parts) : in_(in), job_(in.jobs[job_of_block(in)]) {
-        const uint32_t block = blockIdx.x - job_.first_block;
+    GroupHistogram(const AddRows& in, uint32_t block, uint32_t parts) : in_(in) {
         part = block % parts;
         group_ = block / parts % in.group_count;
         begin = block / parts / in.group_count * in.rows_per_block;
-        end = smaller(job_.size, begin + in.rows_per_block);
+        end = smaller(in.counted_size ? *in.counted_size : in.size, begin + in.rows_per_block);
         for (uint32_t bin = threadIdx.x; bin < kGroupBins; bin += in.kThreads) words(bin).clear();
         __syncthreads();
     }
@@ -55,17 +54,17 @@ public:
         return {&shared_of<AddRows>().words[bin / kGroupWidth][0][bin % kGroupWidth]};
     }
 
-    // Calls add(words, amount_of(entry)) for each cell of some of the job's rows.
+    // Calls add(words, amount_of(entry)) for each cell of some of the task's rows.
     template <class Amount, class Add>
     void add_rows(uint32_t from, uint32_t to, Amount amount_of, Add add) const {
         constexpr uint32_t kStep = AddRows::kThreads / 2;
         constexpr uint32_t kAtOnce = 2;
-        const auto* rows = reinterpret_cast<const HalfRow*>(in_.groups) + 2 * group_ * in_.rows + threadIdx.x % 2;
+        const auto* rows = reinterpret_cast<const HalfRow*>(in_.groups) + 2 * group_ * in_.table_rows + threadIdx.x % 2;
         for (uint32_t at = from + threadIdx.x / 2; at < to; at += kAtOnce * kStep) {
             Entry entries[kAtOnce];
             HalfRow codes[kAtOnce];
             ARANYA_UNROLL
-            for (uint32_t k = 0; k < kAtOnce; ++k) entries[k] = job_.entries[smaller(at + k * kStep, to - 1)];
+            for (uint32_t k = 0; k < kAtOnce; ++k) entries[k] = in_.entries[smaller(at + k * kStep, to - 1)];
             ARANYA_UNROLL
             for (uint32_t k = 0; k < kAtOnce; ++k) codes[k] = rows[2 * size_t{entries[k].row()}];
             ARANYA_UNROLL
@@ -79,7 +78,7 @@ public:
     void add_to_node(uint32_t bin, uint32_t word, int64_t amount) const {
         const size_t feature = group_ * kGroupWidth + bin % kGroupWidth;
         if (feature >= in_.features) return;
-        Bin* target = job_.histogram + feature * kByteCodes + bin / kGroupWidth;
+        Bin* target = in_.histogram + feature * kByteCodes + bin / kGroupWidth;
         add_atomically(reinterpret_cast<int64_t*>(target) + word, amount);
     }
 
@@ -109,7 +108,6 @@ private:
     }
 
     const AddRows& in_;
-    const AddRows::Job& job_;
     size_t group_;
 };
 
@@ -120,45 +118,45 @@ ARANYA_KERNEL(add_coarse_rows, AddCoarseRows) {
     constexpr uint32_t kCountMask = 2 * kHalfFull - 1;
     static_assert(uint64_t{kCountMask} * kMostHessianSteps < 1 << (32 - kCountBits));
     static_assert(uint64_t{kCountMask} * kMostGradientSteps < 1u << 31);
-    const GroupHistogram block(in, 1);
+    const GroupHistogram share(in, block, in.kParts);
     const auto move_on = [&](uint32_t bin, uint32_t word) {
-        const auto gradient = static_cast<int32_t>(*block.words(bin).first);
-        const int64_t packed = *block.words(bin).second();
-        block.add_to_node(bin, word,
+        const auto gradient = static_cast<int32_t>(*share.words(bin).first);
+        const int64_t packed = *share.words(bin).second();
+        share.add_to_node(bin, word,
                           word == kGradient ? gradient : packed >> kCountBits << in.count_bits | (packed & kCountMask));
     };
-    for (uint32_t from = block.begin; from < block.end; from += kHalfFull) {
-        if (from > block.begin) {
+    for (uint32_t from = share.begin; from < share.end; from += kHalfFull) {
+        if (from > share.begin) {
             for (uint32_t bin = threadIdx.x; bin < kGroupBins; bin += in.kThreads) {
-                if (!(*block.words(bin).second() & kHalfFull)) continue;
+                if (!(*share.words(bin).second() & kHalfFull)) continue;
                 move_on(bin, kGradient);
                 move_on(bin, kHessianAndRows);
-                block.words(bin).clear();
+                share.words(bin).clear();
             }
             __syncthreads();
         }
-        block.add_rows(
-            from, smaller(from + kHalfFull, block.end), [](Entry entry) { return entry; },
+        share.add_rows(
+            from, smaller(from + kHalfFull, share.end), [](Entry entry) { return entry; },
             [](BinWords bin, Entry entry) {
                 atomicAdd(bin.first, static_cast<uint32_t>(entry.gradient()));
                 atomicAdd(bin.second(), entry.hessian() << kCountBits | 1);
             });
         __syncthreads();
     }
-    for (uint32_t i = threadIdx.x; i < 2 * kGroupBins; i += in.kThreads) move_on(block.bin_at(i / 2), i % 2);
+    for (uint32_t i = threadIdx.x; i < 2 * kGroupBins; i += in.kThreads) move_on(share.bin_at(i / 2), i % 2);
 }
 
 // The two words are the halves of one of a Bin's.
 ARANYA_KERNEL(add_fine_rows, AddFineRows) {
-    const GroupHistogram block(in, 2);
-    const int64_t* amounts = reinterpret_cast<const int64_t*>(in.wide) + block.part;
-    block.add_rows(
-        block.begin, block.end, [&](Entry entry) { return amounts[2 * size_t{entry.row()}]; },
+    const GroupHistogram share(in, block, in.kParts);
+    const int64_t* amounts = reinterpret_cast<const int64_t*>(in.wide) + share.part;
+    share.add_rows(
+        share.begin, share.end, [&](Entry entry) { return amounts[2 * size_t{entry.row()}]; },
         [](BinWords bin, int64_t amount) { add_by_halves(bin.first, bin.second(), amount); });
     __syncthreads();
     for (uint32_t i = threadIdx.x; i < kGroupBins; i += in.kThreads) {
-        const uint32_t bin = block.bin_at(i);
-        block.add_to_node(bin, block.part, joined(*block.words(bin).first, *block.words(bin).second()));
+        const uint32_t bin = share.bin_at(i);
+        share.add_to_node(bin, share.part, joined(*share.words(bin).first, *share.words(bin).second()));
     }
 }
 

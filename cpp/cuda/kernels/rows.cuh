@@ -48,8 +48,8 @@ static inline void share_out(uint32_t first, uint32_t size, Entry* list, uint32_
 }
 
 static inline Entry root_entry(const ListRoot& in, uint32_t row) {
-    if (!in.rounding.is_coarse) return Entry::of(row, 0, 0);
-    const Grid& grid = in.rounding.grid;
+    if (!in.rules.rounding.is_coarse) return Entry::of(row, 0, 0);
+    const Grid& grid = in.rules.rounding.grid;
     const uint32_t draw = hash32(in.rounding_seed, in.sample.id(row));
     const double weight = in.rows.weight ? in.rows.weight[row] : 1.0;
     const double hessian = in.rows.hessian ? in.rows.hessian[row] * weight : weight;
@@ -58,10 +58,11 @@ static inline Entry root_entry(const ListRoot& in, uint32_t row) {
 }
 
 ARANYA_KERNEL(list_root, ListRoot) {
-    const uint32_t first = blockIdx.x * in.kTile;
+    if (block == 0 && threadIdx.x == 0) *in.stored_rules = in.rules;
+    const uint32_t first = block * in.kTile;
     const uint32_t size = static_cast<uint32_t>(in.rows.size);
     for (uint32_t row = first + threadIdx.x; row < smaller(first + in.kTile, size); row += in.kThreads) {
-        if (!in.rounding.is_coarse) in.wide[row] = fine_bin(in.rows, in.rounding, row);
+        if (!in.rules.rounding.is_coarse) in.wide[row] = fine_bin(in.rows, in.rules.rounding, row);
         if (in.sample.is_whole_table()) in.entries[row] = root_entry(in, row);
     }
     if (in.sample.is_whole_table()) return;
@@ -71,15 +72,13 @@ ARANYA_KERNEL(list_root, ListRoot) {
 }
 
 ARANYA_KERNEL(part_rows, PartRows) {
-    const uint32_t number = job_of_block(in);
-    const PartRows::Job& job = in.jobs[number];
     // Threads that read different words of the arguments would take turns.
     auto& left_codes = shared_of<Sharing>().left_codes;
-    if (threadIdx.x < kByteCodes / 32) left_codes.words[threadIdx.x] = job.left_codes.words[threadIdx.x];
+    if (threadIdx.x < kByteCodes / 32) left_codes.words[threadIdx.x] = in.left_codes.words[threadIdx.x];
     __syncthreads();
-    share_out((blockIdx.x - job.first_block) * in.kTile, job.size, job.to, in.counts + 2 * number,
-              [&](uint32_t place) { return job.from[place]; },
-              [&](uint32_t row) { return left_codes.has(in.columns.code(job.feature, row)); });
+    share_out(
+        block * in.kTile, in.size, in.to, in.counts, [&](uint32_t place) { return in.from[place]; },
+        [&](uint32_t row) { return left_codes.has(in.codes[row]); });
 }
 
 }  // namespace aranya::cuda

@@ -33,12 +33,13 @@ static inline void accumulate(Bin* bins) {
 class FeatureSearch {
 public:
     FeatureSearch(const SearchFeatures& in, const SearchFeatures::Node& node, uint32_t feature)
-        : in_(in),
+        : search_(*in.rules),
           shared_(shared_of<SearchFeatures>()),
           seed_(node.seed),
           number_(feature),
           feature_(in.features[feature]),
-          rules_(in.penalties, in.rounding, in.min_rows, node.lower, node.upper, shared_.cumulative[kByteCodes - 1]) {}
+          rules_(search_.penalties, search_.rounding, search_.min_rows, node.lower, node.upper,
+                 shared_.cumulative[kByteCodes - 1]) {}
 
     // `found` must hold no split yet.
     void improve(FoundSplit& found) const {
@@ -46,6 +47,7 @@ public:
     }
 
 private:
+    static constexpr uint32_t kThreads = SearchFeatures::kThreads;
     static constexpr int64_t kNoKey = 0x7FFFFFFFFFFFFFFF;
     static constexpr uint16_t kNoRank = 0xFFFF;
 
@@ -60,12 +62,12 @@ private:
         uint32_t first = count_leading(cuts, [&](uint32_t cut) { return rules_.is_too_small(packed(cut) + added); });
         uint32_t last = count_leading(cuts, [&](uint32_t cut) { return !rules_.is_too_small(rest - packed(cut)); });
         if (first >= last) return {};
-        if (in_.random_cuts) last = (first = random_cut(seed_, number_, first, last)) + 1;
+        if (search_.random_cuts) last = (first = random_cut(seed_, number_, first, last)) + 1;
 
-        const bool is_plain = in_.penalties.l1 == 0 && !in_.has_constraints;
+        const bool is_plain = search_.penalties.l1 == 0 && !search_.has_constraints;
         double best = -kInfinity;
         uint32_t index = 0;
-        for (uint32_t cut = first + threadIdx.x; cut < last; cut += in_.kThreads) {
+        for (uint32_t cut = first + threadIdx.x; cut < last; cut += kThreads) {
             const Bin left = cumulative[cut] + also_left;
             const double score = rules_.plain_score(left);
             if (!rules_.may_gain(score, 0)) continue;
@@ -78,7 +80,7 @@ private:
         shared_.best_by_thread[threadIdx.x] = best;
         shared_.cut_by_thread[threadIdx.x] = static_cast<uint16_t>(index);
         __syncthreads();
-        for (uint32_t thread = 0; thread < in_.kThreads; ++thread) {
+        for (uint32_t thread = 0; thread < kThreads; ++thread) {
             const double merit = shared_.best_by_thread[thread];
             const uint32_t cut = shared_.cut_by_thread[thread];
             if (merit > best || (merit == best && cut < index)) {
@@ -122,7 +124,7 @@ private:
             return code ? shared_.cumulative[code] - shared_.cumulative[code - 1] : shared_.cumulative[0];
         };
         Bin alone{};
-        for (uint32_t code = threadIdx.x; code < kByteCodes; code += in_.kThreads) {
+        for (uint32_t code = threadIdx.x; code < kByteCodes; code += kThreads) {
             shared_.ordered[code] = Bin{};
             shared_.ranks[code] = kNoRank;
             if (code >= missing) continue;
@@ -131,7 +133,7 @@ private:
             shared_.keys[code] = stands_alone ? order.key(code, sums) : kNoKey;
             if (stands_alone) alone = alone + sums;
         }
-        const Bin rest = rules_.total - sum_of_threads(alone, in_.kThreads);
+        const Bin rest = rules_.total - sum_of_threads(alone, kThreads);
         if (threadIdx.x == 0) shared_.keys[missing] = rules_.grid.rows(rest) > 0 ? order.key(missing, rest) : kNoKey;
         __syncthreads();
         const auto keys_below = [&](int64_t key) {
@@ -139,7 +141,7 @@ private:
             for (uint32_t code = 0; code <= missing; ++code) count += shared_.keys[code] < key;
             return count;
         };
-        for (uint32_t code = threadIdx.x; code <= missing; code += in_.kThreads) {
+        for (uint32_t code = threadIdx.x; code <= missing; code += kThreads) {
             if (shared_.keys[code] == kNoKey) continue;
             const uint32_t rank = keys_below(shared_.keys[code]);
             shared_.ranks[code] = static_cast<uint16_t>(rank);
@@ -150,7 +152,7 @@ private:
     }
 
     void by_levels(FoundSplit& found) const {
-        const LevelRules order(in_.penalties, in_.rounding, rules_.total, feature_.codes);
+        const LevelRules order(search_.penalties, search_.rounding, rules_.total, feature_.codes);
         const uint32_t levels = order_levels(order);
         const uint32_t word = threadIdx.x;
         if (levels < 2) return;
@@ -171,7 +173,7 @@ private:
         found.left_rows = rules_.grid.rows(shared_.ordered[cut.index]);
     }
 
-    const SearchFeatures& in_;
+    const SearchRules& search_;
     SearchFeatures::Shared& shared_;
     uint64_t seed_;
     uint32_t number_;
@@ -180,9 +182,7 @@ private:
 };
 
 ARANYA_KERNEL(search_features, SearchFeatures) {
-    const uint32_t number = blockIdx.x / in.feature_count;
-    const uint32_t feature = blockIdx.x % in.feature_count;
-    const SearchFeatures::Pair& pair = in.pairs[number];
+    const uint32_t feature = block;
     Bin* cumulative = shared_of<SearchFeatures>().cumulative;
     const auto for_thread_bins = [&](auto visit) {
         ARANYA_UNROLL
@@ -192,15 +192,15 @@ ARANYA_KERNEL(search_features, SearchFeatures) {
         for_thread_bins([&](auto k, auto bin) { bins[k] = from[bin]; });
     };
     for (uint32_t side = 0; side < 2; ++side) {
-        const SearchFeatures::Node& node = pair.nodes[side];
-        const size_t place = size_t{2 * number + side} * in.feature_count + feature;
+        const SearchFeatures::Node& node = in.nodes[side];
+        const size_t place = size_t{side} * in.feature_count + feature;
         FoundSplit& found = in.candidates[place];
         if (threadIdx.x == 0) found.gain = -kInfinity;
-        if (!node.is_searched && (side == 1 || !pair.parent)) continue;
+        if (!in.is_searched[side] && (side == 1 || !in.parent)) continue;
 
         Bin bins[kBinsEach];
-        if (side == 1 && pair.parent) {
-            read(pair.parent + feature * kByteCodes, bins);
+        if (side == 1 && in.parent) {
+            read(in.parent + feature * kByteCodes, bins);
             for_thread_bins([&](auto k, auto bin) { cumulative[bin] = bins[k] - cumulative[bin]; });
             __syncthreads();
         } else {
@@ -214,7 +214,7 @@ ARANYA_KERNEL(search_features, SearchFeatures) {
         }
         if (node.kept)
             for_thread_bins([&](auto, auto bin) { node.kept[feature * kByteCodes + bin] = cumulative[bin]; });
-        if (node.is_searched && (!in.chosen || in.chosen[place])) FeatureSearch(in, node, feature).improve(found);
+        if (in.is_searched[side] && (!in.chosen || in.chosen[place])) FeatureSearch(in, node, feature).improve(found);
         __syncthreads();
     }
 }
@@ -222,7 +222,7 @@ ARANYA_KERNEL(search_features, SearchFeatures) {
 // Ties go to the first feature.
 ARANYA_KERNEL(choose_splits, ChooseSplits) {
     auto& shared = shared_of<ChooseSplits>();
-    const FoundSplit* candidates = in.candidates + size_t{blockIdx.x} * in.feature_count;
+    const FoundSplit* candidates = in.candidates + size_t{block} * in.feature_count;
     double best = -kInfinity;
     uint32_t chosen = 0;
     for (uint32_t feature = threadIdx.x; feature < in.feature_count; feature += in.kThreads) {
@@ -242,9 +242,9 @@ ARANYA_KERNEL(choose_splits, ChooseSplits) {
             chosen = shared.features[thread];
         }
     }
-    in.best[blockIdx.x] = candidates[chosen];
-    in.best[blockIdx.x].feature = chosen;
-    in.counts[blockIdx.x] = 0;
+    in.best[block] = candidates[chosen];
+    in.best[block].feature = chosen;
+    in.counts[block] = 0;
 }
 
 }  // namespace aranya::cuda

@@ -12,7 +12,6 @@ from aranya.boosting.devices import make_backend
 from aranya.boosting.fold import Fold
 from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.params import BoosterParams
-from aranya.boosting.refit import RefitBackend
 from aranya.boosting.rounds import History, Rounds
 from aranya.growth.stopping import EarlyStopping, StoppingRule
 from aranya.model.ensemble import Ensemble
@@ -47,7 +46,7 @@ def train_booster(
     only their leaves are fitted. Any further rounds are grown.
     """
     started = clock.now()
-    backend = make_backend(fold, params) if splits is None else RefitBackend(fold, params, splits)
+    backend = make_backend(fold, params, splits)
     needs_every_round = any(callback.needs_every_round for callback in callbacks)
     rounds = None if needs_every_round else backend.fused_rounds()
     if rounds is None:

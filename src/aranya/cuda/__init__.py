@@ -1,1 +1,1 @@
-"""Opens an NVIDIA GPU, and compiles the kernels for it."""
+"""Opens an NVIDIA GPU, compiles the kernels for it, and holds arrays in its memory."""

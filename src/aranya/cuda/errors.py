@@ -1,5 +1,5 @@
 class DeviceError(RuntimeError):
-    """The GPU that a fit asked for is missing, too small or not to be trusted."""
+    """The GPU that a fit or a prediction asked for is missing, too small or not to be trusted."""
 
 
 class DeviceMemoryError(DeviceError):

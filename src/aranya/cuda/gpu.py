@@ -1,5 +1,9 @@
-"""Opens the first visible GPU for the core."""
+"""Opens the first visible GPU for the core, and has it checked against the CPU before it is trusted."""
 
+import os
+import threading
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from aranya import _core
@@ -13,20 +17,55 @@ DRIVER_CALLS = (
     "cuGetErrorString",
     "cuMemAlloc",
     "cuMemFree",
-    "cuMemcpy",
-    "cuMemsetD8",
+    "cuMemHostAlloc",
+    "cuMemFreeHost",
+    "cuMemGetInfo",
+    "cuPointerGetAttribute",
+    "cuMemcpyAsync",
+    "cuMemsetD8Async",
     "cuLaunchKernel",
+    "cuStreamCreate",
+    "cuStreamSynchronize",
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuEventElapsedTime",
 )
 _CUDA_VERSION = 13_000
 _OLDEST_ARCHITECTURE = 75
 _BUSIEST_KERNEL = "add_coarse_rows"
 _HISTOGRAM_BYTES = 2**30
+_PIECE_BYTES = 2**22  # of a large copy, for each thread
 _NEEDS = "device='cuda' needs an NVIDIA GPU of compute capability 7.5 or more, and a driver of version 580 or later"
 _HINTS = {
     "CUDA_ERROR_NO_DEVICE": "no GPU is visible (see CUDA_VISIBLE_DEVICES)",
     "CUDA_ERROR_NOT_INITIALIZED": "CUDA can't be used in a process that was forked after its use (spawn it instead)",
     "CUDA_ERROR_OUT_OF_MEMORY": "the GPU has no memory free",
 }
+_OPENING = threading.Lock()
+
+Check = Callable[[_core.Device], bool]  # whether some kernels give the CPU's results
+
+
+def trusted_gpu(check: Check) -> _core.Device:
+    """Return this process's GPU, once it has passed the check."""
+    with _OPENING:
+        gpu = gpu_of_process(os.getpid())
+        if not _passes(gpu, check):
+            raise DeviceError(
+                "The GPU is refused: on a small table, its results differ from the CPU's. Its memory, driver or NVRTC "
+                "may be at fault. Use device='cpu', and arrays in the host's memory."
+            )
+    return gpu
+
+
+@cache
+def gpu_of_process(process: int) -> _core.Device:
+    return open_gpu()
+
+
+@cache
+def _passes(gpu: _core.Device, check: Check) -> bool:
+    return check(gpu)
 
 
 def open_gpu() -> _core.Device:
@@ -67,7 +106,7 @@ def open_gpu() -> _core.Device:
     calls = {name: _checked(cuda.cuGetProcAddress(name.encode(), _CUDA_VERSION, per_thread)) for name in DRIVER_CALLS}
     handles = {name: int(kernel) for name, kernel in kernels.items()}
     resident_blocks = blocks_per_multiprocessor * attribute("MULTIPROCESSOR_COUNT")
-    return _core.Device(calls, int(context), handles, resident_blocks, _HISTOGRAM_BYTES)
+    return _core.Device(calls, int(context), handles, resident_blocks, _HISTOGRAM_BYTES, _PIECE_BYTES)
 
 
 def _checked(reply: tuple[Any, ...]) -> Any:

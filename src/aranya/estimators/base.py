@@ -8,8 +8,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_random_state
 
+from aranya.cuda.exchange import refuse_device_array
 from aranya.data.column import Column
 from aranya.data.dataset import Dataset, Partition, warn_if_reordered
 from aranya.data.schema import Schema
@@ -22,6 +24,7 @@ from aranya.estimators.parameters import changed_settings, check_parameters, con
 from aranya.model.history import History
 from aranya.model.importance import gain_shares
 from aranya.model.model import Model, Task, output_for
+from aranya.model.on_device import on_host
 from aranya.model.ordered import with_orders_as_numbers, with_orders_as_sets
 from aranya.model.profile import Profile, sampled
 from aranya.model.used_levels import restore_levels, trim_levels
@@ -149,13 +152,15 @@ class Classifier(ClassifierMixin, Estimator):
         return self.model_.predict_proba(X, None, self._n_jobs)
 
     def predict_log_proba(self, X: Any) -> Any:
+        refuse_device_array(X)
         shares = self.predict_proba(X)
         with np.errstate(divide="ignore"):
             return [np.log(part) for part in shares] if isinstance(shares, list) else np.log(shares)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy."""
-        return super().score(X, in_fitted_order(y, self.model_.history.targets), sample_weight)
+        y = in_fitted_order(on_host(y), self.model_.history.targets)
+        return accuracy_score(y, on_host(self.predict(X)), sample_weight=on_host(sample_weight))
 
 
 class Regressor(RegressorMixin, Estimator):
@@ -168,7 +173,8 @@ class Regressor(RegressorMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of the predictions."""
-        return super().score(X, in_fitted_order(y, self.model_.history.targets), sample_weight)
+        y = in_fitted_order(on_host(y), self.model_.history.targets)
+        return r2_score(y, on_host(self.predict(X)), sample_weight=on_host(sample_weight))
 
 
 def model_to_continue(estimator: Estimator) -> Model | None:

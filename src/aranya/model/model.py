@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from aranya.cuda.exchange import refuse_device_array
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix, Table
 from aranya.data.targets import read_offset
@@ -19,6 +20,7 @@ from aranya.model.history import History
 from aranya.model.intervals import Intervals
 from aranya.model.links import scores_before_link
 from aranya.model.members import Members, UserTable, class_shares, weighted_median
+from aranya.model.on_device import GpuPredictor, predicts_on_gpu
 from aranya.model.outputs.base import Output, Task, flat
 from aranya.model.outputs.classification import Classes, Labels
 from aranya.model.outputs.ranking import Ranking
@@ -83,6 +85,7 @@ class Model:
     needs_offset: bool = False
     history: History = field(default_factory=History)
     n_jobs: int | None = None  # where a call gives none
+    device: str = "cpu"  # see `on`
 
     def __post_init__(self) -> None:
         if isinstance(self.output, str):  # a task stands for its plainest output
@@ -185,6 +188,10 @@ class Model:
         """Return the model with more in its history."""
         return replace(self, history=replace(self.history, **facts))
 
+    def on(self, device: str) -> "Model":
+        """Return the model for a device. With "cuda", a large table on the host goes to the GPU, if there is one."""
+        return self if device == self.device else replace(self, device=device)
+
     def with_decision(self, pos_label: Any = None, threshold: float | None = None) -> "Model":
         """Return the model with another positive class or threshold. None keeps the one that it has."""
         return self.with_rule(self.decision_rule.updated(self.classes, pos_label, threshold))
@@ -220,28 +227,28 @@ class Model:
         if is_made_dense(self.schema, X) and self.ensemble and not self.terms and self.votes is None:
             rows = Table(X)
             self.schema.find_columns(rows, self.name)
-            first = self._first_scores(X, rows.matrix, offset)
+            first = self.first_scores(X, rows.matrix, offset)
             threads = self.threads(rows.shape[0], n_jobs)
             return raw_by_blocks(self.schema, self.ensemble, rows.matrix, threads, first)
         if self.schema.hashed_columns and self.ensemble and not self.members and self.votes is None:
             rows = X if isinstance(X, Table) else Table(X)
             inputs = self.encode_inputs(rows)
-            first = self._first_scores(X, inputs, offset)
+            first = self.first_scores(X, inputs, offset)
             return raw_from_counters(self.schema, self.ensemble, rows, inputs, self.threads(len(inputs), n_jobs), first)
         features = self.encode(X)
         if self.members:
             table = UserTable.read(X, features, self.schema)
-            raw = self.members.raw(table, self._first_scores(X, features, offset), n_jobs, **member_arguments or {})
+            raw = self.members.raw(table, self.first_scores(X, features, offset), n_jobs, **member_arguments or {})
         else:
             assert self.ensemble is not None
             threads = self.threads(features.shape[0], n_jobs)
-            raw = self.ensemble.raw(features, threads, self._first_scores(X, features, offset))
+            raw = self.ensemble.raw(features, threads, self.first_scores(X, features, offset))
         return raw if self.votes is None else weighted_median(raw, self.votes)[:, None]
 
     def staged_raw(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Iterator[np.ndarray]:
         """Yield the raw scores after each round or member."""
         features = self.encode(X)
-        first = self._first_scores(X, features, offset)
+        first = self.first_scores(X, features, offset)
         if (votes := self.votes) is not None:
             each = replace(self, votes=None).raw(X, offset, n_jobs)
             return (weighted_median(each[:, :end], votes[:end])[:, None] for end in range(1, len(votes) + 1))
@@ -256,10 +263,14 @@ class Model:
 
     def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
         """Return classes, values, ranking scores or risks."""
+        if predicts_on_gpu(self, X):
+            return GpuPredictor(self, "predictions", n_jobs)(X, offset)
         return self.predictions_of(self.raw(X, offset, n_jobs), n_jobs)
 
     def predict_proba(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> Any:
         """Return a column per class, or per label of 0 or 1. A forest of several targets gives a list of arrays."""
+        if predicts_on_gpu(self, X):
+            return GpuPredictor(self, "probabilities", n_jobs)(X, offset)
         return self.probabilities_of(self.raw(X, offset, n_jobs), n_jobs)
 
     def probabilities_by_target(self, X: Any, offset: Any = None) -> list[np.ndarray]:
@@ -270,9 +281,12 @@ class Model:
         """Return each row's chance of lasting past each of `times` with no event."""
         if self.hazard is None:
             raise ValueError(f"predict_survival needs a survival model, and this is a {self.name}.")
+        refuse_device_array(X)
         return self.hazard.survival(self.predict(X, offset, n_jobs), times)
 
     def decision_function(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
+        if predicts_on_gpu(self, X):
+            return GpuPredictor(self, "decisions", n_jobs)(X, offset)
         return self.decisions_of(self.raw(X, offset, n_jobs))
 
     def predict_interval(
@@ -288,7 +302,7 @@ class Model:
             )
         features = self.encode(X)
         threads = self.threads(features.shape[0], n_jobs)
-        centres = self.ensemble.predict(features, threads, self._first_scores(X, features, offset))[:, 0]
+        centres = self.ensemble.predict(features, threads, self.first_scores(X, features, offset))[:, 0]
         bounds = self.intervals.around(centres, features[:, : len(self.schema.columns)], coverage, threads)
         return np.minimum(bounds, 1) if self.link == "sigmoid" else bounds  # a share can't pass 1
 
@@ -316,7 +330,7 @@ class Model:
     def _parts(self) -> Ensemble | Members:
         return self.ensemble or self.members  # type: ignore[return-value]
 
-    def _first_scores(self, X: Any, features: Matrix, offset: Any) -> np.ndarray | None:
+    def first_scores(self, X: Any, features: Matrix, offset: Any) -> np.ndarray | None:
         """Return what is added to the baseline: the offset, or the scores of the estimator that is started from."""
         if offset is not None:
             if self.combine != "sum" or self.tree_sum is None:

@@ -1,17 +1,15 @@
 #pragma once
 
 #include "../../rules/gains.hpp"
+#include "../../rules/leaf_step.hpp"
 #include "../../rules/losses.hpp"
+#include "launch.hpp"
 
-// What the host and the kernels agree on. Each kernel takes one of these structs, which also gives its name, its
-// threads to a block and the layout of a block's shared memory. All pointers are to the device's memory.
+// The tasks of the kernels that grow trees and keep a booster's scores.
 namespace aranya::cuda {
 
 inline constexpr uint32_t kGroupWidth = 32;   // features whose codes lie together, one for each bank of shared memory
-inline constexpr uint32_t kMostParents = 32;  // in a batch, so that its jobs fit in a kernel's 4 KB of arguments
-inline constexpr uint32_t kWarp = 32;
-
-struct NothingShared {};
+inline constexpr uint32_t kMostParents = 32;  // in one tree's batch
 
 // A row in a node's list, with its derivatives on the coarse grid if the tree has one.
 // It is one integer so that it moves in one access.
@@ -49,12 +47,13 @@ struct Sample {
     bool has(size_t row) const { return is_whole_table() || hash32(seed, id(row)) <= highest_draw; }
 };
 
-// Losses, and their derivatives: a block for each kLossBlock rows.
+// Losses, and their derivatives unless `rows.gradient` is null: a block for each kLossBlock rows.
 enum class LossKind : uint8_t { kSquaredError, kLogistic, kSoftmax, kTweedie };
 
 struct Differentiate {
     static constexpr const char* kName = "differentiate";
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 16;
     struct Shared {
         double losses[kLossBlock], factors[kLossBlock], sums[kLossLanes], logs[kLossLanes];
     };
@@ -62,12 +61,30 @@ struct Differentiate {
     LossKind kind;
     LossRows rows;
     double* block_losses;
+
+    size_t blocks() const { return divide_up(rows.size, kLossBlock); }
+};
+
+// For vector leaves: the derivatives of all outputs along one direction.
+struct SketchOutputs {
+    static constexpr const char* kName = "sketch_outputs";
+    static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 8;
+    using Shared = NothingShared;
+
+    const double *gradients, *hessians;  // with a row for each output
+    const double* direction;
+    size_t outputs, rows;
+    double *gradient, *hessian;
+
+    size_t blocks() const { return divide_up(rows, kThreads); }
 };
 
 // A block for each kSummaryBlock rows.
 struct Summarise {
     static constexpr const char* kName = "summarise";
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 32;
     static constexpr uint32_t kTile = 512;
     static constexpr uint32_t kTerms = 4;
     struct Shared {
@@ -77,11 +94,22 @@ struct Summarise {
 
     GradientRows rows;
     GradientSummary* summaries;
+
+    size_t blocks() const { return divide_up(rows.size, kSummaryBlock); }
+};
+
+// What all of one tree's searches go by. It is too large to repeat in each of their tasks.
+struct SearchRules {
+    Penalties penalties;
+    Rounding rounding;
+    int64_t min_rows;
+    bool random_cuts, has_constraints;
 };
 
 // The kernels that move entries between lists. A block takes kTile of them.
 struct Sharing {
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 64;
     static constexpr uint32_t kEach = 8;
     static constexpr uint32_t kTile = kThreads * kEach;
     struct Shared {
@@ -90,72 +118,81 @@ struct Sharing {
     };
 };
 
-// Rounds the derivatives, and lists the sample's rows before the others.
+// Starts a tree: rounds the derivatives, and lists the sample's rows before the others.
 struct ListRoot : Sharing {
     static constexpr const char* kName = "list_root";
 
     GradientRows rows;
-    Rounding rounding;
+    SearchRules rules;
+    SearchRules* stored_rules;  // where it leaves them for the searches
     uint32_t rounding_seed;
     Sample sample;
     Entry* entries;
     Bin* wide;         // by row; written only if the grid is the fine one
-    uint32_t* counts;  // two that start at 0: of the rows in the sample, and of the others
+    uint32_t* counts;  // unless all rows are drawn, two that start at 0: of the rows in the sample, and of the others
+
+    size_t blocks() const { return divide_up(rows.size, kTile); }
 };
 
+// Shares out one parent's rows.
 struct PartRows : Sharing {
     static constexpr const char* kName = "part_rows";
-    struct Job {
-        uint32_t first_block, size, feature;
-        const Entry* from;
-        Entry* to;  // the left child's entries come first
-        CodeSet left_codes;
-    };
 
-    Columns columns;
-    uint32_t* counts;  // two for each job, which start at 0
-    uint32_t job_count;
-    Job jobs[kMostParents];
+    const uint8_t* codes;  // of the split's feature
+    const Entry* from;
+    Entry* to;         // the left child's entries come first
+    uint32_t* counts;  // two that start at 0
+    uint32_t size;
+    CodeSet left_codes;
+
+    size_t blocks() const { return divide_up(size, kTile); }
 };
 
 // Copies the codes into groups of kGroupWidth features, each of which lies row by row.
 struct GroupCodes {
     static constexpr const char* kName = "group_codes";
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 1;
     using Shared = NothingShared;
 
     Columns columns;
     uint32_t features, group_count;
     uint8_t* groups;
+
+    size_t blocks() const { return divide_up(columns.rows, kThreads / 2) * group_count; }
 };
 
-// Adds nodes' rows to histograms of kByteCodes Bins a feature. A block takes some of one node's rows on one group.
+// Adds a node's rows to its histogram of kByteCodes Bins a feature. A block takes some of the rows on one group.
 struct AddRows {
     static constexpr uint32_t kThreads = 512;
+    static constexpr uint32_t kMostTasks = 64;
     struct Shared {
         uint32_t words[kByteCodes][2][kGroupWidth];
-    };
-    struct Job {
-        uint32_t first_block, size;
-        const Entry* entries;
-        Bin* histogram;
     };
 
     const uint8_t* groups;
     const Bin* wide;
-    size_t rows;
-    uint32_t features, group_count, rows_per_block, job_count;
+    const Entry* entries;
+    const uint32_t* counted_size;  // of a sampled root, for which the host's `size` is only a bound; otherwise null
+    Bin* histogram;
+    uint32_t table_rows, size, features, group_count;
     int count_bits;
-    Job jobs[2 * kMostParents];
+    uint32_t rows_per_block = 0;  // set once all of a round trip's tasks are known
 };
 
 struct AddCoarseRows : AddRows {
     static constexpr const char* kName = "add_coarse_rows";
+    static constexpr uint32_t kParts = 1;
+
+    size_t blocks() const { return divide_up(size, rows_per_block) * group_count * kParts; }
 };
 
 // A block has room for only one of a Bin's two words, so there are twice as many.
 struct AddFineRows : AddRows {
     static constexpr const char* kName = "add_fine_rows";
+    static constexpr uint32_t kParts = 2;
+
+    size_t blocks() const { return divide_up(size, rows_per_block) * group_count * kParts; }
 };
 
 struct Feature {
@@ -173,10 +210,11 @@ struct alignas(16) FoundSplit {
     CodeSet levels, left_levels;  // for categories, with the missing code if any rows go with it
 };
 
-// Searches pairs of siblings: a block for each pair and feature. Pair p's nodes are numbered 2p and 2p + 1.
+// Searches a pair of siblings: a block for each feature.
 struct SearchFeatures {
     static constexpr const char* kName = "search_features";
     static constexpr uint32_t kThreads = kWarp;
+    static constexpr uint32_t kMostTasks = 64;
     struct Shared {
         Bin cumulative[kByteCodes], ordered[kByteCodes], sums_by_thread[kThreads];
         int64_t keys[kByteCodes];
@@ -187,38 +225,37 @@ struct SearchFeatures {
         uint64_t seed;
         double lower, upper;
         Bin* kept;  // where to leave its running sums, if anywhere
-        bool is_searched;
-    };
-    struct Pair {
-        const Bin* parent;  // running sums, from which the second node's follow; or null if both were built
-        Node nodes[2];
     };
 
-    Penalties penalties;
-    Rounding rounding;
-    int64_t min_rows;
-    bool random_cuts, has_constraints;
-    uint32_t feature_count;
+    const SearchRules* rules;
     const Feature* features;
     const uint8_t* chosen;  // by node and feature, like the next two; or null for all
     Bin* built;             // left at 0 for the next batch
     FoundSplit* candidates;
-    Pair pairs[kMostParents];
+    const Bin* parent;  // running sums, from which the second node's follow; or null if both were built
+    uint32_t feature_count;
+    bool is_searched[2] = {};
+    Node nodes[2] = {};
+
+    size_t blocks() const { return feature_count; }
 };
 
-// Keeps the best of each node's candidates: a block for each node.
+// Keeps the best of each node's candidates: a block for each node of one tree's batch.
 struct ChooseSplits {
     static constexpr const char* kName = "choose_splits";
     static constexpr uint32_t kThreads = kWarp;
+    static constexpr uint32_t kMostTasks = 32;
     struct Shared {
         double gains[kThreads];
         uint32_t features[kThreads];
     };
 
-    uint32_t feature_count;
+    uint32_t nodes, feature_count;
     const FoundSplit* candidates;
     FoundSplit* best;
     uint32_t* counts;  // PartRows's, which it sets to 0 for the next batch
+
+    size_t blocks() const { return nodes; }
 };
 
 // A node of a finished tree.
@@ -228,22 +265,23 @@ struct Fork {
     CodeSet left_codes;
 };
 
-struct LeafTotals {
-    int64_t gradient, hessian_and_rows, weight;
-};
-
 inline constexpr int32_t kLeftOut = -1;
 
-// Labels the sample's rows with their leaves and the others with kLeftOut, and sums each leaf on the fine grid.
-struct SumLeaves {
-    static constexpr const char* kName = "sum_leaves";
+// The kernels that sum rows by leaf. Each node has kFields totals, which start at 0.
+struct LeafSumming {
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 16;
     static constexpr uint32_t kTile = 8 * kThreads;
-    static constexpr uint32_t kFields = 3;
-    static constexpr uint32_t kMostSharedNodes = 512;  // a larger tree is summed straight into `totals`
+    static constexpr uint32_t kMostSharedSums = 1536;  // a larger tree is summed straight into the totals
     struct Shared {
-        uint32_t low[kFields * kMostSharedNodes], high[kFields * kMostSharedNodes];
+        uint32_t low[kMostSharedSums], high[kMostSharedSums];
     };
+};
+
+// Labels the sample's rows with their leaves and the others with kLeftOut, and sums each leaf on the fine grid.
+struct SumLeaves : LeafSumming {
+    static constexpr const char* kName = "sum_leaves";
+    static constexpr uint32_t kFields = 3;  // a Bin's two words, and the weight
 
     Columns columns;
     GradientRows rows;
@@ -252,37 +290,70 @@ struct SumLeaves {
     const Fork* forks;
     uint32_t nodes;
     int32_t* leaves;
-    LeafTotals* totals;  // start at 0
+    int64_t* totals;
+
+    size_t blocks() const { return divide_up(rows.size, kTile); }
+};
+
+// For vector leaves: sums every output's derivatives by those labels, in whole steps of 1 / scale.
+struct SumVectors : LeafSumming {
+    static constexpr const char* kName = "sum_vectors";
+    static constexpr uint32_t kFields = 2;
+
+    GradientRows rows;  // the derivatives have a row for each output
+    uint32_t outputs, nodes;
+    double scale;
+    const int32_t* leaves;
+    int64_t* totals;  // by node, output and field
+
+    size_t blocks() const { return divide_up(rows.size, kTile) * outputs; }
 };
 
 struct LabelRows {
     static constexpr const char* kName = "label_rows";
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 32;
     using Shared = NothingShared;
 
     Columns columns;
     const Fork* forks;
     bool only_left_out;
     int32_t* leaves;
+
+    size_t blocks() const { return divide_up(columns.rows, kThreads); }
+};
+
+// From the totals of SumLeaves or SumVectors, of which each value has `fields`.
+struct FindLeafValues {
+    static constexpr const char* kName = "find_leaf_values";
+    static constexpr uint32_t kThreads = 128;
+    static constexpr uint32_t kMostTasks = 16;
+    using Shared = NothingShared;
+
+    const int64_t* totals;
+    uint32_t fields, size;
+    Grid grid;
+    StepRule rule;
+    double* values;
+
+    size_t blocks() const { return divide_up(size, kThreads); }
 };
 
 struct AddLeafValues {
     static constexpr const char* kName = "add_leaf_values";
     static constexpr uint32_t kThreads = 256;
+    static constexpr uint32_t kMostTasks = 32;
     static constexpr uint32_t kEach = 4;
     static constexpr uint32_t kTile = kThreads * kEach;
     using Shared = NothingShared;
 
     const int32_t* leaves;
-    const double* values;
-    double* raw;
+    const double* values;  // `width` for each node
+    double* raw;           // a row for each of those
     size_t rows;
+    uint32_t width;
+
+    size_t blocks() const { return divide_up(rows, kTile) * width; }
 };
-
-template <class... Kernels>
-struct KernelList {};
-
-using AllKernels = KernelList<Differentiate, Summarise, ListRoot, PartRows, GroupCodes, AddCoarseRows, AddFineRows,
-                              SearchFeatures, ChooseSplits, SumLeaves, LabelRows, AddLeafValues>;
 
 }  // namespace aranya::cuda

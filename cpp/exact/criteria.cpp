@@ -15,13 +15,23 @@ LeafSummary describe_additive(const Targets& targets, Rows rows, double* value) 
         const auto y = [&](size_t row) { return targets.y[row * outputs + output]; };
         total = 0;
         if (!targets.class_counts.empty()) {
+            const double first_class = y(rows[0]);
+            bool is_one_class = true;
             for (const uint32_t row : rows) {
                 total += targets.weight(row);
                 value[static_cast<int32_t>(y(row))] += targets.weight(row);
+                is_one_class &= y(row) == first_class;
             }
-            for (const double* end = value + targets.class_counts[output]; value != end; ++value) {
-                const double share = *value /= total;
-                if (share * (1 - share) > 0)
+            const std::span shares(value, targets.class_counts[output]);
+            value += shares.size();
+            // Most leaves of a deep tree are pure.
+            if (is_one_class) {
+                shares[static_cast<int32_t>(first_class)] = 1;
+                continue;
+            }
+            for (double& share : shares) {
+                share /= total;
+                if (share > 0 && share < 1)
                     impurity +=
                         targets.impurity == Impurity::kGini ? share * (1 - share) : -share * log_of(share) * kLog2E;
             }

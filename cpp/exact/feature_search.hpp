@@ -142,7 +142,8 @@ private:
         if (size == 0) return false;
         const uint32_t zero = data_.zero_codes[feature_];
         const bool has_zeros = size < rows_.size();
-        Key* keys = sort_keys(keys_.data(), spare_.data(), size, 0, missing_code_);
+        Key* keys = keys_.data();
+        if (size > 1 && sparse_.is_regrouped()) keys = sort_keys(keys, spare_.data(), size, 0, missing_code_);
         if (!has_zeros && code_of(keys[0]) == code_of(keys[size - 1])) return false;
         if (limits_.random_cuts) return try_random_cut(keys, size), true;
         if (!has_zeros) return scan_sorted(keys, size), true;

@@ -31,8 +31,8 @@ public:
     ExactSplitter(const Binned& data, const TableByRow& by_row)
         : data_(data),
           by_row_(by_row),
-          sparse_(data_, by_row),
-          rows_(data.rows + 1),
+          sparse_(data_, by_row.sparse),
+          rows_(data.rows + ScreenedCuts::kRowsAhead),
           parter_(data_),
           draws_(0),
           screen_(data_) {
@@ -105,7 +105,7 @@ private:
             return is_small || data_.features <= kMostFeaturesOfShortRows ? RowCells{.values = by_row_.values()}
                                                                           : RowCells{};
         }
-        return is_small && data_.word_codes ? RowCells{.words = by_row_.words()} : RowCells{};
+        return is_small && (data_.word_codes || data_.exact) ? RowCells{.words = by_row_.words()} : RowCells{};
     }
 
     TreeArrays finish(const Targets& targets, bool& inner_values) {
@@ -169,7 +169,7 @@ private:
         if (data_.sparse()) sparse_.load(rows, wanted);
         draws_.start(node.seed);
         features_.clear();
-        if (data_.sparse() && wanted == data_.features && request_->features.empty()) {
+        if (data_.sparse() && sparse_.is_regrouped() && wanted == data_.features && request_->features.empty()) {
             features_.assign(sparse_.filled().begin(), sparse_.filled().end());
         } else {
             for (size_t i = 0; i < wanted; ++i)

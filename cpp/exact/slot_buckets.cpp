@@ -15,55 +15,53 @@ Number square(Number x) {
 
 void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, size_t count, bool needs_rows,
                           std::vector<double>& tallies) const {
-    const size_t slots = totals_.size();
+    const size_t slots = padded_slots_;
     const size_t width = slots + 2;
-    const size_t outputs = targets_->outputs;
     const size_t cells = count * width;
     const size_t banks = size_ > 8 * cells && count < 64 ? 4 : 1;
     tallies.assign(width + banks * cells, 0);
     double* const first = tallies.data() + width;
-    const Entry* entries = entries_.data();
-    const double* weights = weights_.data();
-    const auto add_rows = [&, rows = size_](auto outputs) {
-        for (size_t place = 0; place < rows; ++place) {
-            double* bucket = first + (place & (banks - 1)) * cells + ((codes[place] - lowest) >> shift) * width;
-            for (const Entry& entry : std::span(entries + place * outputs, outputs)) bucket[entry.slot] += entry.amount;
-            *reinterpret_cast<LoosePair*>(bucket + slots) += Pair{weights[place], 1};
-        }
+    const auto bucket_of = [=](size_t place) {
+        return first + (place & (banks - 1)) * cells + ((codes[place] - lowest) >> shift) * width;
     };
-    const bool slots_suffice = has_bounds_ && !needs_rows;  // classes' amounts add up to the weight
+    const bool slots_suffice = node_.classes && node_.outputs == 1 && !needs_rows;  // they add up to the weight
+    const size_t rows = size_;
+    const double* amounts = node_.amounts;
     if (slots_suffice) {
+        const uint32_t* classes = node_.classes;
 #pragma GCC unroll 4
-        for (size_t place = 0, rows = size_; place < rows; ++place)
-            first[(place & (banks - 1)) * cells + ((codes[place] - lowest) >> shift) * width + entries[place].slot] +=
-                entries[place].amount;
+        for (size_t place = 0; place < rows; ++place) bucket_of(place)[classes[place]] += amounts[place];
     } else {
-        outputs == 1 ? add_rows(std::integral_constant<size_t, 1>()) : add_rows(outputs);
+        for (size_t place = 0; place < rows; ++place) {
+            double* bucket = bucket_of(place);
+            add_row(place, bucket);
+            *reinterpret_cast<LoosePair*>(bucket + slots) += Pair{weight(place), 1};
+        }
     }
     for (size_t bank = 1; bank < banks; ++bank) {
         for (size_t cell = 0; cell < cells; ++cell) first[cell] += first[bank * cells + cell];
     }
     for (double* bucket = first; bucket != first + cells; bucket += width) {
-        Pair amounts{};
+        Pair sums{};
         size_t slot = 0;
         for (; slot + 2 <= slots; slot += 2) {
-            amounts += pair_at(bucket + slot);
+            sums += pair_at(bucket + slot);
             *reinterpret_cast<LoosePair*>(bucket + slot) += pair_at(bucket - width + slot);
         }
         if (slot < slots) {
-            amounts[0] += bucket[slot];
+            sums[0] += bucket[slot];
             bucket[slot] += (bucket - width)[slot];
         }
-        const double weight = amounts[0] + amounts[1];
+        const double bucket_weight = sums[0] + sums[1];
         *reinterpret_cast<LoosePair*>(bucket + slots) =
             pair_at(bucket - width + slots) +
-            (slots_suffice ? Pair{weight, 2.0 * (weight > 0)} : pair_at(bucket + slots));
+            (slots_suffice ? Pair{bucket_weight, 2.0 * (bucket_weight > 0)} : pair_at(bucket + slots));
     }
 }
 
 double SlotCriterion::score_buckets(size_t count, double bar, Scratch& scratch) const {
     constexpr size_t kCuts = SlottedNode::kTableCuts;
-    const size_t weight_at = totals_.size();
+    const size_t weight_at = padded_slots_;
     const size_t width = weight_at + 2;
     double* table = scratch.table.at_least(node_.scratch_size());
     double top = -kInfinity;
@@ -87,7 +85,7 @@ double SlotCriterion::score_buckets(size_t count, double bar, Scratch& scratch) 
 }
 
 double SlotCriterion::bound_buckets(size_t count, bool has_insides, double bar, Scratch& scratch) const {
-    const size_t slots = totals_.size();
+    const size_t slots = padded_slots_;
     const size_t width = slots + 2;
     scratch.bounds.resize(std::max(scratch.bounds.size(), 2 * count + SlottedNode::kTableCuts));
     if (!has_insides) return score_buckets(count, bar, scratch);
@@ -121,7 +119,7 @@ double SlotCriterion::bound_buckets(size_t count, bool has_insides, double bar, 
         double squares = 0;
         double length = 0;
         double spread = 0;
-        for (const double total : totals_) squares += total * total;
+        for (const double total : std::span(totals_).first(node_.slots)) squares += total * total;
         for (size_t slot = 0; slot < slots; ++slot)
             distances[slot] = std::sqrt(squares - totals[slot] * totals[slot] * kSlack + square(weight - totals[slot]));
         const double unit = node_unit_ / kSlack;
@@ -177,7 +175,7 @@ double SlotCriterion::bound_buckets(size_t count, bool has_insides, double bar, 
 }
 
 bool SlotCriterion::may_reach(const double* near, double bar) const {
-    const size_t slots = totals_.size();
+    const size_t slots = padded_slots_;
     if (!uses_logs_) {
         const double weight = near[slots];
         const double far_weight = total_weight_ - weight;

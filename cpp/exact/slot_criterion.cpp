@@ -3,6 +3,11 @@
 #include <numeric>
 
 namespace aranya {
+namespace {
+
+constexpr size_t kBanks = 4;  // of sums, so that one class's don't wait for each other
+
+}  // namespace
 
 void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows) {
     targets_ = &targets;
@@ -13,20 +18,24 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows
         first_slots_.push_back(first_slots_.back() + (targets.class_counts.empty() ? 1 : targets.class_counts[output]));
     }
     local_slots_.resize(first_slots_.back());
+    totals_.resize(first_slots_.back() + 1);
     inverse_totals_.resize(first_slots_.back());
     slot_ends_.resize(targets.outputs);
-    entries_.resize(rows.size() * targets.outputs);
-    weights_.resize(rows.size());
-    row_entries_.resize(table_rows * targets.outputs);
-    row_weights_.resize(table_rows);
+    const size_t outputs = targets.outputs;
+    const bool classes = !targets.class_counts.empty();
+    tree_rows_ = rows.size();
+    amounts_.at_least(tree_rows_ * (classes ? 1 : outputs + 1) + SlottedNode::kPadding);
+    classes_.at_least(classes ? tree_rows_ * outputs : 0);
+    banks_.at_least(kBanks * first_slots_.back());
+    by_row_.at_least(table_rows * (outputs + 1));
     for (const size_t row : rows) {
-        row_weights_[row] = grid_.weight(targets.weight(row));
-        for (size_t output = 0; output < targets.outputs; ++output) {
-            const double y = targets.y[row * targets.outputs + output];
-            row_entries_[row * targets.outputs + output] =
-                targets.class_counts.empty() ? Entry{output, grid_.target(y, output, targets.weight(row))}
-                                             : Entry{first_slots_[output] + static_cast<size_t>(y), row_weights_[row]};
+        int64_t* cells = &by_row_[row * (outputs + 1)];
+        for (size_t output = 0; output < outputs; ++output) {
+            const double y = targets.y[row * outputs + output];
+            cells[output] = classes ? static_cast<int64_t>(first_slots_[output]) + static_cast<int64_t>(y)
+                                    : static_cast<int64_t>(grid_.target(y, output, targets.weight(row)));
         }
+        cells[outputs] = static_cast<int64_t>(grid_.weight(targets.weight(row)));
     }
 
     has_bounds_ = targets.outputs == 1 && !targets.class_counts.empty();
@@ -38,46 +47,84 @@ void SlotCriterion::prepare(const Targets& targets, Rows rows, size_t table_rows
         x_log_x_.push_back(x * log_of(x));
 }
 
-bool SlotCriterion::load(Rows rows) {
+bool SlotCriterion::load_classes(Rows rows) {
     const size_t outputs = targets_->outputs;
-    const bool classes = !targets_->class_counts.empty();
-    if (!classes && is_pure(*targets_, rows)) return false;
-    size_ = rows.size();
-    // Gathers the entries, and sums them in four banks so that one class's sums don't wait for each other.
     const size_t slots = first_slots_.back();
-    const size_t banks = size_ > 8 * slots ? 4 : 1;
-    totals_.assign(banks * slots, 0);
-    double weights[4] = {};
-    const auto gather = [&, size = size_, totals = totals_.data(), entries = entries_.data()](auto width) {
-        for (size_t place = 0; place < size; ++place) {
-            const Entry* from = &row_entries_[rows[place] * width];
-            weights[place % 4] += weights_[place] = classes ? from->amount : row_weights_[rows[place]];
-            for (size_t output = 0; output < width; ++output) {
-                const Entry entry = entries[place * width + output] = from[output];
-                totals[(place & (banks - 1)) * slots + entry.slot] += entry.amount;
+    int64_t* const banks = banks_.data();
+    uint32_t* const classes = classes_.data();
+    int64_t weight = 0;
+    const auto gather = [&, by_row = by_row_.data(), amounts = amounts_.data()](auto outputs) {
+        for (size_t place = 0; place < rows.size(); ++place) {
+            const int64_t* cells = by_row + rows[place] * (outputs + 1);
+            const int64_t row_weight = cells[outputs];
+            amounts[place] = static_cast<double>(row_weight);
+            weight += row_weight;
+            for (size_t output = 0; output < outputs; ++output) {
+                const auto slot = static_cast<size_t>(cells[output]);
+                classes[place * outputs + output] = static_cast<uint32_t>(slot);
+                banks[kBanks * slot + place % kBanks] += row_weight;
             }
         }
     };
     outputs == 1 ? gather(std::integral_constant<size_t, 1>()) : gather(outputs);
-    total_weight_ = weights[0] + weights[1] + weights[2] + weights[3];
-    for (size_t bank = 1; bank < banks; ++bank) {
-        for (size_t slot = 0; slot < slots; ++slot) totals_[slot] += totals_[bank * slots + slot];
-    }
+    total_weight_ = static_cast<double>(weight);
 
-    // Numbered in a fixed order, so that the gains don't depend on the order of the rows.
+    // Numbered in a fixed order, so that the gains don't depend on the order of the rows. The banks are left empty.
+    double* const totals = totals_.data();
+    int32_t* const local_slots = local_slots_.data();
     size_t used = 0;
     for (size_t output = 0, slot = 0; output < outputs; ++output) {
-        for (; slot < first_slots_[output + 1]; ++slot) {
-            const bool is_used = !classes | (totals_[slot] > 0);
-            local_slots_[slot] = static_cast<int32_t>(used) | -int32_t{!is_used};
-            totals_[used] = totals_[slot];
-            used += is_used;
+        for (const size_t end = first_slots_[output + 1]; slot < end; ++slot) {
+            int64_t total = 0;
+            for (size_t bank = 0; bank < kBanks; ++bank) total += std::exchange(banks[kBanks * slot + bank], 0);
+            local_slots[slot] = static_cast<int32_t>(used) | -int32_t{total == 0};
+            totals[used] = static_cast<double>(total);
+            used += total > 0;
         }
         slot_ends_[output] = static_cast<uint32_t>(used);
     }
-    if (classes && used == outputs) return false;
-    totals_.resize(used);
-    for (size_t at = 0; used < slots && at < size_ * outputs; ++at) entries_[at].slot = local_slots_[entries_[at].slot];
+    if (used == outputs) return false;
+    node_.slots = used;
+    if (used == slots) return true;
+    for (uint32_t& slot : std::span(classes, size_ * outputs)) slot = local_slots[slot];
+    return true;
+}
+
+bool SlotCriterion::load_targets(Rows rows) {
+    if (is_pure(*targets_, rows)) return false;
+    const size_t outputs = targets_->outputs;
+    const size_t width = outputs + 1;
+    const int64_t* const by_row = by_row_.data();
+    double* const amounts = amounts_.data();
+    // Two columns at a time, so that their sums stay in registers.
+    for (size_t column = 0; column < width; column += 2) {
+        const size_t next = std::min(column + 1, outputs);
+        int64_t sums[2] = {};
+        for (size_t place = 0; place < rows.size(); ++place) {
+            const int64_t* cells = by_row + rows[place] * width;
+            amounts[place * width + column] = static_cast<double>(cells[column]);
+            amounts[place * width + next] = static_cast<double>(cells[next]);
+            sums[0] += cells[column];
+            sums[1] += cells[next];
+        }
+        totals_[column] = static_cast<double>(sums[0]);
+        totals_[next] = static_cast<double>(sums[1]);
+    }
+    total_weight_ = totals_[outputs];
+    local_slots_.back() = static_cast<int32_t>(outputs - 1);
+    node_.slots = outputs;
+    return true;
+}
+
+bool SlotCriterion::load(Rows rows) {
+    const size_t outputs = targets_->outputs;
+    const bool classes = !targets_->class_counts.empty();
+    size_ = rows.size();
+    if (!(classes ? load_classes(rows) : load_targets(rows))) return false;
+    const size_t used = node_.slots;
+    // The buckets' bounds on squares take slots in pairs.
+    totals_[used] = 0;
+    padded_slots_ = uses_logs_ ? used : used + used % 2;
     if (orders_levels) choose_orderings();
 
     if (uses_logs_) {
@@ -85,15 +132,15 @@ bool SlotCriterion::load(Rows rows) {
         for (size_t slot = 0; slot < used; ++slot) inverse_totals_[slot] = 1 / std::max(1.0, totals_[slot]);
     } else {
         node_unit_ = grid_.square_unit() / total_weight_ / static_cast<double>(outputs);
-        if (used % 2) totals_.push_back(0);  // the buckets' bounds take slots in pairs
     }
-    node_ = {.entries = entries_.data(),
-             .weights = weights_.data(),
+    node_ = {.amounts = amounts_.data(),
+             .classes = classes ? classes_.data() : nullptr,
              .totals = totals_.data(),
              .inverse_totals = inverse_totals_.data(),
              .slot_ends = slot_ends_.data(),
              .size = size_,
              .outputs = outputs,
+             .width = classes ? 1 : outputs + 1,
              .slots = used,
              .weight = total_weight_,
              .unit = node_unit_,
@@ -105,7 +152,7 @@ bool SlotCriterion::load(Rows rows) {
 // No one order of the levels is best for several slots, so try those of the heaviest few.
 void SlotCriterion::choose_orderings() {
     constexpr size_t kMostOrderings = 8;
-    const size_t slots = totals_.size();
+    const size_t slots = node_.slots;
     ordering_slots_.resize(slots);
     std::iota(ordering_slots_.begin(), ordering_slots_.end(), 0);
     if (slots > kMostOrderings) {
@@ -121,11 +168,10 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
     scratch.bounds.resize(std::max(scratch.bounds.size(), last + 1));
     double* bounds = scratch.bounds.data();
     double top = -kInfinity;
-    const Entry* entries = entries_.data();
-    const double error = static_cast<double>(size_ + totals_.size()) * 0x1p-48;
+    const double error = static_cast<double>(size_ + padded_slots_) * 0x1p-48;
     const auto each_cut = [&](auto move_row) {
         for (size_t i = 1; i <= last; ++i) {
-            const double bound = move_row(entries[place_of(keys[i - 1])]);
+            const double bound = move_row(entry(place_of(keys[i - 1])));
             const int64_t no_cut = -static_cast<int64_t>((i < first) | (code_of(keys[i - 1] ^ keys[i]) == 0));
             bounds[i] =
                 std::bit_cast<double>(std::bit_cast<int64_t>(bound) & ~no_cut) - static_cast<double>(no_cut & 2);
@@ -133,11 +179,11 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
         }
     };
     if (!uses_logs_) {
-        scratch.near.assign(totals_.size(), 0);
+        scratch.near.assign(padded_slots_, 0);
         double* near = scratch.near.data();
         double near_weight = 0;
         double squares = 0;
-        for (const double total : totals_) squares += total * total;
+        for (const double total : std::span(totals_).first(node_.slots)) squares += total * total;
         const double weight = total_weight_;
         const double unit = node_unit_ * weight;
         const double parent = squares / weight;
@@ -157,11 +203,11 @@ double SlotCriterion::bound_gains(const Key* keys, size_t first, size_t last, Sc
     }
     const double* x_log_x = x_log_x_.data();
     const double to_count = 1 / grid_.weight_scale;
-    scratch.counts.assign(2 * totals_.size(), 0);
+    scratch.counts.assign(2 * padded_slots_, 0);
     int64_t* counts = scratch.counts.data();
     int64_t near_count = 0;
     int64_t far_count = static_cast<int64_t>(total_weight_ * to_count);
-    for (size_t slot = 0; slot < totals_.size(); ++slot)
+    for (size_t slot = 0; slot < padded_slots_; ++slot)
         counts[2 * slot + 1] = static_cast<int64_t>(totals_[slot] * to_count);
     double terms = x_log_x[far_count] * (1 + error);
     each_cut([&](Entry row) {
@@ -186,10 +232,10 @@ Sides SlotCriterion::sides(const double* near, double near_weight) const {
 }
 
 double SlotCriterion::pull(size_t place, size_t ordering) const {
-    for (const Entry& entry : std::span(&entries_[place * targets_->outputs], targets_->outputs)) {
-        if (entry.slot == ordering_slots_[ordering]) return entry.amount;
-    }
-    return 0;
+    const size_t slot = ordering_slots_[ordering];
+    if (!node_.classes) return node_.amounts[place * node_.width + slot];
+    const std::span classes(node_.classes + place * node_.outputs, node_.outputs);
+    return std::ranges::find(classes, slot) != classes.end() ? weight(place) : 0;
 }
 
 }  // namespace aranya

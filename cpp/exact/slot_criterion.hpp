@@ -23,7 +23,7 @@ public:
             return scan_where(keys, first, last, scratch, bar, offer, [](size_t) { return true; });
         if (has_bounds_ && node_.slots > kMostTabulatedSlots)
             return scan_by_bounds(keys, first, last, scratch, bar, offer);
-        double* gains = scratch.gains.at_least(weights_.size() + SlottedNode::kTableCuts);
+        double* gains = scratch.gains.at_least(tree_rows_ + SlottedNode::kTableCuts);
         double* table = scratch.table.at_least(node_.scratch_size());
         const double top = kernels().scan_slots(node_, keys, first, last, bar, table, gains);
         // Only a constraint needs the sums, so they catch up when it asks.
@@ -40,7 +40,7 @@ public:
     // Summing the rows of neighbouring codes is quicker than sorting the rows. Returns how many bits of a code to drop
     // for that, or -1. Buckets of several codes need bounds on the gains inside them.
     int bucket_shift(uint32_t span) const {
-        const size_t width = totals_.size() + 2;
+        const size_t width = padded_slots_ + 2;
         if (span < 4096 && (span + 1) * width <= (has_bounds_ ? 2 : 8) * size_) return 0;
         if (!has_bounds_ || size_ <= kMostRowsToSort) return -1;
         const size_t room = std::min(kMostBuckets, size_ / width);
@@ -55,7 +55,7 @@ public:
     template <class Offer>
     void scan_buckets(const uint32_t* codes, uint32_t lowest, uint32_t highest, int shift, size_t min_rows, Key* keys,
                       Key* spare, Scratch& scratch, const double& bar, Offer offer) const {
-        const size_t slots = totals_.size();
+        const size_t slots = padded_slots_;
         const size_t width = slots + 2;
         const size_t count = ((highest - lowest) >> shift) + 1;
         tally(codes, lowest, shift, count, min_rows > 1, scratch.tallies);
@@ -93,7 +93,7 @@ public:
         double* near = nullptr;
         for (size_t i = 0; i + 1 < size; ++i) {
             if (i == 0 || bucket_of(i) != bucket_of(i - 1)) near = start_at(bucket_of(i));
-            const Entry row = entries_[place_of(keys[i])];
+            const Entry row = entry(place_of(keys[i]));
             near[row.slot] += row.amount;
             near[slots] += row.amount;
             ++near[slots + 1];
@@ -116,7 +116,7 @@ public:
 
     size_t orderings() const { return ordering_slots_.size(); }
     double pull(size_t place, size_t ordering) const;
-    double weight(size_t place) const { return weights_[place]; }
+    double weight(size_t place) const { return node_.amounts[(place + 1) * node_.width - 1]; }
     LeafSummary describe(Rows rows, double* value) const { return describe_additive(*targets_, rows, value); }
 
     bool orders_levels = true;  // false if the table has no categories
@@ -129,7 +129,29 @@ private:
     static constexpr size_t kMostBuckets = BucketSet::kMostBuckets;
 
     static Pair pair_at(const double* first) { return Pair{first[0], first[1]}; }
-    using Entry = SlotEntry;
+
+    struct Entry {
+        size_t slot;
+        double amount;
+    };
+    Entry entry(size_t place) const {
+        return {node_.classes[place], node_.amounts[place]};
+    }  // for one output of classes
+
+    // Adds a row's amounts to their slots' sums.
+    void add_row(size_t place, double* sums) const {
+        const size_t outputs = node_.outputs;
+        const double* amounts = node_.amounts + place * node_.width;
+        if (node_.classes) {
+            for (const uint32_t slot : std::span(node_.classes + place * outputs, outputs)) sums[slot] += *amounts;
+        } else {
+            for (size_t output = 0; output < outputs; ++output) sums[output] += amounts[output];
+        }
+    }
+
+    // These fill the totals and the rows' amounts, and return false if the node is pure.
+    bool load_classes(Rows rows);
+    bool load_targets(Rows rows);
 
     // The sums of the first rows of an order.
     class RunningSide {
@@ -138,13 +160,11 @@ private:
             : criterion_(criterion), keys_(keys), near_(scratch.near) {}
 
         void move_to(size_t rows) {
-            const size_t outputs = criterion_.node_.outputs;
-            if (rows_ == 0) near_.assign(criterion_.totals_.size(), 0);
+            if (rows_ == 0) near_.assign(criterion_.padded_slots_, 0);
             for (; rows_ < rows; ++rows_) {
                 const size_t place = place_of(keys_[rows_]);
-                weight_ += criterion_.weights_[place];
-                for (const Entry& entry : std::span(&criterion_.entries_[place * outputs], outputs))
-                    near_[entry.slot] += entry.amount;
+                weight_ += criterion_.weight(place);
+                criterion_.add_row(place, near_.data());
             }
         }
         double gain() const { return criterion_.gain_of(near_.data(), weight_); }
@@ -207,14 +227,21 @@ private:
     bool has_bounds_ = false;
     std::vector<double> x_log_x_;  // for whole numbers up to the total weight
     std::vector<size_t> first_slots_, ordering_slots_;
-    std::vector<int32_t> local_slots_;          // a node numbers only the slots that it uses
-    std::vector<Entry> row_entries_, entries_;  // by row with the tree's slots, and by place with the node's
-    std::vector<double> row_weights_, weights_, totals_;
+    std::vector<int32_t> local_slots_;  // a node numbers only the slots that it uses
+    // By row, each one's classes as the tree's slots or its weighted targets, and then its weight. All are whole
+    // numbers.
+    Buffer<int64_t> by_row_;
+    Buffer<int64_t> banks_;     // of the classes' totals
+    Buffer<double> amounts_;    // by place, like the next
+    Buffer<uint32_t> classes_;  // as the node's slots
+    std::vector<double> totals_;
     std::vector<double> inverse_totals_;
     std::vector<uint32_t> slot_ends_;
     Buffer<double> screened_;
     SlottedNode node_{};
+    size_t tree_rows_ = 0;
     size_t size_ = 0;
+    size_t padded_slots_ = 0;
     double total_weight_ = 0;
     double node_unit_ = 0;
 };

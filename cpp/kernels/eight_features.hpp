@@ -26,6 +26,23 @@ struct NearSide {
     }
 };
 
+// Sums the columns of the near rows' `amounts`, four at a time, into every eighth place of `near`. So it may read and
+// write three columns too many.
+template <class IsNear>
+inline void sum_columns(const double* amounts, size_t size, size_t width, IsNear is_near, double* near) {
+    constexpr size_t kAtOnce = 4;
+    for (size_t first = 0; first < width; first += kAtOnce) {
+        Doubles sums[kAtOnce] = {};
+        for (size_t i = 0; i < size; ++i) {
+            const Int64s flags = is_near(i);
+#pragma GCC unroll 4
+            for (size_t k = 0; k < kAtOnce; ++k) sums[k] = add_where(flags, sums[k], amounts[i * width + first + k]);
+        }
+#pragma GCC unroll 4
+        for (size_t k = 0; k < kAtOnce; ++k) store(near + 8 * (first + k), sums[k]);
+    }
+}
+
 using HalfInts = int32_t __attribute__((vector_size(kVectorBytes / 2)));
 using HalfFloats = float __attribute__((vector_size(kVectorBytes / 2)));
 

@@ -8,19 +8,24 @@ namespace {
 template <class Code>
 void gather_codes(const Code* column, size_t stride, const uint32_t* rows, size_t size, uint32_t* __restrict codes,
                   uint32_t* range) {
+    constexpr size_t kFewestForVectors = 64;
     uint32_t lowest = UINT32_MAX;
     uint32_t highest = 0;
     const auto take = [&](size_t i, uint32_t code) {
         codes[i] = code;
-        lowest = code < lowest ? code : lowest;
-        highest = code > highest ? code : highest;
+        lowest = smaller(code, lowest);
+        highest = larger(code, highest);
     };
-    if (rows) {
-#pragma GCC unroll 4
-        for (size_t i = 0; i < size; ++i)
-            take(i, *static_cast<const volatile Code*>(column + rows[i] * stride));  // quicker left scalar
-    } else {
+    const volatile Code* scattered = column;  // quicker left scalar
+    if (!rows) {
         for (size_t i = 0; i < size; ++i) take(i, column[i]);
+    } else if (size < kFewestForVectors) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < size; ++i) take(i, scattered[rows[i] * stride]);
+    } else {
+#pragma GCC unroll 8
+        for (size_t i = 0; i < size; ++i) codes[i] = scattered[rows[i] * stride];
+        for (size_t i = 0; i < size; ++i) take(i, codes[i]);
     }
     range[0] = lowest;
     range[1] = highest;

@@ -17,18 +17,8 @@ inline auto specialise(const GradientRows& rows, Body body) {
 // Writes or adds kLanes bins, from a vector of their gradients and one of their Hessians and rows.
 template <bool kAdd>
 inline void put_bins(Int64s first, Int64s second, Bin* bins) {
-#ifdef __AVX512F__
-    const Int64s halves[] = {__builtin_shufflevector(first, second, 0, 8, 1, 9, 2, 10, 3, 11),
-                             __builtin_shufflevector(first, second, 4, 12, 5, 13, 6, 14, 7, 15)};
-#elif defined(__AVX2__)
-    const Int64s even = __builtin_shufflevector(first, second, 0, 4, 2, 6),
-                 odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
-    const Int64s halves[] = {__builtin_shufflevector(even, odd, 0, 1, 4, 5),
-                             __builtin_shufflevector(even, odd, 2, 3, 6, 7)};
-#else
-    const Int64s halves[] = {__builtin_shufflevector(first, second, 0, 2),
-                             __builtin_shufflevector(first, second, 1, 3)};
-#endif
+    Int64s halves[2];
+    interleave(first, second, halves);
     for (size_t i = 0; i < 2; ++i) {
         Bin* target = bins + i * kLanes / 2;
         store(target, kAdd ? load<Int64s>(target) + halves[i] : halves[i]);

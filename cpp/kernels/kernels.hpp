@@ -73,23 +73,21 @@ struct ScreenedNode {
     double sum, weight, unit;
 };
 
-// Or a node of any size with SlotCriterion's, in which each output of a row adds an amount to one slot.
-struct SlotEntry {
-    size_t slot;
-    double amount;
-};
+// Or a node of any size with SlotCriterion's, in which each output of a row adds an amount to one slot. That is the
+// row's weight to its class, or its weighted target to the output's own slot.
 struct SlottedNode {
     static constexpr size_t kTableCuts = 64;  // a table of sums has so many for each slot, and then for the weight
-    const SlotEntry* entries;
-    const double* weights;
-    const double *totals, *inverse_totals;  // by slot; the inverses only for a gain of logarithms
-    const uint32_t* slot_ends;              // by output
-    size_t size, outputs, slots;
+    static constexpr size_t kPadding = 8;     // of `amounts`
+    const double* amounts;                    // `width` to a row: any weighted targets, and then the weight
+    const uint32_t* classes;                  // a slot for each output of a row; null for regression
+    const double *totals, *inverse_totals;    // by slot; the inverses only for a gain of logarithms
+    const uint32_t* slot_ends;                // by output
+    size_t size, outputs, width, slots;
     double weight, unit;
     bool uses_logs, needs_positive_sums;
 
     // The doubles of scratch that any kernel needs for it.
-    size_t scratch_size() const { return kTableCuts * (slots + 4); }
+    size_t scratch_size() const { return kTableCuts * (slots + kPadding); }
 };
 
 // Or one whose weights are whole numbers, with a sum under kMostCountedWeight. Its rows lie class by class.
@@ -118,6 +116,7 @@ struct RowValues {
 
 // Or an extra tree's cuts on eight features of a table that lies row by row. See RandomCut.
 struct ScreenedCuts {
+    static constexpr size_t kRowsAhead = 32;  // how far past its end `rows` is read, to prefetch
     RowValues table;
     const uint32_t* rows;
     size_t stride;

@@ -51,7 +51,14 @@ double tweedie(const LossRows& block) {
 double logistic(const LossRows& block) {
     const LossRows rows = block;
     double odds[kLossBlock], losses[kLossBlock];  // of the less likely class
-    for_vectors(rows.size, [&](size_t i, size_t bytes) { store(odds + i, exp(-absolute(load(rows.raw + i, bytes)))); });
+    for_vectors(rows.size, [&](size_t i, size_t bytes) {
+        // On a large table, the next pass would otherwise wait for memory while this one leaves it idle.
+        __builtin_prefetch(rows.target + i);
+        __builtin_prefetch(rows.gradient + i, 1);
+        __builtin_prefetch(rows.hessian + i, 1);
+        __builtin_prefetch(rows.raw + i + kLossBlock);
+        store(odds + i, exp(-absolute(load(rows.raw + i, bytes))));
+    });
     for_vectors(rows.size, [&](size_t i, size_t bytes) {
         const auto derivatives = logistic_of(load(rows.target + i, bytes), load(rows.raw + i, bytes), load(odds + i));
         store(rows.gradient + i, derivatives.gradient, bytes);

@@ -41,6 +41,10 @@ inline void try_random_cuts(const Real* table, size_t size, ScreenedCuts cuts, S
     }
     with_picker(table, cuts.stride, cuts.features, [&](auto pick) {
         for (size_t i = 0; i < size; ++i) {
+            const Real* ahead = table + cuts.rows[i + ScreenedCuts::kRowsAhead] * cuts.stride;
+            __builtin_prefetch(ahead);
+            __builtin_prefetch(ahead + cuts.stride / 2);
+            __builtin_prefetch(ahead + cuts.stride - 1);
 #pragma GCC unroll 4
             for (size_t v = 0; v < kScreenVectors; ++v) {
                 const Reals values = pick(cuts.rows[i], v);
@@ -106,22 +110,32 @@ inline void try_random_cuts(size_t size, const ScreenedCuts& cuts, Screened& out
 [[gnu::flatten]] void screen_random_slots(const SlottedNode& given, const ScreenedCuts& cuts, double* near,
                                           Screened& out) {
     const SlottedNode node = given;
+    const auto gain_from = [&](const double* sums, Doubles weight) {
+        return slot_gain<UInt64s>(node, [sums](size_t slot) { return load(sums + 8 * slot); }, weight);
+    };
+    if (!node.classes) {
+        const auto gains = [&, goes_right = cuts.goes_right](size_t v) {
+            const auto is_near = [&](size_t i) { return lanes_of(~goes_right[i], v); };
+            sum_columns(node.amounts, node.size, node.width, is_near, near);
+            return gain_from(near, load(near + 8 * node.slots));
+        };
+        return try_random_cuts(node.size, cuts, out, [](size_t, size_t, Int64s) {}, gains);
+    }
     std::memset(near, 0, 8 * node.slots * sizeof(double));
     Doubles weights[kScreenVectors] = {};
-    const auto add = [&](size_t i, size_t v, Int64s is_near) {
-        weights[v] = add_where(is_near, weights[v], node.weights[i]);
-        const SlotEntry* entry = node.entries + i * node.outputs;
-        const SlotEntry* const end = entry + node.outputs;
-        do {
-            double* sums = near + 8 * entry->slot + v * kLanes;
-            const Doubles amounts = std::bit_cast<Doubles>(is_near & load<int64_t>(&entry->amount));
-            store(sums, load(sums) + amounts);
-        } while (++entry != end);
+    const auto gains = [&](size_t v) { return gain_from(near + v * kLanes, weights[v]); };
+    const auto try_with = [&](auto outputs) {
+        const auto add = [&](size_t i, size_t v, Int64s is_near) {
+            const Doubles amounts = std::bit_cast<Doubles>(is_near & load<int64_t>(node.amounts + i));
+            weights[v] += amounts;
+            for (size_t output = 0; output < outputs; ++output) {
+                double* sums = near + 8 * size_t{node.classes[i * outputs + output]} + v * kLanes;
+                store(sums, load(sums) + amounts);
+            }
+        };
+        try_random_cuts(node.size, cuts, out, add, gains);
     };
-    const auto gains = [&](size_t v) {
-        return slot_gain<UInt64s>(node, [&](size_t slot) { return load(near + 8 * slot + v * kLanes); }, weights[v]);
-    };
-    try_random_cuts(node.size, cuts, out, add, gains);
+    node.outputs == 1 ? try_with(std::integral_constant<size_t, 1>()) : try_with(node.outputs);
 }
 
 }  // namespace

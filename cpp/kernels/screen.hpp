@@ -109,34 +109,31 @@ void screen_gini(CountedNode node, ScreenedCodes given, Screened& out) {
     keep_best(given, node.size, gains_at, out);
 }
 
-// Each cut is tried against every row, for four slots at a time.
+// Writes each row's amount for every slot, and then its weight.
+inline const double* spread_classes(const SlottedNode& node, double* amounts) {
+    const size_t width = node.slots + 1;
+    std::memset(amounts, 0, (node.size * width + SlottedNode::kPadding) * sizeof(double));
+    for (size_t i = 0; i < node.size; ++i) {
+        double* row = amounts + i * width;
+        for (size_t output = 0; output < node.outputs; ++output)
+            row[node.classes[i * node.outputs + output]] = node.amounts[i];
+        row[node.slots] = node.amounts[i];
+    }
+    return amounts;
+}
+
+// Each cut is tried against every row.
 void screen_slots(const SlottedNode& given, ScreenedCodes row_codes, double* scratch, Screened& out) {
-    constexpr size_t kSlotsAtOnce = 4;
     const SlottedNode node = given;
-    const size_t width = divide_up(node.slots + 1, kSlotsAtOnce) * kSlotsAtOnce;
     double* const near = scratch;  // eight for each slot, and then for the weight
-    double* const amounts = scratch + 8 * width;
+    const double* amounts = node.classes ? spread_classes(node, near + 8 * (node.slots + 4)) : node.amounts;
     Doubles codes[kMostScreenedRows][kScreenVectors];
-    std::memset(amounts, 0, node.size * width * sizeof(double));
     for (size_t i = 0; i < node.size; ++i) {
         for (size_t v = 0; v < kScreenVectors; ++v) codes[i][v] = widened(row_codes[i] + v * kLanes);
-        const SlotEntry* entries = node.entries + i * node.outputs;
-        for (size_t output = 0; output < node.outputs; ++output)
-            amounts[i * width + entries[output].slot] = entries[output].amount;
-        amounts[i * width + node.slots] = node.weights[i];
     }
     const auto gains_at = [&](size_t last, size_t v) {
-        for (size_t first = 0; first < width; first += kSlotsAtOnce) {
-            Doubles sums[kSlotsAtOnce] = {};
-            for (size_t i = 0; i < node.size; ++i) {
-                const Int64s is_near = codes[i][v] <= codes[last][v];
-#pragma GCC unroll 4
-                for (size_t k = 0; k < kSlotsAtOnce; ++k)
-                    sums[k] = add_where(is_near, sums[k], amounts[i * width + first + k]);
-            }
-#pragma GCC unroll 4
-            for (size_t k = 0; k < kSlotsAtOnce; ++k) store(near + 8 * (first + k), sums[k]);
-        }
+        const auto is_near = [&, cut = codes[last][v]](size_t i) { return codes[i][v] <= cut; };
+        sum_columns(amounts, node.size, node.slots + 1, is_near, near);
         const auto near_of = [&](size_t slot) { return load(near + 8 * slot); };
         const Doubles weight = near_of(node.slots);
         const Doubles gain = larger(slot_gain<UInt64s>(node, near_of, weight), Doubles{} + Screened::kNoCutAllowed);

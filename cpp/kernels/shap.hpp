@@ -13,28 +13,6 @@ namespace {
 
 constexpr size_t kShapVectors = kShapRows / kLanes;
 
-#ifdef __AVX512F__
-// All ones in the lanes of vector `v` whose rows are marked.
-inline Int64s lanes_of(ShapBits rows, size_t v) {
-    return std::bit_cast<Int64s>(_mm512_movm_epi64(static_cast<__mmask8>(rows >> v * kLanes)));
-}
-#else
-// For each pattern of kLanes bits, a mask in each lane.
-struct LaneMasks {
-    constexpr LaneMasks() {
-        for (size_t i = 0; i < (kLanes << kLanes); ++i)
-            lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
-    }
-
-    alignas(64) int64_t lanes[1 << kLanes][kLanes] = {};
-};
-constexpr LaneMasks kLaneMasks;
-
-inline Int64s lanes_of(ShapBits rows, size_t v) {
-    return load<Int64s>(kLaneMasks.lanes[rows >> v * kLanes & ((1 << kLanes) - 1)]);
-}
-#endif
-
 // Each row still passes all tests of the edge's player, or fails here, or had failed before.
 template <size_t kPoints>
 inline void enter_edge(const ShapWalk& walk, const ShapLevel& parent, ShapLevel& level) {

@@ -67,6 +67,23 @@ inline Vector add_where(Flags flags, Vector sum, Number amount) {
 #endif
 }
 
+// Writes two vectors, whose 8-byte lanes come from `first` and `second` in turn.
+template <class Vector>
+inline void interleave(Vector first, Vector second, Vector* halves) {
+#ifdef __AVX512F__
+    halves[0] = __builtin_shufflevector(first, second, 0, 8, 1, 9, 2, 10, 3, 11);
+    halves[1] = __builtin_shufflevector(first, second, 4, 12, 5, 13, 6, 14, 7, 15);
+#elif defined(__AVX2__)
+    const Vector even = __builtin_shufflevector(first, second, 0, 4, 2, 6);
+    const Vector odd = __builtin_shufflevector(first, second, 1, 5, 3, 7);
+    halves[0] = __builtin_shufflevector(even, odd, 0, 1, 4, 5);
+    halves[1] = __builtin_shufflevector(even, odd, 2, 3, 6, 7);
+#else
+    halves[0] = __builtin_shufflevector(first, second, 0, 2);
+    halves[1] = __builtin_shufflevector(first, second, 1, 3);
+#endif
+}
+
 inline double largest(Doubles vector) {
     double best = vector[0];
     for (size_t lane = 1; lane < kLanes; ++lane) best = vector[lane] > best ? vector[lane] : best;
@@ -103,6 +120,28 @@ inline unsigned mask_of_wide(Int64s flags) {
     return (flags[0] & 1) | (flags[1] & 2);
 #endif
 }
+
+#ifdef __AVX512F__
+// All ones in the lanes of vector `v` whose bits are set.
+inline Int64s lanes_of(uint64_t bits, size_t v) {
+    return std::bit_cast<Int64s>(_mm512_movm_epi64(static_cast<__mmask8>(bits >> v * kLanes)));
+}
+#else
+// For each pattern of kLanes bits, a mask in each lane.
+struct LaneMasks {
+    constexpr LaneMasks() {
+        for (size_t i = 0; i < (kLanes << kLanes); ++i)
+            lanes[i / kLanes][i % kLanes] = -static_cast<int64_t>(i / kLanes >> i % kLanes & 1);
+    }
+
+    alignas(64) int64_t lanes[1 << kLanes][kLanes] = {};
+};
+constexpr LaneMasks kLaneMasks;
+
+inline Int64s lanes_of(uint64_t bits, size_t v) {
+    return load<Int64s>(kLaneMasks.lanes[bits >> v * kLanes & ((1 << kLanes) - 1)]);
+}
+#endif
 
 // For each 8-bit mask, the marked lanes in order and then the first lane, with each as kBytes byte indices.
 template <int kBytes>

@@ -58,43 +58,63 @@ inline void write_running_sums(size_t size, double sum, AmountsAt amounts_at, do
     }
 }
 
-// Fills the table with the sums after each of the keys' rows. Unless they are the first, they go on from its last sums.
-inline void tabulate(const SlottedNode& node, const uint64_t* keys, size_t size, bool are_first, double* table) {
-    alignas(64) double amounts[kTableCuts];
+// Each round interleaves the first half of the vectors with the second.
+inline void transpose(Doubles (&square)[kLanes]) {
+#pragma GCC unroll 3
+    for (size_t round = 1; round < kLanes; round *= 2) {
+        Doubles old[kLanes];
+#pragma GCC unroll 8
+        for (size_t k = 0; k < kLanes; ++k) old[k] = square[k];
+#pragma GCC unroll 4
+        for (size_t k = 0; k < kLanes / 2; ++k) interleave(old[k], old[k + kLanes / 2], square + 2 * k);
+    }
+}
+
+// These two fill the table with the sums after each of the keys' rows. Unless those are the first, they go on from the
+// table's last sums.
+inline void tabulate_classes(const SlottedNode& node, const uint64_t* keys, size_t size, bool are_first,
+                             double* table) {
+    alignas(64) double weights[kTableCuts];
     alignas(64) int64_t slots[kTableCuts];
-    store(amounts + (size - 1) / kLanes * kLanes, Doubles{});  // what is left there might be slow to add
     const auto fill = [&](size_t slot, auto amounts_at) {
         double* sums = table + slot * kTableCuts;
         write_running_sums(size, are_first ? 0 : sums[kTableCuts - 1], amounts_at, sums);
     };
-    const auto all_amounts = [&](size_t i) { return load(amounts + i); };
-    const bool has_classes = node.slots > node.outputs;
+    const volatile double* all_weights = node.amounts;         // these gathers are quicker left scalar
+    store(weights + (size - 1) / kLanes * kLanes, Doubles{});  // what is left there might be slow to add
+#pragma GCC unroll 4
+    for (size_t i = 0; i < size; ++i) weights[i] = all_weights[static_cast<uint32_t>(keys[i])];
     for (size_t output = 0, slot = 0; output < node.outputs; ++output) {
-        const auto entry_of = [&](size_t i)->const volatile SlotEntry& {  // quicker left scalar
-            return node.entries[static_cast<uint32_t>(keys[i]) * node.outputs + output];
-        };
-        if (!has_classes) {
+        const volatile uint32_t* classes = node.classes + output;
 #pragma GCC unroll 4
-            for (size_t i = 0; i < size; ++i) amounts[i] = entry_of(i).amount;
-            fill(output, all_amounts);
-            continue;
-        }
-#pragma GCC unroll 4
-        for (size_t i = 0; i < size; ++i) {
-            amounts[i] = entry_of(i).amount;
-            slots[i] = static_cast<int64_t>(entry_of(i).slot);
-        }
+        for (size_t i = 0; i < size; ++i) slots[i] = classes[static_cast<uint32_t>(keys[i]) * node.outputs];
         for (; slot < node.slot_ends[output]; ++slot) {
             const auto wanted = static_cast<int64_t>(slot);
-            fill(slot, [&](size_t i) { return load<Int64s>(slots + i) == wanted ? load(amounts + i) : Doubles{}; });
+            fill(slot, [&](size_t i) { return load<Int64s>(slots + i) == wanted ? load(weights + i) : Doubles{}; });
         }
     }
-    if (!has_classes) {  // whose amounts are the weights
-        const volatile double* weights = node.weights;
-#pragma GCC unroll 4
-        for (size_t i = 0; i < size; ++i) amounts[i] = weights[static_cast<uint32_t>(keys[i])];
+    fill(node.slots, [&](size_t i) { return load(weights + i); });
+}
+
+// A vector of columns is summed row by row, and turned into a vector of rows for each column.
+inline void tabulate_targets(const SlottedNode& node, const uint64_t* keys, size_t size, bool are_first,
+                             double* table) {
+    for (size_t first = 0; first < node.width; first += kLanes) {
+        double* const columns = table + first * kTableCuts;
+        Doubles running{};
+        for (size_t k = 0; !are_first && k < kLanes; ++k) running[k] = columns[k * kTableCuts + kTableCuts - 1];
+        for (size_t i = 0; i < size; i += kLanes) {
+            Doubles square[kLanes];
+#pragma GCC unroll 8
+            for (size_t k = 0; k < kLanes; ++k) {
+                const size_t place = static_cast<uint32_t>(keys[smaller(i + k, size - 1)]);
+                square[k] = running += load(node.amounts + place * node.width + first);
+            }
+            transpose(square);
+#pragma GCC unroll 8
+            for (size_t k = 0; k < kLanes; ++k) store(columns + k * kTableCuts + i, square[k]);
+        }
     }
-    fill(node.slots, all_amounts);
 }
 
 [[gnu::flatten]] double scan_slots(const SlottedNode& given, const uint64_t* keys, size_t first, size_t last,
@@ -105,7 +125,11 @@ inline void tabulate(const SlottedNode& node, const uint64_t* keys, size_t size,
     Doubles top = Doubles{} - kInfinity;
     for (size_t done = 0; done < last; done += kTableCuts) {
         const size_t size = smaller(kTableCuts, last - done);
-        tabulate(node, keys + done, size, done == 0, table);
+        if (node.classes) {
+            tabulate_classes(node, keys + done, size, done == 0, table);
+        } else {
+            tabulate_targets(node, keys + done, size, done == 0, table);
+        }
         score_slots(node, table, size, bar, gains + done + 1);
         for (size_t at = done + 1; at <= done + size; at += kLanes) {
             const Int64s cuts = lanes + static_cast<int64_t>(at);

@@ -154,3 +154,15 @@ def test_a_wide_table_has_even_bins_and_keeps_its_rare_values(weighted):
     np.testing.assert_allclose(np.bincount(dense.codes[0]), len(X) / 64, rtol=0.25)
     assert dense.codes[2, :41].tolist() == [*range(1, 41), 0]
     np.testing.assert_array_equal(sparse.bins.edges, dense.bins.edges)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_wide_table_cuts_a_tail_past_its_small_sample(sign):
+    tails = sign * np.random.default_rng(0).lognormal(0, 1.5, (200_000, 6)).astype(np.float32)
+    data = bin_table(np.pad(tails, [(0, 0), (0, 84)]), np.zeros(90, bool), 255, None, 2)
+    assert data.bins.code_counts.max() <= 255
+    unexplained = []
+    for values, codes in zip(tails.T, data.codes, strict=False):
+        means = np.bincount(codes, values) / np.maximum(np.bincount(codes), 1)
+        unexplained.append(np.var(values - means[codes]) / np.var(values))
+    assert np.median(unexplained) < 0.005

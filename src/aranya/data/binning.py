@@ -1,5 +1,6 @@
 """Codes for histograms: bins of about equal weight, and narrower ones along a long tail."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ _ROWS_WORTH_THREADS = 20_000  # shorter columns spend their time in Python, unde
 # Distances from the median at which a tail is cut, in widths of the middle 90%. A normal column ends before the first.
 _TAIL_STEPS = np.append(1.4567, np.full(200, 1.2)).cumprod()
 _BINS_PER_TAIL_CUT = 8
+_LARGEST = 1.7e308
+_STEPS_PAST_A_SAMPLE = 5  # the whole table's tail reaches about this much further than a small sample's
 
 
 class _Tally(NamedTuple):
@@ -97,25 +100,24 @@ def bin_table(
 
 
 def _dense_edges(sample: _Sample, categorical: np.ndarray, max_bins: int, threads: int) -> list[np.ndarray]:
-    def edges_of(tally: _Tally, feature: int) -> np.ndarray:
-        if categorical[feature]:
-            return tally.distinct[kept_levels(tally.masses, MAX_BINS)]
-        return _upper_bounds(tally, max_bins)
-
-    def edges_on(rows: np.ndarray, features: list[int], fewest_values: int) -> dict[int, np.ndarray]:
+    def tallies_on(rows: np.ndarray, features: list[int]) -> Iterator[tuple[int, _Tally]]:
         repeats = None if sample.repeats is None else sample.repeats[rows]
         columns = take_columns(sample.table, features, rows if len(rows) < len(sample.table) else None)
-        tallies = (_tally(values, repeats) for values in columns)
-        return {
-            feature: edges_of(tally, feature)
-            for feature, tally in zip(features, tallies, strict=True)
-            if len(tally.distinct) >= fewest_values
-        }
+        for feature, values in zip(features, columns, strict=True):
+            yield feature, _tally(values, repeats)
 
     def edges_of_block(features: range) -> list[np.ndarray]:
-        numbers = [feature for feature in features if not categorical[feature]]
-        edges = edges_on(sample.quantile_rows, numbers, _MANY_VALUES) if sample.has_two_sizes else {}
-        edges |= edges_on(sample.rows, [feature for feature in features if feature not in edges], 0)
+        edges = {}
+        if sample.has_two_sizes:
+            numbers = [feature for feature in features if not categorical[feature]]
+            for feature, tally in tallies_on(sample.quantile_rows, numbers):
+                if len(tally.distinct) >= _MANY_VALUES:
+                    edges[feature] = _quantile_bounds(tally, max_bins)
+        for feature, tally in tallies_on(sample.rows, [feature for feature in features if feature not in edges]):
+            if categorical[feature]:
+                edges[feature] = tally.distinct[kept_levels(tally.masses, MAX_BINS)]
+            else:
+                edges[feature] = _upper_bounds(tally, max_bins)
         return [edges[feature] for feature in features]
 
     threads = threads if len(sample.rows) > _ROWS_WORTH_THREADS else 1
@@ -158,7 +160,7 @@ def _sparse_edges(sample: _Sample, max_bins: int) -> tuple[np.ndarray, np.ndarra
             kept = is_quantile_row[rows]
             tally = tally_of(values[kept], rows[kept], quantile_total)
             if len(tally.distinct) >= _MANY_VALUES:
-                return _upper_bounds(tally, max_bins)
+                return _quantile_bounds(tally, max_bins)
         return _upper_bounds(tally_of(values.copy(), rows, total), max_bins)
 
     long = [edges_of(feature) for feature in np.flatnonzero(~is_short).tolist()]
@@ -210,7 +212,7 @@ def _with_zeros(tally: _Tally, zeros: float) -> _Tally:
     )
 
 
-def _upper_bounds(tally: _Tally, max_bins: int) -> np.ndarray:
+def _upper_bounds(tally: _Tally, max_bins: int, cuts_tails: bool = True) -> np.ndarray:
     """Cut between neighbours. The last bin has no bound."""
     distinct = tally.distinct
     ends = None
@@ -221,11 +223,27 @@ def _upper_bounds(tally: _Tally, max_bins: int) -> np.ndarray:
         lasts = np.arange(len(tally.distinct) - 1)
     else:
         lasts = _even_cuts(tally, max_bins)
-        if len(tails := _tail_cuts(tally.distinct, lasts, max_bins // _BINS_PER_TAIL_CUT)):
+        if cuts_tails and len(tails := _tail_cuts(tally.distinct, lasts, max_bins // _BINS_PER_TAIL_CUT)):
             lasts = _in_order(np.concatenate([_even_cuts(tally, max_bins - len(tails)), tails]))
     lasts = lasts if ends is None else ends[lasts]
     bounds = _midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64))
     return np.concatenate([bounds, [np.inf]])
+
+
+def _quantile_bounds(tally: _Tally, max_bins: int) -> np.ndarray:
+    """As `_upper_bounds`, from a small sample. It lacks the furthest values, so a long tail is cut past its own."""
+    values = tally.distinct
+    middle, distances = _tail_distances(values, _even_cuts(tally, max_bins))
+    if not len(distances):
+        return _upper_bounds(tally, max_bins, cuts_tails=False)
+    steps = np.arange(len(distances) - 1)
+    earlier_steps = np.maximum(steps - _STEPS_PAST_A_SAMPLE, 0)
+    tails = []
+    for bounds in (middle - distances, middle + distances):
+        places = values.searchsorted(bounds)
+        tails.append(bounds[:-1][places[steps + 1] != places[earlier_steps]])  # with a value next to it or just before
+    tail = _thinned(np.sort(np.concatenate(tails)), max_bins // _BINS_PER_TAIL_CUT)
+    return _in_order(np.concatenate([_upper_bounds(tally, max_bins - len(tail), cuts_tails=False), tail]))
 
 
 def _even_cuts(tally: _Tally, n_bins: int) -> np.ndarray:
@@ -259,16 +277,23 @@ def _cuts_around_heavy_values(masses: np.ndarray, n_bins: int) -> np.ndarray:
 
 def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndarray:
     """Return cuts at steadily growing distances from the middle, where bins of equal weight would be very wide."""
-    if not limit or not len(even_cuts):
+    middle, distances = _tail_distances(values, even_cuts)
+    if not limit or not len(distances):
         return even_cuts[:0]
+    lasts = values.searchsorted(np.append(middle - distances, middle + distances), "right") - 1
+    return _thinned(_in_order(lasts[(lasts >= 0) & (lasts < len(values) - 1)]), limit)
+
+
+def _tail_distances(values: np.ndarray, even_cuts: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return the median and the distances from it at which to cut, or none if no value is as far as the first."""
+    if not len(even_cuts):
+        return 0.0, _TAIL_STEPS[:0]
     margin = len(even_cuts) // 20
     low, middle, high = values[even_cuts[[margin, len(even_cuts) // 2, -1 - margin]]].tolist()
     if not 0 < (high - low) * _TAIL_STEPS[0].item() < max(values[-1].item() - middle, middle - values[0].item()):
-        return even_cuts[:0]
-    with np.errstate(over="ignore"):
-        distances = (high - low) * _TAIL_STEPS
-        lasts = values.searchsorted(np.append(middle - distances, middle + distances), "right") - 1
-    return _thinned(_in_order(lasts[(lasts >= 0) & (lasts < len(values) - 1)]), limit)
+        return middle, _TAIL_STEPS[:0]
+    # Only as far as they and their sums with the median are finite.
+    return middle, (high - low) * _TAIL_STEPS[: _TAIL_STEPS.searchsorted((_LARGEST - abs(middle)) / (high - low))]
 
 
 def _in_order(places: np.ndarray) -> np.ndarray:

@@ -9,11 +9,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse
 
+from aranya.boosting.devices import coder_for
 from aranya.boosting.fold import Fold
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.data.binned import BinnedData, side_by_side
-from aranya.data.binning import apply_bins, bin_table
+from aranya.data.binning import bin_table
 from aranya.data.feature import Derived
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
@@ -62,6 +63,7 @@ class FoldBuilder:
         # No tree splits on these.
         self.hidden = (settings.ignored or frozenset()) | settings.row_numbers | problem.free_text | offset_columns
         self._threads = settings.shared_params.threads
+        self._apply_bins = coder_for(settings.shared_params.device)
         self._schema = self._with_proposed_features()
 
         rows = problem.rows.derived_by(self._schema)
@@ -85,7 +87,7 @@ class FoldBuilder:
         fold = self._whole
         if self.problem.user_validation is not None:
             validation = self.problem.user_validation.derived_by(self._schema)
-            validation_binned = apply_bins(validation.features, fold.binned.bins, self._threads)
+            validation_binned = self._apply_bins(validation.features, fold.binned.bins, self._threads)
             fold = replace(fold, validation_rows=validation, validation_binned=validation_binned)
         return _with_blocks(fold, [*self._target_encoded(fold), *self._shared], self._threads)
 
@@ -180,7 +182,7 @@ class FoldBuilder:
         validation_binned = None
         if validation is not None:
             validation_values = self._compute(features, validation)
-            validation_binned = apply_bins(validation_values, binned.bins, self._threads)
+            validation_binned = self._apply_bins(validation_values, binned.bins, self._threads)
         if self.problem.previous:
             return _FeatureBlock(features, binned, validation_binned, values, validation_values)
         return _FeatureBlock(features, binned, validation_binned)
@@ -193,7 +195,9 @@ class FoldBuilder:
 
     def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray) -> BinnedData:
         max_bins = self._settings.max_bins
-        return bin_table(table, categorical, max_bins, rows.repeats, self._threads, rows.ids, rows.communicator)
+        return bin_table(
+            table, categorical, max_bins, rows.repeats, self._threads, rows.ids, rows.communicator, self._apply_bins
+        )
 
 
 def blanked(table: Matrix, columns: frozenset[int]) -> Matrix:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import scipy.sparse
 
-from aranya.boosting.devices import check_device
+from aranya.boosting.devices import ready_for_device
 from aranya.boosting.forecast import trend_of
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
@@ -38,13 +38,13 @@ def has_rounds_to_add(previous: Model, problem: Problem, settings: Settings) -> 
 
 def prepare(problem: Problem, settings: Settings) -> Problem:
     """Check the targets and the device. Return the problem with its offset columns or earlier terms in its offsets."""
+    problem = ready_for_device(problem, settings)
     if settings.refit and problem.user_validation is not None:
         problem = problem.with_user_validation_among_rows()
     rows = problem.rows
     problem.loss.check(rows.truth)
     if problem.user_validation is not None:
         problem.loss.check(problem.user_validation.truth)
-    check_device(problem, settings.shared_params)
 
     terms = problem.previous.terms if problem.previous else tuple(_with_mean(term, rows) for term in settings.offsets)
     problem = replace(problem, terms=terms, needs_offset=rows.offset is not None)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
+from aranya.data.device_matrix import DeviceMatrix
 from aranya.data.table import Matrix
 
 MAX_BINS = 255  # one more code, for missing values, fills a byte
@@ -61,7 +62,7 @@ class BinnedData:
 
     bins: Bins
     n_rows: int
-    codes: np.ndarray
+    codes: np.ndarray  # or with device="cuda" a `DeviceMatrix`
     entries: Entries | None = None
     repeats: np.ndarray | None = None  # how many equal rows each stands for; exact trees count them as evidence
 
@@ -84,6 +85,8 @@ class BinnedData:
 
     def take(self, rows: np.ndarray, threads: int = 1) -> Self:
         part = replace(self, n_rows=len(rows), repeats=None if self.repeats is None else self.repeats[rows])
+        if isinstance(self.codes, DeviceMatrix):
+            return replace(part, codes=self.codes.take(rows, axis=1))
         if self.entries is None:
             codes = np.empty((self.n_features, len(rows)), self.codes.dtype)
             _core.take_codes(self.codes, rows, codes, threads)
@@ -115,6 +118,8 @@ def side_by_side(parts: Sequence[BinnedData], threads: int) -> BinnedData:
         np.concatenate([part.bins.code_counts for part in parts]),
         np.concatenate([part.bins.categorical for part in parts]),
     )
+    if isinstance(parts[0].codes, DeviceMatrix):
+        return BinnedData(bins, parts[0].n_rows, np.concatenate([part.codes for part in parts]))
     codes = np.empty((len(bins.code_counts), parts[0].n_rows), np.uint8)
     first = 0
     for part in parts:

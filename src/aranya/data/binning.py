@@ -1,6 +1,6 @@
 """Codes for histograms: bins of about equal weight, and narrower ones along a long tail."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,6 +86,7 @@ def bin_table(
     threads: int,
     row_ids: np.ndarray | None = None,
     communicator: Communicator = SINGLE_WORKER,
+    coder: Callable[[Matrix, Bins, int], BinnedData] | None = None,  # in the place of `apply_bins`
 ) -> BinnedData:
     """Find bins on a sample of every worker's rows, and code these. `repeats` are whole-number weights."""
     sample = _Sample.of(table, repeats, row_ids, communicator)
@@ -96,7 +97,7 @@ def bin_table(
     else:
         bins = Bins.from_edges(_dense_edges(sample, categorical, max_bins, threads), categorical)
     del sample
-    return apply_bins(table, bins, threads)
+    return (coder or apply_bins)(table, bins, threads)
 
 
 def _dense_edges(sample: _Sample, categorical: np.ndarray, max_bins: int, threads: int) -> list[np.ndarray]:

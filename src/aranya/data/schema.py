@@ -447,6 +447,6 @@ def column_indices(selection: Any, names: Sequence[str], parameter: str) -> list
 
 
 def _blank_columns(matrix: Matrix | None) -> set[int]:
-    if not isinstance(matrix, np.ndarray):
+    if matrix is None or scipy.sparse.issparse(matrix):
         return set()
     return {index for index in np.flatnonzero(np.isnan(matrix[0])).tolist() if np.isnan(matrix[:, index]).all()}

@@ -20,7 +20,9 @@ from narwhals.stable.v2.dependencies import (
 from sklearn.utils import check_array
 
 from aranya import _core
+from aranya.cuda.exchange import refuse_device_array
 from aranya.data.cells import Cells, Level, Numbers, as_floats, as_level, read_column, unmasked
+from aranya.data.device_matrix import DeviceMatrix
 from aranya.threads import Result, map_in_threads
 
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
@@ -39,12 +41,17 @@ class Table:
         self.matrix: Matrix | None = None
         self._columns: Sequence[Any] = ()
         self._cells: dict[int, Cells] = {}
+        refuse_device_array(source)
         source = _as_known_table(source)
         self._source = source
         self._is_parsed = is_pyarrow_table(source) and source.schema.metadata == PARSED
         if scipy.sparse.issparse(source):
             self.matrix = _canonical_csr(source)
             self.shape = self.matrix.shape
+        elif isinstance(source, DeviceMatrix):
+            self.matrix = replace(source, dtype=as_floats(np.empty(0, source.dtype)).dtype)
+            self.shape = source.shape
+            self._columns = source.T  # type: ignore[assignment]
         elif (columns := _columns_by_name(source)) is not None:
             self._name(list(columns))
             self._columns = list(columns.values())
@@ -279,6 +286,8 @@ def take_columns(
     columns = np.asarray(columns, np.int64)
     if scipy.sparse.issparse(table):
         return np.ascontiguousarray((table if rows is None else table[rows])[:, columns].T.toarray(), dtype)
+    if isinstance(table, DeviceMatrix):
+        return np.asarray(table.T.part_on_host(columns, rows), dtype)
     taken = np.empty((len(columns), len(table if rows is None else rows)), dtype or table.dtype)
     _core.take_columns(table, rows, columns, taken, threads)
     return taken
@@ -286,7 +295,7 @@ def take_columns(
 
 def take_rows(table: Matrix, rows: np.ndarray, threads: int = 1) -> Matrix:
     """As `table[rows]` for an array of places, in the quickest way for the table's layout."""
-    if scipy.sparse.issparse(table):
+    if not isinstance(table, np.ndarray):
         return table[rows]
     if table.flags.c_contiguous:
         return table.take(rows, axis=0)

@@ -11,6 +11,7 @@ from narwhals.stable.v2.dependencies import is_pyarrow_chunked_array, is_pyarrow
 from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from aranya.cuda.exchange import refuse_device_array
 from aranya.data.cells import as_labels, is_missing, read_column, unmasked
 from aranya.data.communicator import SINGLE_WORKER, Communicator
 
@@ -21,6 +22,7 @@ _FIRST_ROWS = 4096  # show every class of most targets
 def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
     if values is None:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
+    refuse_device_array(values, name)
     if scipy.sparse.issparse(values):
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array.")
     array = np.asarray(unmasked(_without_dictionaries(values)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
@@ -31,7 +32,7 @@ class Profile:
     @classmethod
     def of(cls, schema: Schema, inputs: Matrix) -> "Profile | None":
         """A sparse table has none, and nor has one so small that shares would tell of single rows."""
-        if not isinstance(inputs, np.ndarray) or len(inputs) < _FEWEST_ROWS:
+        if scipy.sparse.issparse(inputs) or len(inputs) < _FEWEST_ROWS:
             return None
         cells = np.sort(sampled(inputs), axis=1)
         levels = {}

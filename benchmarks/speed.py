@@ -7,7 +7,7 @@ import argparse
 import importlib
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -30,13 +30,40 @@ class Workload:
     rows: int
     contenders: tuple[str, ...] = BOOSTERS
     rounds: int = 100
-    max_bins: int | None = None
+    params: dict[str, Any] = field(default_factory=dict)  # for a scikit-learn class
+    is_weighted: bool = False
     timed: str = "fit"  # or "predict", "predict_row" or "shap"
     test_rows: int = TEST_ROWS
 
 
 _classes = partial(synthetic.classes, columns=28)
 _numbers = partial(synthetic.numbers, columns=28)
+_five_classes = partial(_classes, count=5)
+ENTROPY = {"criterion": "entropy"}
+POISSON = {"criterion": "poisson"}
+
+
+def _counts(rows: int) -> synthetic.Table:
+    X, y = _numbers(rows)
+    return X, np.random.default_rng(1).poisson(np.exp(0.7 * y))
+
+
+def _four_targets(rows: int) -> synthetic.Table:
+    X, y = _numbers(rows)
+    rng = np.random.default_rng(1)
+    return X, y[:, None] + np.tanh(X[:, :8]) @ rng.normal(size=(8, 4)) + rng.normal(size=(rows, 4))
+
+
+def _whole_numbers(rows: int) -> synthetic.Table:
+    X, y = _five_classes(rows)
+    return np.round(3 * X), y
+
+
+def _with_missing(rows: int) -> synthetic.Table:
+    X, y = _numbers(rows)
+    return np.where(np.random.default_rng(1).random(X.shape) < 0.1, np.nan, X), y
+
+
 WORKLOADS = {
     "dense": Workload("Classifier", _classes, 1_000_000),
     "small": Workload("Classifier", _classes, 10_000),
@@ -47,11 +74,24 @@ WORKLOADS = {
     "one_hot": Workload("Regressor", partial(synthetic.one_hot, columns=15, levels=2000), 200_000, BOOSTERS[:3], 50),
     "ranking": Workload("Ranker", partial(synthetic.grades, columns=50), 200_000, BOOSTERS[:4]),
     "tree": Workload("DecisionTreeRegressor", _numbers, 100_000, CLASSIC),
+    "tree_poisson": Workload("DecisionTreeRegressor", _counts, 100_000, CLASSIC, params=POISSON),
+    "tree_targets": Workload("DecisionTreeRegressor", _four_targets, 100_000, CLASSIC),
+    "tree_missing": Workload("DecisionTreeRegressor", _with_missing, 100_000, CLASSIC),
+    "tree_entropy": Workload(
+        "DecisionTreeClassifier", _five_classes, 100_000, CLASSIC, params=ENTROPY, is_weighted=True
+    ),
     "forest": Workload("RandomForestClassifier", _classes, 100_000, CLASSIC),
-    "forest_binned": Workload("RandomForestClassifier", _classes, 100_000, ("aranya", "sklearnex"), max_bins=255),
+    "forest_binned": Workload(
+        "RandomForestClassifier", _classes, 100_000, ("aranya", "sklearnex"), params={"max_bins": 255}
+    ),
     "forest_reg": Workload("RandomForestRegressor", _numbers, 20_000, FORESTS),
     "forest_classes": Workload("RandomForestClassifier", partial(_classes, count=7), 20_000, FORESTS),
+    "forest_entropy": Workload("RandomForestClassifier", _five_classes, 20_000, CLASSIC, params=ENTROPY),
+    "forest_poisson": Workload("RandomForestRegressor", _counts, 10_000, CLASSIC, params=POISSON),
+    "forest_integers": Workload("RandomForestClassifier", _whole_numbers, 20_000, CLASSIC),
     "extra_trees": Workload("ExtraTreesClassifier", _classes, 100_000, FORESTS),
+    "extra_entropy": Workload("ExtraTreesClassifier", _five_classes, 40_000, CLASSIC, params=ENTROPY),
+    "extra_poisson": Workload("ExtraTreesRegressor", _counts, 20_000, CLASSIC, params=POISSON),
     "adaboost": Workload("AdaBoostClassifier", _classes, 20_000, CLASSIC),
     "friedman": Workload("GradientBoostingClassifier", _classes, 20_000, CLASSIC),
     "predict": Workload("Classifier", _classes, 50_000, timed="predict", test_rows=500_000),
@@ -80,7 +120,7 @@ def make_model(library: str, workload: Workload, threads: int) -> Any:
         return make_booster(library, workload.model, workload.rounds, threads)
     part = "" if library == "aranya" else ".tree" if workload.model.startswith("DecisionTree") else ".ensemble"
     model = getattr(importlib.import_module(library + part), workload.model)(random_state=0)
-    wanted = {"n_jobs": threads, **({"max_bins": workload.max_bins} if workload.max_bins else {})}
+    wanted = {"n_jobs": threads, **workload.params}
     return model.set_params(**{name: value for name, value in wanted.items() if name in model.get_params()})
 
 
@@ -109,8 +149,13 @@ def run(workload: Workload, library: str, threads: int) -> tuple[float, float, f
     rows = workload.rows
     queries = np.arange(rows) // QUERY_ROWS
     X_test = X[rows:]
-    groups = {"aranya": {"groups": queries}, "lightgbm": {"group": np.bincount(queries)}}.get(library, {"qid": queries})
-    fit = partial(model.fit, X[:rows], y[:rows], **(groups if workload.model == "Ranker" else {}))
+    groups: dict[str, Any] = {"aranya": {"groups": queries}, "lightgbm": {"group": np.bincount(queries)}}.get(
+        library, {"qid": queries}
+    )
+    arguments = groups if workload.model == "Ranker" else {}
+    if workload.is_weighted:
+        arguments["sample_weight"] = np.random.default_rng(2).gamma(2, size=rows)
+    fit = partial(model.fit, X[:rows], y[:rows], **arguments)
     if workload.timed != "fit":
         fit()
     job = {

@@ -22,7 +22,7 @@ public:
             heaviest = std::max(heaviest, weight);
         }
         // The screen's time for a row grows with the rows, and the other searches' with the features and classes.
-        const size_t worthwhile = std::min<size_t>(features, 8) * (targets.width() > 2 ? 24 : 12);
+        const size_t worthwhile = std::min<size_t>(features, 8) * (targets.width() > 2 ? 24 : 20);
         most_rows_ = std::min(worthwhile, static_cast<size_t>((kMostCountedWeight - 1) / heaviest));
     }
 

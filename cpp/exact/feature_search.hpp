@@ -77,7 +77,7 @@ private:
         const size_t first = feature_ * data_.rows;
         // A root that is too large for ClassCounts has its rows in order.
         const uint32_t* rows = rows_.size() == data_.rows && data_.rows > kMostCountedRows ? nullptr : rows_.data();
-        if (by_row_.words) {
+        if (by_row_.words && data_.word_codes) {  // columns of bytes are too compact to lose to rows of words
             kernels().gather_words(by_row_.words + feature_, data_.features, rows_.data(), rows_.size(), codes_.data(),
                                    range_);
         } else if (data_.word_codes) {

@@ -21,7 +21,7 @@ public:
     void scan(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar, Offer offer) const {
         if (last - first < kFewestScannedCuts)
             return scan_where(keys, first, last, scratch, bar, offer, [](size_t) { return true; });
-        if (has_bounds_ && node_.slots > kMostTabulatedSlots)
+        if (has_bounds_ && (uses_logs_ || node_.slots > kMostTabulatedSlots))
             return scan_by_bounds(keys, first, last, scratch, bar, offer);
         double* gains = scratch.gains.at_least(tree_rows_ + SlottedNode::kTableCuts);
         double* table = scratch.table.at_least(node_.scratch_size());
@@ -41,7 +41,7 @@ public:
     // for that, or -1. Buckets of several codes need bounds on the gains inside them.
     int bucket_shift(uint32_t span) const {
         const size_t width = padded_slots_ + 2;
-        if (span < 4096 && (span + 1) * width <= (has_bounds_ ? 2 : 8) * size_) return 0;
+        if (span < 4096 && (span + 1) * width <= (has_bounds_ ? 2 : 4) * size_) return 0;
         if (!has_bounds_ || size_ <= kMostRowsToSort) return -1;
         const size_t room = std::min(kMostBuckets, size_ / width);
         if (room < kFewestBuckets) return span < 4096 && (span + 1) * width <= 8 * size_ ? 0 : -1;
@@ -104,7 +104,7 @@ public:
 
     // The screen compares every pair of rows for each four slots, on eight features whether or not it needs them all.
     bool suits_screen(size_t features) const {
-        const size_t room = 4 * std::min<size_t>(features, 8);
+        const size_t room = 3 * std::min<size_t>(features, 8);
         return size_ <= room && size_ * (node_.slots / 4) <= 2 * room;
     }
     void screen(ScreenedCodes codes, Screened& out) {
@@ -189,7 +189,7 @@ private:
         }
     }
 
-    // For many classes, where a bound on a gain is far quicker than the gain.
+    // For entropy or many classes, where a bound on a gain is far quicker than the gain.
     template <class Offer>
     void scan_by_bounds(const Key* keys, size_t first, size_t last, Scratch& scratch, const double& bar,
                         Offer offer) const {

@@ -125,7 +125,7 @@ public:
         kernels().screen_random_squares(screened(), cuts, out);
     }
 
-    static constexpr size_t kMinBucketRows = 48;
+    static constexpr size_t kMinBucketRows = 80;
     bool uses_buckets = true;
     double sum = 0;
     double total_weight = 0;

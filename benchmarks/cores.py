@@ -3,7 +3,7 @@
 python benchmarks/cores.py [WORKLOAD ...] [--simulate 2,8,16,64] [--cores 8] [--tables FOLDER]
 
 With a folder of tables as accuracy.py reads them, a workload may also be a table's name, for its default fit.
-With --cores, the simulated threads past that number are hyperthreads. With --simulate, nothing is measured but one thread.
+With --cores, the simulated threads past that number are hyperthreads.
 """
 
 import argparse

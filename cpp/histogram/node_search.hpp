@@ -41,8 +41,9 @@ public:
         for (Slot& slot : slots_) {
             if (!slot.best.split.found()) continue;
             if (best.loses_to(slot.best.split.gain, slot.best.split.feature)) best = std::move(slot.best);
-            slot.best = {};
+            slot.best.split = {};
         }
+        best.name_levels(data_);
         cuts_.reset();
         return best;
     }

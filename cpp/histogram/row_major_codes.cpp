@@ -43,7 +43,8 @@ RowMajorCodes::RowMajorCodes(const Binned& data, const GrowthLimits& limits, int
                     [&](size_t begin, size_t end, int) { copy_rows(data, begin, end); });
 }
 
-// The feature with the most codes takes in those with the fewest, while they fit.
+// The feature with the most codes takes in those with the fewest, while they fit. It is the last digit, which
+// makes for long loops in take_leading_digit.
 void RowMajorCodes::make_lanes(const Binned& data, size_t most_joint_codes) {
     std::vector<Member> features;
     for (uint32_t feature = 0; feature < data.features; ++feature) {
@@ -56,15 +57,15 @@ void RowMajorCodes::make_lanes(const Binned& data, size_t most_joint_codes) {
         Lane lane{{features.back()}, layout.bins(features.back().feature)};
         size_t size = features.back().codes;
         while (fewest + 1 < features.size() && size < kByteCodes && size * features[fewest].codes <= most_joint_codes) {
+            features[fewest].place_value = static_cast<uint32_t>(size);
             size *= features[fewest].codes;
-            for (Member& member : lane.members) member.place_value *= features[fewest].codes;
-            lane.members.push_back(features[fewest++]);
+            lane.members.insert(lane.members.begin(), features[fewest++]);
             lane.bins = divide_up(size, kBinsPerLine) * kBinsPerLine;
         }
         lanes_.push_back(std::move(lane));
     }
     // So that a node's histogram is written from start to end.
-    std::ranges::sort(lanes_, {}, [](const Lane& lane) { return lane.members[0].feature; });
+    std::ranges::sort(lanes_, {}, [](const Lane& lane) { return lane.members.back().feature; });
 }
 
 void RowMajorCodes::copy_rows(const Binned& data, size_t begin, size_t end) const {

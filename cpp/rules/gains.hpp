@@ -82,6 +82,17 @@ public:
         return 0.5 * (most - parent_score_) >= larger(0.0, gain);
     }
 
+    // G² / H, in steps of the grid. Parting rows never lowers its sum, and neither does leaving out the penalties.
+    double score_alone(Bin sums) const {
+        return grid.scaled_gradient(sums) * grid.scaled_gradient(sums) / grid.scaled_hessian(sums);
+    }
+
+    // False only if no split that keeps some groups of rows whole may gain so much. It takes the sum of their scores.
+    bool groups_may_gain(double score_apart, double gain) const {
+        const double most = score_apart / grid.gradient_scale / grid.gradient_scale * grid.hessian_scale;
+        return !(0.5 * (most * (1 + kBoundMargin) - parent_score_) < gain);
+    }
+
     // No lower plain score may gain so much.
     double least_score(double gain) const {
         return ((2 * gain + parent_score_) * (1 - 2 * kBoundMargin) - score_base_) * per_score_unit_;

@@ -204,6 +204,8 @@ LoopSettings read_loop_settings(nb::handle settings) {
     read.first_round = nb::cast<size_t>(settings.attr("first_round"));
     read.steps = {number(settings, "l1"), number(settings, "l2"), number(settings, "max_step"),
                   number(settings, "learning_rate")};
+    read.starting_rate = number(settings, "starting_rate");
+    read.starting_rounds = nb::cast<size_t>(settings.attr("starting_rounds"));
     read.monotone = nb::cast<std::vector<int8_t>>(settings.attr("monotone"));
     if (const nb::object rule = settings.attr("stopping"); !rule.is_none()) {
         read.stopping = {nb::cast<size_t>(rule.attr("patience")), number(rule, "tolerance"),

@@ -54,6 +54,7 @@ double BoostingLoop::differentiate(int threads) {
 
 void BoostingLoop::add_round(TreeSource& source, int threads) {
     const size_t round = train_curve_.size();
+    steps_ = settings_.steps_of(round);
     const uint64_t round_seed = mix(settings_.seed, settings_.first_round + round);
     const auto request_for = [&](size_t output) {
         return TreeRequest{round * trees_a_round_ + output, gradient_ + output * rows_,
@@ -74,7 +75,7 @@ TreeArrays BoostingLoop::tree_for_output(TreeSource& source, const TreeRequest& 
     const size_t nodes = tree.left.size();
     if (train_.loss->newton_leaves()) {
         for (size_t node = 0; node < nodes; ++node)
-            tree.value[node] = settings_.steps.newton_value(tree.value[2 * node], tree.value[2 * node + 1]);
+            tree.value[node] = steps_.newton_value(tree.value[2 * node], tree.value[2 * node + 1]);
         tree.value.resize(nodes);
     } else {
         const int32_t* sampled = sampled_leaves(source, slot, nodes, request.sample_seed);
@@ -95,10 +96,10 @@ std::vector<double> BoostingLoop::searched_values(const TreeArrays& tree, const 
     std::vector<double> values(tree.left.size());
     loss.best_steps(train_.raw + output * rows_, output, sampled, values, threads);
     std::vector<double> gradients(values.size() + 1);
-    for (size_t row = 0; settings_.steps.l1 != 0 && row < rows_; ++row)
+    for (size_t row = 0; steps_.l1 != 0 && row < rows_; ++row)
         gradients[sampled[row]] += gradient_[output * rows_ + row] * (loss.weights ? loss.weights[row] : 1.0);
     for (size_t node = 0; node < values.size(); ++node)
-        values[node] = settings_.steps.searched_value(values[node], gradients[node], tree.cover[node]);
+        values[node] = steps_.searched_value(values[node], gradients[node], tree.cover[node]);
     return values;
 }
 
@@ -119,8 +120,7 @@ TreeArrays BoostingLoop::tree_for_all(TreeSource& source, TreeRequest request, i
     for (size_t node = 0; node < nodes; ++node) {
         for (size_t output = 0; tree.left[node] < 0 && output < outputs; ++output) {
             const size_t at = output * (nodes + 1) + node;
-            const double value =
-                settings_.steps.newton_value(gradients[at], hessian_ ? hessians[at] : tree.cover[node]);
+            const double value = steps_.newton_value(gradients[at], hessian_ ? hessians[at] : tree.cover[node]);
             tree.value[node * outputs + output] = by_output[output * nodes + node] = value;
         }
     }

@@ -28,9 +28,16 @@ struct LoopSettings {
     uint64_t seed;
     size_t first_round;  // the number of the booster's first, which keys its draws
     StepRule steps;
+    double starting_rate;  // in the place of its rate, for the first rounds
+    size_t starting_rounds;
     std::vector<int8_t> monotone;  // empty, or a direction for each feature
     std::optional<StoppingRule> stopping;
     std::optional<SketchRule> sketch;  // for a vector in each leaf
+
+    // The round is counted from the booster's first.
+    StepRule steps_of(size_t round) const {
+        return {steps.l1, steps.l2, steps.max_step, round < starting_rounds ? starting_rate : steps.rate};
+    }
 };
 
 // The boosting loop for a built-in loss on one worker. It gives the very trees of the loop in boosting/booster.py,
@@ -66,6 +73,7 @@ private:
     double *gradient_, *hessian_;
     LoopSettings settings_;
     size_t rows_, trees_a_round_;
+    StepRule steps_{};  // of the current round
     EarlyStopping early_stopping_;
     std::optional<Sketcher> sketcher_;
     std::vector<Labels> labels_;  // by slot

@@ -12,6 +12,7 @@ from aranya.boosting.booster import train_booster
 from aranya.boosting.callbacks import Callback
 from aranya.boosting.fold import Fold
 from aranya.boosting.params import BoosterParams
+from aranya.boosting.refit import Splits
 from aranya.data.binning import bin_table
 from aranya.data.rows import Rows
 from aranya.growth.stopping import StoppingRule
@@ -175,7 +176,7 @@ def test_a_refit_on_the_same_rows_changes_nothing_and_goes_on_alike(loss, vector
     fold = make_fold(loss, weighted=True)
     params = replace(PARAMS, vector_leaves=vector_leaves, monotone=() if vector_leaves else (0, 1, 0, 0, 0))
     first_rounds = train_booster(fold, replace(params, n_estimators=7)).ensemble
-    assert_same(both_ways(fold, params, first_rounds), train_booster(fold, params))
+    assert_same(both_ways(fold, params, Splits(first_rounds, params.learning_rate)), train_booster(fold, params))
 
 
 @pytest.mark.parametrize(("n_rows", "sparse", "threads"), [(60, False, 1), (2000, True, 1), (70_000, False, 3)])
@@ -183,8 +184,8 @@ def test_a_refit_on_other_rows_and_bins_takes_newton_steps(n_rows, sparse, threa
     loss = losses.LogLoss()
     splits = train_booster(make_fold(loss, sparse=sparse, max_bins=40), PARAMS).ensemble
     fold = make_fold(loss, n_rows, weighted=True, sparse=sparse, seed=1)
-    params = replace(PARAMS, n_estimators=8, learning_rate=0.2, subsample=0.5, threads=threads)
-    refitted = both_ways(fold, params, splits).ensemble
+    params = replace(PARAMS, n_estimators=8, subsample=0.5, threads=threads)
+    refitted = both_ways(fold, params, Splits(splits, 0.2)).ensemble
     assert_array_equal(refitted.trees.feature, splits.first_rounds(8).trees.feature)
 
     rows = fold.rows
@@ -202,7 +203,17 @@ def test_a_refit_on_other_rows_and_bins_takes_newton_steps(n_rows, sparse, threa
         raw += values[leaves]
 
 
+@pytest.mark.parametrize("vector_leaves", [False, True])
+def test_grown_rounds_take_their_own_learning_rate(vector_leaves):
+    fold = make_fold(losses.SoftmaxLoss(3))
+    params = replace(PARAMS, n_estimators=3, vector_leaves=vector_leaves)
+    splits = Splits(train_booster(fold, replace(params, n_estimators=2)).ensemble, 0.1)
+    slow, fast = (both_ways(fold, replace(params, learning_rate=rate), splits).ensemble for rate in (0.2, 0.4))
+    for number, slow_tree, fast_tree in zip(slow.rounds, slow.trees, fast.trees, strict=True):
+        assert_array_equal(fast_tree.value, slow_tree.value * (2 if number == 2 else 1))
+
+
 def test_trees_of_another_shape_are_refused():
     splits = train_booster(make_fold(losses.LogLoss()), PARAMS).ensemble
     with pytest.raises(ValueError, match="rounds of 3"):
-        train_booster(make_fold(losses.SoftmaxLoss(3)), PARAMS, splits=splits)
+        train_booster(make_fold(losses.SoftmaxLoss(3)), PARAMS, splits=Splits(splits, 0.1))

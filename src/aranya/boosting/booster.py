@@ -12,6 +12,7 @@ from aranya.boosting.devices import make_backend
 from aranya.boosting.fold import Fold
 from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.params import BoosterParams
+from aranya.boosting.refit import Splits
 from aranya.boosting.rounds import History, Rounds
 from aranya.growth.stopping import EarlyStopping, StoppingRule
 from aranya.model.ensemble import Ensemble
@@ -38,15 +39,17 @@ class Booster:
 
 
 def train_booster(
-    fold: Fold, params: BoosterParams, callbacks: Sequence[Callback] = (), splits: Ensemble | None = None
+    fold: Fold, params: BoosterParams, callbacks: Sequence[Callback] = (), splits: Splits | None = None
 ) -> Booster:
     """Boost until `n_estimators`, early stopping, the deadline or a callback ends it.
 
-    With `splits`, which is one booster's ensemble on the same features, the first rounds keep its trees' splits, and
-    only their leaves are fitted. Any further rounds are grown.
+    With `splits`, the first rounds keep those trees' splits, and only their leaves are fitted. Any further rounds are
+    grown, at the learning rate in `params`.
     """
     started = clock.now()
-    backend = make_backend(fold, params, splits)
+    backend = make_backend(fold, params, splits.ensemble if splits else None)
+    if splits:
+        backend.start_at_rate(splits.learning_rate, n_trees=len(splits.ensemble.trees))
     needs_every_round = any(callback.needs_every_round for callback in callbacks)
     rounds = None if needs_every_round else backend.fused_rounds()
     if rounds is None:

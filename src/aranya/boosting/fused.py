@@ -41,6 +41,8 @@ class LoopSettings:
     seed: int
     first_round: int
     learning_rate: float
+    starting_rate: float  # in its place, for the first rounds
+    starting_rounds: int
     l1: float
     l2: float
     max_step: float

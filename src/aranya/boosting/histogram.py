@@ -43,7 +43,10 @@ class HistogramBackend(HostBackend):
         validation = None if fold.validation_rows is None else start(fold.validation_rows)
         super().__init__(loss, start(rows), validation, params.threads, rows.communicator)
         self._fold = fold
-        self._rate = params.learning_rate
+        self._learning_rate = params.learning_rate
+        self._starting_rate = params.learning_rate
+        self._starting_rounds = 0
+        self._rate = params.learning_rate  # of the current round
         self._growth = Growth.of(fold, params)
         self._subsample = self._growth.subsample  # of the current round
         self._metrics = validation and Metrics(params.scoring, fold.loss, fold.classes, validation, rows.communicator)
@@ -58,7 +61,14 @@ class HistogramBackend(HostBackend):
         self._sketcher = Sketcher(rows, loss) if params.vector_leaves else None
         self._trees_a_round = 1 if params.vector_leaves else loss.n_outputs
 
+    def start_at_rate(self, learning_rate: float, n_trees: int) -> None:
+        """Give the first trees a learning rate of their own. Call it before any round."""
+        self._starting_rate = learning_rate
+        self._starting_rounds = n_trees // self._trees_a_round
+
     def grow(self, number: int) -> list[Tree]:
+        is_starting = number < self._fold.first_round + self._starting_rounds
+        self._rate = self._starting_rate if is_starting else self._learning_rate
         seeds, sample_seed = self._seeds(number)
         if self._sketcher:
             return [self._grow_for_all(self._sketcher, seeds[0], sample_seed)]
@@ -139,6 +149,8 @@ class HistogramBackend(HostBackend):
             seed=self._seed % 2**64,
             first_round=self._fold.first_round,
             learning_rate=params.learning_rate,
+            starting_rate=self._starting_rate,
+            starting_rounds=self._starting_rounds,
             l1=self._growth.l1,
             l2=self._growth.l2,
             max_step=self.loss.max_step,

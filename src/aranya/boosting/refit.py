@@ -1,7 +1,7 @@
 """The back end for a booster whose first rounds keep the splits of given trees, and fit only their leaves."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from aranya.boosting.params import BoosterParams
 from aranya.growth.splittable import Splittable
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
+
+
+class Splits(NamedTuple):
+    """Trees whose splits a booster's first rounds keep."""
+
+    ensemble: Ensemble  # one booster's, on the same features
+    learning_rate: float  # of those rounds
 
 
 def given_trees(splits: Ensemble, kept: Splittable, trees_a_round: int) -> tuple[Splittable, TreeStack]:

@@ -76,12 +76,13 @@ HeldLoss* pointwise_loss(LossKind kind, In<double> targets, In<double> weight, s
                 targets, weight);
 }
 
-HeldLoss* quantile_loss(LossKind kind, In<double> targets, In<double> weight, std::vector<double> levels,
-                        double total_weight) {
+HeldLoss* quantile_loss(LossKind kind, In<double> targets, In<double> amounts, In<double> weight,
+                        std::vector<double> levels, double total_weight) {
     require(!levels.empty() && !writes_hessians(kind), "this is no loss of quantiles");
-    return held(std::make_unique<QuantileLoss>(kind, targets.data(), data_or_null(weight, targets.size()),
-                                               targets.size(), std::move(levels), total_weight),
-                targets, weight);
+    const size_t rows = targets.size();
+    return held(std::make_unique<QuantileLoss>(kind, targets.data(), data_or_null(amounts, rows),
+                                               data_or_null(weight, rows), rows, std::move(levels), total_weight),
+                targets, amounts, weight);
 }
 
 HeldLoss* ranking_loss(In<int64_t> starts, In<double> gains, In<double> discounts, In<double> best, In<double> weight,
@@ -135,13 +136,15 @@ void bind_losses(nb::module_& module) {
     bind_derivatives<LossKind::kLogistic>(module, kinds, "logistic");
     bind_derivatives<LossKind::kSoftmax>(module, kinds, "softmax");
     bind_derivatives<LossKind::kTweedie>(module, kinds, "tweedie");
+    bind_derivatives<LossKind::kMeanOnLogLink>(module, kinds, "mean_on_log_link");
     bind_derivatives<LossKind::kPinball>(module, kinds, "pinball");
     bind_derivatives<LossKind::kAbsoluteError>(module, kinds, "absolute_error");
     bind_derivatives<LossKind::kHuber>(module, kinds, "huber");
     nb::class_<HeldLoss>(module, "FusedLoss")
         .def_static("pointwise", &pointwise_loss, "kind"_a, "targets"_a, "weight"_a.none(), "outputs"_a, "power"_a,
                     "scales"_a)
-        .def_static("quantile", &quantile_loss, "kind"_a, "targets"_a, "weight"_a.none(), "levels"_a, "total_weight"_a)
+        .def_static("quantile", &quantile_loss, "kind"_a, "targets"_a, "amounts"_a.none(), "weight"_a.none(),
+                    "levels"_a, "total_weight"_a)
         .def_static("ranking", &ranking_loss, "starts"_a, "gains"_a, "discounts"_a, "best"_a, "weight"_a.none(),
                     "scored_top"_a, "paired_top"_a)
         .def_static("cox", &cox_loss, "time_of_row"_a, "ended"_a, "times"_a, "time_of_event"_a, "share"_a, "gone"_a,

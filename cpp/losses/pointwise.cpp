@@ -39,6 +39,13 @@ double sum_block(LossKind kind, const LossRows& rows) {
             return kernels().softmax(rows);
         case LossKind::kTweedie:
             return kernels().tweedie(rows);
+        case LossKind::kMeanOnLogLink: {
+            // Poisson's Hessian is the mean, and its gradient is the mean's error.
+            kernels().exp(rows.raw, rows.size, rows.hessian);
+            LossRows of_means = rows;
+            of_means.raw = rows.hessian;
+            return kernels().squared_error(of_means);
+        }
         case LossKind::kPinball:
             return sum_by_error(rows, [level = rows.power](double error) {
                 const double gradient = (0.5 - copysign(0.5, 0.0 - error)) - level;  // 1 above the target, else 0

@@ -8,10 +8,11 @@
 
 namespace aranya {
 
-enum class LossKind { kSquaredError, kLogistic, kSoftmax, kTweedie, kPinball, kAbsoluteError, kHuber };
+enum class LossKind { kSquaredError, kLogistic, kSoftmax, kTweedie, kMeanOnLogLink, kPinball, kAbsoluteError, kHuber };
 
 constexpr bool writes_hessians(LossKind kind) {
-    return kind == LossKind::kLogistic || kind == LossKind::kSoftmax || kind == LossKind::kTweedie;
+    return kind == LossKind::kLogistic || kind == LossKind::kSoftmax || kind == LossKind::kTweedie ||
+           kind == LossKind::kMeanOnLogLink;
 }
 
 // Writes any number of rows' derivatives, and returns the weighted sum of their losses. `rows.power` is the loss's one

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "../kernels/kernels.hpp"
 #include "../thread_pool.hpp"
 
 namespace aranya {
@@ -12,11 +13,12 @@ constexpr double kMedian = 0.5;
 
 }  // namespace
 
-QuantileLoss::QuantileLoss(LossKind kind, const double* targets, const double* weights, size_t rows,
-                           std::vector<double> levels, double total_weight)
+QuantileLoss::QuantileLoss(LossKind kind, const double* targets, const double* amounts, const double* weights,
+                           size_t rows, std::vector<double> levels, double total_weight)
     : FusedLoss(rows, levels.size(), weights),
       kind_(kind),
       targets_(targets),
+      amounts_(amounts),
       levels_(std::move(levels)),
       total_weight_(total_weight),
       scratch_(outputs) {}
@@ -24,10 +26,12 @@ QuantileLoss::QuantileLoss(LossKind kind, const double* targets, const double* w
 double QuantileLoss::differentiate(const double* raw, double* gradient, double*, int threads) {
     if (kind_ == LossKind::kHuber) {
         delta_ = error_quantile(raw, 0, levels_[0], true);
-        if (delta_ == 0) delta_ = sum_outputs(LossKind::kAbsoluteError, raw, gradient, threads) / total_weight_;
-        return sum_outputs(kind_, raw, gradient, threads);
+        if (delta_ == 0)
+            delta_ = sum_outputs(LossKind::kAbsoluteError, targets_, raw, gradient, threads) / total_weight_;
+        return sum_outputs(kind_, targets_, raw, gradient, threads);
     }
-    const double total = sum_outputs(kind_, raw, gradient, threads);
+    const double total = sum_outputs(kind_, targets_, raw, gradient, threads);
+    if (amounts_) return evaluate(raw, threads);
 
     // Rows near the kink pull less: see HostBackend._pulls.
     std::vector<double> medians(outputs);
@@ -49,15 +53,22 @@ double QuantileLoss::differentiate(const double* raw, double* gradient, double*,
 // Huber's loss changes shape from round to round, so the absolute error stands in.
 double QuantileLoss::evaluate(const double* raw, int threads) {
     const LossKind kind = kind_ == LossKind::kHuber ? LossKind::kAbsoluteError : kind_;
-    return sum_outputs(kind, raw, unused_gradient_.at_least(outputs * rows), threads);
+    double* unused = unused_gradient_.at_least(outputs * rows);
+    if (!amounts_) return sum_outputs(kind, targets_, raw, unused, threads);
+    double* predictions = predictions_.at_least(outputs * rows);
+    parallel_blocks(outputs * rows, kRowsPerTask, threads, [&](size_t begin, size_t end, int) {
+        kernels().exp(raw + begin, end - begin, predictions + begin);
+    });
+    return sum_outputs(kind, amounts_, predictions, unused, threads);
 }
 
-double QuantileLoss::sum_outputs(LossKind kind, const double* raw, double* gradient, int threads) const {
+double QuantileLoss::sum_outputs(LossKind kind, const double* targets, const double* raw, double* gradient,
+                                 int threads) const {
     double total = 0;
     for (size_t output = 0, at = 0; output < outputs; ++output, at += rows) {
         const double parameter = kind == LossKind::kHuber ? delta_ : levels_[output];
         total +=
-            sum_losses(kind, {targets_, raw + at, weights, gradient + at, nullptr, rows, 1, rows, parameter}, threads);
+            sum_losses(kind, {targets, raw + at, weights, gradient + at, nullptr, rows, 1, rows, parameter}, threads);
     }
     return total / static_cast<double>(outputs);
 }

@@ -16,6 +16,7 @@ from aranya.boosting.refit import Splits
 from aranya.data.binning import bin_table
 from aranya.data.rows import Rows
 from aranya.growth.stopping import StoppingRule
+from aranya.losses.log_link import MeanOnLogLink, QuantileOnLogLink
 from aranya.losses.ranking import LambdaRank
 from aranya.losses.several import SeveralTargets
 from aranya.losses.survival import Cox
@@ -53,7 +54,9 @@ def targets_for(loss, signal, rng):
         return {"y": 1.0 * np.digitize(noisy, [0, 1, 2]), "groups": np.arange(len(noisy)) // 20}
     if loss.link in ("logistic", "softmax"):
         return {"y": 1.0 * np.digitize(noisy, np.arange(max(1, loss.n_outputs - 1)) / 2)}
-    return {"y": np.exp(noisy / 2) if loss.link == "exp" else noisy.round(1)}  # rounded, so that rows sit on a kink
+    return {
+        "y": np.exp(noisy / 2) if loss.link.endswith("exp") else noisy.round(1)
+    }  # rounded, so that rows sit on a kink
 
 
 def make_fold(loss, n_rows=1500, weighted=False, sparse=False, seed=0, max_bins=255):
@@ -107,6 +110,9 @@ LOSSES = [
     losses.Huber(quantile=0.001),
     losses.Quantile((0.9,)),
     losses.Quantile((0.1, 0.5, 0.7)),
+    MeanOnLogLink(),
+    QuantileOnLogLink(losses.AbsoluteError()),
+    QuantileOnLogLink(losses.Quantile((0.2, 0.8))),
     LambdaRank(),
     Cox(),
     *SEVERAL_OUTPUTS,

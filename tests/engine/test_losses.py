@@ -5,7 +5,9 @@ from sklearn import metrics
 
 from aranya import losses
 from aranya.losses import Leaves, Loss
+from aranya.losses.log_link import MeanOnLogLink, QuantileOnLogLink
 from aranya.losses.ranking import LambdaRank
+from aranya.losses.survival import Cox
 from aranya.model import links
 
 ROWS = 1031  # past one block of the kernels, and no multiple of a vector
@@ -62,6 +64,42 @@ def test_fused_kernels_match_their_definitions(loss, scale, weighted):
         Loss.derivatives(loss, *arguments, plain[0], plain[1] if loss.has_hessian else None, 1)
     )
     np.testing.assert_allclose(fused, plain, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        losses.AbsoluteError(),
+        losses.Huber(delta=0.7),
+        losses.Quantile((0.2,)),
+        losses.Quantile((0.1, 0.8)),
+        losses.Tweedie(1.3),
+        MeanOnLogLink(),
+        QuantileOnLogLink(losses.Quantile((0.1, 0.8))),
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_fused_losses_of_amounts_match_their_definitions_on_the_kink_too(loss, weighted):
+    y, raw, weight = sample(loss)
+    raw[..., :100] = links.log(y[:100]) if loss.link.endswith("exp") else y[:100]
+    arguments = (y, raw, weight if weighted else None)
+    fused, plain = np.zeros((2, 2, *raw.shape))
+    total = loss.derivatives(*arguments, fused[0], fused[1] if loss.has_hessian else None, 2)
+    assert total == pytest.approx(
+        Loss.derivatives(loss, *arguments, plain[0], plain[1] if loss.has_hessian else None, 1)
+    )
+    np.testing.assert_array_equal(fused, plain)
+
+
+def test_the_fused_cox_loss_matches_its_definition():
+    y, raw, _ = sample(losses.Poisson())
+    outcomes = np.column_stack([y.round(1), np.arange(ROWS) % 3 > 0])
+    loss = Cox(outcomes)
+    fused, plain = np.zeros((2, 2, ROWS))
+    total = loss.derivatives(outcomes, raw, None, *fused, 2)
+    assert total == pytest.approx(Loss.derivatives(loss, outcomes, raw, None, *plain, 1))
+    np.testing.assert_allclose(fused, plain, atol=1e-12)
 
 
 @pytest.mark.usefixtures("instruction_set")

@@ -1,9 +1,11 @@
 """Losses of the target's own scale for a model on a log link, whose effects multiply."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from aranya import _core
 from aranya.data.leaves import Leaves
 from aranya.losses.base import Loss
 from aranya.losses.regression import AbsoluteError, Poisson, Quantile
@@ -16,6 +18,9 @@ class MeanOnLogLink(Poisson):
 
     def value(self, y: np.ndarray, raw: np.ndarray) -> np.ndarray:
         return 0.5 * (exp(raw) - y) ** 2
+
+    def derivatives(self, *arguments: Any) -> float:
+        return _core.mean_on_log_link(*arguments)
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,11 @@ class QuantileOnLogLink(Loss):
 
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
         return self.loss.steps(log(y), raw, leaves, output)
+
+    def derivatives(self, y: np.ndarray, raw: np.ndarray, *arguments: Any) -> float:  # type: ignore[override]
+        total = self.loss.derivatives(y, exp(raw), *arguments)
+        self.loss.derivatives(log(y), raw, *arguments)  # whose gradient takes the place of that one's
+        return total
 
 
 def on_log_link(loss: Loss) -> Loss:

@@ -96,10 +96,10 @@ def test_the_fused_cox_loss_matches_its_definition():
     y, raw, _ = sample(losses.Poisson())
     outcomes = np.column_stack([y.round(1), np.arange(ROWS) % 3 > 0])
     loss = Cox(outcomes)
-    fused, plain = np.zeros((2, 2, ROWS))
+    fused = np.zeros((2, ROWS))
     total = loss.derivatives(outcomes, raw, None, *fused, 2)
-    assert total == pytest.approx(Loss.derivatives(loss, outcomes, raw, None, *plain, 1))
-    np.testing.assert_allclose(fused, plain, atol=1e-12)
+    assert total == pytest.approx(loss.value(outcomes, raw).sum())
+    np.testing.assert_allclose(fused, [loss.gradient(outcomes, raw), loss.hessian(outcomes, raw)], atol=1e-12)
 
 
 @pytest.mark.usefixtures("instruction_set")

@@ -91,14 +91,15 @@ void DeviceLoop::differentiate(Trip& trip, size_t round) {
 }
 
 void DeviceLoop::find_leaf_values(Trip& trip) {
+    const StepRule rule = settings_.steps_of(train_curve_.size());
     for (size_t tree = 0; tree < values_.size(); ++tree) {
         const auto nodes = static_cast<uint32_t>(grower_.nodes(tree));
         const auto size = static_cast<uint32_t>(nodes * width_);
         double* values = trip.receive(values_[tree], size);
         values_on_trip_[tree] = values;
         if (!settings_.sketch) {
-            trip.add(FindLeafValues{grower_.sums_on_trip(tree), SumLeaves::kFields, size, grower_.fine_grid(tree),
-                                    settings_.steps, values});
+            trip.add(FindLeafValues{grower_.sums_on_trip(tree), SumLeaves::kFields, size, grower_.fine_grid(tree), rule,
+                                    values});
             continue;
         }
         const LossRows& rows = train_.rows;
@@ -111,7 +112,7 @@ void DeviceLoop::find_leaf_values(Trip& trip) {
                             scale,
                             grower_.leaves(tree),
                             sums});
-        trip.add(FindLeafValues{sums, SumVectors::kFields, size, Grid{scale, scale, 0}, settings_.steps, values});
+        trip.add(FindLeafValues{sums, SumVectors::kFields, size, Grid{scale, scale, 0}, rule, values});
     }
 }
 

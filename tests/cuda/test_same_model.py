@@ -13,6 +13,7 @@ from aranya import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegre
 from aranya.boosting.booster import train_booster
 from aranya.boosting.fold import Fold
 from aranya.boosting.params import BoosterParams
+from aranya.boosting.refit import Splits
 from aranya.data.binning import bin_table
 from aranya.data.rows import Rows
 from aranya.validation.splits import Split
@@ -267,7 +268,7 @@ def test_given_splits_get_the_cpus_leaves(loss, params, weighting):
         return whole.divided(Split(~is_held_out, is_held_out), features=False)
 
     params = BoosterParams(n_estimators=2, max_leaf_nodes=12, min_samples_leaf=5, subsample=0.7, **params)
-    splits = train_booster(fold_of(500, 0), params).ensemble
+    splits = Splits(train_booster(fold_of(500, 0), params).ensemble, learning_rate=0.05)
     on_cpu, on_gpu = (
         train_booster(fold_of(2500, 1), replace(params, n_estimators=3, device=device), splits=splits)
         for device in ("cpu", "cuda")

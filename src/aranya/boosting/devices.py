@@ -54,10 +54,6 @@ def from_device(arguments: Mapping[str, Any], device: str, n_jobs: int | None, s
     return {name: taken(name + suffix, value) if is_on_device(value) else value for name, value in arguments.items()}
 
 
-def check_device(problem: Problem, params: BoosterParams) -> None:
-    ready_for_device(problem, Settings(shared_params=params))
-
-
 def ready_for_device(problem: Problem, settings: Settings) -> Problem:
     """Refuse a fit that the device can't do. Copy a table from the GPU if more than binning is to read it."""
     if settings.shared_params.device == "cpu":

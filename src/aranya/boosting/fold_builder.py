@@ -72,7 +72,7 @@ class FoldBuilder:
             loss=problem.loss,
             penalty_unit=problem.loss.penalty_unit(rows.truth, rows.as_one_leaf()),
             rows=rows,
-            binned=self._bin(blanked(rows.features, self.hidden), rows, self._schema.categorical),
+            binned=self._bin(blanked(rows.features, self.hidden), rows, self._schema.categorical, self._threads),
             classes=problem.classes,
             derived=self._schema.derived,
             init_model=previous and replace(previous, terms=()),  # the rows' offsets have those
@@ -80,7 +80,7 @@ class FoldBuilder:
         self._blocks_by_spec: dict[FeatureSpec, list[_FeatureBlock]] = {}
         self._with_specs: WeakKeyDictionary[Fold, dict[tuple[FeatureSpec, ...], Fold]] = WeakKeyDictionary()
         text_features = [pair for text in texts for pair in text.pairs]
-        self._shared = self._blocks_of_whole_table(self._with_those_of_warm_start(text_features))
+        self._shared = self._blocks_of_whole_table(self._with_those_of_warm_start(text_features), self._threads)
 
     def whole(self) -> Fold:
         """Return the fold that trains on every row. Its validation set is the user's, if there is one."""
@@ -113,9 +113,10 @@ class FoldBuilder:
         rows = self.problem.rows
 
         def learn(spec: FeatureSpec) -> list[_FeatureBlock]:
-            return self._blocks_of_whole_table(list(spec.fit(self.target_encoding, rows)))
+            return self._blocks_of_whole_table(list(spec.fit(self.target_encoding, rows)), threads_each)
 
         new_specs = [spec for spec in specs if spec not in self._blocks_by_spec]
+        threads_each = rows.threads_for_each(len(new_specs), self._threads)
         self._blocks_by_spec.update(zip(new_specs, rows.in_threads(learn, new_specs, self._threads), strict=True))
         made = self._with_specs.setdefault(fold, {})  # candidates often have the same features
         if tuple(specs) not in made:
@@ -158,14 +159,15 @@ class FoldBuilder:
         if not self.target_encoding.sources:
             return []
         statistics = self.target_encoding.statistics_of(fold.rows)
+        threads_each = fold.rows.threads_for_each(len(self.target_encoding.sources), self._threads)
 
         def encode(sources: Sources) -> _FeatureBlock:
-            return self._block(statistics.encodings(sources), fold.rows, fold.validation_rows)
+            return self._block(statistics.encodings(sources), fold.rows, fold.validation_rows, threads_each)
 
         return fold.rows.in_threads(encode, self.target_encoding.sources, self._threads)
 
-    def _blocks_of_whole_table(self, learnt: Sequence[FeatureValues]) -> list[_FeatureBlock]:
-        return [self._block(learnt, self.problem.rows, self.problem.user_validation)] if learnt else []
+    def _blocks_of_whole_table(self, learnt: Sequence[FeatureValues], threads: int) -> list[_FeatureBlock]:
+        return [self._block(learnt, self.problem.rows, self.problem.user_validation, threads)] if learnt else []
 
     def _of_fold(self, blocks: list[_FeatureBlock], fold: Fold) -> list[_FeatureBlock]:
         """Return a fold's part of blocks that were made for the whole table."""
@@ -174,15 +176,17 @@ class FoldBuilder:
         training, validation = map(np.flatnonzero, fold.split)
         return [_joined(blocks, self._threads).divided(training, validation, self._threads)]
 
-    def _block(self, learnt: Iterable[FeatureValues], rows: Rows, validation: Rows | None) -> _FeatureBlock:
+    def _block(
+        self, learnt: Iterable[FeatureValues], rows: Rows, validation: Rows | None, threads: int
+    ) -> _FeatureBlock:
         features, columns = zip(*learnt, strict=True)
         values = np.array(columns).T if len(columns) > 1 else np.asarray(columns[0], np.float64)[:, None]
-        binned = self._bin(values, rows, np.zeros(len(features), bool))
+        binned = self._bin(values, rows, np.zeros(len(features), bool), threads)
         validation_values = None
         validation_binned = None
         if validation is not None:
             validation_values = self._compute(features, validation)
-            validation_binned = self._apply_bins(validation_values, binned.bins, self._threads)
+            validation_binned = self._apply_bins(validation_values, binned.bins, threads)
         if self.problem.previous:
             return _FeatureBlock(features, binned, validation_binned, values, validation_values)
         return _FeatureBlock(features, binned, validation_binned)
@@ -193,10 +197,10 @@ class FoldBuilder:
         inputs = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
         return schema.derived_values(inputs, self.problem.texts_of(rows))
 
-    def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray) -> BinnedData:
+    def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray, threads: int) -> BinnedData:
         max_bins = self._settings.max_bins
         return bin_table(
-            table, categorical, max_bins, rows.repeats, self._threads, rows.ids, rows.communicator, self._apply_bins
+            table, categorical, max_bins, rows.repeats, threads, rows.ids, rows.communicator, self._apply_bins
         )
 
 

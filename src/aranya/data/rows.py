@@ -50,12 +50,17 @@ class Rows:
         return int(self.communicator.sum(len(self)))
 
     def in_threads(self, job: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
-        """Run jobs that each pass over these rows, side by side where that pays.
+        """Run jobs that each pass over these rows, side by side where that pays."""
+        return map_in_threads(job, items, threads if self._suits_threads else 1)
 
-        On few rows they would mostly wait for Python's lock, and a cluster's workers must all talk in one order.
-        """
-        is_worth_it = self.communicator.size == 1 and len(self) >= _ROWS_WORTH_THREADS
-        return map_in_threads(job, items, threads if is_worth_it else 1)
+    def threads_for_each(self, n_jobs: int, threads: int) -> int:
+        """Return how many threads each of `in_threads`' jobs may use itself."""
+        return max(1, threads // max(1, n_jobs)) if self._suits_threads else threads
+
+    @property
+    def _suits_threads(self) -> bool:
+        """On few rows, jobs would mostly wait for Python's lock. And a cluster's workers must talk in one order."""
+        return self.communicator.size == 1 and len(self) >= _ROWS_WORTH_THREADS
 
     def take(self, rows: np.ndarray, *, features: bool = True, threads: int = 1) -> "Rows":
         """Return the rows at these places. Without `features`, the table is left out, which saves copying it."""
@@ -77,7 +82,10 @@ class Rows:
         return {name: array for name, array in arrays.items() if array is not None}
 
     def drawn(self, size: int) -> np.ndarray:
-        """Return the places of this worker's part of a sample of about `size` rows. It goes by their ids alone."""
+        """Return the places of this worker's part of a sample of about `size` rows. It goes by their ids alone.
+
+        All such samples favour the same rows, so a sample of a sample has more than `size`.
+        """
         return drawn_rows(1, len(self), self.ids, size / self.total_rows)
 
     def gathered(self, *arrays: np.ndarray) -> list[np.ndarray]:

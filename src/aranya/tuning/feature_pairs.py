@@ -43,9 +43,12 @@ def find_feature_pairs(
     rows = Rows(inputs, np.zeros(len(inputs)))
     encoder = search.builder.target_encoding
     codes = np.empty((len(specs), len(inputs)), np.uint8)
-    for start in range(0, len(specs), _PAIRS_AT_ONCE):
+
+    def code_batch(start: int) -> None:
         batch = slice(start, start + _PAIRS_AT_ONCE)
         codes[batch] = _binned(np.array([values for spec in specs[batch] for _, values in spec.fit(encoder, rows)]))
+
+    rows.in_threads(code_batch, range(0, len(specs), _PAIRS_AT_ONCE), encoder.threads)
     chosen, sigmas = _select(codes, gradient, hessian, encoder.threads)
     return tuple(specs[index] for index in chosen), sigmas
 

@@ -13,12 +13,12 @@ from collections.abc import Callable
 import numpy as np
 import openpyxl
 import pandas as pd
-from aranya.cli.dataset import Roles
 from measuring import in_new_process, measure
 
 import aranya
 from aranya.cli import main
 from aranya.cli.local import read_local
+from aranya.cli.training_table import TableRequest
 from aranya.io.layout import ReadOptions
 
 Job = Callable[[], object]
@@ -41,7 +41,7 @@ def _predict(rows: int, columns: int, used: int) -> Job:
 
 def _read(rows: int, columns: int) -> Job:
     _write_csv(rows, columns)
-    return lambda: read_local("table.csv", ReadOptions(), Roles("c0"), None, (), (), {})
+    return lambda: read_local(TableRequest("table.csv", ReadOptions(), ["c0"]))
 
 
 def _stray_cell() -> Job:

@@ -224,3 +224,27 @@ def test_many_classes_of_few_rows_get_probabilities_as_high_as_their_accuracy():
     assert sum(member["share"] for member in model.choices_["members"]) > 1.3
     confidence = model.predict_proba(rows[900:]).max(axis=1).mean()
     assert confidence == pytest.approx(model.score(rows[900:], y[900:]), abs=0.05)
+
+
+def test_the_final_fit_keeps_the_splits_of_its_trial_and_refits_their_leaves_on_all_rows():
+    member = {"n_estimators": 12, "learning_rate": 0.2, "max_leaf_nodes": 8, "l2_regularization": 0.0}
+    model = BoostedTreesRegressor(**member, refitted_rounds=5, random_state=0).fit(X[:600], Y[:600])
+    trial = BoostedTreesRegressor(**member, early_stopping=True, refit=False, random_state=0).fit(X[:600], Y[:600])
+    assert trial.ensemble_.trees[0].rows[0] == 480
+    residuals = Y[:600] - Y[:600].mean()
+    for number, tree in enumerate(model.ensemble_.trees):
+        if number < 5:
+            np.testing.assert_array_equal(tree.threshold, trial.ensemble_.trees[number].threshold)
+        leaves = tree.apply(X[:600])
+        means = np.bincount(leaves, residuals)[leaves] / np.bincount(leaves)[leaves]
+        np.testing.assert_allclose(tree.value[leaves, 0], (0.1 if number < 5 else 0.2) * means, atol=1e-6)
+        residuals -= tree.value[leaves, 0]
+    assert model.n_estimators_ == 12
+
+
+def test_refitted_rounds_need_as_many_given_rounds():
+    for params in ({}, {"n_estimators": 4}):
+        with pytest.raises(ValueError, match="needs n_estimators"):
+            BoostedTreesRegressor(refitted_rounds=5, **params).fit(X, Y)
+    with pytest.raises(ValueError, match="early stopping"):
+        BoostedTreesRegressor(refitted_rounds=5, n_estimators=9, early_stopping=True).fit(X, Y)

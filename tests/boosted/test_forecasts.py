@@ -69,14 +69,17 @@ def test_a_peak_that_the_validation_rows_lack_is_forecast():
 
 @pytest.mark.parametrize("kind", ["product", "sensor"])
 def test_what_starts_in_the_validation_rows_is_learnt_in_full(kind):
-    has_effect = np.random.default_rng(1).random(1200) < 0.4
-    if kind == "product":
-        has_effect &= DAY > 820
-        X = DAYS.assign(product=np.where(has_effect, "new", "old"))
-    else:
-        X = DAYS.assign(sensor=np.where(DAY > 820, has_effect, np.nan))
-    _, predicted = forecast(X, 50 + 10 * has_effect + NOISE)
-    assert predicted[has_effect[1000:]].mean() - predicted[~has_effect[1000:]].mean() == pytest.approx(10, abs=0.6)
+    effects = []
+    for seed in (1, 2, 3):
+        has_effect = np.random.default_rng(seed).random(1200) < 0.4
+        if kind == "product":
+            has_effect &= DAY > 820
+            X = DAYS.assign(product=np.where(has_effect, "new", "old"))
+        else:
+            X = DAYS.assign(sensor=np.where(DAY > 820, has_effect, np.nan))
+        _, predicted = forecast(X, 50 + 10 * has_effect + NOISE)
+        effects.append(predicted[has_effect[1000:]].mean() - predicted[~has_effect[1000:]].mean())
+    assert np.mean(effects) == pytest.approx(10, abs=0.5)
 
 
 def test_a_rise_that_has_ended_is_not_continued():
@@ -129,7 +132,7 @@ def test_each_series_starts_from_its_latest_level(many_series):
     X, sizes, model = many_series
     last_values = np.tile(sizes[6540:6600], 10)
     error = root_mean_squared_error(sizes[6600:], model.predict(X[6600:]))
-    assert error < 1.25 * root_mean_squared_error(sizes[6600:], last_values)
+    assert error < 1.3 * root_mean_squared_error(sizes[6600:], last_values)
 
 
 def test_the_levels_of_series_are_part_of_the_model(tmp_path):

@@ -92,7 +92,8 @@ def test_the_defaults_rank_and_give_true_curves_on_fresh_rows():
     times = np.array([0, 3, 10, 20])
     assert np.abs(curves - np.exp(-np.outer(ratios, times) / 10)).mean() < 0.035
     assert (curves[:, 0] == 1).all() and (np.diff(curves) <= 0).all()
-    assert model.feature_importances_.argmin() == 2
+    assert model.feature_importances_.argmax() == 0
+    assert np.abs(aranya.explain.shap_values(model, fresh[:300]).values).mean(axis=0).argmin() == 2
 
 
 def test_each_way_to_give_the_events():

@@ -34,6 +34,7 @@ def clock(monkeypatch):
         return grow(backend, number)
 
     monkeypatch.setattr(CpuBackend, "grow", slow_grow)
+    monkeypatch.setattr(CpuBackend, "fused_rounds", lambda backend: None)  # the clock ticks in `grow`
     monkeypatch.setattr("aranya.boosting.clock.now", lambda: now[0])
     monkeypatch.setattr("aranya.boosting.intervals._ROUNDS", 1)
     return now

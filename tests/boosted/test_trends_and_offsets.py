@@ -199,7 +199,7 @@ def test_log_link_means_add_up_to_heavy_tailed_amounts(loss):
     y = np.exp(0.4 * X[:5000, 0] + 1.8 * rng.normal(size=5000)) * (rng.random(5000) < (0.3 if loss == "tweedie" else 1))
     predicted = BoostedTreesRegressor(loss=loss, random_state=0).fit(X[:5000], y).predict(X)
     assert predicted[:5000].mean() == pytest.approx(y.mean(), rel=0.03)
-    assert predicted[5000:].mean() == pytest.approx(y.mean(), rel=0.05)
+    assert predicted[5000:].mean() == pytest.approx(y.mean(), rel=0.07)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

@@ -25,7 +25,7 @@ from aranya.model.outputs.base import Output
 from aranya.model.outputs.classification import Labels
 from aranya.model.terms import columns_read
 from aranya.model.used_levels import trim_levels
-from aranya.transforms.requests import column_labels
+from aranya.transforms.specs import column_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,9 +175,10 @@ def _member_choices(member: Member, schema: Schema, shared: Mapping[str, Any]) -
     """Less its share, this is the parameters that fit the member again."""
     return {
         **{name: getattr(member.spec.params, name) for name in HYPERPARAMETERS},
-        "derived_features": [request.written(schema) for request in member.spec.derived_features],
+        "derived_features": [feature_spec.written(schema) for feature_spec in member.spec.derived_features],
         **shared,
         "n_estimators": member.booster.n_rounds,
+        "refitted_rounds": min(member.spec.refitted_rounds, member.booster.n_rounds),
         "share": member.spec.share,
     }
 
@@ -190,4 +191,4 @@ def _output_of(problem: Problem, settings: Settings, schema: Schema, ensemble: E
     output = output_for(problem.task, classes, n_outputs if isinstance(problem.loss, SeveralTargets) else 1)
     rows = problem.rows
     threads = settings.shared_params.threads
-    return output.fitted(rows, lambda: ensemble.raw(problem.derive(schema, rows), threads, rows.offset))
+    return output.fitted(rows, lambda: problem.raw_scores(schema, ensemble, rows, threads))

@@ -6,6 +6,7 @@ import numpy as np
 
 from aranya.boosting.booster import train_booster
 from aranya.boosting.fold import Fold, add_predictions
+from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.data.binned import BinnedData
 from aranya.data.leaves import ratio
@@ -22,7 +23,7 @@ _LEAST_LEVEL_WEIGHT = 0.4
 _TIME_SHARE_FOR_FULL_WEIGHT = 0.03
 
 
-def with_level_trees(fold: Fold, trend: str, time: int | None, settings: Settings) -> Fold:
+def with_level_trees(fold: Fold, trend: str, problem: Problem, settings: Settings) -> Fold:
     """Return the fold ready for a forecast.
 
     A multiplicative trend puts its loss on a log link. The time and its seasons may no longer share a path. And its
@@ -31,6 +32,7 @@ def with_level_trees(fold: Fold, trend: str, time: int | None, settings: Setting
     Random cuts and samples of the features would spread a change of level over the time and the calendar parts. Its
     share in the day of the year would then be lost, or come round again, in the next year.
     """
+    time = problem.time
     if trend == "multiplicative":
         loss = on_log_link(fold.loss)
         fold = replace(fold, loss=loss, penalty_unit=loss.penalty_unit(fold.rows.truth, fold.rows.as_one_leaf()))
@@ -40,7 +42,7 @@ def with_level_trees(fold: Fold, trend: str, time: int | None, settings: Setting
     # A few rows of one class make a leaf far too sure. A short series of numbers needs small steps.
     min_rows = _LEVEL_MIN_ROWS
     if fold.classes is None:
-        min_rows = min(min_rows, int(_MAX_LEAF_SHARE * fold.rows.total_rows) + 2)
+        min_rows = min(min_rows, int(_MAX_LEAF_SHARE * problem.rows.total_rows) + 2)
     given = settings.hyperparameters
     params = replace(
         settings.shared_params,

@@ -49,7 +49,7 @@ def fit_plain(problem: Problem, settings: Settings, callbacks: Sequence[Callback
     )
     fold = builder.whole()
     if trend:
-        fold = with_level_trees(fold, trend, problem.time, settings)
+        fold = with_level_trees(fold, trend, problem, settings)
     fold = builder.with_features(fold, spec.derived_features)
     booster = train_booster(fold, spec.params, callbacks)
 

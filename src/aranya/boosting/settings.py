@@ -9,7 +9,7 @@ from aranya.boosting import clock
 from aranya.boosting.params import BoosterParams
 from aranya.data.calendar import CALENDAR_PARTS
 from aranya.model.terms import Offset
-from aranya.transforms.requests import FeatureSpec
+from aranya.transforms.specs import FeatureSpec
 
 _BOOSTING_SHARE = 0.92  # of a time limit; the rest finishes the model
 
@@ -20,6 +20,7 @@ class MemberSpec(NamedTuple):
     params: BoosterParams
     derived_features: tuple[FeatureSpec, ...] = ()
     share: float = 1.0
+    refitted_rounds: int = 0  # the first of its rounds, whose splits are grown without the validation rows
 
 
 @dataclass(frozen=True, kw_only=True)

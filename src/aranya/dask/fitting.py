@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client, LocalCluster, get_client
 from sklearn.utils import check_random_state
 
+from aranya.cuda.exchange import refuse_device_array
 from aranya.dask.bagging import fit_bagged
 from aranya.dask.boosting import fit_boosted
 from aranya.dask.cluster import Cluster
@@ -41,6 +42,8 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
     if not wait > 0:
         raise ValueError(f"wait must be a number of seconds above 0. Got {wait!r} instead.")
     given = {name: value for name, value in arguments.items() if value is not None}
+    for name, value in given.items():
+        refuse_device_array(getattr(value, "_meta", value), name)  # a collection's partitions are of that type
     fit = fit_boosted if isinstance(estimator, BoostedTrees) else fit_bagged
     with _connected(client) as connected:
         # Every worker draws the seed from a copy of one generator, as it stands before the client draws it.

@@ -7,6 +7,7 @@ import dask
 import dask.array
 import numpy as np
 
+from aranya.cuda.exchange import refuse_device_array
 from aranya.dask.partitions import in_whole_rows, is_dask_frame
 from aranya.model.model import Model, model_of
 
@@ -56,6 +57,7 @@ class Predictor:
 
 
 def predict_lazily(model: Any, method: str, X: Any, offset: Any) -> Any:
+    refuse_device_array(getattr(X, "_meta", X))
     model = model_of(model)
     if method == "predict_proba" and not model.classes:
         raise TypeError(f"{model.name} has no {method}.")

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, partial
-from itertools import pairwise
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import scipy.sparse
 
 from aranya import _core
 from aranya.caching import cached_property
+from aranya.data.targets import distinct_integers
 
 # Patterns of the regex module. Chinese and Japanese have no spaces, so each character is a word.
 _IDEOGRAPH = r"[\p{Han}\p{Hiragana}\p{Katakana}]"
@@ -48,7 +49,7 @@ class Vocabulary:
         """Also return `find(texts)`. The texts should be distinct, so that no one text's terms are kept."""
         words = [split_words(text) for text in texts]
         word_counts, distinct_words = _counted(words, list)
-        phrase_counts, phrases = _counted(words, _with_pairs)
+        phrase_counts, phrases = _recurring_phrases(words, word_counts, distinct_words, fewest_texts)
         fragments_by_word, fragments = _counted(distinct_words, partial(_fragments, _FRAGMENT_MARK))
         found = scipy.sparse.hstack([phrase_counts, word_counts @ fragments_by_word], "csr")
         terms = np.append(phrases, fragments)
@@ -126,6 +127,24 @@ def _with_pairs(words: list[str]) -> list[str]:
 
 def _fragments(mark: str, word: str) -> list[str]:
     return [mark + run for run in _run_finder()(word)]
+
+
+def _recurring_phrases(
+    words: list[list[str]], word_counts: Any, distinct_words: np.ndarray, fewest_texts: int
+) -> tuple[Any, np.ndarray]:
+    """As `_counted(words, _with_pairs)`, less the rare pairs. Those are most of them, and are never spelled out."""
+    places = dict(zip(distinct_words, count()))
+    codes = np.fromiter(map(places.__getitem__, chain.from_iterable(words)), np.int64)
+    owners = np.arange(len(words)).repeat([len(of_text) for of_text in words])
+    firsts = np.flatnonzero(owners[1:] == owners[:-1])
+    pairs, pair_codes = distinct_integers(codes[firsts] * len(places) + codes[firsts + 1])
+    entries = (np.ones(len(firsts), np.float32), (owners[firsts], pair_codes))
+    pair_counts = scipy.sparse.csr_array(entries, (len(words), len(pairs)))
+    recurring = np.flatnonzero(np.bincount(pair_counts.indices, minlength=len(pairs)) >= fewest_texts)
+    first_words, second_words = distinct_words[np.array(np.divmod(pairs[recurring], len(places)))]
+    phrases = np.append(distinct_words, first_words + " " + second_words)
+    order = phrases.argsort()
+    return scipy.sparse.hstack([word_counts, pair_counts[:, recurring]], "csr")[:, order], phrases[order]
 
 
 def _counted(items: Iterable[Any], terms_of: Callable[[Any], list[str]]) -> tuple[Any, np.ndarray]:

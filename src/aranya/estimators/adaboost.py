@@ -95,7 +95,7 @@ class AdaBoostClassifier(Classifier, AdaBoost, stored_as="ada boost classifier")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the mean ballot for each class, or with two classes the second's less the first's."""
-        return self._decisions(self.model_.raw(X))
+        return self.model_.raw(X) if self.n_classes_ == 1 else self.model_.decision_function(X)
 
     def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
         return staged(self.model_, X, self._decisions)

@@ -124,10 +124,10 @@ class BaggingClassifier(Classifier, Bagging, stored_as="bagging classifier"):
     """Bagging for classes: the members' mean probabilities, or their votes if they give none."""
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
-        return self.model_.predictions_of(self._raw(X, "predict", params))
+        return self.model_.predictions_of(self._raw(X, "predict", params)) if params else super().predict(X)
 
     def predict_proba(self, X: Any, **params: Any) -> np.ndarray:
-        return self._raw(X, "predict_proba", params)
+        return self._raw(X, "predict_proba", params) if params else super().predict_proba(X)
 
     def predict_log_proba(self, X: Any, **params: Any) -> np.ndarray:
         with np.errstate(divide="ignore"):
@@ -155,4 +155,4 @@ class BaggingRegressor(Regressor, Bagging, stored_as="bagging regressor"):
     """Bagging for numbers: the mean of estimators that are each fitted to a sample of the rows."""
 
     def predict(self, X: Any, **params: Any) -> np.ndarray:
-        return self.model_.predictions_of(self._raw(X, "predict", params))
+        return self.model_.predictions_of(self._raw(X, "predict", params)) if params else super().predict(X)

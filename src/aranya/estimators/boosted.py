@@ -10,6 +10,8 @@ from sklearn.utils import Tags
 
 from aranya.boosting import clock
 from aranya.boosting.callbacks import Progress, ShowProgress, UsersCallbacks
+from aranya.boosting.devices import from_device
+from aranya.cuda.exchange import refuse_device_array
 from aranya.data.calendar import CALENDAR_PARTS
 from aranya.data.dataset import Dataset, warn_if_reordered
 from aranya.data.target_names import in_fitted_order
@@ -45,6 +47,7 @@ from aranya.losses.survival import Cox, concordance
 from aranya.model.decision import DecisionRule
 from aranya.model.links import log
 from aranya.model.model import Task
+from aranya.model.on_device import on_host
 from aranya.progress import ProgressBar
 from aranya.validation.splits import METHODS
 
@@ -111,6 +114,7 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
     time_column: Any = param(None, COLUMN, OFF, None)
     n_iter_no_change: int | str = param("auto", whole(1), "auto")
     refit: bool | str = param("auto", BOOLEAN, "auto")
+    refitted_rounds: int = param(0, whole(0))
     monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
     interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
     offset_column: Any = param(None, COLUMN, SEQUENCE, None)
@@ -153,7 +157,7 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
     @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return a class, a value or a ranking score per row, or with a list of quantiles a column for each."""
-        return self.model_.predict(X, offset, self.n_jobs)
+        return self.model_.on(self.device).predict(X, offset, self.n_jobs)
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
         return staged(self.model_, X, self.model_.predictions_of, offset, self.n_jobs)
@@ -172,8 +176,10 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         check_parameters(self)
         has_validation = check_validation(validation, training["offset"])
         warn_if_reordered({**training, **{name + "_val": part for name, part in validation.items()}})
-        held_out = Dataset.of(validation, "_val") if has_validation else None
-        problem, history = read_problem(self, Dataset.of(training), held_out)
+        held_out = (
+            Dataset.of(from_device(validation, self.device, self.n_jobs, "_val"), "_val") if has_validation else None
+        )
+        problem, history = read_problem(self, Dataset.of(from_device(training, self.device, self.n_jobs)), held_out)
         params = self.get_params(deep=False)
         with (
             sklearn_task(self, training["X"], training["y"], training["sample_weight"]) as more,
@@ -219,13 +225,14 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return the raw scores: the log odds for two classes, and otherwise a column per class."""
-        return self.model_.decision_function(X, offset, self.n_jobs)
+        return self.model_.on(self.device).decision_function(X, offset, self.n_jobs)
 
     @naming_ours
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
-        return self.model_.predict_proba(X, offset, self.n_jobs)
+        return self.model_.on(self.device).predict_proba(X, offset, self.n_jobs)
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+        refuse_device_array(X)
         return log(self.predict_proba(X, offset))
 
     def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[np.ndarray]:
@@ -236,8 +243,8 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return the accuracy."""
-        y = in_fitted_order(y, self.model_.history.targets)
-        return accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight)
+        y = in_fitted_order(on_host(y), self.model_.history.targets)
+        return accuracy_score(y, on_host(self.predict(X, offset)), sample_weight=on_host(sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -285,8 +292,8 @@ class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted tre
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return the R² of the predictions."""
-        y = in_fitted_order(y, self.model_.history.targets)
-        return r2_score(y, self.predict(X, offset), sample_weight=sample_weight)
+        y = in_fitted_order(on_host(y), self.model_.history.targets)
+        return r2_score(y, on_host(self.predict(X, offset)), sample_weight=on_host(sample_weight))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -348,9 +355,9 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
 
     def score(self, X: Any, y: Any, groups: Any = None, offset: Any = None) -> float:
         """Return the mean NDCG@10 over the queries that have a relevant row."""
-        scores = self.predict(X, offset)
+        scores = on_host(self.predict(X, offset))
         require_groups(self.model_.task, groups, "groups")
-        return ndcg_scorer(read_values(y, len(scores)), read_groups(groups, len(scores)))(scores)
+        return ndcg_scorer(read_values(on_host(y), len(scores)), read_groups(on_host(groups), len(scores)))(scores)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -420,9 +427,10 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
 
     def score(self, X: Any, y: Any, event: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """Return Harrell's concordance index: 1 for risks in perfect order, and 0.5 for chance."""
-        risks = self.predict(X, offset)
-        y = in_fitted_order(y, self.model_.history.targets)
-        return concordance(read_outcomes(y, event, len(risks)), risks, read_weights(sample_weight, len(risks)))
+        risks = on_host(self.predict(X, offset))
+        y = in_fitted_order(on_host(y), self.model_.history.targets)
+        outcomes = read_outcomes(y, on_host(event), len(risks))
+        return concordance(outcomes, risks, read_weights(on_host(sample_weight), len(risks)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -9,6 +9,7 @@ import numpy as np
 from aranya import losses
 from aranya.boosting.metrics import with_decision_rule
 from aranya.boosting.params import BY_LOSS, HYPERPARAMETERS, BoosterParams
+from aranya.boosting.plain import plain_params
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import MemberSpec, Settings
 from aranya.data.calendar import CALENDAR_PARTS
@@ -25,7 +26,7 @@ from aranya.model.model import Model, Task
 from aranya.model.outputs.regression import Quantiles
 from aranya.model.terms import Offset
 from aranya.threads import thread_count
-from aranya.transforms.requests import FeatureSpec, read_requests
+from aranya.transforms.specs import FeatureSpec, read_feature_specs
 from aranya.transforms.text_scores import may_be_text
 
 _OFF: dict[str, Any] = {
@@ -109,7 +110,7 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int, started:
         given["vector_leaves"] = vector_leaves
     derived_features = None
     if "derived_features" in given or problem.previous:
-        derived_features = _requests(given.get("derived_features"), problem, booster.monotone)
+        derived_features = _feature_specs(given.get("derived_features"), problem, booster.monotone)
     ignored = given.get("ignored_features")
     calendar_parts = list(given.get("calendar_parts", CALENDAR_PARTS))
     settings = Settings(
@@ -135,7 +136,9 @@ def settings_of(params: Mapping[str, Any], problem: Problem, seed: int, started:
         time_limit=params["time_limit"],
         started=started,
     )
-    return replace(settings, members=_members(given, settings, problem)) if params["members"] else settings
+    if params["members"]:
+        return replace(settings, members=_members(given, settings, problem))
+    return _as_only_member(problem, settings, params["refitted_rounds"]) if params["refitted_rounds"] else settings
 
 
 def _given(params: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,18 +186,43 @@ def _time_column(given: Mapping[str, Any], problem: Problem) -> int | None:
 
 def _members(given: Mapping[str, Any], settings: Settings, problem: Problem) -> tuple[MemberSpec, ...]:
     """Read the `members` of a frozen estimator. A hyperparameter that is given beside them binds them all."""
-    for name in ("n_estimators", "early_stopping", "n_iter_no_change", "warm_start", "derived_features"):
+    for name in (
+        "n_estimators",
+        "early_stopping",
+        "n_iter_no_change",
+        "warm_start",
+        "derived_features",
+        "refitted_rounds",
+    ):
         if given.get(name):
             raise ValueError(f"{name} can't be used with members, which fix each booster. Leave out one of them.")
     members = []
     for member in given["members"]:
         hyperparameters = {name: member[name] for name in HYPERPARAMETERS if name in member}
         params = settings.booster_params(**hyperparameters, n_estimators=member["n_estimators"])
-        requests = _requests(member.get("derived_features"), problem, params.monotone)
-        members.append(MemberSpec(params, requests, member["share"]))
+        feature_specs = _feature_specs(member.get("derived_features"), problem, params.monotone)
+        refitted_rounds = member.get("refitted_rounds", 0)
+        _check_refitted_rounds(refitted_rounds, params.n_estimators)
+        members.append(MemberSpec(params, feature_specs, member["share"], refitted_rounds))
     if len({member.params.vector_leaves for member in members}) > 1:
         raise ValueError("All members must have the same vector_leaves.")
     return tuple(members)
+
+
+def _as_only_member(problem: Problem, settings: Settings, refitted_rounds: int) -> Settings:
+    """A booster with refitted rounds is fitted as it was in the blend that it came from."""
+    _check_refitted_rounds(refitted_rounds, settings.n_estimators or 0)
+    if settings.early_stopping or settings.warm_start:
+        raise ValueError("refitted_rounds can't be used with early stopping or warm_start. Pass refitted_rounds=0.")
+    member = MemberSpec(
+        plain_params(problem, settings), settings.derived_features or (), refitted_rounds=refitted_rounds
+    )
+    return replace(settings, members=(member,), n_estimators=None)
+
+
+def _check_refitted_rounds(refitted_rounds: int, n_estimators: int) -> None:
+    if refitted_rounds > n_estimators:
+        raise ValueError(f"refitted_rounds={refitted_rounds} needs n_estimators of at least that, as a number.")
 
 
 def _has_decision_rule(params: Mapping[str, Any]) -> bool:
@@ -273,21 +301,25 @@ def _storable(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _requests(given: Any, problem: Problem, monotone: tuple[int, ...]) -> tuple[FeatureSpec, ...]:
+def _feature_specs(given: Any, problem: Problem, monotone: tuple[int, ...]) -> tuple[FeatureSpec, ...]:
     """A model that is continued keeps those that it has."""
     schema = problem.schema
-    requests = read_requests(given or (), problem.schema)
+    feature_specs = read_feature_specs(given or (), problem.schema)
     if problem.previous:
         members = (problem.previous.history.choices or {}).get("members", ())
         had = dict.fromkeys(
-            FeatureSpec.read(request, schema) for member in members for request in member.get("derived_features", ())
+            FeatureSpec.read(feature_spec, schema)
+            for member in members
+            for feature_spec in member.get("derived_features", ())
         )
-        if given is not None and set(requests) != set(had):
+        if given is not None and set(feature_specs) != set(had):
             raise ValueError("warm_start can't change derived_features.")
-        requests = tuple(had)
-    for column in (index for request in requests for index in request.columns if monotone and monotone[index]):
+        feature_specs = tuple(had)
+    for column in (
+        index for feature_spec in feature_specs for index in feature_spec.columns if monotone and monotone[index]
+    ):
         raise ValueError(f"derived_features reads {schema.names[column]!r}, which would break its monotonic_cst.")
-    return requests
+    return feature_specs
 
 
 def _vector_leaves(asked: bool | None, problem: Problem, is_monotone: bool) -> bool | None:

@@ -11,11 +11,12 @@ from aranya.boosting.params import HYPERPARAMETERS
 from aranya.estimators.parameters import SEQUENCE, Allowed, is_allowed, whole
 from aranya.model.model import Model
 
-_OF_A_MEMBER = (*HYPERPARAMETERS, "derived_features", "n_estimators")
+_OF_A_MEMBER = (*HYPERPARAMETERS, "derived_features", "n_estimators", "refitted_rounds")
 _SHARED = ("target_statistics", "trend", "calendar_parts", "ignored_features", "text_features")
 # These only steer a search.
 _NO_SEARCH = {
     "n_estimators": "auto",
+    "refitted_rounds": 0,
     "early_stopping": "auto",
     "validation_fraction": "auto",
     "n_iter_no_change": "auto",
@@ -44,7 +45,7 @@ def frozen_params(params: Mapping[str, Any], model: Model) -> dict[str, Any]:
 
     of_members = [{name: member[name] for name in (*_OF_A_MEMBER, "share") if name in member} for member in members]
     was_searched = choices["early_stopping"] and params["n_estimators"] == "auto" and not params["warm_start"]
-    if was_searched or params["members"]:
+    if was_searched or params["members"] or params["refitted_rounds"]:
         return frozen | {"members": of_members}
     del of_members[0]["share"]
     frozen |= of_members[0] | {"n_estimators": model.ensemble.n_rounds, "early_stopping": False}

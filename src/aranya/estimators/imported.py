@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from aranya.estimators.base import IMPORTANCES, Estimator
+from aranya.estimators.base import IMPORTANCES, Classifier, Estimator, Regressor
 from aranya.estimators.parameters import N_JOBS, param, parameters
 from aranya.interop.reading import read_model
 from aranya.model.model import Task
@@ -36,6 +36,8 @@ class Imported(Estimator):
 
 
 class ImportedClassifier(ClassifierMixin, Imported, stored_as="imported classifier"):
+    score = Classifier.score
+
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
         return self.model_.predict_proba(X, offset, self.n_jobs)
 
@@ -46,7 +48,7 @@ class ImportedClassifier(ClassifierMixin, Imported, stored_as="imported classifi
 
 
 class ImportedRegressor(RegressorMixin, Imported, stored_as="imported regressor"):
-    pass
+    score = Regressor.score
 
 
 class ImportedRanker(Imported, stored_as="imported ranker"):

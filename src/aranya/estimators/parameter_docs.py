@@ -50,6 +50,8 @@ PARAMETERS = {
     "validation": "Which rows are held out: at random, in whole runs ('blocks'), or the latest.",
     "time_column": "The time, for validation and a trend. None looks for one, and False doesn't.",
     "refit": "Whether the model is fitted again on all rows after early stopping. By default it is, but not on X_val.",
+    "refitted_rounds": "How many of the `n_estimators` rounds are grown without the validation rows, and then have "
+    "their leaves refitted on all rows at half the learning rate. The members in `choices_` have such rounds.",
     "interaction_cst": "The groups of columns that may share a path from the root to a leaf.",
     "offset_column": "A column that is added to the raw score as it is, and is no feature.",
     "exposure": "A column that the target is in proportion to, such as years at risk. It needs a log-link loss.",

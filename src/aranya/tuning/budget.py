@@ -12,6 +12,7 @@ from aranya.boosting.fold import Fold
 from aranya.boosting.settings import MemberSpec
 from aranya.tuning import constants
 from aranya.tuning.candidates import more_candidates
+from aranya.tuning.scheduler import rounds_of_work
 from aranya.tuning.screening import Findings
 from aranya.tuning.trials import Search, Trial, round_growth, run_trials
 
@@ -111,7 +112,12 @@ def _at_once(search: Search) -> int:
 
 def _refit_ratio(search: Search, n_folds: int) -> float:
     """Return what a final fit costs, against its trial."""
-    return round_growth(search) / (1 - search.validation.fraction) / n_folds if search.validation.refits else 0.0
+    if not search.validation.refits:
+        return 0.0
+    rounds = round_growth(search)
+    if search.keeps_splits:
+        rounds = constants.REFIT_COST + (rounds - 1) / search.rate_factor
+    return rounds / (1 - search.validation.fraction) / n_folds
 
 
 def _round_seconds(search: Search, trial: Trial) -> float:
@@ -123,5 +129,5 @@ def _round_seconds(search: Search, trial: Trial) -> float:
 def _refit_seconds(search: Search, trials: Sequence[Trial]) -> float:
     if not search.validation.refits:
         return 0.0
-    seconds = [trial.spec.params.n_estimators * _round_seconds(search, trial) for trial in trials]
+    seconds = [rounds_of_work(trial.spec) * _round_seconds(search, trial) for trial in trials]
     return max([sum(seconds) / search.scheduler.at_once(search.problem.rows), *seconds])

@@ -79,10 +79,8 @@ def with_subject_intercepts(search: Search, schema: Schema, ensemble: Ensemble, 
 
 
 def _training_raw(search: Search, schema: Schema, ensemble: Ensemble) -> np.ndarray:
-    rows = search.problem.rows
-    if not len(rows):  # as on a worker that has none
-        return np.zeros((0, ensemble.n_outputs))
-    return ensemble.raw(search.problem.derive(schema, rows), search.settings.shared_params.threads, rows.offset)
+    problem = search.problem
+    return problem.raw_scores(schema, ensemble, problem.rows, search.settings.shared_params.threads)
 
 
 def _class_shifts(raw: np.ndarray, rows: Rows) -> np.ndarray:

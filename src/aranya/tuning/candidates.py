@@ -40,10 +40,10 @@ def usual_candidates(search: Search, findings: Findings) -> list[MemberSpec]:
         # The weights that it needs are spread evenly between 0.5, which is a tie, and 1.
         threshold = (1 + (place + 0.5) / len(options)) / 2
         features = [
-            request
+            feature_spec
             for feature_set, weight in findings.feature_weights.items()
             if weight > threshold
-            for request in feature_set
+            for feature_spec in feature_set
         ]
         params = settings.booster_params(**option, vector_leaves=findings.vector_leaves)
         candidate = MemberSpec(params, settings.derived_features or tuple(features))
@@ -60,10 +60,10 @@ def more_candidates(usual: Sequence[MemberSpec], settings: Settings, findings: F
     for number in range(constants.MAX_TRIALS - len(usual)):
         params = _mutated(usual[number % len(usual)].params, random)
         features = [
-            request
+            feature_spec
             for feature_set, weight in findings.feature_weights.items()
             if random.rand() < weight
-            for request in feature_set
+            for feature_spec in feature_set
         ]
         candidate = MemberSpec(
             replace(params, **settings.hyperparameters), settings.derived_features or tuple(features)

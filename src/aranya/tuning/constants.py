@@ -87,6 +87,7 @@ ADDITIVE_WEIGHT = 0.57  # that an additive trend must win: what is never negativ
 TRIAL_RATE_FACTOR = 2.0  # a trial at twice the learning rate takes half the time, and tells the rounds as well
 ROUNDS_AT_HALF_RATE = 2.25  # half the rate needs a little over twice the rounds
 ROUNDS_FOR_MORE_ROWS = 0.75  # the final fit has more rows: its rounds grow by this much of the validation fraction
+REFIT_COST = 0.3  # of refitting a tree's leaves, against growing it
 PATIENCE = 2.4  # as a total rate: long enough to learn nine tenths of any effect that is left
 MIN_PATIENCE = 15  # in rounds: a small validation set can rise for this long by chance
 MAX_PATIENCE = 200  # bounds the wait at a very low learning rate

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,14 +13,20 @@ from aranya.boosting.assembly import Member
 from aranya.boosting.booster import Booster, train_booster
 from aranya.boosting.callbacks import Callback, Progress, Round
 from aranya.boosting.cpu import ROWS_TO_SHARE_A_TREE
+from aranya.boosting.devices import boosters_on_gpu_at_once
 from aranya.boosting.fold import Fold
-from aranya.boosting.params import BoosterParams
+from aranya.boosting.refit import Splits
 from aranya.boosting.settings import MemberSpec
 from aranya.data.communicator import Communicator
 from aranya.data.rows import Rows
 from aranya.threads import map_in_threads
+from aranya.tuning import constants
 
-Job = tuple[MemberSpec, Fold]
+
+class Job(NamedTuple):
+    spec: MemberSpec
+    fold: Fold
+    splits: Splits | None = None  # for its first rounds
 
 
 class StoppedError(Exception):
@@ -46,11 +53,15 @@ class Scheduler:
 
     def train_all(self, phase: str, jobs: Sequence[Job], deadline: float = math.inf) -> list[Booster]:
         """Return a booster for each job. Each gets at least one round, whatever the deadline."""
-        rows = jobs[0][1].rows
+        rows = jobs[0].fold.rows
         has_spare_threads = rows.communicator.size == 1 and len(rows) < self._threads * ROWS_TO_SHARE_A_TREE / 2
         side_by_side = self.at_once(rows) > 1 or (has_spare_threads and deadline == math.inf)
+        at_once = self._threads if side_by_side else 1
+        if jobs[0].spec.params.device == "cuda" and deadline == math.inf:
+            at_once = boosters_on_gpu_at_once([job.fold for job in jobs])
+            side_by_side = at_once > 1
         # The slowest start first, so that the threads end together. Under a deadline, those that matter most do.
-        costs = [_cost(spec.params) for spec, _ in jobs]
+        costs = [_cost(job.spec) for job in jobs]
         order = sorted(range(len(jobs)), key=lambda index: -costs[index] if deadline == math.inf else index)
         order = self._share_of_this_worker(order, costs)
         numbers = [next(self._numbers) for _ in jobs]
@@ -60,16 +71,18 @@ class Scheduler:
         def train(index: int) -> Booster | None:
             if self._cancelled.is_set():
                 return None
-            spec, fold = jobs[index]
+            spec, fold, splits = jobs[index]
             relay = _Relay(batch, index, numbers[index])
             params = replace(spec.params, threads=relay.free_threads(), deadline=deadline)
-            booster = train_booster(fold, params, [relay])
+            booster = train_booster(fold, params, [relay], splits)
             batch.unfinished.remove(index)
             return booster
 
-        boosters = map_in_threads(train, order, self._threads if side_by_side else 1, self._cancelled.set)
+        boosters = map_in_threads(train, order, at_once, self._cancelled.set)
         by_index = dict(chain(*self._workers.gather(list(zip(order, boosters, strict=True)))))
-        members = [Member(*job, booster) for index, job in enumerate(jobs) if (booster := by_index[index])]
+        members = [
+            Member(job.spec, job.fold, booster) for index, job in enumerate(jobs) if (booster := by_index[index])
+        ]
         if any(callback.may_stop for callback in self._callbacks):
             so_far = [self._best, *members] if self._best else members
             self._best = min(so_far, key=lambda member: member.booster.validation_curve.min(initial=np.inf))
@@ -109,6 +122,7 @@ class _Relay(Callback):
         self._batch = batch
         self._index = index
         self._number = number
+        self.needs_every_round = any(callback.needs_every_round for callback in batch.callbacks)
 
     def earlier_rounds(self, booster: int) -> Sequence[Round]:
         return [earlier for callback in self._batch.callbacks for earlier in callback.earlier_rounds(self._number)]
@@ -133,7 +147,13 @@ class _Relay(Callback):
         return max(1, each + (unfinished.index(self._index) < odd))
 
 
-def _cost(params: BoosterParams) -> float:
+def rounds_of_work(spec: MemberSpec) -> float:
+    """Return how many grown rounds take as long as all of a member's."""
+    return spec.params.n_estimators - (1 - constants.REFIT_COST) * spec.refitted_rounds
+
+
+def _cost(spec: MemberSpec) -> float:
     """Guess a booster's time, against that of others. Trees that see few features take more rounds to stop."""
+    params = spec.params
     seen = params.max_features if params.early_stopping and isinstance(params.max_features, float) else 1.0
-    return params.n_estimators * math.sqrt(params.max_leaf_nodes or 1) / seen
+    return rounds_of_work(spec) * math.sqrt(params.max_leaf_nodes or 1) / seen

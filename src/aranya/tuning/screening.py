@@ -17,11 +17,12 @@ from aranya.boosting.settings import MemberSpec, Settings
 from aranya.growth.stopping import StoppingRule
 from aranya.losses.several import SeveralTargets
 from aranya.model.model import Task
-from aranya.transforms.requests import FeatureSpec
+from aranya.transforms.specs import FeatureSpec
 from aranya.tuning import constants
 from aranya.tuning.comparison import Comparison
 from aranya.tuning.feature_pairs import find_feature_pairs
 from aranya.tuning.out_of_fold import forecast_loss
+from aranya.tuning.scheduler import Job
 from aranya.tuning.trials import Search, Trial
 from aranya.validation.splits import Split
 
@@ -46,8 +47,8 @@ def choose_trend(search: Search) -> str | None:
         return kinds[0] if kinds else None
     spec = _screening_spec(search)
     fold = _screening_fold(search)
-    folds = [with_level_trees(fold, kind, problem.time, settings) for kind in kinds]
-    boosters = search.scheduler.train_all("Looking ahead", [(spec, fold) for fold in folds], _deadline(settings))
+    folds = [with_level_trees(fold, kind, problem, settings) for kind in kinds]
+    boosters = search.scheduler.train_all("Looking ahead", [Job(spec, fold) for fold in folds], _deadline(settings))
     losses = [forecast_loss(search, Member(spec, *run)) for run in zip(folds, boosters, strict=True)]
     additive_weight, _ = Comparison.on(search, [fold]).weights(losses)
     return "additive" if additive_weight > constants.ADDITIVE_WEIGHT else "multiplicative"
@@ -68,7 +69,7 @@ def screen(search: Search, first_fold: Fold, trend: str | None) -> Findings:
     fold = first_fold
     if search.validation.splits and fold.rows.total_rows > constants.SCREENING_ROWS and not settings.time_limit:
         fold = _screening_fold(search)
-        fold = with_level_trees(fold, trend, problem.time, settings) if trend else fold
+        fold = with_level_trees(fold, trend, problem, settings) if trend else fold
     comparison = Comparison.on(search, [fold])
     (reference,) = _run(search, fold, [reference_spec])
     if reference.boosters[0].ran_out_of_time:
@@ -132,9 +133,9 @@ def _screening_fold(search: Search) -> Fold:
 
 
 def _run(search: Search, fold: Fold, specs: Sequence[MemberSpec]) -> list[Trial]:
-    jobs = [(spec, search.builder.with_features(fold, spec.derived_features)) for spec in specs]
+    jobs = [Job(spec, search.builder.with_features(fold, spec.derived_features)) for spec in specs]
     boosters = search.scheduler.train_all("Looking for features", jobs, _deadline(search.settings))
-    return [Trial(spec, [fold], [booster]) for (spec, fold), booster in zip(jobs, boosters, strict=True)]
+    return [Trial(job.spec, [job.fold], [booster]) for job, booster in zip(jobs, boosters, strict=True)]
 
 
 def _deadline(settings: Settings) -> float:

@@ -15,7 +15,7 @@ from aranya.boosting.settings import MemberSpec, Settings
 from aranya.growth.stopping import StoppingRule
 from aranya.model.model import Task
 from aranya.tuning import constants
-from aranya.tuning.scheduler import Scheduler
+from aranya.tuning.scheduler import Job, Scheduler
 from aranya.tuning.splitting import Validation
 
 
@@ -36,6 +36,15 @@ class Search:
         settings = self.settings
         is_free = (settings.is_search or settings.is_frozen) and "learning_rate" not in settings.hyperparameters
         return constants.TRIAL_RATE_FACTOR if is_free and self.validation.refits else 1.0
+
+    @property
+    def keeps_splits(self) -> bool:
+        """Whether the final fit starts from the trials' splits. It doesn't if that could break a given parameter."""
+        settings = self.settings
+        is_free = not (
+            settings.validation_fraction or {"subsample", "min_samples_leaf"} & settings.hyperparameters.keys()
+        )
+        return is_free and self.rate_factor > 1 and not self.problem.first_user_validation_row
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +70,15 @@ def run_trials(
         params = replace(params, early_stopping=stopping_rule(search, params), n_estimators=_max_rounds(search, params))
         for fold in folds:
             fold = search.builder.with_features(fold, candidate.derived_features)
-            jobs.append((candidate._replace(params=params), fold))
+            jobs.append(Job(candidate._replace(params=params), fold))
     phase = "Finding the best round" if search.validation.refits else "Boosting"
     boosters = search.scheduler.train_all(phase, jobs, deadline)
 
     trials = []
     for number, candidate in enumerate(candidates):
         places = slice(number * len(folds), (number + 1) * len(folds))
-        params = replace(candidate.params, n_estimators=_final_rounds(search, candidate.params, boosters[places]))
-        trials.append(Trial(candidate._replace(params=params), [fold for _, fold in jobs[places]], boosters[places]))
+        spec = _final_spec(search, candidate, boosters[places])
+        trials.append(Trial(spec, [job.fold for job in jobs[places]], boosters[places]))
     return trials
 
 
@@ -103,11 +112,24 @@ def _max_rounds(search: Search, params: BoosterParams) -> int:
     return min(rounds, problem.effective_rows) if problem.task is Task.classification else rounds
 
 
-def _final_rounds(search: Search, params: BoosterParams, boosters: Sequence[Booster]) -> int:
+def _final_spec(search: Search, candidate: MemberSpec, boosters: Sequence[Booster]) -> MemberSpec:
+    """Plan a candidate's final fit from its trial.
+
+    The trial's trees are refitted at the candidate's learning rate, which is half of the trial's. So they take the
+    booster less than half of its way. New trees, at the trial's rate, take it the rest.
+    """
+    params = candidate.params
     rounds = round(_best_iteration(boosters) * round_growth(search))
+    refitted_rounds = 0
+    if search.keeps_splits:
+        refitted_rounds = min(boosters[0].n_rounds, rounds)
+        rounds = math.ceil((rounds - refitted_rounds) / search.rate_factor)
+        params = replace(params, learning_rate=params.learning_rate * search.rate_factor)
     if search.validation.refits and not search.settings.n_estimators:
-        return max(rounds, math.ceil(search.anchor_weight * constants.MIN_TOTAL_RATE / params.learning_rate))
-    return rounds
+        # Only new trees can split on what happens in the validation rows alone.
+        rounds = max(rounds, math.ceil(search.anchor_weight * constants.MIN_TOTAL_RATE / params.learning_rate))
+    params = replace(params, n_estimators=refitted_rounds + rounds)
+    return candidate._replace(params=params, refitted_rounds=refitted_rounds)
 
 
 def _best_iteration(boosters: Sequence[Booster]) -> int:

@@ -4,15 +4,15 @@
 2. Candidates: a few sets of hyperparameters, with the derived features that screening runs favour.
 3. Trials: each candidate is boosted on each fold until it stops improving.
 4. The blend: each trial gets a share.
-5. The final fit of those with a share, on all rows.
+5. The final fit of those with a share, on all rows. It refits the leaves of the trial's trees, and grows more.
 6. Calibration: temperature, intercepts, a forecast's latest levels and trend, and prediction intervals.
 
 A candidate is a `MemberSpec`. It becomes a `Trial` once it has been boosted on the folds, and a `Member` of the model
 once it has its final `Booster`. All steps share one `Search`.
 
 A fit with early stopping and given rounds takes the same way with one candidate. A frozen estimator has its members
-already, and runs one trial only to calibrate its intervals. No step removes a column, unless it only numbers the rows.
-The numbers are in `constants.py`.
+already, and repeats their trials only for the splits and the intervals. No step removes a column, unless it only
+numbers the rows. The numbers are in `constants.py`.
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,7 @@ from aranya.tuning.blend import blend, stopped_at_best_round
 from aranya.tuning.budget import affordable_splits, affordable_trials, trials_within_limit
 from aranya.tuning.calibration import temperature_factor, with_corrected_intercept, with_subject_intercepts
 from aranya.tuning.candidates import usual_candidates
+from aranya.tuning.final_fit import final_fit, repeated_trials
 from aranya.tuning.out_of_fold import out_of_fold_scores
 from aranya.tuning.scheduler import Scheduler, StoppedError
 from aranya.tuning.screening import Findings, can_be_dense, choose_trend, is_rushed, screen
@@ -61,7 +62,7 @@ def tune(
         # A forecast needs the fold of all rows before its trials, to see how much is new in the validation rows.
         all_rows = _fold(search, None, trend) if trend else None
         trials = _choose_members(search, trend, all_rows)
-        members, trials = _final_fit(search, trials, all_rows)
+        members, trials = final_fit(search, trials, all_rows)
     except StoppedError as stop:
         best = stop.best
         search = replace(search, validation=replace(search.validation, refits=False))
@@ -104,11 +105,14 @@ def _choose_members(search: Search, trend: str | None, all_rows: Fold | None) ->
     problem = search.problem
     settings = search.settings
     has_validation_rows = search.validation.splits or problem.user_validation is not None
-    if settings.is_frozen and not (has_intervals(problem) and has_validation_rows):
+    needs_splits = any(member.refitted_rounds for member in settings.members)
+    if settings.is_frozen and not needs_splits and not (has_intervals(problem) and has_validation_rows):
         return []  # there are no intervals to calibrate, so no trial is needed
     folds = [_fold(search, split, trend) for split in search.validation.splits] or [
         all_rows or _fold(search, None, trend)
     ]
+    if needs_splits:
+        return repeated_trials(search, folds[0])
     search = replace(search, anchor_weight=anchor_weight(search, folds[0], all_rows))
 
     findings = Findings(vector_leaves=False)
@@ -127,32 +131,13 @@ def _choose_members(search: Search, trend: str | None, all_rows: Fold | None) ->
     return affordable_trials(search, blend(search, trials_within_limit(search, folds, candidates, findings)))
 
 
-def _final_fit(search: Search, trials: list[Trial], all_rows: Fold | None) -> tuple[list[Member], list[Trial]]:
-    """Step 5. Return the members, and their trials. One that the deadline cuts far short is dropped."""
-    settings = search.settings
-    if not search.validation.refits and not settings.is_frozen:
-        return [Member(trial.spec, trial.folds[0], trial.boosters[0]) for trial in trials], trials
-    all_rows = all_rows or _fold(search, None, None)
-    specs = settings.members or [trial.spec for trial in trials]
-    jobs = [(spec, search.builder.with_features(all_rows, spec.derived_features)) for spec in specs]
-    boosters = search.scheduler.train_all("Boosting on all rows", jobs, settings.deadline)
-    members = [Member(spec, fold, booster) for (spec, fold), booster in zip(jobs, boosters, strict=True)]
-    if settings.is_frozen or not settings.time_limit:
-        return members, trials
-
-    reached = [member.booster.n_rounds / member.spec.params.n_estimators for member in members]
-    kept = [place for place, share in enumerate(reached) if share >= constants.FINISHED_SHARE * max(reached)]
-    total = sum(trials[place].spec.share for place in kept)
-    trials = [trials[place].with_share(trials[place].spec.share / total) for place in kept]
-    return [replace(members[place], spec=trial.spec) for place, trial in zip(kept, trials, strict=True)], trials
-
-
 def _calibrate(search: Search, members: list[Member], trials: list[Trial], choices: dict[str, Any]) -> Model:
     """Step 6. Join the members into one ensemble, correct it, and return the model."""
     problem = search.problem
     settings = search.settings
     loss = members[0].fold.loss
-    out_of_fold = out_of_fold_scores(search, trials) if trials else None
+    is_validated = bool(trials) and trials[0].folds[0].validation_rows is not None
+    out_of_fold = out_of_fold_scores(search, trials) if is_validated else None
     if out_of_fold and settings.is_search and not is_rushed(problem, settings):
         factor = temperature_factor(search, *out_of_fold)
         members = [replace(member, spec=member.spec._replace(share=factor * member.spec.share)) for member in members]
@@ -191,7 +176,7 @@ def _corrected(search: Search, schema: Schema, ensemble: Ensemble, fold: Fold) -
 
 def _fold(search: Search, split: Split | None, trend: str | None) -> Fold:
     fold = search.builder.divided(split) if split else search.builder.whole()
-    return with_level_trees(fold, trend, search.problem.time, search.settings) if trend else fold
+    return with_level_trees(fold, trend, search.problem, search.settings) if trend else fold
 
 
 def _validation_choices(search: Search) -> dict[str, Any]:

@@ -230,9 +230,7 @@ class Stretches:
         if abs(drift) > 0.9 or not min(rises, falls):  # a few late arrivals don't matter
             return Clock(index, bool(drift < 0), False, self.is_coarse(index))
         is_one_way = abs(rises - falls) > max(0.3 * (rises + falls), 4 * np.sqrt(rises + falls))
-        is_shared = (
-            count_distinct(values[known]) < len(known) / 2
-        )  # the series share a clock, and count no ages
+        is_shared = count_distinct(values[known]) < len(known) / 2  # the series share a clock, and count no ages
         if is_one_way and (column.kind == "datetime" or (is_shared and not is_cyclic(column, values))):
             return Clock(index, bool(falls > rises), True, False)
         return None

@@ -9,6 +9,8 @@
 namespace aranya {
 namespace {
 
+constexpr int64_t kFewEntries = 32;
+
 class HeldBins : Holder {
 public:
     explicit HeldBins(nb::handle bins)
@@ -20,9 +22,16 @@ public:
     }
 
     size_t size() const { return counts_.size(); }
-    bool has_one_bin(size_t f) const { return counts_[f] == 1 && !categorical_[f]; }
     ByteCoder coder(size_t f) const {
         return {edges_.subspan(starts_[f], counts_[f]), categorical_[f], static_cast<uint8_t>(counts_[f])};
+    }
+
+    // As the coder's, for too few values to be worth its tables.
+    uint8_t code_of(size_t f, double value) const {
+        const auto edges = edges_.subspan(starts_[f], counts_[f]);
+        const auto place = std::ranges::lower_bound(edges, value);
+        const bool is_known = categorical_[f] ? place != edges.end() && *place == value : value == value;
+        return static_cast<uint8_t>(is_known ? place - edges.begin() : counts_[f]);
     }
 
 private:
@@ -63,12 +72,17 @@ void bin_entries(In<double> values, In<int64_t> column_starts, nb::handle bins, 
     require(starts.size() == held.size() + 1 && codes.size() == values.size() && zero_codes.size() == held.size(),
             "shapes differ");
     const nb::gil_scoped_release released;
-    parallel_for(held.size(), threads, [&](size_t f, int) {
-        if (starts[f] == starts[f + 1] && held.has_one_bin(f)) return void(zero_codes.data()[f] = 0);
-        const ByteCoder coder = held.coder(f);
-        const double zero = 0;
-        coder.encode(&zero, 1, 1, zero_codes.data() + f);
-        coder.encode(values.data() + starts[f], 1, starts[f + 1] - starts[f], codes.data() + starts[f]);
+    const size_t columns_per_task = held.size() / 256 + 1;
+    parallel_blocks(held.size(), columns_per_task, threads, [&](size_t begin, size_t end, int) {
+        for (size_t f = begin; f < end; ++f) {
+            zero_codes.data()[f] = held.code_of(f, 0);
+            if (starts[f + 1] - starts[f] > kFewEntries) {
+                held.coder(f).encode(values.data() + starts[f], 1, starts[f + 1] - starts[f], codes.data() + starts[f]);
+                continue;
+            }
+            for (int64_t at = starts[f]; at < starts[f + 1]; ++at)
+                codes.data()[at] = held.code_of(f, values.data()[at]);
+        }
     });
 }
 

@@ -35,7 +35,9 @@ class Bins:
     @classmethod
     def of(cls, edges: np.ndarray, counts: np.ndarray, categorical: np.ndarray, exact: bool = False) -> "Bins":
         """From the features' edges one after another, and how many each has."""
-        return cls(edges, np.append(0, counts.cumsum(dtype=np.int64)), counts.astype(np.uint32), categorical, exact)
+        starts = np.zeros(len(counts) + 1, np.int64)
+        np.cumsum(counts, out=starts[1:])
+        return cls(edges, starts, counts.astype(np.uint32), categorical, exact)
 
     def of_features(self, features: np.ndarray) -> "Bins":
         edges = self.edges[places_in_runs(self.edge_starts, features)]

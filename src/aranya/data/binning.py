@@ -227,7 +227,7 @@ def _upper_bounds(tally: _Tally, max_bins: int, cuts_tails: bool = True) -> np.n
         if cuts_tails and len(tails := _tail_cuts(tally.distinct, lasts, max_bins // _BINS_PER_TAIL_CUT)):
             lasts = _in_order(np.concatenate([_even_cuts(tally, max_bins - len(tails)), tails]))
     lasts = lasts if ends is None else ends[lasts]
-    bounds = _midway(distinct[lasts].astype(np.float64), distinct[lasts + 1].astype(np.float64))
+    bounds = _midway(distinct[lasts], distinct[1:][lasts])
     return np.concatenate([bounds, [np.inf]])
 
 
@@ -253,27 +253,30 @@ def _even_cuts(tally: _Tally, n_bins: int) -> np.ndarray:
     share = total / n_bins
     n_values = len(tally.distinct)
     if total - n_values + 1 > share and (masses := tally.masses).max() > share:
-        lasts = _cuts_around_heavy_values(masses, n_bins)
-    else:
-        wanted = np.ceil(np.arange(1, n_bins) * share).astype(tally.cumulative.dtype)
-        lasts = tally.cumulative[1:].searchsorted(wanted)
-    return _in_order(lasts[(lasts >= 0) & (lasts < n_values - 1)])
+        return _cuts_around_heavy_values(masses, total, n_bins)
+    wanted = np.ceil(np.arange(1, n_bins) * share).astype(tally.cumulative.dtype)
+    lasts = tally.cumulative[1:].searchsorted(wanted)
+    return _in_order(lasts[lasts < n_values - 1])
 
 
-def _cuts_around_heavy_values(masses: np.ndarray, n_bins: int) -> np.ndarray:
+def _cuts_around_heavy_values(masses: np.ndarray, total: float, n_bins: int) -> np.ndarray:
     """A value with more than a bin's share fills one bin and no more, which leaves the others to the rest."""
-    total = masses.sum()
     share = total / n_bins
     n_heavy = 0
-    while len(heavy := np.flatnonzero(masses > share)) > n_heavy:
+    while len(heavy := (masses > share).nonzero()[0]) > n_heavy:
         n_heavy = len(heavy)
         share = (total - masses[heavy].sum()) / (n_bins - n_heavy)
     through = np.minimum(masses, share).cumsum()
-    lasts = through.searchsorted(np.arange(1, n_bins) * (through[-1] / n_bins))
     # Cut on both sides of each, and thin the other cuts to make room.
-    needed = _in_order(np.concatenate([heavy, heavy - 1]))[: n_bins - 1]
-    others = _in_order(lasts[needed.take(needed.searchsorted(lasts), mode="clip") != lasts])
-    return np.concatenate([needed, _thinned(others, n_bins - 1 - len(needed))])
+    needed = sorted({*heavy.tolist(), *(heavy - 1).tolist()})[: n_bins - 1]
+    is_cut = np.zeros(len(masses) + 1, bool)  # the last entry takes the cut before the first value
+    is_cut[through.searchsorted(np.arange(1, n_bins) * (through[-1] / n_bins))] = True
+    is_cut[needed] = False
+    others = is_cut.nonzero()[0]
+    is_cut[others] = False
+    is_cut[_thinned(others, n_bins - 1 - len(needed))] = True
+    is_cut[needed] = True
+    return is_cut[: len(masses) - 1].nonzero()[0]
 
 
 def _tail_cuts(values: np.ndarray, even_cuts: np.ndarray, limit: int) -> np.ndarray:
@@ -331,12 +334,13 @@ def _blurred_steps(distinct: np.ndarray) -> np.ndarray:
 
 def _midway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Return bounds between the values, which also part their float32 copies wherever those differ."""
-    single_low = _single(low).astype(np.float64)
-    single_high = _single(high).astype(np.float64)
-    with np.errstate(invalid="ignore"):
-        middle = low / 2 + high / 2
-        is_crossed = (single_low < single_high) & ((middle < single_low) | (single_high <= middle))
-        middle = np.where(is_crossed, single_low / 2 + single_high / 2, middle)
+    with np.errstate(invalid="ignore", over="ignore"):
+        middle = np.multiply(low, 0.5, dtype=np.float64) + np.multiply(high, 0.5, dtype=np.float64)
+        if low.dtype != np.float32:
+            single_low = low.astype(np.float32).astype(np.float64)
+            single_high = high.astype(np.float32).astype(np.float64)
+            is_crossed = (single_low < single_high) & ((middle < single_low) | (single_high <= middle))
+            middle = np.where(is_crossed, single_low / 2 + single_high / 2, middle)
     return np.where((low <= middle) & (middle < high), middle, low)
 
 

@@ -40,14 +40,18 @@ class Splittable:
     def of_codes(cls, data: BinnedData, min_rows: int, communicator: Communicator) -> "Splittable":
         """Those with enough rows for a leaf outside the bin of 0."""
         if (entries := data.entries) is not None:
-            differs = data.codes != entries.zero_codes.repeat(np.diff(entries.column_starts))
-            counts = np.diff(np.append(0, differs.cumsum())[entries.column_starts])
+            starts = entries.column_starts
+            filled = np.flatnonzero(starts[1:] != starts[:-1])  # of millions, there may be few
+            zeros = entries.zero_codes[filled].astype(data.codes.dtype)
+            differs = data.codes != zeros.repeat(starts[filled + 1] - starts[filled])
+            counts = np.zeros(data.n_features, np.int32)
+            counts[filled] = np.add.reduceat(differs, starts[filled], dtype=np.int32)
         else:
             zeros = apply_bins(np.zeros((1, data.n_features)), data.bins, 1).codes
             counts = np.count_nonzero(data.codes[:, :_FIRST_ROWS] != zeros, axis=1)
             for feature in np.flatnonzero(counts < min_rows).tolist():
                 counts[feature] = np.count_nonzero(data.codes[feature] != zeros[feature])
-        return cls._of_marks(communicator.sum(counts.astype(np.int64)) >= min_rows)
+        return cls._of_marks(communicator.sum(counts.astype(np.int32, copy=False)) >= min_rows)
 
     @classmethod
     def _of_marks(cls, marks: np.ndarray) -> "Splittable":

@@ -18,7 +18,7 @@
 //                              skip gains under `bar`;
 //   orderings(), pull(place, ordering), weight(place)
 //                              to sort categories by Σ pull / Σ weight;
-//   suits_screen(features), screen(codes or cuts, out)
+//   suits_screen(features), screens_large_nodes(), screen(codes or cuts, out)
 //                              optionally, the best or random cuts of eight features at once;
 //   describe(rows, value)      writes a leaf's values, and returns its weight and impurity.
 namespace aranya {

@@ -91,7 +91,7 @@ private:
     // Returns false if the criterion has no such way that suits this node.
     bool scan_without_sorting() {
         if constexpr (std::is_same_v<Criterion, VarianceCriterion>) {
-            if (rows_.size() < Criterion::kMinBucketRows) return false;
+            if (!criterion_.suits_buckets(range_[1] - range_[0])) return false;
             buckets_->run(codes_.data(), rows_.size(), range_[0], range_[1], missing_code_, keys_.data(),
                           spare_.data());
             return true;

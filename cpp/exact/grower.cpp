@@ -15,8 +15,9 @@ namespace aranya {
 namespace {
 
 constexpr size_t kCellsWorthThreads = 4000;
+constexpr size_t kMostRowsAlone = 32;  // the screen, on one thread, is quicker for so few
 constexpr size_t kRowsOfALargeNode = 256;
-constexpr size_t kMostFeaturesOfShortRows = 32;
+constexpr size_t kFeaturesWorthAScreen = 3;
 
 // The growth loop's splitter for exact trees. A node's rows are a range of one permutation.
 template <class Criterion>
@@ -32,7 +33,7 @@ public:
         : data_(data),
           by_row_(by_row),
           sparse_(data_, by_row.sparse),
-          rows_(data.rows + ScreenedCuts::kRowsAhead),
+          rows_(data.rows + 1),
           parter_(data_),
           draws_(0),
           screen_(data_) {
@@ -98,13 +99,9 @@ private:
     }
     RowCells by_row_for(const Node& node) const {
         if (data_.sparse()) return {};
+        if (kHasScreen && limits_.random_cuts && data_.exact) return {.values = by_row_.values()};
         // A small node's rows are so scattered that, by column, each code would cost a cache line.
         const bool is_small = node.depth >= 5 && static_cast<size_t>(node.rows) * 12 < data_.rows;
-        if (kHasScreen && limits_.random_cuts && data_.exact) {
-            // The screen reads whole rows for each eight features, which only short rows are worth in a large node.
-            return is_small || data_.features <= kMostFeaturesOfShortRows ? RowCells{.values = by_row_.values()}
-                                                                          : RowCells{};
-        }
         return is_small && (data_.word_codes || data_.exact) ? RowCells{.words = by_row_.words()} : RowCells{};
     }
 
@@ -176,7 +173,9 @@ private:
                 features_.push_back(from_pool(wanted == pool_size_ ? likeliest_first_[i] : draws_.next()));
         }
 
-        const int threads = is_counted || rows.size() * features_.size() < kCellsWorthThreads ? 1 : request_->threads;
+        const bool is_worth_threads =
+            rows.size() * features_.size() >= kCellsWorthThreads && rows.size() > kMostRowsAlone;
+        const int threads = is_worth_threads && !is_counted ? request_->threads : 1;
         const RowCells cells = by_row_for(node);
         for (int thread = 0; thread < threads; ++thread) searches_[thread].start(node, rows, min_weight_, cells);
         bool is_loaded = !is_counted;
@@ -185,12 +184,12 @@ private:
             return searches_[0].try_feature(feature);
         };
         BestSplit& first_best = searches_[0].best;
-        const auto screen_best_cuts = [&](auto& screener) {
-            count_work(rows.size() * features_.size());
-            return screen_.try_best_cuts(cells.words, rows, features_, screener, first_best, try_feature);
+        const auto screen_best_cuts = [&](auto& screener, size_t count) {
+            count_work(rows.size() * count);
+            const auto screened = std::span(features_).first(count);
+            return screen_.try_best_cuts(cells.words, rows, screened, screener, first_best, try_feature);
         };
         bool varies = [&] {
-            if (is_counted) return screen_best_cuts(counts_);
             if constexpr (kHasScreen) {
                 if (cells.values) {
                     count_work(rows.size() * features_.size());
@@ -198,10 +197,18 @@ private:
                     return screen_.try_random_cuts(cells.values, rows, features_, criterion_, first_best, try_feature,
                                                    goes_right_.at_least(data_.rows) + start, side_bit);
                 }
-                if (!limits_.random_cuts && !data_.sparse() && criterion_.suits_screen(features_.size()))
-                    return screen_best_cuts(criterion_);
+                if (!limits_.random_cuts && !data_.sparse() && threads == 1) {
+                    const size_t few_valued = screen_.put_few_valued_first(features_);
+                    if (is_counted) return screen_best_cuts(counts_, features_.size());
+                    if (criterion_.suits_screen(features_.size()))
+                        return screen_best_cuts(criterion_, features_.size());
+                    if (few_valued >= kFeaturesWorthAScreen && criterion_.screens_large_nodes()) {
+                        const bool any_varies = screen_best_cuts(criterion_, few_valued);
+                        return try_features(few_valued, rows.size(), threads) || any_varies;
+                    }
+                }
             }
-            return try_features(rows.size(), threads);
+            return try_features(0, rows.size(), threads);
         }();
         while (!varies && wanted < pool_size_ && !draws_.exhausted()) varies = try_feature(from_pool(draws_.next()));
         for (int thread = 0; thread < threads; ++thread) {
@@ -209,14 +216,15 @@ private:
             if (best.found() && is_better(best, node.split, node.seed)) node.split = std::move(best);
         }
         if (wanted == pool_size_ && !data_.sparse() && rows.size() >= kRowsOfALargeNode && node.split.found()) {
-            const auto winner =
-                likeliest_first_.begin() + (std::ranges::find(features_, node.split.feature) - features_.begin());
+            const auto is_winner = [&](int32_t index) { return std::cmp_equal(from_pool(index), node.split.feature); };
+            const auto winner = std::ranges::find_if(likeliest_first_, is_winner);
             std::rotate(likeliest_first_.begin(), winner, winner + 1);
         }
     }
 
-    // Returns whether any of the chosen features varies. The sooner a high gain is known, the more cuts it rules out.
-    bool try_features(size_t rows, int threads) {
+    // Tries the chosen features from `begin` on, and returns whether any varies. The sooner a high gain is known, the
+    // more cuts it rules out.
+    bool try_features(size_t begin, size_t rows, int threads) {
         alignas(64) std::atomic<double> bar = -1;
         std::atomic<bool> varies = false;
         const auto try_on = [&](FeatureSearch<Criterion>& search, size_t feature) {
@@ -227,7 +235,7 @@ private:
         };
         // In batches, so that even one huge node can be interrupted.
         const size_t batch = std::max<size_t>(threads, kCellsBetweenCheckIns / rows);
-        for (size_t first = 0; first < features_.size(); first += batch) {
+        for (size_t first = begin; first < features_.size(); first += batch) {
             const size_t size = std::min(batch, features_.size() - first);
             parallel_for(size, threads, [&](size_t i, int thread) { try_on(searches_[thread], features_[first + i]); });
             count_work(size * rows);

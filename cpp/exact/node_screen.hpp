@@ -7,23 +7,39 @@
 namespace aranya {
 
 // Works out every feature's cut without constraints, eight features at once, and then searches only those that can win
-// and might break one. It serves random cuts, and the best cuts of small nodes, which are most of a deep tree.
+// and might break one. It serves random cuts, and best cuts where those are few: in small nodes, which are most of a
+// deep tree, and on features with few values.
 //
 // Both ways in update `best`, if need be by search(feature). Like that, they return whether anything varies.
 class NodeScreen {
 public:
-    explicit NodeScreen(const Binned& data) : data_(data) {}
+    explicit NodeScreen(const Binned& data) : data_(data) {
+        for (size_t feature = 0; feature < data.features; ++feature) any_few_valued_ |= is_few_valued(feature);
+    }
+
+    // Moves the features that have few cuts in any node to the front, and returns their number.
+    size_t put_few_valued_first(std::span<size_t> features) const {
+        if (!any_few_valued_) return 0;
+        size_t count = 0;
+        for (size_t& feature : features) {
+            const bool has_few = is_few_valued(feature);
+            std::swap(feature, has_few ? features[count] : feature);
+            count += has_few;
+        }
+        return count;
+    }
 
     // `screener` is a criterion or ClassCounts. Without `by_row`, the codes are read by column.
     template <class Screener, class Search>
     bool try_best_cuts(const uint32_t* by_row, Rows rows, std::span<const size_t> features, Screener& screener,
                        BestSplit& best, Search search) {
+        codes_ = reinterpret_cast<int32_t (*)[8]>(code_cells_.at_least(8 * (rows.size() + kScreenPadding)));
         for_each_eight(features, [&](size_t, const size_t* eight, Results& out) {
             pick_codes(by_row, rows, eight);
             screener.screen(codes_, out);
             bool any_missing = false;
             for (size_t f = 0; f < 8; ++f) {
-                const bool has_missing = out.highest[f] == data_.missing_code(eight[f]);
+                const bool has_missing = static_cast<uint32_t>(out.highest[f]) == data_.missing_code(eight[f]);
                 out.missing[f] = has_missing ? Missing::kRight : Missing::kUnseen;
                 any_missing |= has_missing;
             }
@@ -80,6 +96,11 @@ private:
         Missing missing[8];  // for best cuts
     };
 
+    static constexpr uint32_t kFewValues = 5;
+
+    bool is_few_valued(size_t feature) const {
+        return (data_.code_counts[feature] <= kFewValues) & !data_.categorical[feature];
+    }
     double gain(size_t i) const { return results_[i / 8].gains[i % 8]; }
 
     // Calls screen(the first one's place, eight features, their results). The last feature fills any spare lanes.
@@ -154,10 +175,12 @@ private:
 
     const Binned& data_;
     const bool has_categories_ = any_categorical(data_);
+    bool any_few_valued_ = false;
     std::vector<Results> results_;
     Buffer<double> values_;
     Buffer<uint32_t> later_sides_;  // of the features past the first eight
-    alignas(64) int32_t codes_[kMostCountedRows + kScreenPadding][8] = {};
+    Buffer<int32_t> code_cells_;
+    int32_t (*codes_)[8] = nullptr;  // the same, row by row
 };
 
 }  // namespace aranya

@@ -32,10 +32,11 @@ void SlotCriterion::tally(const uint32_t* codes, uint32_t lowest, int shift, siz
 #pragma GCC unroll 4
         for (size_t place = 0; place < rows; ++place) bucket_of(place)[classes[place]] += amounts[place];
     } else {
+        const SlottedNode node = node_;  // a copy, which the sums can't alias
         for (size_t place = 0; place < rows; ++place) {
             double* bucket = bucket_of(place);
-            add_row(place, bucket);
-            *reinterpret_cast<LoosePair*>(bucket + slots) += Pair{weight(place), 1};
+            const double row_weight = add_row(node, place, bucket);
+            *reinterpret_cast<LoosePair*>(bucket + slots) += Pair{row_weight, 1};
         }
     }
     for (size_t bank = 1; bank < banks; ++bank) {

@@ -107,8 +107,10 @@ public:
         const size_t room = 3 * std::min<size_t>(features, 8);
         return size_ <= room && size_ * (node_.slots / 4) <= 2 * room;
     }
+    bool screens_large_nodes() const { return !node_.classes || node_.slots < kMostTabulatedSlots; }
     void screen(ScreenedCodes codes, Screened& out) {
-        kernels().screen_slots(node_, codes, screened_.at_least(node_.scratch_size()), out);
+        const size_t spread = node_.classes ? size_ * (node_.slots + 1) : 0;
+        kernels().screen_slots(node_, codes, screened_.at_least(node_.scratch_size() + spread), out);
     }
     void screen(const ScreenedCuts& cuts, Screened& out) {
         kernels().screen_random_slots(node_, cuts, screened_.at_least(node_.scratch_size()), out);
@@ -138,15 +140,19 @@ private:
         return {node_.classes[place], node_.amounts[place]};
     }  // for one output of classes
 
-    // Adds a row's amounts to their slots' sums.
-    void add_row(size_t place, double* sums) const {
-        const size_t outputs = node_.outputs;
-        const double* amounts = node_.amounts + place * node_.width;
-        if (node_.classes) {
-            for (const uint32_t slot : std::span(node_.classes + place * outputs, outputs)) sums[slot] += *amounts;
-        } else {
-            for (size_t output = 0; output < outputs; ++output) sums[output] += amounts[output];
+    // Adds a row's amounts to their slots' sums, and returns its weight.
+    static double add_row(const SlottedNode& node, size_t place, double* sums) {
+        const double* amounts = node.amounts + place * node.width;
+        const double weight = amounts[node.width - 1];
+        if (!node.classes) {
+            sums[0] += amounts[0];
+            for (size_t output = 1; output < node.outputs; ++output) sums[output] += amounts[output];
+            return weight;
         }
+        const uint32_t* slots = node.classes + place * node.outputs;
+        sums[slots[0]] += weight;
+        for (size_t output = 1; output < node.outputs; ++output) sums[slots[output]] += weight;
+        return weight;
     }
 
     // These fill the totals and the rows' amounts, and return false if the node is pure.
@@ -161,11 +167,12 @@ private:
 
         void move_to(size_t rows) {
             if (rows_ == 0) near_.assign(criterion_.padded_slots_, 0);
-            for (; rows_ < rows; ++rows_) {
-                const size_t place = place_of(keys_[rows_]);
-                weight_ += criterion_.weight(place);
-                criterion_.add_row(place, near_.data());
-            }
+            const SlottedNode node = criterion_.node_;  // copies, which the sums can't alias
+            const Key* const keys = keys_;
+            double* const near = near_.data();
+            double weight = weight_;
+            for (size_t i = std::exchange(rows_, rows); i < rows; ++i) weight += add_row(node, place_of(keys[i]), near);
+            weight_ = weight;
         }
         double gain() const { return criterion_.gain_of(near_.data(), weight_); }
         Sides sides() const { return criterion_.sides(near_.data(), weight_); }

@@ -119,13 +119,16 @@ public:
     const Moments* moments() const { return reinterpret_cast<const Moments*>(by_place_.data()); }
 
     // The screen compares every pair of rows, on eight features whether or not it needs them all.
-    bool suits_screen(size_t features) const { return size_ <= std::min(kMostScreenedRows, 4 * features); }
+    bool suits_screen(size_t features) const { return size_ <= 4 * std::min<size_t>(features, 8); }
+    bool screens_large_nodes() const { return true; }
     void screen(ScreenedCodes codes, Screened& out) const { kernels().screen_squares(screened(), codes, out); }
     void screen(const ScreenedCuts& cuts, Screened& out) const {
         kernels().screen_random_squares(screened(), cuts, out);
     }
 
-    static constexpr size_t kMinBucketRows = 80;
+    // Buckets beat a sort in larger nodes, and wherever the codes are far fewer than the rows.
+    bool suits_buckets(uint32_t span) const { return size_ >= kMinBucketRows && (size_ >= 80 || span < size_ / 4); }
+
     bool uses_buckets = true;
     double sum = 0;
     double total_weight = 0;
@@ -134,6 +137,7 @@ public:
     double node_unit = 0;
 
 private:
+    static constexpr size_t kMinBucketRows = 24;
     static constexpr size_t kBatch = 64;
 
     ScreenedNode screened() const { return {moments(), size_, sum, total_weight, node_unit}; }

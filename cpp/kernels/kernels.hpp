@@ -62,7 +62,6 @@ inline constexpr size_t kSweepRows = 512;
 inline constexpr size_t kSmallSortBits = 8;
 inline constexpr size_t kSmallSort = 1 << kSmallSortBits;
 inline constexpr size_t kSortPadding = 64;
-inline constexpr size_t kMostScreenedRows = 32;
 inline constexpr size_t kMostCountedRows = 192;
 inline constexpr uint32_t kSmallSortCodes = 1u << (31 - kSmallSortBits);
 
@@ -86,7 +85,7 @@ struct SlottedNode {
     double weight, unit;
     bool uses_logs, needs_positive_sums;
 
-    // The doubles of scratch that any kernel needs for it.
+    // The doubles of scratch that any kernel needs for it. screen_slots needs `slots + 1` more for each row of classes.
     size_t scratch_size() const { return kTableCuts * (slots + kPadding); }
 };
 
@@ -102,7 +101,8 @@ struct CountedNode {
     size_t size, class_count;
 };
 
-// Its codes on eight features, row by row, with room for kScreenPadding more rows.
+// Its codes on eight features, row by row, with room for kScreenPadding more rows. Either the rows or the codes are at
+// most kMostCountedRows.
 using ScreenedCodes = const int32_t (*)[8];
 inline constexpr size_t kScreenPadding = 8;
 
@@ -116,7 +116,6 @@ struct RowValues {
 
 // Or an extra tree's cuts on eight features of a table that lies row by row. See RandomCut.
 struct ScreenedCuts {
-    static constexpr size_t kRowsAhead = 32;  // how far past its end `rows` is read, to prefetch
     RowValues table;
     const uint32_t* rows;
     size_t stride;
@@ -134,7 +133,7 @@ struct Screened {
     static constexpr double kNoCutAllowed = -0.5;
     double gains[8];
     double cuts[8];          // the last code that goes left, or a random cut's threshold
-    double highest[8];       // code, for best cuts
+    int32_t highest[8];      // code, for best cuts
     int64_t has_missing[8];  // for random cuts
 };
 

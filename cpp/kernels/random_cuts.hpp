@@ -41,10 +41,6 @@ inline void try_random_cuts(const Real* table, size_t size, ScreenedCuts cuts, S
     }
     with_picker(table, cuts.stride, cuts.features, [&](auto pick) {
         for (size_t i = 0; i < size; ++i) {
-            const Real* ahead = table + cuts.rows[i + ScreenedCuts::kRowsAhead] * cuts.stride;
-            __builtin_prefetch(ahead);
-            __builtin_prefetch(ahead + cuts.stride / 2);
-            __builtin_prefetch(ahead + cuts.stride - 1);
 #pragma GCC unroll 4
             for (size_t v = 0; v < kScreenVectors; ++v) {
                 const Reals values = pick(cuts.rows[i], v);

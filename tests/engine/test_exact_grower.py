@@ -30,6 +30,9 @@ def table(seed, rows=250):
     X = rng.normal(size=(rows, FEATURES))
     X[:, :3] = np.round(X[:, :3] * [1, 2, 6])
     X[rng.random(rows) < 0.2, 3] = np.nan
+    if seed % 4 > 1:  # features with few values are screened in large nodes too
+        X[:, 7:] = np.clip(np.round(X[:, 7:] + X[:, :3] / 4), 0, [1, 2, 4])
+        X[rng.random(rows) < 0.1, 8] = np.nan
     weights = [np.ones(rows), rng.integers(1, 4, rows).astype(float), rng.lognormal(0, 2, rows)][seed % 3]
     return X, X[:, 0] + X[:, 4] * X[:, 5] + rng.normal(size=rows), weights
 

@@ -162,7 +162,8 @@ void screen_slots(const SlottedNode& given, ScreenedCodes row_codes, double* scr
         const auto near_of = [&](size_t slot) { return load(near + 8 * slot); };
         const Doubles weight = near_of(node.slots);
         const Doubles gain = larger(slot_gain<UInt64s>(node, near_of, weight), Doubles{} + Screened::kNoCutAllowed);
-        return (weight > 0) & (weight < node.weight) ? gain : Doubles{} + Screened::kConstant;
+        const Int64s is_cut = (weight > 0) & (weight < node.weight);
+        return is_cut ? gain : Doubles{} + Screened::kConstant;
     };
     const auto all_gains_at = [&](size_t cut, Doubles* gains) {
         for (size_t v = 0; v < kScreenVectors; ++v) gains[v] = gains_at(cut, v);

@@ -40,7 +40,7 @@ public:
         std::vector<TreeArrays> trees(count);
         {
             const nb::gil_scoped_release released;
-            parallel_for(count, source_->trees_at_once, [&](size_t k, int slot) {
+            source_->for_each_tree(count, [&](size_t k, int slot) {
                 const double* hessian = hessians.empty() ? nullptr : data_or_null(hessians[k], data_.rows);
                 const double* gradient = data_or_null(gradients[k], data_.rows);
                 trees[k] = source_->make_tree({first_tree + k, gradient, hessian, seeds[k], sample_seed}, slot,

@@ -28,7 +28,7 @@ BoostingLoop::BoostingLoop(LoopScores train, LoopScores validation, double* grad
 void BoostingLoop::run(TreeSource& source, size_t rounds, double seconds, int threads) {
     using Clock = std::chrono::steady_clock;
     const Clock::time_point start = Clock::now();
-    if (std::ssize(labels_) < source.trees_at_once) labels_.resize(source.trees_at_once);
+    if (std::ssize(labels_) < source.slots()) labels_.resize(source.slots());
     if (train_curve_.empty()) differentiate(threads);
     for (size_t round = 0; round < rounds; ++round) {
         add_round(source, threads);
@@ -63,7 +63,7 @@ void BoostingLoop::add_round(TreeSource& source, int threads) {
     };
     if (sketcher_) return trees_.append(tree_for_all(source, request_for(0), threads));
     std::vector<TreeArrays> trees(trees_a_round_);
-    parallel_for(trees.size(), source.trees_at_once, [&](size_t output, int slot) {
+    source.for_each_tree(trees.size(), [&](size_t output, int slot) {
         trees[output] = tree_for_output(source, request_for(output), output, slot);
     });
     for (const TreeArrays& tree : trees) trees_.append(tree);
@@ -71,6 +71,7 @@ void BoostingLoop::add_round(TreeSource& source, int threads) {
 
 TreeArrays BoostingLoop::tree_for_output(TreeSource& source, const TreeRequest& request, size_t output, int slot) {
     int32_t* leaves = labels_[slot].of_all.at_least(source.all_rows());
+    const int threads = source.threads_of(slot);
     TreeArrays tree = source.make_tree(request, slot, leaves);
     const size_t nodes = tree.left.size();
     if (train_.loss->newton_leaves()) {
@@ -79,14 +80,13 @@ TreeArrays BoostingLoop::tree_for_output(TreeSource& source, const TreeRequest& 
         tree.value.resize(nodes);
     } else {
         const int32_t* sampled = sampled_leaves(source, slot, nodes, request.sample_seed);
-        tree.value = searched_values(tree, sampled, output, source.threads);
+        tree.value = searched_values(tree, sampled, output, threads);
     }
     if (!settings_.monotone.empty()) enforce_monotone(tree, settings_.monotone);
 
-    add_leaf_values(train_.raw + output * rows_, {leaves, rows_}, tree.value.data(), source.threads);
+    add_leaf_values(train_.raw + output * rows_, {leaves, rows_}, tree.value.data(), threads);
     if (const size_t held_out = source.all_rows() - rows_)
-        add_leaf_values(validation_.raw + output * held_out, {leaves + rows_, held_out}, tree.value.data(),
-                        source.threads);
+        add_leaf_values(validation_.raw + output * held_out, {leaves + rows_, held_out}, tree.value.data(), threads);
     return tree;
 }
 
@@ -135,8 +135,9 @@ const int32_t* BoostingLoop::sampled_leaves(const TreeSource& source, int slot, 
     const int32_t* leaves = labels_[slot].of_all.data();
     if (source.subsample == 1) return leaves;
     int32_t* sampled = labels_[slot].of_sample.at_least(rows_);
+    const int threads = source.threads_of(slot);
     const uint32_t highest = highest_draw(source.subsample);
-    parallel_blocks(rows_, kRowsPerTask, source.threads, [=, ids = source.rows.row_ids](size_t begin, size_t end, int) {
+    parallel_blocks(rows_, kRowsPerTask, threads, [=, ids = source.rows.row_ids](size_t begin, size_t end, int) {
         for (size_t row = begin; row < end; ++row) {
             const int32_t leaf = leaves[row];
             const uint32_t id = ids ? ids[row] : static_cast<uint32_t>(row);

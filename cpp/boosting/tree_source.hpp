@@ -24,19 +24,30 @@ struct BoostedRows {
     const uint32_t* row_ids;
 };
 
-// Where a booster's trees get their splits. It can make `trees_at_once` trees, each in a slot of its own and on
-// `threads` threads.
+// Where a booster's trees get their splits. It makes a round's trees `trees_at_once` at a time, on a thread each. Those
+// that are left over, or all if that is 1, share `threads` in turn. Each way to make one has a slot with its buffers.
 class TreeSource {
 public:
     TreeSource(const BoostedRows& rows, double subsample, int trees_at_once, int threads)
-        : rows(rows), subsample(subsample), trees_at_once(trees_at_once), threads(threads) {
-        for (int slot = 0; rows.held_out && slot < trees_at_once; ++slot)
-            routers_.emplace_back(*rows.held_out, threads);
+        : rows(rows), subsample(subsample), trees_at_once_(trees_at_once), threads_(threads) {
+        for (int slot = 0; rows.held_out && slot < slots(); ++slot)
+            routers_.emplace_back(*rows.held_out, threads_of(slot));
     }
     TreeSource(const TreeSource&) = delete;
     virtual ~TreeSource() = default;
 
     size_t all_rows() const { return rows.data.rows + (rows.held_out ? rows.held_out->rows : 0); }
+
+    int slots() const { return trees_at_once_ + (trees_at_once_ > 1 && threads_ > 1); }
+    int threads_of(int slot) const { return slot == slots() - 1 ? threads_ : 1; }
+
+    // Calls body(tree, slot) for each of so many.
+    template <class Body>
+    void for_each_tree(size_t count, const Body& body) const {
+        const size_t side_by_side = slots() > trees_at_once_ ? count - count % trees_at_once_ : count;
+        parallel_for(side_by_side, trees_at_once_, body);
+        for (size_t tree = side_by_side; tree < count; ++tree) body(tree, slots() - 1);
+    }
 
     // Returns a tree whose values are each leaf's gradient and Hessian sums. It writes the leaves of the training rows,
     // and then those of the held-out rows.
@@ -48,25 +59,25 @@ public:
 
     const BoostedRows rows;
     const double subsample;  // the share of the rows that a tree's leaves are summed over
-    const int trees_at_once;
-    const int threads;
 
 private:
     virtual TreeArrays on_training_rows(const TreeRequest&, int slot, int32_t* leaves) = 0;
 
+    int trees_at_once_, threads_;
     std::deque<TreeRouter> routers_;
 };
 
 // Grows new trees.
 class GrownTrees : public TreeSource {
 public:
-    GrownTrees(const BoostedRows& rows, const HistogramSettings& settings, const Communicator& communicator,
-               int trees_at_once)
+    GrownTrees(const BoostedRows& rows, HistogramSettings settings, const Communicator& communicator, int trees_at_once)
         : TreeSource(rows, settings.subsample, trees_at_once, settings.threads) {
-        if (!rows.data.sparse()) codes_.emplace(rows.data, settings.limits, trees_at_once * threads);
-        while (std::ssize(growers_) < trees_at_once)
+        if (!rows.data.sparse()) codes_.emplace(rows.data, settings.limits, std::max(trees_at_once, settings.threads));
+        for (int slot = 0; slot < slots(); ++slot) {
+            settings.threads = threads_of(slot);
             growers_.emplace_back(rows.data, codes_ ? &*codes_ : nullptr, rows.weights, rows.row_ids, settings,
                                   communicator);
+        }
     }
 
 private:
@@ -104,9 +115,9 @@ public:
         : TreeSource(rows, 1, trees_at_once, threads),
           trees_(std::move(trees)),
           communicator_(std::move(communicator)) {
-        while (std::ssize(routers_) < trees_at_once) {
-            routers_.emplace_back(rows.data, threads);
-            gradients_.emplace_back(rows.data, rows.weights, rows.row_ids, communicator_, threads);
+        for (int slot = 0; slot < slots(); ++slot) {
+            routers_.emplace_back(rows.data, threads_of(slot));
+            gradients_.emplace_back(rows.data, rows.weights, rows.row_ids, communicator_, threads_of(slot));
         }
     }
 
@@ -116,7 +127,7 @@ private:
         move_thresholds_to_edges(tree, rows.data);
         gradients_[slot].plan(request.gradient, request.hessian);
         routers_[slot].route(tree, leaves);
-        sum_leaves_afresh(tree, {leaves, rows.data.rows}, gradients_[slot], communicator_, threads);
+        sum_leaves_afresh(tree, {leaves, rows.data.rows}, gradients_[slot], communicator_, threads_of(slot));
         return tree;
     }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstring>
@@ -44,14 +45,16 @@ inline void add_word(Word* bins, size_t code, Word word) {
 // A Word is narrow, long or a Bin.
 template <class Word, size_t kWidth>
 void add_rows(const RowsToAdd& job) {
-    constexpr size_t kRowsAhead = 24;
+    // Far enough to hide a trip to memory. Wide rows are mostly of small tables, which are in the cache already.
+    constexpr size_t kRowsAhead = std::is_same_v<Word, Bin> ? 24 : std::min(kMostRowsAhead, 1792 / kWidth);
     constexpr bool kIsLong = std::is_same_v<Word, uint64_t>;
     const uint8_t* const codes = job.codes;
     const size_t stride = job.stride;
     const auto* const words = static_cast<const std::conditional_t<kIsLong, uint32_t, Word>*>(job.words);
     auto* const bins = static_cast<Word*>(job.bins);
     const LongFormat format = job.format;
-    const auto prefetch = [&](size_t row) {
+    // GCC would drop a call that only prefetches.
+    const auto prefetch = [&](size_t row) __attribute__((always_inline)) {
         __builtin_prefetch(codes + row * stride, 0, 3);
         __builtin_prefetch(words + row, 0, 3);
     };

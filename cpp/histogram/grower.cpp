@@ -6,7 +6,7 @@ namespace aranya {
 namespace {
 
 constexpr int32_t kRoot = 0;
-constexpr double kGuessMargin = 1.1;
+constexpr double kGuessMargin = 0.8;
 
 }  // namespace
 
@@ -46,8 +46,8 @@ TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hess
     return arrays;
 }
 
-// A booster's trees are alike, so a split that gains clearly more than any that the last tree left out will nearly
-// always be made.
+// A booster's trees are alike, so a split that gains about as much as the best that the last tree left out is
+// likely to be made.
 BatchSize HistogramGrower::batch_size() const {
     if (!communicator_.alone()) return {exchange_.nodes_per_message(settings_.limits.max_leaves)};
     return {dense_ ? dense_->batch_size() : 1, kGuessMargin * missed_gain_};

@@ -11,6 +11,7 @@ namespace aranya {
 inline constexpr size_t kCacheLine = 64;
 inline constexpr size_t kBinsPerLine = kCacheLine / sizeof(Bin);  // the kernels take whole lines
 inline constexpr size_t kScanOverrun = 3;                         // places that score_cuts may touch past the last cut
+inline constexpr size_t kMostRowsAhead = 128;  // that a prefetch may read past the end of a node's list
 inline constexpr size_t kMostPaddedBins = kByteCodes + kBinsPerLine;
 
 // Where each feature's bins lie in a node's histogram. The bins hold running sums, so a feature's last is the
@@ -27,6 +28,7 @@ public:
 
     size_t size() const { return starts_.back(); }
     size_t start(size_t feature) const { return starts_[feature]; }
+    const size_t* starts() const { return starts_.data(); }
     size_t bins(size_t feature) const { return starts_[feature + 1] - starts_[feature]; }
     Bin total(const Bin* histogram) const { return histogram[bins(0) - 1]; }
 

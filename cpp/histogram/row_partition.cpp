@@ -55,7 +55,7 @@ RowPartition::RowPartition(const Binned& data, int threads) : data_(data), threa
     const size_t busy_threads = std::min<size_t>(threads, data.rows / kRowsWorthAThread);
     if (busy_threads > 1) shards_ = divide_up(shards_, busy_threads) * busy_threads;
     shard_rows_ = divide_up(data.rows, shards_);
-    order_ = Buffer<uint16_t>(shards_ * (shard_rows_ + kShardPadding));
+    order_ = Buffer<uint16_t>(shards_ * (shard_rows_ + kMostRowsAhead));
     ranges_.resize(shards_);
     make_room(1);
     for (int thread = 0; thread < threads; ++thread) {

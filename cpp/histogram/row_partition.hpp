@@ -82,13 +82,11 @@ public:
     void route(const TreeArrays& tree, int32_t* leaves);
 
 private:
-    static constexpr size_t kShardPadding = 64;  // rows that a prefetch may read past a node's end
-
     struct Range {
         uint32_t begin, end;
     };
 
-    uint16_t* order_of(size_t shard) const { return order_.data() + shard * (shard_rows_ + kShardPadding); }
+    uint16_t* order_of(size_t shard) const { return order_.data() + shard * (shard_rows_ + kMostRowsAhead); }
     void split_shard(const RowSplit&, size_t shard, int thread);
     const uint8_t* column(size_t feature, size_t shard, int thread) const;
 

@@ -6,7 +6,8 @@ namespace aranya {
 namespace {
 
 constexpr size_t kStripsPerThread = 2;
-constexpr double kBinsAnEntry = 6;  // that can be cleared, summed and subtracted for what it costs to group one
+constexpr size_t kMostStripFeatures = size_t{1} << 24;
+constexpr double kBinsAnEntry = 3;  // that can be cleared, summed and subtracted for what it costs to group one
 constexpr size_t kCachedBytes = size_t{4} << 20;
 constexpr double kShareByColumn = 0.15;
 
@@ -23,9 +24,9 @@ SparseBuilder::SparseBuilder(const Binned& data, const HistogramLayout& layout, 
       groups_(threads) {
     const size_t wanted = threads == 1 ? 1 : kStripsPerThread * threads;
     for (size_t f = 0; f < data.features; ++f) {
-        if (layout.start(f) * wanted >= layout.size() * strips_.size()) strips_.push_back({f, f});
+        if (layout.start(f) * wanted >= layout.size() * strips_.size() || f % kMostStripFeatures == 0)
+            strips_.push_back({f, f});
         strips_.back().last = f + 1;
-        feature_of_line_.resize(layout.start(f + 1) / kBinsPerLine, static_cast<uint32_t>(f));
     }
     parallel_for(strips_.size(), threads, [&](size_t s, int) { fill(strips_[s]); });
 }
@@ -37,11 +38,11 @@ void SparseBuilder::fill(Strip& strip) const {
     row_starts.assign(data_.rows + 2, 0);
     for (int64_t at = starts[strip.first]; at < starts[strip.last]; ++at) ++row_starts[data_.entry_rows[at] + 2];
     std::partial_sum(row_starts.begin(), row_starts.end(), row_starts.begin());
-    strip.places = Buffer<uint32_t>::for_overwrite(row_starts.back());
+    strip.places = Buffer<Place>::for_overwrite(row_starts.back());
     for (size_t f = strip.first; f < strip.last; ++f) {
         for (int64_t at = starts[f]; at < starts[f + 1]; ++at) {
-            strip.places[row_starts[data_.entry_rows[at] + 1]++] =
-                static_cast<uint32_t>(layout_.start(f) + data_.byte_codes[at]);
+            strip.places[row_starts[data_.entry_rows[at] + 1]++] = {data_.byte_codes[at],
+                                                                    static_cast<uint32_t>(f - strip.first)};
         }
     }
 }
@@ -51,7 +52,7 @@ template <class Take>
 void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) const {
     constexpr size_t kFarAhead = 16;
     constexpr size_t kNearAhead = 8;  // a row's start must arrive before its entries can be fetched
-    const uint32_t* places = strip.places.data();
+    const Place* places = strip.places.data();
     for (size_t s = 0; s < partition_.shards(); ++s) {
         const auto [rows, first_row] = partition_.rows(node, s);
         const size_t* starts = strip.row_starts.data() + first_row;
@@ -62,6 +63,8 @@ void SparseBuilder::for_each_entry(const Strip& strip, int32_t node, Take take) 
             __builtin_prefetch(starts + later);
             __builtin_prefetch(words + later);
             __builtin_prefetch(places + starts[sooner]);
+            __builtin_prefetch(places + (starts[sooner] + starts[sooner + 1]) / 2);
+            __builtin_prefetch(places + starts[sooner + 1]);
             const Bin word = words[rows[i]];
             for (size_t at = starts[rows[i]], end = starts[rows[i] + 1]; at < end; ++at)
                 take(places[at], first_row + rows[i], word);
@@ -100,7 +103,10 @@ bool SparseBuilder::mark_if_quicker_by_column(int32_t node) {
 void SparseBuilder::add_all(const Strip& strip, int32_t node, bool by_column, Bin* histogram) const {
     if (!by_column) {
         std::fill(histogram + layout_.start(strip.first), histogram + layout_.start(strip.last), Bin{});
-        for_each_entry(strip, node, [histogram](uint32_t place, size_t, Bin word) { histogram[place] += word; });
+        for_each_entry(strip, node,
+                       [histogram, starts = layout_.starts() + strip.first](Place place, size_t, Bin word) {
+                           histogram[starts[place.feature] + place.code] += word;
+                       });
     }
     const Bin* marked = marked_.data();
     const uint8_t* codes = data_.byte_codes;
@@ -120,17 +126,23 @@ void SparseBuilder::add_all(const Strip& strip, int32_t node, bool by_column, Bi
 
 void SparseBuilder::group(const Strip& strip, int32_t node, Groups& groups) const {
     groups.ends.assign(strip.last - strip.first, 0);
-    const auto end_of = [ends = groups.ends.data(), first = strip.first, features = feature_of_line_.data()](
-                            Entry entry) -> uint32_t& { return ends[features[entry.place / kBinsPerLine] - first]; };
-    groups.by_row.clear();
-    for_each_entry(strip, node, [&](uint32_t place, size_t row, Bin) {
-        groups.by_row.push_back({static_cast<uint32_t>(row), place});
+    uint32_t* ends = groups.ends.data();
+    size_t entries = 0;
+    for (size_t s = 0; s < partition_.shards(); ++s) {
+        const auto [rows, first_row] = partition_.rows(node, s);
+        const size_t* starts = strip.row_starts.data() + first_row;
+        for (const uint16_t row : rows) entries += starts[row + 1] - starts[row];
+    }
+    for (auto* list : {&groups.by_row, &groups.entries}) list->resize(std::max(list->size(), entries));
+    Entry* next = groups.by_row.data();
+    for_each_entry(strip, node, [&](Place place, size_t row, Bin) {
+        *next++ = {static_cast<uint32_t>(row), place};
+        ++ends[place.feature];
     });
-    for (const Entry entry : groups.by_row) ++end_of(entry);
     uint32_t size = 0;
     for (uint32_t& end : groups.ends) size += std::exchange(end, size);
-    groups.entries.resize(std::max<size_t>(groups.entries.size(), size));
-    for (const Entry entry : groups.by_row) groups.entries[end_of(entry)++] = entry;
+    Entry* grouped = groups.entries.data();
+    for (const Entry entry : std::span(groups.by_row).first(entries)) grouped[ends[entry.place.feature]++] = entry;
 }
 
 void SparseBuilder::search(int32_t node, const Bin* histogram, NodeSearch& node_search, Bin* parent,
@@ -161,8 +173,9 @@ void SparseBuilder::search(int32_t node, const Bin* histogram, NodeSearch& node_
             if (std::ssize(entries) >= min_rows_ && node_search.wants(f)) search_entries(f, entries, node_search, slot);
             if (!parent) continue;
             Bin taken{};
+            Bin* bins = parent + layout_.start(f);
             for (const Entry entry : entries) {
-                parent[entry.place] -= words[entry.row];
+                bins[entry.place.code] -= words[entry.row];
                 taken += words[entry.row];
             }
             parent[totals + f] -= taken;
@@ -173,12 +186,11 @@ void SparseBuilder::search(int32_t node, const Bin* histogram, NodeSearch& node_
 
 void SparseBuilder::search_entries(size_t feature, std::span<const Entry> entries, NodeSearch& search,
                                    size_t slot) const {
-    const size_t start = layout_.start(feature);
     Bin bins[kMostPaddedBins];
     Bin total{};
     std::fill_n(bins, layout_.bins(feature), Bin{});
     for (const Entry entry : entries) {
-        bins[entry.place - start] += gradients_.wide[entry.row];
+        bins[entry.place.code] += gradients_.wide[entry.row];
         total += gradients_.wide[entry.row];
     }
     search_bins(feature, bins, total, search, slot);
@@ -202,7 +214,15 @@ void SparseBuilder::search_bins(size_t feature, const Bin* bins, Bin of_entries,
     for (; bin % kBinsPerLine; ++bin) cumulative[bin] = running += bins[bin];
     for (; bin < size; bin += kBinsPerLine) {
         __builtin_prefetch(bins + bin + 2 * kByteCodes, 1);
-        for (size_t i = 0; i < kBinsPerLine; ++i) cumulative[bin + i] = running += bins[bin + i];
+        // A line waits for only one addition of the last.
+        static_assert(kBinsPerLine == 4);
+        const Bin two = bins[bin] + bins[bin + 1];
+        const Bin three = two + bins[bin + 2];
+        const Bin four = three + bins[bin + 3];
+        cumulative[bin] = running + bins[bin];
+        cumulative[bin + 1] = running + two;
+        cumulative[bin + 2] = running + three;
+        cumulative[bin + 3] = running += four;
     }
     search.try_feature(feature, cumulative, slot);
 }

@@ -32,13 +32,17 @@ public:
     void search(int32_t node, const Bin* histogram, NodeSearch& node_search, Bin* parent, NodeSearch& sibling);
 
 private:
+    struct Place {
+        uint32_t code : 8, feature : 24;  // the feature is counted from its strip's first
+    };
     struct Strip {  // a run of features that one task handles, and their entries, row by row
         size_t first, last;
         std::vector<size_t> row_starts{};
-        Buffer<uint32_t> places{};  // in the histogram
+        Buffer<Place> places{};
     };
     struct Entry {
-        uint32_t row, place;
+        uint32_t row;
+        Place place;
     };
     struct alignas(kCacheLine) Groups {  // a node's entries in one strip, feature by feature
         std::vector<Entry> by_row, entries;
@@ -65,7 +69,6 @@ private:
     int64_t min_rows_;  // every split has a side of entries alone, so a feature needs so many
     int threads_;
     std::vector<Strip> strips_;
-    std::vector<uint32_t> feature_of_line_;
     std::vector<Groups> groups_;  // by thread
     Buffer<Bin> marked_;          // by row: its sums if it is in the node, and otherwise 0
 };

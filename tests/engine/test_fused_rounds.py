@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from aranya import losses
 from aranya.boosting.booster import train_booster
 from aranya.boosting.callbacks import Callback
+from aranya.boosting.cpu import _share_threads
 from aranya.boosting.fold import Fold
 from aranya.boosting.params import BoosterParams
 from aranya.boosting.refit import Splits
@@ -141,6 +142,14 @@ def test_a_large_table_on_threads_that_come_and_go(loss, weighted, monkeypatch):
     watcher = Watcher(needs_every_round=False, threads=[1, 3, 2])
     assert_same(expected, train_booster(fold, params, [watcher]))
     assert len(watcher.saw_trees) == 4
+
+
+@pytest.mark.parametrize("loss", [losses.SoftmaxLoss(3), losses.Quantile((0.1, 0.5, 0.7))], ids=repr)
+def test_a_round_of_two_trees_side_by_side_and_one_shared(loss):
+    fold = make_fold(loss, 120_000)
+    params = replace(PARAMS, n_estimators=2, subsample=0.9)
+    assert _share_threads(fold.binned, outputs=3, threads=2) == (2, 2)
+    assert_same(both_ways(fold, replace(params, threads=2)), train_booster(fold, params))
 
 
 @pytest.mark.parametrize(

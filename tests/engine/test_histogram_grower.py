@@ -193,6 +193,24 @@ def test_small_nodes_without_histograms_and_guessed_ones_match_a_naive_grower(fo
     np.testing.assert_allclose(np.sort(fields["gain"][fields["left"] >= 0]), np.sort(gains), rtol=1e-8)
 
 
+@pytest.mark.parametrize(("rows", "threads"), [(3000, 1), (3000, 3), (140_000, 1), (140_000, 5)])
+def test_bundled_features_split_as_those_of_a_sparse_table_do(rows, threads):
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, [1, 2, 2, 2, 3, 3, 5, 8, 17, 40, 100, 200] * 4, (rows, 48)).astype(float)
+    X[:, ::5][rng.random((rows, 10)) < 0.05] = np.nan
+    known = np.nan_to_num(X)
+    gradient = (known / (1 + known.max(axis=0))) @ rng.normal(size=48) + rng.normal(size=rows)
+    hessian = rng.uniform(0.5, 1, rows)
+    settings = Growth(Limits(max_leaves=24))
+    (bundled, _), (sparse, _) = (
+        grow(bin_table(form(X), np.zeros(48, bool), 255, None, 1), gradient, hessian, settings, threads=threads)
+        for form in (np.asarray, scipy.sparse.csr_array)
+    )
+    assert len(set(bundled.feature)) > 6
+    for name in ("feature", "threshold", "missing_left", "gain", "value"):
+        np.testing.assert_array_equal(getattr(bundled, name), getattr(sparse, name))
+
+
 def test_trees_that_outgrow_the_histogram_budget_are_unchanged():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 3))

@@ -62,11 +62,13 @@ def train_booster(
     while rounds.n_rounds < params.n_estimators and not (rounds.has_stalled or was_stopped or ran_out_of_time):
         numbers = range(fold.first_round + rounds.n_rounds, fold.first_round + params.n_estimators)
         latest = rounds.advance(numbers, min(_SECONDS_A_CALL, params.deadline - clock.now()))
-        progress = _progress(latest, rounds.n_rounds, fold, params)
+        progress = _progress(latest, rounds.n_rounds, fold, params, backend.latest_rate)
         for callback in callbacks:
             was_stopped |= bool(callback.after_round(latest, progress))
             if threads := callback.free_threads():
                 backend.use_threads(threads)
+        if learning_rate := progress.request.learning_rate:  # only from a callback that needs every round
+            backend.use_rate(learning_rate)
         ran_out_of_time = clock.now() > params.deadline
 
     history = rounds.history()
@@ -151,7 +153,7 @@ def _ensemble_of(trees: TreeStack, baseline: np.ndarray, fold: Fold) -> Ensemble
     return Ensemble(trees, np.ones(len(trees)), outputs, rounds, baseline, fold.binned.n_features, fold.loss.link)
 
 
-def _progress(latest: Round, n_rounds: int, fold: Fold, params: BoosterParams) -> Progress:
+def _progress(latest: Round, n_rounds: int, fold: Fold, params: BoosterParams, learning_rate: float) -> Progress:
     expected_rounds = params.n_estimators
     if params.early_stopping:
         expected_rounds = min(expected_rounds, n_rounds + _PATIENCES_AHEAD * params.early_stopping.patience)
@@ -163,4 +165,5 @@ def _progress(latest: Round, n_rounds: int, fold: Fold, params: BoosterParams) -
         validation_loss=latest.validation_loss,
         scores=latest.scores,
         done=n_rounds / expected_rounds,
+        learning_rate=learning_rate,
     )

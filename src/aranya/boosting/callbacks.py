@@ -1,8 +1,9 @@
 """How a caller follows a fit, and stops it."""
 
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -13,6 +14,13 @@ class Round(NamedTuple):
     train_loss: float
     validation_loss: float  # NaN with no held-out rows
     scores: Mapping[str, float]  # of the held-out rows, by each metric's name
+
+
+@dataclass
+class RateRequest:
+    """Carries a callback's new learning rate back to the booster."""
+
+    learning_rate: float | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,8 @@ class Progress:
         The validation set's value of each metric in `scoring`, by name. Empty with no validation set.
     done : float
         The share of the phase that is done, which with early stopping is a guess.
+    learning_rate : float
+        That of this round. `set_learning_rate` changes it for the next ones.
 
     Examples
     --------
@@ -52,6 +62,14 @@ class Progress:
     validation_loss: float
     scores: Mapping[str, float]
     done: float
+    learning_rate: float = math.nan
+    request: RateRequest = field(default_factory=RateRequest, repr=False, compare=False)
+
+    def set_learning_rate(self, learning_rate: float) -> None:
+        """Give this booster another learning rate, from its next round on."""
+        if not 0 < learning_rate < math.inf:
+            raise ValueError(f"The learning rate must be a number above 0. Got {learning_rate!r} instead.")
+        self.request.learning_rate = float(learning_rate)
 
 
 class Callback:

@@ -16,7 +16,6 @@ from aranya.boosting.metrics import Metrics
 from aranya.boosting.params import BoosterParams
 from aranya.boosting.rounds import Rounds
 from aranya.boosting.vector_leaves import Sketcher
-from aranya.data.binned import BinnedData
 from aranya.data.rows import Rows
 from aranya.growth.splittable import Splittable
 from aranya.losses import Leaves
@@ -65,6 +64,15 @@ class HistogramBackend(HostBackend):
         """Give the first trees a learning rate of their own. Call it before any round."""
         self._starting_rate = learning_rate
         self._starting_rounds = n_trees // self._trees_a_round
+
+    def use_rate(self, learning_rate: float) -> None:
+        """Give all later rounds of `grow` this learning rate."""
+        self._learning_rate = learning_rate
+        self._starting_rate = learning_rate
+
+    @property
+    def latest_rate(self) -> float:
+        return self._rate
 
     def grow(self, number: int) -> list[Tree]:
         is_starting = number < self._fold.first_round + self._starting_rounds
@@ -133,16 +141,6 @@ class HistogramBackend(HostBackend):
 
     def _first_scores(self, rows: Rows) -> np.ndarray:
         return rows.start_scores(self.baseline)
-
-    def _splittable(self) -> tuple[BinnedData, BinnedData | None, Growth]:
-        """Return the training and held-out codes, and the settings, for the features that a grower is given."""
-        data = self._fold.binned
-        held_out = self._fold.validation_binned
-        kept = self._kept
-        if kept.is_all:
-            return data, held_out, self._growth
-        held_out = held_out and held_out.of_features(kept.features)
-        return data.of_features(kept.features), held_out, self._growth.for_features(kept)
 
     def _loop_settings(self, params: BoosterParams) -> LoopSettings:
         return LoopSettings(

@@ -131,7 +131,7 @@ class _Relay(Callback):
         batch = self._batch
         batch.done[self._index] = progress.done
         done = sum(batch.done.values()) / len(batch.done)
-        progress = Progress(batch.phase, self._number, progress.round, *latest[1:], done)
+        progress = replace(progress, phase=batch.phase, booster=self._number, done=done)
         for callback in batch.callbacks:
             if callback.after_round(latest, progress):
                 batch.cancelled.set()

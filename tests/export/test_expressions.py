@@ -1,4 +1,4 @@
-"""Each feature, term and link has one meaning, whether it is computed, evaluated as an expression or run in ONNX."""
+"""Each feature, term and link has one meaning, whether it is computed, evaluated as an expression or exported."""
 
 from types import SimpleNamespace
 from typing import get_args
@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 import onnx
 import onnxruntime
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -15,6 +16,9 @@ from aranya.data.expression import Calculation, Columns, LevelCode
 from aranya.data.expression import Test as Comparison
 from aranya.export.graph import Graph
 from aranya.export.onnx_emitter import emit
+from aranya.export.sql.dialects import DIALECTS
+from aranya.export.sql.emitter import Emitter
+from aranya.export.sql.query import SOURCE, Query, Value, combined
 from aranya.model.links import LINKS, link_expression
 from aranya.model.terms import DampedTrend, GroupIntercept, Offset, Trend
 
@@ -87,6 +91,39 @@ def test_a_function_is_numpys(name):
     expression = function(*[Columns((0,)), Columns((1,))][: function.nin])
     assert_allclose(evaluate(expression, table)[:, 0], expected, rtol=1e-14)
     assert_allclose(in_onnx(expression, table)[:, 0], expected, rtol=1e-14)
+
+
+def in_sql(db, expression, table):
+    query = Query(DIALECTS[db.dialect](), ["data"])
+    columns = [query.column(Value(query.dialect.read_number(f"{SOURCE}.x{at}", "x"))) for at in range(table.shape[1])]
+
+    def code(column):
+        return combined(f"CAST(COALESCE({columns[column].sql}, {N_LEVELS}) AS BIGINT)", columns[column])
+
+    values = Emitter(query, SimpleNamespace(encoded=columns.__getitem__, code=code)).emit(expression, columns)
+    db.load(pa.table({f"x{at}": values for at, values in enumerate(table.T)}))
+    return db.run(query.select([(f"y{at}", value) for at, value in enumerate(values)])).to_numpy(float)
+
+
+@pytest.mark.parametrize("part", PARTS, ids=lambda part: type(part).__name__)
+def test_a_feature_or_term_in_sql(db, part):
+    assert_allclose(in_sql(db, part.expression(), TABLE)[:, 0], part.compute(TABLE), rtol=1e-14)
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_a_link_in_sql(db, link):
+    raw = np.random.default_rng(0).normal(0, 3, (60, 1 if link.endswith("logistic") else 3)).round()  # with ties
+    raw[:10] *= 1 if link.endswith("exp") else 500
+    assert_allclose(in_sql(db, link_expression(link, raw.shape[1]), raw), LINKS[link](raw), rtol=1e-12, atol=1e-15)
+
+
+@pytest.mark.parametrize("name", sorted({*get_args(Calculation), *get_args(Comparison)} - {"where"}))
+def test_a_function_in_sql(db, name):
+    function = getattr(np, name)
+    table = np.random.default_rng(0).choice([np.nan, -2.0, 0.0, 0.5, 1.0, 3.0, 800.0], (300, 2))
+    expression = function(*[Columns((0,)), Columns((1,))][: function.nin])
+    expression = np.where(expression, 1, 0) if name in get_args(Comparison) else expression
+    assert_allclose(in_sql(db, expression, table), evaluate(expression, table), rtol=1e-14)
 
 
 def test_what_exporters_lack_is_refused_as_the_expression_is_built():

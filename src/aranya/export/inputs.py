@@ -38,7 +38,7 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     [['large']]
     """
     model = model_of(model)
-    check_exportable(model.schema)
+    check_exportable(model.schema, "ONNX")
     schema = model.schema
     encoded = model.encode_inputs(X)
     encoded = np.asarray(encoded.toarray() if scipy.sparse.issparse(encoded) else encoded, np.float64)
@@ -49,22 +49,22 @@ def onnx_inputs(model: Any, X: Any) -> dict[str, np.ndarray]:
     return {name: values for index, (name, values) in inputs if index not in schema.ignored}
 
 
-def check_exportable(schema: Schema) -> None:
-    """Refuse text features and CatBoost's hashes, which ONNX can't compute."""
+def check_exportable(schema: Schema, form: str) -> None:
+    """Refuse text features and CatBoost's hashes, which no `form` of export can compute."""
     if columns := [schema.columns[index].name for index in schema.text_features]:
         raise ValueError(
-            f"This model reads the words of {columns[0]!r}, which ONNX has no way to find. "
+            f"This model reads the words of {columns[0]!r}, which {form} has no way to find. "
             "To export it, fit it with text_features=[]."
         )
     if schema.hashed_columns:
         raise ValueError(
-            "This model has CatBoost's counters (CTRs), which look categories up by a hash that ONNX can't compute. "
+            f"This model has CatBoost's counters (CTRs), which look categories up by a hash that {form} can't compute. "
             "Serve it with Aranya, or fit it with a one_hot_max_size that covers every column's levels."
         )
     for column in (schema.columns[index] for index in schema.of_kind("category")):
         if column.matching == "hashes" and any(map(is_hash_name, column.levels)):
             raise ValueError(
-                f"This model knows categories of {column.name!r} only by CatBoost's hash, which ONNX can't compute. "
+                f"This model knows categories of {column.name!r} only by CatBoost's hash, which {form} can't compute. "
                 "To export it, import it with X=, a table that has those categories."
             )
 
@@ -76,10 +76,10 @@ def input_names(schema: Schema) -> list[str]:
 
 
 def _takes_matrix(schema: Schema) -> bool:
-    return not schema.named and all(_input_type(column) is np.float64 for column in schema.columns)
+    return not schema.named and all(input_type(column) is np.float64 for column in schema.columns)
 
 
-def _input_type(column: Column) -> type:
+def input_type(column: Column) -> type:
     """Numbers come as float64, which has NaN for missing values, unless they are ids too long for it."""
     if all(not isinstance(level, str) and float(level) == level for level in column.levels):
         return np.float64
@@ -87,7 +87,7 @@ def _input_type(column: Column) -> type:
 
 
 def _keys(column: Column) -> np.ndarray:
-    dtype = _input_type(column)
+    dtype = input_type(column)
     return np.array([str(level) for level in column.levels] if dtype is object else column.levels, dtype)
 
 
@@ -118,7 +118,7 @@ class Features:
         else:
             for index, column in enumerate(schema.columns):
                 if index not in schema.ignored:
-                    graph.input(self._names[index], _input_type(column), 1)
+                    graph.input(self._names[index], input_type(column), 1)
 
     def table(self, features: Sequence[int]) -> str:
         """Return these features side by side as float64, with the codes of categories counted from `FIRST_CODE`."""

@@ -40,7 +40,7 @@ def to_onnx(model: Any) -> Any:
     model = model_of(model)
     if (ensemble := model.tree_sum) is None:
         raise ValueError(f"This {model.name} can't be exported to ONNX: {model.why_not_a_sum}.")
-    check_exportable(model.schema)
+    check_exportable(model.schema, "ONNX")
     names = input_names(model.schema)
     offset = free_name("offset", set(names))
     graph = Graph(reserved=[*names, offset])
@@ -72,7 +72,7 @@ def _add_class_outputs(
 ) -> list[Any]:
     """Add a pair of outputs for each target, numbered if there are several. Returns the classes as exported."""
     several = len(classes) > 1
-    by_target = [_exported_labels(labels) for labels in classes]
+    by_target = [exported_labels(labels) for labels in classes]
     first = 0
     for target, labels in enumerate(by_target):
         suffix = f"_{target}" if several else ""
@@ -93,7 +93,7 @@ def _chosen_class(graph: Graph, probabilities: str, rule: DecisionRule) -> str:
     return graph.cast(is_second, np.int64)
 
 
-def _exported_labels(labels: Any) -> np.ndarray:
+def exported_labels(labels: Any) -> np.ndarray:
     """Booleans stay so, numbers become int64 or float64, and all else becomes text."""
     typed = np.array(labels.tolist()) if labels.dtype == object else labels
     for dtype in (np.bool_, np.int64, np.float64):

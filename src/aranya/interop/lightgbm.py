@@ -10,6 +10,7 @@ import numpy as np
 from aranya.data.column import Column
 from aranya.data.conventions import Conventions
 from aranya.data.schema import Schema
+from aranya.export.lightgbm_text import DEFAULT_LEFT, IS_CATEGORY, NAN_MISSING, NONE_MISSING, ZERO, ZERO_MISSING
 from aranya.interop import assembly
 from aranya.interop.assembly import Hints, Objective
 from aranya.interop.documents import read_json
@@ -19,11 +20,6 @@ from aranya.interop.trees import ImportedTree, codes_by_feature, column_of_codes
 from aranya.model.model import Model, Task
 from aranya.storage.checks import require
 
-_ZERO = float(np.float32(1e-35))  # LightGBM reads all that is no farther from 0 as 0
-# The bits of a split's decision_type. The next two give its missing type.
-_IS_CATEGORY = 1
-_DEFAULT_LEFT = 2
-_NONE_MISSING, _ZERO_MISSING, _NAN_MISSING = range(3)
 _OBJECTIVES = {
     **dict.fromkeys(
         ("regression", "regression_l1", "huber", "fair", "quantile", "mape", "custom"), ("identity", Task.regression)
@@ -127,9 +123,9 @@ def _tree(entries: Mapping[str, str]) -> tuple[ImportedTree, np.ndarray]:
     decisions = of_splits("decision_type", np.int64)
     feature = of_splits("split_feature", np.int64)
     threshold = of_splits("threshold", np.float64)
-    is_category = decisions & _IS_CATEGORY > 0
+    is_category = decisions & IS_CATEGORY > 0
     kinds = decisions >> 2
-    require(((kinds >= _NONE_MISSING) & (kinds <= _NAN_MISSING)).all(), "a split's decision_type is unknown")
+    require(((kinds >= NONE_MISSING) & (kinds <= NAN_MISSING)).all(), "a split's decision_type is unknown")
     sets = {}
     if is_category.any():
         ends = numbers("cat_boundaries", np.int64, int(entries["num_cat"]) + 1)
@@ -140,8 +136,8 @@ def _tree(entries: Mapping[str, str]) -> tuple[ImportedTree, np.ndarray]:
         for node, place in zip(np.flatnonzero(is_category).tolist(), places.astype(int).tolist(), strict=True):
             bits = np.unpackbits(words[ends[place] : ends[place + 1]].view(np.uint8), bitorder="little")
             sets[node] = np.flatnonzero(bits)
-    threshold = np.where(np.abs(threshold) > _ZERO, threshold, np.where(threshold < 0, np.nextafter(-_ZERO, -1), _ZERO))
-    missing_left = np.where(kinds == _NONE_MISSING, threshold >= 0, decisions & _DEFAULT_LEFT > 0) & ~is_category
+    threshold = np.where(np.abs(threshold) > ZERO, threshold, np.where(threshold < 0, np.nextafter(-ZERO, -1), ZERO))
+    missing_left = np.where(kinds == NONE_MISSING, threshold >= 0, decisions & DEFAULT_LEFT > 0) & ~is_category
     left = children("left_child")
     right = children("right_child")
     gain = of_splits("split_gain", np.float64)
@@ -161,7 +157,7 @@ def _schema(
     ranges = header["feature_infos"].split()
     require(len(given) == len(ranges) == int(header["max_feature_idx"]) + 1, "its lists of features differ in length")
     names: list[str] | int = len(given) if given == [f"Column_{index}" for index in range(len(given))] else given
-    zeros, nans = (set(missing_types[0, missing_types[1] == kind].tolist()) for kind in (_ZERO_MISSING, _NAN_MISSING))
+    zeros, nans = (set(missing_types[0, missing_types[1] == kind].tolist()) for kind in (ZERO_MISSING, NAN_MISSING))
     refuse_if(zeros & nans, "only some of its trees were fitted with zero_as_missing")
     conventions = Conventions(underscores=True, codes_in_arrays=True, rounds_integers=True)
     table = hints.table
@@ -184,7 +180,7 @@ def _schema(
     used = set(np.concatenate([tree.feature[tree.left >= 0] for tree in trees]).tolist())
     others |= columns_of_lists(category_lists or [], ranges, used, table, places)
     if zeros:
-        conventions = replace(conventions, missing_range=(-_ZERO, _ZERO), missing_range_columns=tuple(sorted(zeros)))
+        conventions = replace(conventions, missing_range=(-ZERO, ZERO), missing_range_columns=tuple(sorted(zeros)))
     return assembly.schema_of(names, others, conventions)
 
 

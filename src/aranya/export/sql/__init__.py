@@ -1,0 +1,1 @@
+"""A model as one SELECT. Start with `model.py`."""

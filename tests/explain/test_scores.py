@@ -64,7 +64,7 @@ def test_a_model_with_no_history_is_scored_by_its_link():
     X = np.arange(100.0)[:, None]
     y = np.arange(100) % 3
     model = replace(aranya.BoostedTreesRegressor(loss="poisson", n_estimators=2).fit(X, y).model_, history=History())
-    assert "poisson_deviance" in scored(model, X, y)[0] and not concerns.about_rows(model, X)
+    assert "poisson_deviance" in scored(model, X, y)[0] and not concerns.about_rows(model, X, X)
 
 
 @pytest.mark.parametrize("task", ["classes", "rare", "numbers", "offset", "survival"])
@@ -109,7 +109,7 @@ def concerns_of(X, y, later=None, kind=aranya.BoostedTreesClassifier):
     model = kind(n_estimators=10, random_state=0).fit(X[:1000], y[:1000]).model_
     inputs = model.encode_inputs(later := X[1000:] if later is None else later)
     found = concerns.leaks(model, inputs, Truth.read(model, inputs, y[1000:], None, None, None))
-    return [*map(str, found + concerns.ids(model, later, inputs) + concerns.about_rows(model, inputs))]
+    return [*map(str, found + concerns.ids(model, later, inputs) + concerns.about_rows(model, later, inputs))]
 
 
 def test_leaks_and_ids_are_pointed_out_and_ordinary_columns_are_not():
@@ -147,5 +147,5 @@ def test_the_profile_is_saved_and_holds_no_rows_cell(tmp_path):
     aranya.DecisionTreeRegressor(max_depth=1).fit(X, X.pay.rename("bonus")).save(tmp_path / "tree.aranya")
     history = aranya.load(tmp_path / "tree.aranya").model_.history
     assert history.targets == ("bonus",) and list(history.profile.levels[1]) == ["common"]
-    assert not (history.profile.edges[0] % 1000).any()
+    assert not (history.profile.edges[0] % 100).any()
     np.testing.assert_allclose(history.profile.under[0], [np.mean(X.pay <= edge) for edge in history.profile.edges[0]])

@@ -11,8 +11,10 @@ import typer
 
 import aranya
 from aranya.cli import terminal
-from aranya.cli.describe import explain, export, inspect
+from aranya.cli.describe import explain, inspect
+from aranya.cli.drift import drift
 from aranya.cli.evaluate import evaluate
+from aranya.cli.export import export
 from aranya.cli.importing import import_model
 from aranya.cli.options import reads_a_table
 from aranya.cli.predict import predict
@@ -20,7 +22,7 @@ from aranya.cli.train import train
 from aranya.cuda.errors import DeviceError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
-for command in (train, predict, evaluate, explain):
+for command in (train, predict, evaluate, drift, explain):
     app.command()(reads_a_table(command))
 for command_on_model in (inspect, export):
     app.command()(command_on_model)

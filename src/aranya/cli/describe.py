@@ -1,10 +1,9 @@
-"""`aranya explain`, `aranya inspect` and `aranya export`."""
+"""`aranya explain` and `aranya inspect`."""
 
 from dataclasses import replace
 from typing import Annotated, Any
 
 import aranya
-from aranya.atomic import atomic_output
 from aranya.cli import options, terminal
 from aranya.cli.file_rows import Roles
 from aranya.cli.model_reader import check_offset, read_rows, targets_of
@@ -98,16 +97,3 @@ def _describe(model: Model, parameters: Any) -> dict[str, Any]:
     if model.history.choices:
         found["choices"] = model.history.choices
     return found | {"columns": columns}
-
-
-def export(
-    model_file: options.ModelFile,
-    out: Annotated[str, out_option("FILE", "The file to write, such as model.onnx.")],
-    as_json: options.Json = False,
-) -> None:
-    """Write a model as ONNX, for onnxruntime and the like."""
-    check_output(out, [model_file], (*TABLE_SUFFIXES, MODEL_SUFFIX))
-    graph = aranya.export.to_onnx(aranya.load(model_file))
-    with atomic_output(out) as draft:
-        draft.write_bytes(graph.SerializeToString())
-    announce(out, as_json)

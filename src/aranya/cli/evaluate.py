@@ -51,5 +51,5 @@ def evaluate(
         weighted = "" if rows.weight is None else f", weighted by {roles.weight}"
         card.show(f"Scores on {len(rows):,} rows of {display_name(data)}{weighted}")
     card.note_leaks()
-    for concern in about_rows(model, model.encode_inputs(rows.X)):
+    for concern in about_rows(model, rows.X, model.encode_inputs(rows.X)):
         terminal.note(str(concern))

@@ -35,8 +35,11 @@ def remembering(model: Model, roles: Roles, spellings: Spellings, reading: ReadO
 
 
 class ModelReader:
-    def __init__(self, table: TableFile, reading: ReadOptions, model: Model, others: Sequence[str]) -> None:
+    def __init__(
+        self, table: TableFile, reading: ReadOptions, model: Model, others: Sequence[str], keeps_unseen: bool = False
+    ) -> None:
         """`others` are the file's columns that the caller wants beside the features."""
+        self._keeps_unseen = keeps_unseen
         self._schema: Schema = model.schema
         if self._schema.conventions and self._schema.conventions.absent_is_missing and isinstance(table.source, LibSvm):
             raise ValueError(
@@ -76,7 +79,7 @@ class ModelReader:
         if self._is_imported and (column.kind == "number" or column.matching == "codes"):
             return self._numbers(batch, column)
         cells = self.reader.typed(batch, column)
-        if column.kind != "category" or column.vocabulary or not column.recurs:
+        if self._keeps_unseen or column.kind != "category" or column.vocabulary or not column.recurs:
             return cells
         levels = [None if column.matcher.code_of(text) is None else text for text in cells.dictionary.to_pylist()]
         return pa.array(levels, pa.string()).dictionary_encode().take(cells.indices)

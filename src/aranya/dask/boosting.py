@@ -22,6 +22,7 @@ from aranya.estimators.boosted import BoostedTrees
 from aranya.estimators.boosted_fit import fit_problem, with_record
 from aranya.estimators.boosted_problem import check_validation, read_problem
 from aranya.estimators.boosted_settings import settings_of
+from aranya.estimators.score_profile import with_score_profile
 from aranya.model.model import Model
 from aranya.model.ordered import with_orders_as_sets
 from aranya.progress import ProgressBar
@@ -55,6 +56,7 @@ def _boost(estimator: BoostedTrees, copy_limit: float, training: Dataset, valida
     elif problem.task.is_censored and communicator.size > 1:
         problem = with_gathered_loss(problem)
     model = fit_problem(problem, settings, [Checkpoints(communicator)], workers)
+    model = with_score_profile(model, problem)
     if communicator.rank:
         return None
     # A pickle keeps levels only in category columns.

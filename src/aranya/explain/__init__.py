@@ -1,17 +1,22 @@
 """What a fitted model has learned, in the user's own column names, categories and dates."""
 
+from aranya.evaluation.drift import ColumnDrift
 from aranya.explain.conditions import Condition
 from aranya.explain.dependence import PartialDependence, partial_dependence
 from aranya.explain.if_then import Rule, Rules, export_text, row_path, rules
 from aranya.explain.importance import Importances, importances
+from aranya.explain.node_table import trees_to_dataframe
 from aranya.explain.overview import summary
 from aranya.explain.permutation import permutation_importance
 from aranya.explain.row_reasons import Reason, reasons
 from aranya.explain.shapley import ShapInteractions, ShapValues, shap_interactions, shap_values
+from aranya.explain.stability import Drift, drift
 from aranya.explain.words import words
 
 __all__ = [
+    "ColumnDrift",
     "Condition",
+    "Drift",
     "Importances",
     "PartialDependence",
     "Reason",
@@ -19,6 +24,7 @@ __all__ = [
     "Rules",
     "ShapInteractions",
     "ShapValues",
+    "drift",
     "export_text",
     "importances",
     "partial_dependence",
@@ -29,5 +35,6 @@ __all__ = [
     "shap_interactions",
     "shap_values",
     "summary",
+    "trees_to_dataframe",
     "words",
 ]

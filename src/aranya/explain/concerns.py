@@ -44,13 +44,16 @@ def reliance(model: Model) -> np.ndarray:
     return shares if shares.any() else np.full(count, 1 / count)
 
 
-def about_rows(model: Model, inputs: Matrix) -> list[Concern]:
+def about_rows(model: Model, X: Any, inputs: Matrix) -> list[Concern]:
     if drift.are_training_rows(model, inputs):
         text = "Scores on them are better than they will be on new rows. Judge the model on rows that it hasn't seen."
         return [Concern("These look like the training rows.", text)]
+    if model.history.profile is None:
+        return []
+    drifts = drift.column_drifts(model, X)
     shares = reliance(model)
-    found = sorted(drift.shifts(model, inputs), key=lambda shift: -shares[shift.column])
-    text = "; ".join(map(str, found[:_LISTED])) + "."
+    found = sorted((index for index in drifts if drifts[index].has_drifted), key=lambda index: -shares[index])
+    text = "; ".join(f"{drifts[index].change} (PSI {drifts[index].psi:.2f})" for index in found[:_LISTED]) + "."
     text += f" So do {format_count(len(found) - _LISTED, 'more column')}." * (len(found) > _LISTED)
     return [Concern("These rows differ from the training rows:", text)] * bool(found)
 

@@ -32,6 +32,7 @@ class History:
     file: TrainingFile = TrainingFile()
     targets: tuple[str, ...] = ()  # their names, if they had any
     profile: Profile | None = None  # of the training rows
+    score_profile: Profile | None = None  # of their raw scores, for BoostedTrees
     # A value after each round, or each tree:
     measure: str = "Loss"  # the label of the curves' axis
     validation_is_loss: bool = True  # so that its curve is on the scale of the training curve
@@ -43,6 +44,7 @@ class History:
     # BoostedTrees:
     choices: Mapping[str, Any] | None = None
     validation_scores: Mapping[str, np.ndarray] | None = None  # each metric's curve
+    eval_scores: Mapping[str, Mapping[str, np.ndarray]] | None = None  # the same for each of `eval_sets`
     # Bagging and the classic boosters:
     tree_parameters: tuple[tuple[int, Mapping[str, Any]], ...] = ()  # for each fit, from its first tree on
     samplings: tuple[tuple[int, Sampling], ...] = ()  # for each fit, with its number of members

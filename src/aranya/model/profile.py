@@ -11,11 +11,11 @@ from aranya.data.schema import Schema
 from aranya.data.table import Matrix
 
 SAMPLED_ROWS = 1000
-MOST_COLUMNS = 200
+MOST_COLUMNS = 2000
+MOST_LEVELS = 20
+CUTS = np.arange(1, 10) / 10
 _FEWEST_ROWS = 100
-_MOST_LEVELS = 8
 _FEWEST_OF_A_LEVEL = 20
-_CUTS = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Profile:
 
     n_rows: int
     missing: np.ndarray  # per column
-    edges: np.ndarray  # (columns, 5), near the quantiles of the numbers and dates, and otherwise NaN
+    edges: np.ndarray  # a row for each column, near the deciles of the numbers and dates, and otherwise NaN
     under: np.ndarray  # the share of all rows at or under each edge
     levels: Mapping[int, Mapping[Any, float]]  # for each category column, the shares of its commonest levels
 
@@ -37,14 +37,25 @@ class Profile:
         cells = np.sort(sampled(inputs), axis=1)
         levels = {}
         known = np.count_nonzero(cells == cells, axis=1)
-        edges = _rounded(np.take_along_axis(cells, (known[:, None] * _CUTS).astype(np.intp), axis=1))
+        edges = _rounded(np.take_along_axis(cells, (known[:, None] * CUTS).astype(np.intp), axis=1))
         for index in (at for at in schema.of_kind("category") if at < len(cells)):
             codes, counts = np.unique(cells[index, : known[index]].astype(np.intp), return_counts=True)
-            common = [at for at in np.argsort(-counts)[:_MOST_LEVELS] if counts[at] >= _FEWEST_OF_A_LEVEL]
+            common = [at for at in np.argsort(-counts)[:MOST_LEVELS] if counts[at] >= _FEWEST_OF_A_LEVEL]
             names = schema.columns[index].levels
             levels[index] = {names[codes[at]]: float(counts[at] / cells.shape[1]) for at in sorted(common)}
         edges[[*levels, *np.flatnonzero(known < _FEWEST_OF_A_LEVEL)]] = np.nan
         return cls(len(inputs), 1 - known / cells.shape[1], edges, shares_under(cells, edges), levels)
+
+    def describes(self, schema: Schema, inputs: np.ndarray) -> bool:
+        """Whether a sample of these rows has just these shares. A model may have dropped some of the levels."""
+        cells = sampled(inputs)[: len(self.missing)]
+        differences = [np.abs(shares_under(cells, self.edges) - self.under).max()]
+        for index, shares in self.levels.items():
+            codes = schema.columns[index].matcher.codes
+            differences += [
+                abs(np.mean(cells[index] == codes[level]) - shares[level]) for level in shares if level in codes
+            ]
+        return bool(max(differences) < 1e-9)
 
 
 def sampled(inputs: np.ndarray, count: int = SAMPLED_ROWS) -> np.ndarray:
@@ -58,10 +69,10 @@ def shares_under(cells: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 
 def _rounded(quantiles: np.ndarray) -> np.ndarray:
-    """Round up to a power of ten that is between a fiftieth and a fifth of the spread."""
+    """Round up to a power of ten that is between a 200th and a 20th of the spread."""
     with np.errstate(all="ignore"):
         spread = np.ptp(quantiles, axis=1, keepdims=True)
         spread = np.where(spread > 0, spread, np.abs(quantiles[:, :1]) + (quantiles[:, :1] == 0))
-        step = 10.0 ** np.floor(np.log10(spread / 5))
+        step = 10.0 ** np.floor(np.log10(spread / 20))
         edges = np.ceil(quantiles / step) * step
         return np.where(np.isfinite(edges), edges, np.nan)

@@ -138,7 +138,7 @@ def _concerns(study: Study, X: Any) -> list[Concern]:
     inputs = study.what_if.inputs
     truth = study.truth
     found = concerns.leaks(model, study.inputs, truth) if truth else []
-    return [*found, *concerns.ids(model, X, inputs), *concerns.about_rows(model, inputs), *_bias(study)]
+    return [*found, *concerns.ids(model, X, inputs), *concerns.about_rows(model, X, inputs), *_bias(study)]
 
 
 def _bias(study: Study) -> list[Concern]:

@@ -119,6 +119,7 @@ def check_history(history: History) -> None:
         history.oob_improvements,
         history.oob_curve,
         *(history.validation_scores or {}).values(),
+        *(curve for by_metric in (history.eval_scores or {}).values() for curve in by_metric.values()),
     )
     require(
         all(isinstance(text, str) for text in texts)
@@ -129,14 +130,15 @@ def check_history(history: History) -> None:
         and type(history.validation_is_loss) is bool
         and (history.tweedie_power is None or _is_finite(history.tweedie_power))
         and isinstance(history.file, TrainingFile)
-        and isinstance(history.profile, Profile | None),
+        and all(isinstance(profile, Profile | None) for profile in (history.profile, history.score_profile)),
         "the record of a fit is malformed",
     )
 
 
 def check_profile(profile: Profile) -> None:
     width = len(check_finite(profile, "missing", None))
-    are_tables = all(table.dtype.kind == "f" and table.shape == (width, 5) for table in (profile.edges, profile.under))
+    shape = (width, profile.edges.shape[-1])
+    are_tables = all(table.dtype.kind == "f" and table.shape == shape for table in (profile.edges, profile.under))
     are_shares = all(
         is_index(at, width) and all(map(_is_finite, shares.values())) for at, shares in profile.levels.items()
     )

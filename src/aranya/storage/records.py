@@ -114,7 +114,7 @@ MODEL_RECORDS = (
         "method settings seed criterion importance file measure training_curve validation_curve oob_losses "
         "oob_improvements oob_curve choices tree_parameters samplings oob_score oob_predictions row_weights "
         "validation_scores leaf_shares teacher fidelity rows_made rows_kept_aside probability_fidelity targets profile "
-        "tweedie_power validation_is_loss",
+        "tweedie_power validation_is_loss score_profile eval_scores",
         model_checks.check_history,
     ),
     Record.of("profile", Profile, "n_rows missing edges under levels", model_checks.check_profile),

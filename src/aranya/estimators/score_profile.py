@@ -1,0 +1,26 @@
+"""How a booster scores its training rows, for `explain.drift` to compare later rows with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from aranya.boosting.problem import Problem
+from aranya.data.schema import NumberColumns, Schema
+from aranya.model.model import Model
+from aranya.model.profile import SAMPLED_ROWS, Profile
+
+
+def with_score_profile(model: Model, problem: Problem) -> Model:
+    """Note the spread of the raw scores, without any `offset=`, over a sample of all workers' rows."""
+    rows = problem.rows
+    if model.ensemble is None or not isinstance(rows.features, np.ndarray):
+        return model
+    sample = rows.take(rows.drawn(SAMPLED_ROWS))
+    inputs = sample.features.astype(np.float64)
+    for index in model.schema.trimmed:  # the model lists fewer levels than the fit did
+        codes = model.schema.columns[index].matcher.codes
+        levels = problem.schema.columns[index].levels
+        inputs[:, index] = [codes.get(levels[int(code)], np.nan) if code == code else code for code in inputs[:, index]]
+    raw = model.ensemble.raw(problem.derive(model.schema, replace(sample, features=inputs))) if len(inputs) else None
+    raw = np.concatenate([part for part in rows.communicator.gather(raw) if part is not None])
+    return model.noting(score_profile=Profile.of(Schema(NumberColumns(raw.shape[1])), np.sort(raw, axis=0)))

@@ -37,6 +37,8 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
     check_cluster_support(estimator)
     check_parameters(estimator)
     inspect.signature(estimator.fit).bind(**arguments)
+    if local := [name for name in ("init_model", "eval_sets") if arguments.get(name) is not None]:
+        raise ValueError(f"{local[0]} can't be used on a cluster. Leave it out, or fit on one machine.")
     if missing := [name for name in ("X", "y") if arguments[name] is None]:
         raise ValueError(f"This estimator requires {missing[0]} to be passed, but it is None.")
     if not wait > 0:

@@ -20,7 +20,9 @@ from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, stage
 from aranya.estimators.boosted_fit import fit_problem, with_record
 from aranya.estimators.boosted_problem import check_validation, read_problem, require_groups
 from aranya.estimators.boosted_settings import settings_of
+from aranya.estimators.eval_sets import read_eval_sets, with_eval_scores
 from aranya.estimators.frozen import frozen_params, members_rule
+from aranya.estimators.init_model import continuing
 from aranya.estimators.parameter_aliases import naming_ours
 from aranya.estimators.parameters import (
     BOOLEAN,
@@ -40,6 +42,7 @@ from aranya.estimators.parameters import (
     share,
     whole,
 )
+from aranya.estimators.score_profile import with_score_profile
 from aranya.estimators.sklearn_callbacks import CallbackSupportMixin, sklearn_task, with_callbacks
 from aranya.losses import Loss
 from aranya.losses.ranking import LambdaRank, ndcg_scorer
@@ -133,6 +136,7 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
     train_loss_ = Fitted(lambda model: model.history.training_curve)
     validation_loss_ = Fitted(lambda model: model.history.validation_curve)
     validation_scores_ = Fitted(lambda model: model.history.validation_scores, "The curve of each metric, by name.")
+    evals_result_ = Fitted(lambda model: model.history.eval_scores, "Those curves for each of `eval_sets`, by name.")
 
     @naming_ours
     def fit(
@@ -147,12 +151,13 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         offset: Any = None,
         offset_val: Any = None,
         groups: Any = None,
+        init_model: Any = None,
+        eval_sets: Any = None,
     ) -> Self:
         """Fit to a table. `offset` is added to the raw scores, and a validation split keeps `groups` whole."""
         validation = {"X": X_val, "y": y_val, "sample_weight": sample_weight_val, "offset": offset_val}
-        return self._fit(
-            {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}, validation
-        )
+        training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        return self._fit(training, validation, init_model, eval_sets)
 
     @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -171,7 +176,9 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         return clone(self).set_params(**frozen_params(self.get_params(deep=False), self.model_))
 
     @with_callbacks
-    def _fit(self, training: Mapping[str, Any], validation: Mapping[str, Any]) -> Self:
+    def _fit(
+        self, training: Mapping[str, Any], validation: Mapping[str, Any], init_model: Any = None, eval_sets: Any = None
+    ) -> Self:
         started = clock.now()
         check_parameters(self)
         has_validation = check_validation(validation, training["offset"])
@@ -179,16 +186,20 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         held_out = (
             Dataset.of(from_device(validation, self.device, self.n_jobs, "_val"), "_val") if has_validation else None
         )
-        problem, history = read_problem(self, Dataset.of(from_device(training, self.device, self.n_jobs)), held_out)
-        params = self.get_params(deep=False)
+        fitter = self if init_model is None else continuing(self, init_model, training["X"], training["y"])
+        problem, history = read_problem(fitter, Dataset.of(from_device(training, self.device, self.n_jobs)), held_out)
+        settings = settings_of(fitter.get_params(deep=False), problem, history.seed, started)
+        scored = {} if eval_sets is None else read_eval_sets(eval_sets, problem, settings, history.targets)
         with (
             sklearn_task(self, training["X"], training["y"], training["sample_weight"]) as more,
             ProgressBar(self.verbose) as bar,
         ):
             functions = [*(self.callbacks or ()), *more]
             callbacks = [ShowProgress(bar), UsersCallbacks(functions)] if functions else [ShowProgress(bar)]
-            model = fit_problem(problem, settings_of(params, problem, history.seed, started), callbacks)
-            self.model_ = signed(with_record(model, self, problem.loss, history), self)
+            model = fit_problem(problem, settings, callbacks)
+            model = with_score_profile(model, problem)
+            model = signed(with_record(model, self, problem.loss, history), self)
+            self.model_ = with_eval_scores(model, scored, problem.loss.link, self.n_jobs)
         return self
 
 
@@ -340,6 +351,8 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
         groups_val: Any = None,
         offset: Any = None,
         offset_val: Any = None,
+        init_model: Any = None,
+        eval_sets: Any = None,
     ) -> Self:
         """Fit to relevance grades `y`. `groups` labels each row's query, in any order."""
         validation = {
@@ -349,9 +362,8 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
             "offset": offset_val,
             "groups": groups_val,
         }
-        return self._fit(
-            {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}, validation
-        )
+        training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        return self._fit(training, validation, init_model, eval_sets)
 
     def score(self, X: Any, y: Any, groups: Any = None, offset: Any = None) -> float:
         """Return the mean NDCG@10 over the queries that have a relevant row."""
@@ -407,6 +419,8 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         offset: Any = None,
         offset_val: Any = None,
         groups: Any = None,
+        init_model: Any = None,
+        eval_sets: Any = None,
     ) -> Self:
         """Fit to durations `y`. `event` is 1 where the event happened, and 0 where the row is censored.
 
@@ -414,7 +428,7 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         """
         validation = {"X": X_val, "y": y_val, "event": event_val, "sample_weight": sample_weight_val}
         training = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "groups": groups}
-        return self._fit(training | {"offset": offset}, validation | {"offset": offset_val})
+        return self._fit(training | {"offset": offset}, validation | {"offset": offset_val}, init_model, eval_sets)
 
     @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:

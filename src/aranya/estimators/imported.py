@@ -22,8 +22,8 @@ class Imported(Estimator):
 
     def fit(self, X: Any, y: Any = None, **_: Any) -> NoReturn:
         raise TypeError(
-            "An imported model can't be fitted. Fit one of Aranya's estimators, such as BoostedTreesClassifier, or "
-            "wrap this one in sklearn.frozen.FrozenEstimator."
+            "An imported model can't be fitted. To add rounds to it, pass it to a BoostedTrees estimator's fit as "
+            "init_model. To use it as it is, wrap it in sklearn.frozen.FrozenEstimator."
         )
 
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:

@@ -51,7 +51,7 @@ def join_members(problem: Problem, members: Sequence[Member]) -> tuple[Schema, E
     ensemble = Ensemble.blend(parts, [member.spec.share for member in members])
     fold = members[0].fold
     if fold.level_trees:
-        joined = Ensemble.concatenate([_widened(fold.level_trees, ensemble.trees.width), ensemble])
+        joined = Ensemble.concatenate([widened(fold.level_trees, ensemble.trees.width), ensemble])
         ensemble = replace(joined, n_features=ensemble.n_features, baseline=joined.baseline + ensemble.baseline)
     if fold.init_model:
         return _with_new_levels_encoded(problem.schema, derived), replace(
@@ -123,7 +123,7 @@ def _renumbered(ensemble: Ensemble, derived: Sequence[Derived], all_derived: Seq
     return replace(ensemble, trees=ensemble.trees.with_features(numbers), n_features=n_inputs + len(all_derived))
 
 
-def _widened(ensemble: Ensemble, width: int) -> Ensemble:
+def widened(ensemble: Ensemble, width: int) -> Ensemble:
     """Give trees of one output each the vector leaves that the rest of the model has."""
     if ensemble.trees.width == width:
         return ensemble

@@ -13,8 +13,8 @@ from aranya.data.leaves import ratio
 from aranya.data.rows import Rows
 from aranya.losses.log_link import on_log_link
 
-_LEVEL_ROUNDS = 10  # with this rate, enough to learn 99% of a large effect, and too few to memorise single days
-_LEVEL_RATE = 0.4
+LEVEL_ROUNDS = 10  # with this rate, enough to learn 99% of a large effect, and too few to memorise single days
+LEVEL_RATE = 0.4
 _LEVEL_LEAVES = 8
 _LEVEL_MIN_ROWS = 20  # LightGBM's
 _MAX_LEAF_SHARE = 0.01  # of a short series of numbers
@@ -46,8 +46,8 @@ def with_level_trees(fold: Fold, trend: str, problem: Problem, settings: Setting
     given = settings.hyperparameters
     params = replace(
         settings.shared_params,
-        n_estimators=_LEVEL_ROUNDS,
-        learning_rate=_LEVEL_RATE,
+        n_estimators=LEVEL_ROUNDS,
+        learning_rate=LEVEL_RATE,
         max_leaf_nodes=min(_LEVEL_LEAVES, given.get("max_leaf_nodes") or _LEVEL_LEAVES),
         min_samples_leaf=max(min_rows, given.get("min_samples_leaf", 1)),
         max_depth=given.get("max_depth"),

@@ -6,6 +6,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from aranya.boosting.intercepts import shrunken_intercepts
+from aranya.boosting.problem import Problem
+from aranya.boosting.settings import Settings
 from aranya.data.groups import GroupIndex
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
@@ -41,15 +43,17 @@ def temperature_factor(search: Search, rows: Rows, raw: np.ndarray) -> float:
     return round(float(best.x) ** (1 - constants.TEMPERATURE_EVIDENCE / evidence), 2)
 
 
-def with_corrected_intercept(search: Search, schema: Schema, ensemble: Ensemble, loss: Loss) -> Ensemble:
+def with_corrected_intercept(
+    problem: Problem, settings: Settings, schema: Schema, ensemble: Ensemble, loss: Loss
+) -> Ensemble:
     """Make the predictions for the training rows add up to their targets.
 
     Averaging raw scores under a curved link loses some of the total, and gamma and Tweedie fits never aim at it.
     """
     if not isinstance(loss, LogLoss | SoftmaxLoss | Tweedie) or not type(loss).__module__.startswith("aranya."):
         return ensemble
-    rows = search.problem.rows
-    raw = _training_raw(search, schema, ensemble)
+    rows = problem.rows
+    raw = problem.raw_scores(schema, ensemble, rows, settings.shared_params.threads)
     if isinstance(loss, SoftmaxLoss):
         shift = _class_shifts(raw, rows)
     elif isinstance(loss, LogLoss):
@@ -59,28 +63,24 @@ def with_corrected_intercept(search: Search, schema: Schema, ensemble: Ensemble,
     return replace(ensemble, baseline=ensemble.baseline + shift)
 
 
-def with_subject_intercepts(search: Search, schema: Schema, ensemble: Ensemble, loss: Loss) -> Ensemble:
+def with_subject_intercepts(
+    problem: Problem, settings: Settings, schema: Schema, ensemble: Ensemble, loss: Loss
+) -> Ensemble:
     """Give back to known subjects what validation on new ones kept the trees from learning about them."""
-    problem = search.problem
     subject = problem.strategy.subject if problem.strategy else None
-    monotone = search.settings.shared_params.monotone
+    monotone = settings.shared_params.monotone
     if subject is None or problem.task.is_censored or (monotone and monotone[subject]):
         return ensemble
     rows = problem.rows
     index = GroupIndex.of(rows, [subject])
     subjects = Leaves(index.find(rows.features).astype(np.int32), len(index) + 1, rows.weight, rows.communicator)
-    raw = np.ascontiguousarray(_training_raw(search, schema, ensemble).T)
+    raw = np.ascontiguousarray(problem.raw_scores(schema, ensemble, rows, settings.shared_params.threads).T)
     terms = [
         GroupIntercept(subject, index.columns, index.keys, values, None, output, gain)
         for output, (values, gain) in enumerate(shrunken_intercepts(loss, rows.truth, raw, subjects))
         if values.any()
     ]
     return replace(ensemble, terms=(*ensemble.terms, *terms))
-
-
-def _training_raw(search: Search, schema: Schema, ensemble: Ensemble) -> np.ndarray:
-    problem = search.problem
-    return problem.raw_scores(schema, ensemble, problem.rows, search.settings.shared_params.threads)
 
 
 def _class_shifts(raw: np.ndarray, rows: Rows) -> np.ndarray:

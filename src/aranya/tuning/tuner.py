@@ -166,8 +166,8 @@ def _corrected(search: Search, schema: Schema, ensemble: Ensemble, fold: Fold) -
         ensemble = replace(ensemble, trees=ensemble.trees.with_short_gains())  # a blend has many trees to save
         would_overrun = is_rushed(problem, settings) or (settings.time_limit and schema.text_features)
         if not would_overrun:  # these predict every row, and so read all of its text again
-            ensemble = with_corrected_intercept(search, schema, ensemble, fold.loss)
-            ensemble = with_subject_intercepts(search, schema, ensemble, fold.loss)
+            ensemble = with_corrected_intercept(problem, settings, schema, ensemble, fold.loss)
+            ensemble = with_subject_intercepts(problem, settings, schema, ensemble, fold.loss)
     if not fold.trend:
         return ensemble
     trained_on = problem.rows.take(fold.split.is_training.nonzero()[0]) if fold.split else problem.rows

@@ -105,7 +105,10 @@ def value_hint(name: str, value: Any) -> str:
     """Return a sentence to end the error with, if this is how another library spells one of our values."""
     given = [*value] if isinstance(value, list | tuple) else [value]
     if name == "callbacks":
-        return " Each is a function of an aranya.Progress. For early stopping, set n_iter_no_change."
+        return (
+            " Each is a function of an aranya.Progress. For early stopping, set n_iter_no_change. "
+            "For a schedule, call its set_learning_rate."
+        )
     for ours, theirs in _VALUES.get(name, {}).items():
         if any(str(entry).lower() in theirs.split() for entry in given):
             return f" In Aranya, that is {name}={ours!r}."

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import scipy.sparse
 
 from aranya.boosting.problem import Problem
 from aranya.data.schema import NumberColumns, Schema
@@ -13,7 +14,7 @@ from aranya.model.profile import SAMPLED_ROWS, Profile
 def with_score_profile(model: Model, problem: Problem) -> Model:
     """Note the spread of the raw scores, without any `offset=`, over a sample of all workers' rows."""
     rows = problem.rows
-    if model.ensemble is None or not isinstance(rows.features, np.ndarray):
+    if model.ensemble is None or scipy.sparse.issparse(rows.features):
         return model
     sample = rows.take(rows.drawn(SAMPLED_ROWS))
     inputs = sample.features.astype(np.float64)

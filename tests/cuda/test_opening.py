@@ -35,6 +35,29 @@ for driver_version, architecture in [(12_080, 90), (13_000, 70)]:
         print(error)
 """
 
+EVERY_PATH = """
+import numpy as np
+from cuda_models import ByDlpack, ByInterface, assert_same, on_gpu, table
+
+from aranya import BoostedTreesClassifier
+from aranya.boosting.devices import training_gpu
+
+frame, signal = table(400)
+X = frame.astype(float).to_numpy()
+y = np.digitize(signal, [0, 1])
+for protocol, vector_leaves in [(ByDlpack, False), (ByInterface, True)]:
+    there = on_gpu(training_gpu(), X, protocol)
+    params = {"n_estimators": 2, "vector_leaves": vector_leaves, "random_state": 0}
+    model = BoostedTreesClassifier(**params, device="cuda").fit(there, y)
+    assert_same(BoostedTreesClassifier(**params).fit(X, y), model)
+    shares = model.predict_proba(there)
+    np.testing.assert_array_equal(getattr(shares, "result", shares), model.predict_proba(X))
+"""
+
+
+def test_arrays_on_the_gpu_and_the_checks_of_every_kernel(gpu_environment):
+    subprocess.run([sys.executable, "-c", EVERY_PATH], env=gpu_environment, cwd=Path(__file__).parents[1], check=True)
+
 
 def test_the_command_line_saves_the_model_of_the_cpu(gpu_environment, tmp_path):
     train = ["train", str(PENGUINS), "--target", "species", "--set", "n_estimators=10"]

@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import importlib.util
+import os
 
 import numpy as np
 import pytest
@@ -89,7 +91,23 @@ def check_fit(device, kind, X, y, params=None, protocol=ByDlpack, **arguments):
     assert_same(kind(**params).fit(X, y, **arguments), kind(**params, device="cuda").fit(**there))
 
 
-@pytest.mark.parametrize("protocol", [ByDlpack, ByInterface])
+def libraries():
+    """Ways to make an array on the GPU another library's. CuPy and PyTorch join in where they can run."""
+    names = ["cupy", "torch"] if os.environ.get("ARANYA_TEST_GPU") == "1" else []
+    real = [importlib.import_module(name).from_dlpack for name in names if importlib.util.find_spec(name)]
+    return [ByDlpack, ByInterface, *real]
+
+
+@pytest.mark.parametrize("protocol", libraries())
+def test_predictions_stay_on_the_gpu(device, protocol):
+    model = BoostedTreesRegressor(**PLAIN).fit(X, SIGNAL)
+    there = on_gpu(device, X, protocol)
+    predictions = model.predict(there)
+    assert type(predictions) is {ByDlpack: from_dlpack, ByInterface: DeviceArray}.get(protocol, type(there))
+    np.testing.assert_array_equal(borrow(device, predictions).to_host(), model.predict(X))
+
+
+@pytest.mark.parametrize("protocol", libraries())
 @pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
 def test_a_fit_gives_the_model_of_the_host_table(device, protocol, dtype):
     values = np.nan_to_num(10 * X).astype(dtype) if dtype == "i8" else X.astype(dtype)

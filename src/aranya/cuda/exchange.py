@@ -74,7 +74,8 @@ def _by_dlpack(gpu: _core.Device, value: Any, name: str) -> DeviceArray:
     type_code, bits, lanes = tensor.cell_type
     is_known = type_code in DLPACK_KINDS and bits % 8 == 0 and lanes == 1
     dtype = _checked_dtype(f"{DLPACK_KINDS[type_code]}{bits // 8}" if is_known else None, value, name)
-    strides = tuple(stride * dtype.itemsize for stride in tensor.strides)
+    # CuPy divides a negative stride without its sign, which a product that wraps around undoes.
+    strides = tuple((np.array(tensor.strides, np.int64) * dtype.itemsize).tolist())
     return DeviceArray(gpu, tensor.address, tuple(tensor.shape), strides, dtype, tensor)
 
 

@@ -20,7 +20,9 @@ def apply_bins_on_gpu(gpu: _core.Device, table: np.ndarray | DeviceMatrix, bins:
     )
 
     def code(block: DeviceArray, first_row: int) -> None:
-        columns = [(block[:, number].cells, *feature) for number, feature in enumerate(features)]
+        address, stride, cell_type = block[:, 0].cells
+        addresses = (address + number * block.strides[1] for number in range(n_features))
+        columns = [((first, stride, cell_type), *feature) for first, feature in zip(addresses, features, strict=True)]
         gpu.code_columns(columns, edges, len(block), codes.address + first_row, n_rows)
 
     if isinstance(table, DeviceMatrix):

@@ -304,6 +304,23 @@ def test_true_defaults(kind):
     assert model.score(fresh[columns], truth) > (0.55 if kind is BoostedTreesClassifier else 0.05)
 
 
+QUICK_SEARCH = {"max_leaf_nodes": 3, "learning_rate": 0.8, "n_iter_no_change": 2, "random_state": 0}
+
+
+def test_a_search_for_several_classes_and_its_frozen_twin():
+    X, signal = table(400)
+    y = np.digitize(signal, [0, 1])
+    model = check(BoostedTreesClassifier, X[["a", "c", "many"]], y, base=QUICK_SEARCH)
+    check(BoostedTreesClassifier, X[["a", "c", "many"]], y, base=model.frozen().get_params() | {"device": "cpu"})
+
+
+def test_a_search_for_a_forecast():
+    X, signal = table(400)
+    X = X[["a", "few"]].assign(day=pd.date_range("2020-01-01", periods=len(X), freq="3D"))
+    model = check(BoostedTreesRegressor, X, signal + np.linspace(10, 30, len(X)), base=QUICK_SEARCH)
+    assert model.choices_["trend"]
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("seed", range(12))
 def test_random_settings(seed):

@@ -19,7 +19,7 @@ from aranya.data.binning import bin_table
 from aranya.data.communicator import SINGLE_WORKER
 from aranya.data.rows import Rows
 from aranya.losses import SquaredError
-from aranya.tuning.scheduler import Scheduler
+from aranya.tuning.scheduler import Job, Scheduler
 
 FRAME, SIGNAL = table(2000)
 X = FRAME[["a", "b", "c"]].to_numpy()
@@ -85,10 +85,10 @@ def test_the_tuners_boosters_run_at_once_even_on_one_thread(device):
     """Whichever trips they happen to share, each gets the trees that it has alone."""
     folds = [fold_of(SIGNAL), fold_of(X[:, 0] * SIGNAL)]
     candidates = [PARAMS, replace(PARAMS, subsample=0.7, max_features=0.7), replace(PARAMS, splitter="random")]
-    jobs = [(MemberSpec(replace(params, n_estimators=12)), fold) for params in candidates for fold in folds]
+    jobs = [Job(MemberSpec(replace(params, n_estimators=12)), fold) for params in candidates for fold in folds]
     alone = []
     together = []
-    apart = traffic_of(device, lambda: alone.extend(train_booster(fold, spec.params) for spec, fold in jobs))
+    apart = traffic_of(device, lambda: alone.extend(train_booster(job.fold, job.spec.params) for job in jobs))
     shared = traffic_of(device, lambda: together.extend(Scheduler(1, (), SINGLE_WORKER).train_all("Trials", jobs)))
     assert shared["reads"] < apart["reads"]
     for first, second in zip(alone, together, strict=True):

@@ -139,6 +139,7 @@ public:
         return {loop_->train_loss(), loop_->validation_loss()};
     }
 
+    void use_rate(double learning_rate) { loop_->use_rate(learning_rate); }
     const DeviceLoop& loop() const { return *loop_; }
     nb::object best_validation_raw() const { return best_raw_.attr("to_host")(); }
 
@@ -180,6 +181,7 @@ void bind_cuda_boosting(nb::module_& module, nb::class_<Gpu>& device) {
              "validation"_a.none(), "best_raw"_a.none(), "settings"_a, nb::keep_alive<1, 2>())
         .def("run", &PyDeviceLoop::run, "rounds"_a, "seconds"_a, NoGil(),
              "Add up to `rounds`, and return the training and validation loss after them.")
+        .def("use_rate", &PyDeviceLoop::use_rate, "learning_rate"_a)
         .def("latest_trees", [](Self self) { return fields_of(self.loop().latest_trees()); })
         .def("take_trees", &PyDeviceLoop::take_trees,
              "Return the sizes of the trees up to the best round, and their fields end to end.")

@@ -22,6 +22,8 @@ public:
 
     // Adds at most `rounds`, until the validation loss has stalled or, after the first, the time is up.
     void run(size_t rounds, double seconds);
+    // For all later rounds.
+    void use_rate(double learning_rate) { settings_.steps.rate = settings_.starting_rate = learning_rate; }
 
     double train_loss() const { return mean_loss(train_, train_losses_); }
     double validation_loss() const;

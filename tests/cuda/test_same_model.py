@@ -207,6 +207,18 @@ def test_numbers_of_levels(levels):
     check(BoostedTreesRegressor, X, rng.normal(size=levels)[codes] + 0.1 * X["noise"], {"n_estimators": 2})
 
 
+@pytest.mark.parametrize("loss", ["squared_error", "huber"])
+def test_a_callback_that_changes_the_learning_rate(loss):
+    rates = []
+
+    def halve(progress):
+        rates.append(progress.learning_rate)
+        progress.set_learning_rate(progress.learning_rate / 2)
+
+    check(BoostedTreesRegressor, *table(500), {"loss": loss, "callbacks": [halve]})
+    assert rates == 2 * [0.3, 0.15, 0.075]
+
+
 def test_ties_between_features_and_cuts():
     X = np.tile(np.arange(64.0)[:, None] % 8, (1, 40))
     check(BoostedTreesRegressor, X, np.isin(X[:, 0], [0, 7]) * 1.0, {"min_samples_leaf": 1})

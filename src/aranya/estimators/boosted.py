@@ -19,6 +19,7 @@ from aranya.data.targets import read_groups, read_outcomes, read_values, read_we
 from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, staged
 from aranya.estimators.boosted_fit import fit_problem, with_record
 from aranya.estimators.boosted_problem import check_validation, read_problem, require_groups
+from aranya.estimators.boosted_refit import with_refitted_leaves
 from aranya.estimators.boosted_settings import settings_of
 from aranya.estimators.eval_sets import read_eval_sets, with_eval_scores
 from aranya.estimators.frozen import frozen_params, members_rule
@@ -174,6 +175,14 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
     def frozen(self) -> Self:
         """Return an unfitted estimator with every choice of this fit fixed, so that it can be fitted with no search."""
         return clone(self).set_params(**frozen_params(self.get_params(deep=False), self.model_))
+
+    @naming_ours
+    def refit_leaves(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, groups: Any = None
+    ) -> Self:
+        """Return a copy with the same splits, and leaves that are fitted to these rows. It has no intervals."""
+        rows = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        return with_refitted_leaves(self, rows)
 
     @with_callbacks
     def _fit(
@@ -429,6 +438,14 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         validation = {"X": X_val, "y": y_val, "event": event_val, "sample_weight": sample_weight_val}
         training = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "groups": groups}
         return self._fit(training | {"offset": offset}, validation | {"offset": offset_val}, init_model, eval_sets)
+
+    @naming_ours
+    def refit_leaves(
+        self, X: Any, y: Any, sample_weight: Any = None, *, event: Any = None, offset: Any = None, groups: Any = None
+    ) -> Self:
+        """Return a copy with the same splits, and leaves and a baseline hazard that are fitted to these rows."""
+        rows = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "offset": offset, "groups": groups}
+        return with_refitted_leaves(self, rows)
 
     @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:

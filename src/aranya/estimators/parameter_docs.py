@@ -127,6 +127,7 @@ RESULTS = {
     "staged_decision_function": _STAGES,
     "staged_score": "iterator of float: The score after each round.",
     "frozen": "estimator: An unfitted copy, which gives the same model on the same rows.",
+    "refit_leaves": "estimator: A fitted copy. This one is left as it is.",
     "score": "float: The score. Higher is better.",
     "apply": "ndarray: The number of each row's leaf, in each tree.",
     "decision_path": "sparse matrix: The nodes that each row passes. A forest also returns where each tree starts.",

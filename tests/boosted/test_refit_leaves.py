@@ -12,13 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 import aranya
 from aranya import BoostedTreesClassifier, BoostedTreesRanker, BoostedTreesRegressor, BoostedTreesSurvival
-from aranya.estimators.boosted_refit import with_refitted_leaves
 
 SPLIT_FIELDS = ("sizes", "left", "right", "feature", "threshold", "missing_left", "category_counts", "categories")
-
-
-def refit(model, X, y, **more):
-    return with_refitted_leaves(model, {"X": X, "y": y, **more})
 
 
 def table(n_rows=600, seed=0, n_shops=6):
@@ -51,7 +46,7 @@ def assert_same_splits(copy, model, X):
 
 def assert_reproduces(model, X, y, **more):
     offset = more.get("offset")
-    copy = refit(model.fit(X, y, **more), X, y, **more)
+    copy = model.fit(X, y, **more).refit_leaves(X, y, **more)
     assert_same_splits(copy, model, X)
     np.testing.assert_allclose(raw(copy, X, offset), raw(model, X, offset), atol=1e-4)
     return copy
@@ -68,7 +63,7 @@ def test_leaves_are_those_of_a_naive_booster():
     expected = np.full(len(y), y.mean())
     for leaves in model.apply(X).T:
         expected += 0.3 * (np.bincount(leaves, y - expected) / (np.bincount(leaves) + 2))[leaves]
-    copy = refit(model, X, y)
+    copy = model.refit_leaves(X, y)
     assert_same_splits(copy, model, X)
     np.testing.assert_allclose(copy.predict(X), expected, atol=1e-5)
 
@@ -100,7 +95,7 @@ def test_weights_offsets_queries_and_events_are_read():
     assert_reproduces(BoostedTreesRanker(n_estimators=10), X, np.digitize(y, [0, 1]), groups=rows % 40)
     survival = BoostedTreesSurvival(n_estimators=10)
     assert_reproduces(survival, X, np.exp(-y), event=rows % 4 > 0)
-    slower = refit(survival, X, 2 * np.exp(-y), event=rows % 4 > 0)
+    slower = survival.refit_leaves(X, 2 * np.exp(-y), event=rows % 4 > 0)
     np.testing.assert_allclose(slower.predict_survival(X, [2, 4]), survival.predict_survival(X, [1, 2]), atol=1e-4)
 
 
@@ -138,13 +133,13 @@ def test_old_rows_among_new_ones_do_not_leak_their_targets():
     y = X.x.to_numpy() + rng.normal(size=9000)
     model = BoostedTreesRegressor(n_estimators=40, target_statistics=True, random_state=0).fit(X[:3000], y[:3000])
     for rows in (slice(3500), slice(1000, 3000), slice(3000, 6000)):
-        assert refit(model, X[rows], y[rows]).score(X[6000:], y[6000:]) > model.score(X[6000:], y[6000:]) - 0.03
+        assert model.refit_leaves(X[rows], y[rows]).score(X[6000:], y[6000:]) > model.score(X[6000:], y[6000:]) - 0.03
 
 
 def test_an_encoded_category_follows_a_change_in_its_effect():
     X, y = table(9000, n_shops=400)
     model = BoostedTreesRegressor(n_estimators=40, target_statistics=True, random_state=0).fit(X[:3000], y[:3000])
-    copy = refit(model, X[3000:6000], 20 - y[3000:6000])
+    copy = model.refit_leaves(X[3000:6000], 20 - y[3000:6000])
     assert copy.score(X[6000:], 20 - y[6000:]) > model.score(X[6000:], y[6000:]) - 0.03
 
 
@@ -153,7 +148,7 @@ def test_an_encoding_that_no_longer_holds_loses_its_effect():
     model = BoostedTreesRegressor(n_estimators=40, target_statistics=True, random_state=0).fit(X[:3000], y[:3000])
     shops = X.shop.str[1:].astype(int).to_numpy()
     y = y - np.sin(shops) + np.random.default_rng(1).normal(size=400)[shops]
-    predictions = refit(model, X[3000:6000], y[3000:6000]).predict(X[6000:])
+    predictions = model.refit_leaves(X[3000:6000], y[3000:6000]).predict(X[6000:])
     assert abs(np.polyfit(np.sin(shops[6000:]), predictions, 1)[0]) < 0.2
 
 
@@ -172,7 +167,7 @@ def test_warm_starts_may_have_more_thresholds_and_levels_than_a_byte_holds():
     expected = np.full(len(y), y.mean())
     for leaves in model.apply(X).T:
         expected += 0.1 * (np.bincount(leaves, y - expected) / (np.bincount(leaves) + 1))[leaves]
-    np.testing.assert_allclose(refit(model, X, y).predict(X), expected, atol=1e-5)
+    np.testing.assert_allclose(model.refit_leaves(X, y).predict(X), expected, atol=1e-5)
 
 
 def test_constraints_hold_against_the_new_rows():
@@ -181,7 +176,7 @@ def test_constraints_hold_against_the_new_rows():
     X = X.assign(b=grades)
     model = BoostedTreesRegressor(n_estimators=20, monotonic_cst={"a": 1, "b": 1})
     assert_reproduces(model, X, y)
-    copy = refit(model, X[:150], np.sin(3 * y[:150]))
+    copy = model.refit_leaves(X[:150], np.sin(3 * y[:150]))
     for name, values in (("a", np.linspace(-3, 3, 25)), ("b", list("dcba"))):
         predictions = [copy.predict(X.assign(**{name: value})) for value in values]
         assert np.diff(predictions, axis=0).min() > -1e-12
@@ -195,7 +190,7 @@ def test_a_forecast_gets_new_levels_and_a_new_trend(trend):
     np.testing.assert_allclose(copy.predict(X[900:]), model.predict(X[900:]), rtol=1e-4)
 
     y[900:] += 20
-    copy = refit(model, X[:1200], y[:1200])
+    copy = model.refit_leaves(X[:1200], y[:1200])
     assert np.abs(copy.predict(X[1200:]) - y[1200:]).mean() < 0.25 * np.abs(model.predict(X[1200:]) - y[1200:]).mean()
 
 
@@ -209,7 +204,7 @@ def test_known_subjects_get_new_intercepts_and_new_ones_change_no_code():
     is_known = subject % 16 > 0
     model = BoostedTreesRegressor(random_state=0).fit(X[is_known], before[is_known])
     assert model.model_.terms
-    copy = refit(model, X, after)
+    copy = model.refit_leaves(X, after)
     assert_same_splits(copy, model, X)
     assert copy.score(X[is_known], after[is_known]) > 0.95
 
@@ -219,36 +214,36 @@ def test_a_default_model_follows_shifted_rows_and_is_itself_untouched(default_mo
     X_test, y_test = table(2000, seed=2)
     before = pickle.dumps(default_model)
     score = default_model.score(X_test, y_test)
-    assert refit(default_model, *table()).score(X_test, y_test) > score - 0.01
-    copy = refit(default_model, X, 2 * y + 5)
+    assert default_model.refit_leaves(*table()).score(X_test, y_test) > score - 0.01
+    copy = default_model.refit_leaves(X, 2 * y + 5)
     assert copy.score(X_test, 2 * y_test + 5) > score - 0.03
     assert_same_splits(copy, default_model, X_test)
     assert pickle.dumps(default_model) == before
-    np.testing.assert_array_equal(refit(copy, X, y).predict(X), refit(default_model, X, y).predict(X))
+    np.testing.assert_array_equal(copy.refit_leaves(X, y).predict(X), default_model.refit_leaves(X, y).predict(X))
 
 
 def test_a_blend_that_was_cut_short_on_given_rows():
     X, y = table()
     X_test, y_test = table(2000, seed=2)
     model = BoostedTreesRegressor(random_state=0).fit(X, y, X_val=X_test[:200], y_val=y_test[:200])
-    assert refit(model, X, y).score(X_test, y_test) > model.score(X_test, y_test) - 0.01
+    assert model.refit_leaves(X, y).score(X_test, y_test) > model.score(X_test, y_test) - 0.01
 
 
 def test_nothing_stale_is_kept(default_model):
     X, y = table(200, seed=1)
-    copy = refit(default_model, X, y)
+    copy = default_model.refit_leaves(X, y)
     assert not any(hasattr(copy, name) for name in ("train_loss_", "validation_loss_", "validation_scores_"))
     assert copy.model_.history.profile.n_rows == 200
     assert copy.model_.history.score_profile.n_rows == 200
     assert copy.frozen().get_params() == default_model.frozen().get_params()
-    with pytest.raises(ValueError, match="ntervals"):
+    with pytest.raises(ValueError, match=r"[Ii]ntervals"):
         copy.predict_interval(X)
 
 
 def test_a_copy_with_empty_leaves_is_saved_explained_and_exported(default_model, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     X, y = table(seed=1)
-    copy = refit(default_model, X[:25], y[:25])
+    copy = default_model.refit_leaves(X[:25], y[:25])
     X = X[:100]
     predictions = copy.predict(X)
     assert (copy.ensemble_.trees.rows == 0).any()
@@ -269,11 +264,11 @@ def test_a_class_with_no_rows_is_kept_and_never_predicted(edges):
     labels = np.digitize(y, edges)
     members = [{"n_estimators": 10, "share": 1.0}]
     model = BoostedTreesClassifier(members=members).fit(X, labels)
-    copy = refit(model, X[labels > 0], labels[labels > 0])
+    copy = model.refit_leaves(X[labels > 0], labels[labels > 0])
     np.testing.assert_array_equal(copy.classes_, model.classes_)
     assert 0 <= copy.predict_proba(X)[:, 0].max() < 1e-3
     with pytest.raises(ValueError, match="class 7"):
-        refit(model, X, np.where(labels, labels, 7))
+        model.refit_leaves(X, np.where(labels, labels, 7))
 
 
 @pytest.mark.parametrize("file", ["format_2/boosted_regressor", "format_2/boosted_derived", "format_3/boosted_derived"])
@@ -283,7 +278,7 @@ def test_a_model_from_a_file(file):
     rows = pd.DataFrame(json.loads(path.with_name("expected.json").read_text())["rows"])
     X = rows.apply(lambda column: column.sample(300, replace=True, random_state=len(column.name)).to_numpy())
     y = model.predict(X) + 3
-    copy = refit(model, X, y)
+    copy = model.refit_leaves(X, y)
     assert_same_splits(copy, model, X)
     assert copy.predict(X).mean() == pytest.approx(y.mean(), rel=0.02)
 
@@ -291,17 +286,17 @@ def test_a_model_from_a_file(file):
 def test_what_cannot_be_refitted_is_refused(default_model, tmp_path):
     X, y = table()
     with pytest.raises(NotFittedError):
-        refit(BoostedTreesRegressor(), X, y)
+        BoostedTreesRegressor().refit_leaves(X, y)
     with pytest.raises(ValueError, match=r"lacks columns .* 'a'"):
-        refit(default_model, X.drop(columns="a"), y)
+        default_model.refit_leaves(X.drop(columns="a"), y)
     with pytest.raises(ValueError, match="offset="):
-        refit(BoostedTreesRegressor(n_estimators=2).fit(X, y, offset=y / 2), X, y)
+        BoostedTreesRegressor(n_estimators=2).fit(X, y, offset=y / 2).refit_leaves(X, y)
     with pytest.raises(ValueError, match="kind of loss"):
-        refit(BoostedTreesRegressor(n_estimators=2).fit(X, y).set_params(loss="poisson"), X, y**2)
+        BoostedTreesRegressor(n_estimators=2).fit(X, y).set_params(loss="poisson").refit_leaves(X, y**2)
 
     custom = BoostedTreesRegressor(n_estimators=2, loss=lambda y, raw: (raw - y, np.ones(len(y))))
     assert_reproduces(custom, X, y).save(tmp_path / "custom.aranya")
     with pytest.raises(ValueError, match="saved without its loss"):
-        refit(aranya.load(tmp_path / "custom.aranya"), X, y)
+        aranya.load(tmp_path / "custom.aranya").refit_leaves(X, y)
     with pytest.raises(TypeError, match="Dask"):
-        refit(default_model, X, pytest.importorskip("dask.array").from_array(y))
+        default_model.refit_leaves(X, pytest.importorskip("dask.array").from_array(y))

@@ -156,9 +156,11 @@ def _refitted(part: _Part, given: Ensemble, fold: Fold) -> Ensemble:
 
 
 def _count_level_trees(model: Model) -> int:
-    """A forecast starts with them, unless it is of format 2."""
-    has_them = trend_of(model) and not any(isinstance(term, Trend) for term in model.terms)
-    return LEVEL_ROUNDS * len(model.baseline) if has_them else 0
+    """A forecast's first round starts with them, unless it is of format 2."""
+    assert model.ensemble is not None
+    count = LEVEL_ROUNDS * model.ensemble.n_outputs
+    is_of_format_2 = any(isinstance(term, Trend) for term in model.terms) or (model.ensemble.rounds == 0).sum() <= count
+    return count if trend_of(model) and not is_of_format_2 else 0
 
 
 def _members(model: Model, first: int, shared: BoosterParams) -> list[_Part]:

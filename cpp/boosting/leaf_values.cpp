@@ -1,5 +1,7 @@
 #include "leaf_values.hpp"
 
+#include <vector>
+
 #include "../rules/fixed_point.hpp"
 #include "../thread_pool.hpp"
 
@@ -12,6 +14,21 @@ constexpr size_t kCellsAThread = 100'000;
 
 int threads_for(size_t cells, int threads) {
     return static_cast<int>(std::min<size_t>(threads, 1 + cells / kCellsAThread));
+}
+
+using Pair = double __attribute__((vector_size(16)));
+
+// Stores are the bottleneck, so one serves two outputs.
+template <bool kWeighted>
+void sum_two_by_leaf(const double* first, const double* second, const double* weights, Pair scales,
+                     std::span<const int32_t> leaves, Bin* __restrict sums) {
+    const size_t rows = leaves.size();
+#pragma GCC unroll 4
+    for (size_t row = 0; row < rows; ++row) {
+        Pair values{first[row], second[row]};
+        if constexpr (kWeighted) values *= weights[row];
+        sums[leaves[row]] += bits_as<Bin>(values * scales + kRounder) - bits_as<int64_t>(kRounder);
+    }
 }
 
 }  // namespace
@@ -49,16 +66,17 @@ void combine_outputs(const double* values, std::span<const double> factors, std:
 void sum_by_leaf(const double* values, const double* weights, std::span<const double> scales,
                  std::span<const int32_t> leaves, size_t nodes, int64_t* sums, int threads) {
     const size_t rows = leaves.size();
-    parallel_for(scales.size(), threads_for(scales.size() * rows, threads), [&](size_t k, int) {
-        const double* output_values = values + k * rows;
-        const double scale = scales[k];
-        int64_t* __restrict out = sums + k * nodes;
-        std::fill_n(out, nodes, 0);
-        if (weights) {
-            for (size_t row = 0; row < rows; ++row)
-                out[leaves[row]] += round_to_int(output_values[row] * weights[row] * scale);
-        } else {
-            for (size_t row = 0; row < rows; ++row) out[leaves[row]] += round_to_int(output_values[row] * scale);
+    const size_t outputs = scales.size();
+    parallel_for(divide_up(outputs, 2), threads_for(outputs * rows, threads), [&](size_t pair, int) {
+        const size_t first = 2 * pair;
+        const size_t second = std::min(first + 1, outputs - 1);
+        std::vector<Bin> both(nodes);
+        const auto sum = weights ? sum_two_by_leaf<true> : sum_two_by_leaf<false>;
+        sum(values + first * rows, values + second * rows, weights, Pair{scales[first], scales[second]}, leaves,
+            both.data());
+        for (size_t node = 0; node < nodes; ++node) {
+            sums[first * nodes + node] = both[node][0];
+            sums[second * nodes + node] = both[node][1];
         }
     });
 }

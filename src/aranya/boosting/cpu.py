@@ -46,7 +46,7 @@ class CpuBackend(HistogramBackend):
             validation_loss = fold.loss.for_queries(self.validation.y, self.validation.queries)
             validation = FusedScores.of(validation_loss, self.validation)
         loop = _core.BoostingLoop(train, validation, self.gradient, self.hessian, self._loop_settings(params))
-        return FusedRounds(loop, self._run, self._kept, validation and validation.raw.shape)
+        return FusedRounds(loop, self._run, self._kept, validation.raw.shape if validation else None)
 
     def grow(self, number: int) -> list[Tree]:
         self._prepare(range(number, number + 1))

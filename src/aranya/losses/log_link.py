@@ -49,7 +49,7 @@ class QuantileOnLogLink(Loss):
     def steps(self, y: np.ndarray, raw: np.ndarray, leaves: Leaves, output: int = 0) -> np.ndarray:
         return self.loss.steps(log(y), raw, leaves, output)
 
-    def derivatives(self, y: np.ndarray, raw: np.ndarray, *arguments: Any) -> float:  # type: ignore[override]
+    def derivatives(self, y: np.ndarray, raw: np.ndarray, *arguments: Any) -> float:
         total = self.loss.derivatives(y, exp(raw), *arguments)
         self.loss.derivatives(log(y), raw, *arguments)  # whose gradient takes the place of that one's
         return total

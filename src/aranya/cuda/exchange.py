@@ -26,9 +26,9 @@ def refuse_device_array(value: Any, name: str = "X") -> None:
     """For whatever reads the host's memory."""
     if is_on_device(value):
         raise TypeError(
-            f"{name} is an array on the GPU, which only predict, predict_proba, decision_function and "
-            "score take, and the fit of BoostedTrees with device='cuda'. Copy it to the host, with .get() in CuPy or "
-            ".cpu() in PyTorch."
+            f"{name} is an array on the GPU. Only predict, predict_proba, decision_function and score take those, and "
+            "BoostedTrees with device='cuda' for its training and validation rows. Copy it to the host, with .get() in "
+            "CuPy or .cpu() in PyTorch."
         )
 
 

@@ -295,6 +295,10 @@ class Model:
         """Return a lower and an upper bound for each row, which hold `coverage` of the targets of new rows."""
         if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
             raise ValueError(f"coverage must be between 0 and 1. Got {coverage!r} instead.")
+        if self.intervals is None and (self.history.choices or {}).get("refitted_leaves"):
+            raise ValueError(
+                "refit_leaves holds out no rows, so its copy has no intervals. For those, use frozen().fit(X, y)."
+            )
         if self.intervals is None or self.ensemble is None:
             raise ValueError(
                 "Intervals need one prediction per row, and at least 10 held-out rows to be calibrated on. "

@@ -251,6 +251,7 @@ class DeviceGrower:
     ) -> list[dict[str, Any]]: ...
 
 class DeviceLoop:
+    def use_rate(self, learning_rate: float) -> None: ...
     n_rounds: int
     best_rounds: int
     has_stalled: bool

@@ -24,7 +24,7 @@ from aranya.model.model import Model, Task, output_for
 from aranya.model.outputs.base import Output
 from aranya.model.outputs.classification import Labels
 from aranya.model.terms import columns_read
-from aranya.model.used_levels import trim_levels
+from aranya.model.used_levels import trim_levels, without_unused_features
 from aranya.transforms.specs import column_labels
 
 
@@ -101,6 +101,8 @@ def build_model(
         history=history,
     )
     model = model.with_intervals(intervals)
+    if settings.derived_features is None:  # so the tuner chose them
+        model = without_unused_features(model)
     if schema.of_kind("category"):
         model = trim_levels(model, keeps_idle_features=settings.warm_start)
     return model

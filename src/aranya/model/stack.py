@@ -19,6 +19,7 @@ _OF_SPLITS = {
     "category_counts": np.int32,
     "gain": np.float64,
 }
+_EMPTY_COVER = 1e-6  # in rows
 _OF_LEAVES = {"value": np.float64, "cover": np.float64, "rows": np.int64, "impurity": np.float64}
 
 
@@ -112,6 +113,14 @@ class TreeStack:
         """Gains only weigh importances, for which seven digits are plenty."""
         is_in_range = self.gain.dtype == np.float64 and 1e-30 < self.gain.max(initial=0) < 1e30
         return replace(self, gain=self.gain.astype(np.float32)) if is_in_range else self
+
+    def with_short_values(self) -> "TreeStack":
+        """Keep three digits of each leaf's log odds. With many classes, those are most of a model."""
+        return replace(self, value=self.value.astype(np.float16))
+
+    def with_positive_covers(self) -> "TreeStack":
+        """A refit can leave a leaf with no rows, and explanations divide by a node's cover."""
+        return self if self.cover.all() else replace(self, cover=np.where(self.cover > 0, self.cover, _EMPTY_COVER))
 
     def between(self, first: int, last: int) -> "TreeStack":
         """Return trees [first, last), sharing this stack's memory."""

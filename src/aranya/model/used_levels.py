@@ -1,7 +1,7 @@
-"""Keeps in a model only the levels that it uses. The others may be many, and private, as e-mail addresses are.
+"""Keeps in a model only the derived features and the levels that it uses.
 
-A level that no split names goes right at every split on its column, and so does a level that the model doesn't know.
-Leaving it out therefore changes no prediction.
+Other levels may be many, and private, as e-mail addresses are. One that no split names goes right at every split on its
+column, and so does a level that the model doesn't know. Leaving it out therefore changes no prediction.
 """
 
 import math
@@ -20,6 +20,7 @@ from aranya.data.table import Table
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model
 from aranya.model.terms import GroupIntercept, columns_read
+from aranya.transforms.fitting import Specified
 
 # Lists no longer than these are ordinary, and stay whole.
 _RECURRING_LEVELS = 255
@@ -125,6 +126,24 @@ def _without_idle_features(model: Model, columns: set[int]) -> Model:
         feature.reads_text or feature.sources in busy or columns.isdisjoint(feature.sources)
         for feature in schema.derived
     ]
+    return _keeping_features(model, stays)
+
+
+def without_unused_features(model: Model) -> Model:
+    """Drop the features that the tuner offered and no tree splits on, so that prediction needn't compute them."""
+    assert model.ensemble is not None
+    used = set(np.unique(model.ensemble.trees.feature).tolist())
+    features = enumerate(model.schema.derived, len(model.schema.columns))
+    stays = [place in used or not isinstance(feature, Specified) for place, feature in features]
+    return model if all(stays) else _keeping_features(model, stays)
+
+
+def _keeping_features(model: Model, stays: list[bool]) -> Model:
+    """`stays` has an entry for each derived feature."""
+    schema = model.schema
+    ensemble = model.ensemble
+    assert ensemble is not None
+    n_columns = len(schema.columns)
     trees = ensemble.trees.with_features(np.cumsum([True] * n_columns + stays) - 1)
     schema = replace(schema, derived=tuple(compress(schema.derived, stays)))
     model = replace(model, schema=schema, ensemble=replace(ensemble, trees=trees, n_features=schema.n_features))

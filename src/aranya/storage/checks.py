@@ -20,7 +20,7 @@ from aranya.model.stack import TreeStack
 from aranya.transforms.combination import Combination
 
 MAX_SOURCES = 1000  # of one derived feature
-_SHORT_FLOATS = ("gain", "rarities")
+_SHORT_FLOATS = {"gain": np.float32, "rarities": np.float32, "value": np.float16}
 MAX_NODES = 2**31 - 1
 MAX_FEATURES = 2**30 - 1
 MAX_SPARSE_COLUMNS = 2**26  # a file only states their number, but loading takes memory for each
@@ -42,7 +42,7 @@ def check_array(owner: Any, name: str, kinds: str, *shape: int | None) -> np.nda
     array = getattr(owner, name)
     label = f"{type(owner).__name__}.{name}"
     require(isinstance(array, np.ndarray), f"{label} is not an array")
-    floats = (np.float64, np.float32) if name in _SHORT_FLOATS else (np.float64,)
+    floats = (np.float64, _SHORT_FLOATS.get(name, np.float64))
     is_exact = array.dtype.kind != "f" or array.dtype in floats
     require(array.dtype.kind in kinds and is_exact, f"{label} has the wrong type, {array.dtype}")
     sides_match = all(wanted in (None, side) for wanted, side in zip(shape, array.shape, strict=False))

@@ -39,7 +39,7 @@ class Arithmetic(Specified):
     def fit(
         cls, kind: str, sources: tuple[int, ...], rows: Rows, encoder: TargetEncoder
     ) -> Iterator[tuple[Self, np.ndarray]]:
-        yield cls(sources, kind), _combined(kind, *(rows.features[:, source] for source in sources))
+        yield cls(sources, kind), combined(kind, *(rows.features[:, source] for source in sources))
 
     @classmethod
     def entry_for(cls, feature_name: str, schema: Schema) -> list[str | int] | None:
@@ -57,7 +57,7 @@ class Arithmetic(Specified):
     def expression(self) -> Expression:
         first = Columns(self.sources[:1])
         second: Values = Columns(self.sources[1:])
-        # An optimiser would drop the `+ 0.0` that `_combined` has for this.
+        # An optimiser would drop the `+ 0.0` that `combined` has for this.
         return _FUNCTIONS[self.operation](first, np.where(second == 0, abs(second), second))
 
     @classmethod
@@ -70,7 +70,7 @@ class Arithmetic(Specified):
 
         def fill(inputs: np.ndarray, derived: np.ndarray) -> None:
             for operation, (places, firsts, seconds) in batches.items():
-                derived[:, places] = _combined(operation, inputs[:, firsts], inputs[:, seconds])
+                derived[:, places] = combined(operation, inputs[:, firsts], inputs[:, seconds])
 
         return fill
 
@@ -79,7 +79,7 @@ class Arithmetic(Specified):
         return self.operation in ("sum", "difference")
 
 
-def _combined(operation: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def combined(operation: str, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):  # adding 0 makes -0 into 0, or equal rows could have opposite ratios
         values = np.add(second, 0.0, dtype=np.float64)
         return _FUNCTIONS[operation](first, values, out=values)

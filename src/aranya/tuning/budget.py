@@ -53,14 +53,13 @@ def trials_within_limit(
             np.clip(math.sqrt(constants.MEMBERS_PER_FOLD / (members * at_once)), constants.MIN_RATE_FACTOR, 1)
         )
         candidates = [_at_rate(candidate, factor * candidate.params.learning_rate) for candidate in candidates]
-    waiting = more_candidates(candidates, settings, findings)
-    max_members = round(1 / constants.MIN_SHARE)
+    waiting = more_candidates(candidates, search, findings)
     trials: list[Trial] = []
     wave_seconds = 0.0
     while wave := list(islice(waiting, -(-at_once // len(folds)))):
-        best = sorted(trials, key=lambda trial: trial.loss)[:max_members]
+        best = sorted(trials, key=lambda trial: trial.loss)[: constants.MAX_MEMBERS]
         allowed = settings.time_left - _refit_seconds(search, best)
-        if len(trials) < max_members:  # so this wave's trials may need a final fit too
+        if len(trials) < constants.MAX_MEMBERS:  # so this wave's trials may need a final fit too
             allowed /= 1 + refit_ratio
         if trials and allowed < wave_seconds / 2:
             break
@@ -117,13 +116,13 @@ def _refit_ratio(search: Search, n_folds: int) -> float:
     rounds = round_growth(search)
     if search.keeps_splits:
         rounds = constants.REFIT_COST + (rounds - 1) / search.rate_factor
-    return rounds / (1 - search.validation.fraction) / n_folds
+    return rounds / search.validation.training_share / n_folds
 
 
 def _round_seconds(search: Search, trial: Trial) -> float:
     """Return what a round takes on all rows."""
     booster = trial.boosters[0]
-    return max(booster.seconds, 1e-9) / len(booster.train_curve) / (1 - search.validation.fraction)
+    return max(booster.seconds, 1e-9) / len(booster.train_curve) / search.validation.training_share
 
 
 def _refit_seconds(search: Search, trials: Sequence[Trial]) -> float:

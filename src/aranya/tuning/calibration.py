@@ -1,10 +1,12 @@
 """Corrections to the final ensemble: its temperature, its intercept, and each known subject's intercept."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from aranya.boosting.assembly import Member
 from aranya.boosting.intercepts import shrunken_intercepts
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
@@ -19,18 +21,26 @@ from aranya.tuning import constants
 from aranya.tuning.trials import Search
 
 
+def has_temperature(search: Search) -> bool:
+    """Whether the validation rows can tell how bold a classifier should be.
+
+    Rows that are unlike the training rows make every trial look too bold, for want of what the final fit will learn.
+    """
+    settings = search.settings
+    problem = search.problem
+    if type(problem.loss) not in (LogLoss, SoftmaxLoss) or problem.rows.offset is not None:
+        return False
+    is_free = settings.is_search and "learning_rate" not in settings.hyperparameters
+    return is_free and bool(search.validation.splits) and not search.validation.is_unlike_training
+
+
 def temperature_factor(search: Search, rows: Rows, raw: np.ndarray) -> float:
     """Return what to multiply a classifier's raw scores by, given its out-of-fold ones with a row per output.
 
-    The best factor is drawn towards 1, the more so the less evidence there is. Rows that are unlike the training rows
-    make every trial look too bold, for want of what the final fit will have learnt, so they tell nothing.
+    The best factor is drawn towards 1, the more so the less evidence there is.
     """
     loss = search.problem.loss
     validation = search.validation
-    if type(loss) not in (LogLoss, SoftmaxLoss) or rows.offset is not None or validation.is_unlike_training:
-        return 1.0
-    if not validation.splits or "learning_rate" in search.settings.hyperparameters:
-        return 1.0
     scores = raw[0] if len(raw) == 1 else raw
 
     def mean_loss(factor: float) -> float:
@@ -41,6 +51,13 @@ def temperature_factor(search: Search, rows: Rows, raw: np.ndarray) -> float:
     effective_rows = rows.total_rows / (constants.CORRELATED_ROWS if validation.is_correlated else 1)
     evidence = max(2 * (mean_loss(1.0) - float(best.fun)) * effective_rows, constants.TEMPERATURE_EVIDENCE)
     return round(float(best.x) ** (1 - constants.TEMPERATURE_EVIDENCE / evidence), 2)
+
+
+def adds_up_already(members: Sequence[Member]) -> bool:
+    """Whether to spare a large table the correction: the steps of one unscaled booster of classes aim at the total."""
+    fold = members[0].fold
+    is_plain = len(members) == 1 and members[0].spec.share == 1 and isinstance(fold.loss, LogLoss | SoftmaxLoss)
+    return is_plain and fold.rows.total_rows > constants.MAX_TRIAL_ROWS
 
 
 def with_corrected_intercept(

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from aranya.boosting.params import BoosterParams
-from aranya.boosting.settings import MemberSpec, Settings
+from aranya.boosting.settings import MemberSpec
 from aranya.model.model import Task
+from aranya.transforms.specs import FeatureSpec
 from aranya.tuning import constants
-from aranya.tuning.screening import Findings
+from aranya.tuning.screening import FeatureSet, Findings
 from aranya.tuning.table_size import TableSize
 from aranya.tuning.trials import Search
 
@@ -25,7 +26,9 @@ def usual_candidates(search: Search, findings: Findings) -> list[MemberSpec]:
     if findings.vector_leaves and has_many_classes and size.rows * size.outputs >= constants.MANY_CLASS_CELLS:
         options = _for_many_classes(problem.n_classes)
     else:
-        options = _scaled(size.with_vector_leaves() if findings.vector_leaves else size, problem.task)
+        # Where the rows to come differ from these, a lower learning rate gains nothing.
+        min_speedup = 1.0 if search.validation.is_correlated else constants.MIN_SPEEDUP
+        options = _scaled(size.with_vector_leaves() if findings.vector_leaves else size, problem.task, min_speedup)
     if search.validation.is_unlike_training:
         leaf_share = constants.MAX_LEAF_SHARE if problem.n_classes else constants.ANCHOR_MAX_LEAF_SHARE
         min_rows = min(constants.ANCHOR_MIN_SAMPLES_LEAF, int(leaf_share * size.rows) + 1)
@@ -37,12 +40,11 @@ def usual_candidates(search: Search, findings: Findings) -> list[MemberSpec]:
     candidates: list[MemberSpec] = []
     for place, option in enumerate(options):
         # The further a set of features leads, the more candidates get it, so that the blend has the last word.
-        # The weights that it needs are spread evenly between 0.5, which is a tie, and 1.
-        threshold = (1 + (place + 0.5) / len(options)) / 2
+        threshold = constants.FEATURE_WEIGHTS[place] if len(options) > 1 else constants.LONE_FEATURE_WEIGHT
         features = [
             feature_spec
             for feature_set, weight in findings.feature_weights.items()
-            if weight > threshold
+            if weight >= threshold
             for feature_spec in feature_set
         ]
         params = settings.booster_params(**option, vector_leaves=findings.vector_leaves)
@@ -52,9 +54,11 @@ def usual_candidates(search: Search, findings: Findings) -> list[MemberSpec]:
     return candidates
 
 
-def more_candidates(usual: Sequence[MemberSpec], settings: Settings, findings: Findings) -> Iterator[MemberSpec]:
+def more_candidates(usual: Sequence[MemberSpec], search: Search, findings: Findings) -> Iterator[MemberSpec]:
     """Yield the usual candidates, and then random variations of them, each with its own draw of derived features."""
     yield from usual
+    settings = search.settings
+    n_rows = search.problem.effective_rows
     random = np.random.RandomState(settings.shared_params.seed % 2**32)
     tried = list(usual)
     for number in range(constants.MAX_TRIALS - len(usual)):
@@ -65,19 +69,29 @@ def more_candidates(usual: Sequence[MemberSpec], settings: Settings, findings: F
             if random.rand() < weight
             for feature_spec in feature_set
         ]
-        candidate = MemberSpec(
-            replace(params, **settings.hyperparameters), settings.derived_features or tuple(features)
-        )
+        if findings.pairs and random.rand() < constants.MORE_PAIRS_CHANCE:
+            features += [pair for pair in _drawn_pairs(findings.pairs, n_rows, random) if pair not in features]
+        params = replace(params, **settings.hyperparameters)
+        candidate = MemberSpec(params, settings.derived_features or tuple(features))
         if candidate not in tried:
             tried.append(candidate)
             yield candidate
 
 
-def _scaled(size: TableSize, task: Task) -> list[dict[str, Any]]:
+def _drawn_pairs(pairs: FeatureSet, n_rows: int, random: np.random.RandomState) -> list[FeatureSpec]:
+    """Draw a few pairs or many, from the best twice as many."""
+    most = np.clip(constants.DRAWN_PAIR_CELLS // n_rows, constants.FEWEST_PAIRS, constants.MAX_PAIRS // 2)
+    count = round(constants.FEWEST_PAIRS * (most / constants.FEWEST_PAIRS) ** random.rand())
+    best = pairs[: 2 * count]
+    return [best[place] for place in sorted(random.permutation(len(best))[:count])]
+
+
+def _scaled(size: TableSize, task: Task, min_speedup: float) -> list[dict[str, Any]]:
     heaviness = max(1.0, size.work / constants.LIGHT_WORK)
     count = sum(size.work < max_work for max_work in constants.MAX_WORK)
+    speedup = min(max(math.sqrt(math.sqrt(size.work / constants.LIGHT_WORK)), min_speedup), constants.MAX_SPEEDUP)
     # A round makes a tree for each output, so several outputs must learn faster still.
-    speedup = min(constants.MAX_SPEEDUP, math.sqrt(math.sqrt(heaviness))) * max(1.0, size.outputs / 4)
+    speedup *= max(1.0, size.outputs / 4)
     growth = math.sqrt(max(1.0, size.rows / constants.ROWS_FOR_LARGER_TREES))
     min_l2 = size.rows / constants.ROWS_PER_UNIT_OF_L2 * (1 - 1 / heaviness)
     if task is Task.classification:

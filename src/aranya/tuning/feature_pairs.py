@@ -1,7 +1,8 @@
 """Finds the pairs of columns whose sum, ratio and so on line up with what a screening run got wrong."""
 
-from collections.abc import Iterator, Sequence
-from itertools import combinations, product
+import math
+from collections.abc import Sequence
+from itertools import combinations, groupby, islice, product
 
 import numpy as np
 
@@ -13,17 +14,22 @@ from aranya.data.binning import apply_bins
 from aranya.data.rows import Rows
 from aranya.data.table import take_rows
 from aranya.model.ensemble import Ensemble
+from aranya.transforms.arithmetic import Arithmetic, combined
 from aranya.transforms.specs import FeatureSpec
+from aranya.transforms.target_encoder import TargetEncoder
 from aranya.tuning import constants
 from aranya.tuning.trials import Search
 
-_PAIRS_AT_ONCE = 16  # whose values stay in cache until they are binned
+_CELLS_AT_ONCE = 2**17  # whose values stay in cache until they are binned
 
 
 def find_feature_pairs(
     search: Search, fold: Fold, screening: Ensemble, numbers: Sequence[int], categories: Sequence[int]
 ) -> tuple[tuple[FeatureSpec, ...], float]:
-    """Return the best pairs, and by how many sigmas the first beats noise. No validation row is read."""
+    """Return the pairs from the best down, and by how many sigmas the first beats noise. No validation row is read.
+
+    Columns that the screening run never split on are paired too: two that tell nothing alone may tell much together.
+    """
     schema = search.problem.schema
     screening = screening.first_rounds(constants.PAIR_ROUNDS)
     feature_gains = np.bincount(screening.trees.feature, screening.trees.gain, fold.binned.n_features)
@@ -31,48 +37,77 @@ def find_feature_pairs(
     inputs, gradient, hessian = _sample(search.problem, fold, screening)
 
     def by_importance(columns: Sequence[int]) -> list[int]:
-        return sorted((column for column in columns if gains[column] > 0), key=lambda column: -gains[column])
+        return sorted(columns, key=lambda column: -gains[column])
 
-    numbers = by_importance(numbers)[: 2 * constants.PAIR_COLUMNS]
-    numbers = [column for column in numbers if len(np.unique(inputs[:, column])) > 4][: constants.PAIR_COLUMNS]
+    varied = (column for column in by_importance(numbers) if len(np.unique(inputs[:, column])) > 4)
+    numbers = list(islice(varied, constants.PAIR_COLUMNS))
     categories = [column for column in by_importance(categories) if len(schema.columns[column].levels) <= MAX_BINS]
-    against = product(numbers[: constants.MAX_PAIRS], categories[: constants.PAIR_CATEGORIES])
-    specs = [*_arithmetic(inputs, numbers), *(FeatureSpec("against", columns) for columns in against)]
+    categories = [column for column in categories if gains[column] > 0][: constants.PAIR_CATEGORIES]
+    against = [FeatureSpec("against", pair) for pair in product(numbers[: constants.FEWEST_PAIRS], categories)]
+    arithmetic = _arithmetic(inputs, numbers)
+    specs = [*arithmetic, *against]
     if not specs:
         return (), 0.0
-    rows = Rows(inputs, np.zeros(len(inputs)))
+
+    step = math.ceil(len(specs) * len(inputs) / constants.PAIR_CELLS)
+    inputs = np.asfortranarray(inputs[::step])
+    gradient = np.ascontiguousarray(gradient[:, ::step])
+    hessian = np.ascontiguousarray(hessian[:, ::step])
     encoder = search.builder.target_encoding
-    codes = np.empty((len(specs), len(inputs)), np.uint8)
-
-    def code_batch(start: int) -> None:
-        batch = slice(start, start + _PAIRS_AT_ONCE)
-        codes[batch] = _binned(np.array([values for spec in specs[batch] for _, values in spec.fit(encoder, rows)]))
-
-    rows.in_threads(code_batch, range(0, len(specs), _PAIRS_AT_ONCE), encoder.threads)
-    chosen, sigmas = _select(codes, gradient, hessian, encoder.threads)
+    chosen, sigmas = _ranked(_codes(specs, inputs, encoder), gradient, hessian, encoder.threads)
     return tuple(specs[index] for index in chosen), sigmas
 
 
-def _select(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, threads: int) -> tuple[list[int], float]:
-    """Pick features one by one, by the gain of a step in each of their bins. `codes` has a row per feature."""
+def _codes(specs: Sequence[FeatureSpec], inputs: np.ndarray, encoder: TargetEncoder) -> np.ndarray:
+    """Return the features' bins, with a row for each. Arithmetic is done for a batch of pairs at once."""
+    rows = Rows(inputs, np.zeros(len(inputs)))
+    codes = np.empty((len(specs), len(inputs)), np.uint8)
+    size = _CELLS_AT_ONCE // len(inputs) + 1
+    batches = []
+    for _, group in groupby(range(len(specs)), lambda index: specs[index].kind):
+        indices = list(group)
+        batches += [indices[start : start + size] for start in range(0, len(indices), size)]
+
+    def code_batch(batch: list[int]) -> None:
+        kind = specs[batch[0]].kind
+        if kind in Arithmetic.spec_kinds:
+            firsts, seconds = np.array([specs[index].columns for index in batch]).T
+            values = combined(kind, inputs.T[firsts], inputs.T[seconds])
+        else:
+            values = np.array([values for index in batch for _, values in specs[index].fit(encoder, rows)])
+        codes[batch] = _binned(values)
+
+    rows.in_threads(code_batch, batches, encoder.threads)
+    return codes
+
+
+def _ranked(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, threads: int) -> tuple[list[int], float]:
+    """Rank features by the gain of a step in each of their bins. `codes` has a row per feature.
+
+    The first few are each scored on what the earlier ones left, so that they differ. The rest go by their own gain.
+    """
     noise = (gradient * gradient).sum(axis=1) / (hessian.sum(axis=1) + 1e-300) + 1e-300
     degrees = len(gradient) * (constants.PAIR_BINS - 1)
-    contenders = np.arange(len(codes))
-    sizes = _sums_by_bin(codes, contenders, hessian, threads) + hessian.mean(axis=1)[:, None] + 1e-300
-    chosen: list[int] = []
-    sigmas: list[float] = []
-    while len(chosen) < constants.MAX_PAIRS and len(contenders):
-        sums = _sums_by_bin(codes, contenders, gradient, threads)
-        steps = sums / sizes[contenders]
+    sizes = _sums_by_bin(codes, np.arange(len(codes)), hessian, threads) + hessian.mean(axis=1)[:, None] + 1e-300
+
+    def scored(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return by how many sigmas each beats noise on the current gradient, and its steps."""
+        sums = _sums_by_bin(codes, features, gradient, threads)
+        steps = sums / sizes[features]
         chi_squares = (sums * steps / noise[:, None]).sum(axis=(1, 2))
-        best, *others = np.argsort(-chi_squares, kind="stable").tolist()
-        sigmas.append((chi_squares[best] - degrees) / np.sqrt(2 * degrees))
-        if sigmas[-1] < 1:  # no better than noise
+        return (chi_squares - degrees) / np.sqrt(2 * degrees), steps
+
+    sigmas_alone, _ = scored(np.arange(len(codes)))
+    order = np.argsort(-sigmas_alone, kind="stable")[: constants.MAX_PAIRS]
+    chosen: list[int] = []
+    for _ in range(constants.FEWEST_PAIRS):
+        sigmas, steps = scored(order)
+        best = int(sigmas.argmax())
+        if sigmas[best] < 1:  # no better than noise
             break
-        chosen.append(int(contenders[best]))
-        gradient = gradient - hessian * steps[best][:, codes[chosen[-1]]]  # so that the next tells something new
-        contenders = contenders[others[: constants.MAX_PAIRS**2 // len(chosen)]]  # the rest won't catch up
-    return chosen, float(sigmas[0])
+        chosen.append(int(order[best]))
+        gradient = gradient - hessian * steps[best][:, codes[order[best]]]
+    return list(dict.fromkeys([*chosen, *order.tolist()])), float(sigmas_alone.max())
 
 
 def _sums_by_bin(codes: np.ndarray, features: np.ndarray, derivatives: np.ndarray, threads: int) -> np.ndarray:
@@ -104,15 +139,13 @@ def _sample(problem: Problem, fold: Fold, screening: Ensemble) -> tuple[np.ndarr
     return np.asfortranarray(inputs), gradient[outputs], hessian[outputs]
 
 
-def _arithmetic(inputs: np.ndarray, numbers: Sequence[int]) -> Iterator[FeatureSpec]:
+def _arithmetic(inputs: np.ndarray, numbers: Sequence[int]) -> list[FeatureSpec]:
     spreads = {column: _spread(inputs[:, column].astype(np.float64)) for column in numbers}
-    for pair in combinations(numbers, 2):
-        yield FeatureSpec("product", pair)
-        yield FeatureSpec("ratio", pair)
-        low, high = sorted(spreads[column] for column in pair)
-        if high < 5 * low:  # a sum of columns on very different scales would be the larger one again
-            yield FeatureSpec("sum", pair)
-            yield FeatureSpec("difference", pair)
+    pairs = list(combinations(numbers, 2))
+    # A sum of columns on very different scales would be the larger one again.
+    alike = [(a, b) for a, b in pairs if spreads[a] < 5 * spreads[b] and spreads[b] < 5 * spreads[a]]
+    by_kind = {"product": pairs, "ratio": pairs, "sum": alike, "difference": alike}
+    return [FeatureSpec(kind, pair) for kind, of_kind in by_kind.items() for pair in of_kind]
 
 
 def _spread(values: np.ndarray) -> float:

@@ -30,8 +30,6 @@ from aranya.model.terms import GroupIntercept, Offset, Trend
 from aranya.tuning import constants
 from aranya.tuning.calibration import with_corrected_intercept, with_subject_intercepts
 
-_EMPTY_COVER = 1e-6  # in rows: explanations divide by a node's cover
-
 
 class _Part(NamedTuple):
     """The trees of one booster in a model."""
@@ -206,5 +204,5 @@ def _owners(weights: np.ndarray, members: Sequence[Mapping[str, Any]]) -> np.nda
 
 def _with_leaves_of(trees: TreeStack, new: TreeStack, factors: np.ndarray) -> TreeStack:
     value = new.value * factors[:, None]
-    cover = np.where(new.cover > 0, new.cover, _EMPTY_COVER)
+    cover = new.with_positive_covers().cover
     return replace(trees, value=value, cover=cover, rows=new.rows, impurity=new.impurity, inner_value=value[:0])

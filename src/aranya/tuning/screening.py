@@ -14,6 +14,7 @@ from aranya.boosting.forecast import given_trend, possible_trends
 from aranya.boosting.level_trees import with_level_trees
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import MemberSpec, Settings
+from aranya.data.table import take_rows
 from aranya.growth.stopping import StoppingRule
 from aranya.losses.several import SeveralTargets
 from aranya.model.model import Task
@@ -34,6 +35,7 @@ class Findings:
     vector_leaves: bool
     feature_weights: dict[FeatureSet, float] = field(default_factory=dict)  # each against having none
     reference_run: Trial | None = None  # the run with none, whose time tells a time limit what it can afford
+    pairs: FeatureSet = ()  # far more than any of those sets has, from the best down
 
 
 def choose_trend(search: Search) -> str | None:
@@ -78,10 +80,11 @@ def screen(search: Search, first_fold: Fold, trend: str | None) -> Findings:
     feature_sets: list[FeatureSet] = []
     if 2 <= len(numbers) <= constants.MAX_LINEAR_COLUMNS:
         feature_sets.append((FeatureSpec("linear", tuple(numbers)),))
+    pairs: FeatureSet = ()
     if numbers:
         pairs, sigmas = find_feature_pairs(search, fold, reference.boosters[0].ensemble, numbers, categories)
         if sigmas > constants.PAIR_SIGMAS:
-            feature_sets.append(pairs)
+            feature_sets.append(pairs[: _affordable_pairs(problem, len(numbers))])
     specs = [reference_spec._replace(derived_features=features) for features in feature_sets]
     if tries_tree_per_output:
         specs.append(reference_spec._replace(params=replace(reference_spec.params, vector_leaves=False)))
@@ -93,7 +96,7 @@ def screen(search: Search, first_fold: Fold, trend: str | None) -> Findings:
     if tries_tree_per_output:
         vector_leaves = weight(runs.pop()) < constants.PER_OUTPUT_WEIGHT
     weights = {run.spec.derived_features: weight(run, constants.FEATURE_SHARPNESS) for run in runs}
-    return Findings(vector_leaves, weights, reference)
+    return Findings(vector_leaves, weights, reference, pairs)
 
 
 def is_rushed(problem: Problem, settings: Settings) -> bool:
@@ -109,9 +112,15 @@ def can_be_dense(problem: Problem) -> bool:
     cells = rows.total_rows * table.shape[1]
     if table.shape[1] <= constants.MAX_LINEAR_COLUMNS / 2 and cells <= constants.MAX_CELLS_TO_DENSIFY:
         return True
-    return bool(
-        rows.communicator.sum(np.count_nonzero(table.data if scipy.sparse.issparse(table) else table)) > cells / 4
-    )
+    sample = take_rows(table, rows.drawn(constants.DENSITY_ROWS))
+    values = sample.data if scipy.sparse.issparse(sample) else sample
+    n_filled, n_rows = rows.communicator.sum(np.array([np.count_nonzero(values), sample.shape[0]]))
+    return bool(n_filled > n_rows * table.shape[1] / 4)
+
+
+def _affordable_pairs(problem: Problem, n_numbers: int) -> int:
+    most = min(constants.USUAL_PAIRS, constants.PAIRS_PER_COLUMN * n_numbers)
+    return max(constants.FEWEST_PAIRS, min(most, constants.KEPT_PAIR_CELLS // problem.effective_rows))
 
 
 def _screening_spec(search: Search) -> MemberSpec:

@@ -8,10 +8,13 @@ from aranya.boosting.forecast import without_stray_times
 from aranya.boosting.preparation import with_split_strategy
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
+from aranya.data.draws import drawn_rows
 from aranya.model.model import Task
 from aranya.tuning import constants
 from aranya.validation.duplicates import numbered_by_content, spelled_out
 from aranya.validation.splits import Split, hold_out
+
+_SAMPLE_SEED = 7  # not that of `Rows.drawn`, so that a sample of these rows is as small as it should be
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,12 @@ class Validation:
     is_correlated: bool  # whether its rows are neighbours, in time or of one subject
     is_unlike_training: bool  # whether it was guessed that the rows to come are later ones, or of new subjects
     spare_splits: tuple[Split, ...] = ()  # for a time limit that can afford more
+    sample_share: float = 1.0  # of the other rows, that each split trains on
+
+    @property
+    def training_share(self) -> float:
+        """The share of all rows that a trial trains on."""
+        return (1 - self.fraction) * self.sample_share
 
 
 def with_marked_rows(problem: Problem, settings: Settings) -> Problem:
@@ -74,4 +83,23 @@ def choose_validation(problem: Problem, settings: Settings) -> Validation | None
     if not splits and not settings.is_frozen:  # which need none
         return None
     is_unlike_training = strategy.method == "latest" or strategy.subject is not None
-    return Validation(splits[:n_folds], fraction, refits, is_correlated, is_unlike_training, tuple(splits[n_folds:]))
+    sample_share = 1.0
+    if refits and (settings.is_search or settings.is_frozen) and rows.total_rows > constants.MAX_TRIAL_ROWS:
+        sample_share = _sample_share(problem)
+        is_drawn = np.zeros(len(rows), bool)
+        ids = rows.units if problem.task is Task.ranking else rows.ids  # so that queries stay whole
+        is_drawn[drawn_rows(_SAMPLE_SEED, len(rows), ids, sample_share)] = True
+        splits = [Split(split.is_training & is_drawn, split.is_validation) for split in splits]
+    spare_splits = tuple(splits[n_folds:])
+    return Validation(splits[:n_folds], fraction, refits, is_correlated, is_unlike_training, spare_splits, sample_share)
+
+
+def _sample_share(problem: Problem) -> float:
+    """Return the share of a large table that the trials need. A rare class or event makes it larger."""
+    rows = problem.rows
+    if problem.n_classes:
+        counts = np.array([np.count_nonzero(rows.y == label) for label in range(problem.n_classes)])
+    else:
+        counts = np.atleast_1d(np.count_nonzero(rows.truth, axis=0))
+    n_rarest = max(1, int(rows.communicator.sum(counts).min()))
+    return min(1.0, max(constants.MAX_TRIAL_ROWS / rows.total_rows, constants.MIN_RARE_ROWS / n_rarest))

@@ -77,7 +77,7 @@ def run_trials(
     trials = []
     for number, candidate in enumerate(candidates):
         places = slice(number * len(folds), (number + 1) * len(folds))
-        spec = _final_spec(search, candidate, boosters[places])
+        spec = _final_spec(search, candidate, boosters[places], is_blended=len(candidates) > 1)
         trials.append(Trial(spec, [job.fold for job in jobs[places]], boosters[places]))
     return trials
 
@@ -96,7 +96,8 @@ def round_growth(search: Search) -> float:
     if search.settings.n_estimators or not search.validation.refits:
         return 1.0
     for_rate = constants.ROUNDS_AT_HALF_RATE if search.rate_factor > 1 else 1.0
-    return for_rate * (1 + constants.ROUNDS_FOR_MORE_ROWS * search.validation.fraction)
+    for_rows = 1 + constants.ROUNDS_FOR_MORE_ROWS * search.validation.fraction
+    return for_rate * for_rows * round(search.validation.sample_share**-constants.ROUNDS_PAST_A_SAMPLE, 3)
 
 
 def _max_rounds(search: Search, params: BoosterParams) -> int:
@@ -112,14 +113,17 @@ def _max_rounds(search: Search, params: BoosterParams) -> int:
     return min(rounds, problem.effective_rows) if problem.task is Task.classification else rounds
 
 
-def _final_spec(search: Search, candidate: MemberSpec, boosters: Sequence[Booster]) -> MemberSpec:
+def _final_spec(search: Search, candidate: MemberSpec, boosters: Sequence[Booster], is_blended: bool) -> MemberSpec:
     """Plan a candidate's final fit from its trial.
 
     The trial's trees are refitted at the candidate's learning rate, which is half of the trial's. So they take the
     booster less than half of its way. New trees, at the trial's rate, take it the rest.
     """
     params = candidate.params
-    rounds = round(_best_iteration(boosters) * round_growth(search))
+    growth = round_growth(search)
+    if is_blended and search.validation.refits and not search.validation.is_correlated:
+        growth *= constants.ROUNDS_IN_A_BLEND
+    rounds = round(_best_iteration(boosters) * growth)
     refitted_rounds = 0
     if search.keeps_splits:
         refitted_rounds = min(boosters[0].n_rounds, rounds)

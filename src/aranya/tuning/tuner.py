@@ -39,7 +39,13 @@ from aranya.tuning import constants
 from aranya.tuning.anchor import anchor_weight
 from aranya.tuning.blend import blend, stopped_at_best_round
 from aranya.tuning.budget import affordable_splits, affordable_trials, trials_within_limit
-from aranya.tuning.calibration import temperature_factor, with_corrected_intercept, with_subject_intercepts
+from aranya.tuning.calibration import (
+    adds_up_already,
+    has_temperature,
+    temperature_factor,
+    with_corrected_intercept,
+    with_subject_intercepts,
+)
 from aranya.tuning.candidates import usual_candidates
 from aranya.tuning.final_fit import final_fit, repeated_trials
 from aranya.tuning.out_of_fold import out_of_fold_scores
@@ -137,9 +143,8 @@ def _calibrate(search: Search, members: list[Member], trials: list[Trial], choic
     settings = search.settings
     loss = members[0].fold.loss
     is_validated = bool(trials) and trials[0].folds[0].validation_rows is not None
-    out_of_fold = out_of_fold_scores(search, trials) if is_validated else None
-    if out_of_fold and settings.is_search and not is_rushed(problem, settings):
-        factor = temperature_factor(search, *out_of_fold)
+    if is_validated and has_temperature(search) and not is_rushed(problem, settings):
+        factor = temperature_factor(search, *out_of_fold_scores(search, trials))
         members = [replace(member, spec=member.spec._replace(share=factor * member.spec.share)) for member in members]
     schema, ensemble = join_members(problem, members)
 
@@ -149,24 +154,30 @@ def _calibrate(search: Search, members: list[Member], trials: list[Trial], choic
         reported = stopped_at_best_round(search, schema, ensemble, loss, reported)
         members = [member.cut_to(reported.n_rounds / ensemble.n_rounds) for member in members]
         ensemble = reported.ensemble
-    ensemble = _corrected(search, schema, ensemble, members[0].fold)
+    ensemble = _corrected(search, schema, ensemble, members)
 
-    intervals = fit_intervals(problem, settings, ensemble, *out_of_fold) if out_of_fold else None
+    intervals = None
+    if is_validated and has_intervals(problem):
+        intervals = fit_intervals(problem, settings, ensemble, *out_of_fold_scores(search, trials))
     choices = {**_validation_choices(search), **choices}
     return build_model(
         problem, settings, members, schema, ensemble, curves=reported, intervals=intervals, choices=choices
     )
 
 
-def _corrected(search: Search, schema: Schema, ensemble: Ensemble, fold: Fold) -> Ensemble:
-    """Return the ensemble with what its predictions for the rows of `fold` show to be missing."""
+def _corrected(search: Search, schema: Schema, ensemble: Ensemble, members: list[Member]) -> Ensemble:
+    """Return the members' ensemble with what its predictions for their training rows show to be missing."""
+    fold = members[0].fold
     problem = search.problem
     settings = search.settings
     if settings.is_search or settings.is_frozen:
-        ensemble = replace(ensemble, trees=ensemble.trees.with_short_gains())  # a blend has many trees to save
+        ensemble = replace(ensemble, trees=ensemble.trees.with_positive_covers().with_short_gains())
+        if ensemble.link == "softmax" and ensemble.trees.width >= constants.MANY_OUTPUTS:
+            ensemble = replace(ensemble, trees=ensemble.trees.with_short_values())
         would_overrun = is_rushed(problem, settings) or (settings.time_limit and schema.text_features)
         if not would_overrun:  # these predict every row, and so read all of its text again
-            ensemble = with_corrected_intercept(problem, settings, schema, ensemble, fold.loss)
+            if not adds_up_already(members):
+                ensemble = with_corrected_intercept(problem, settings, schema, ensemble, fold.loss)
             ensemble = with_subject_intercepts(problem, settings, schema, ensemble, fold.loss)
     if not fold.trend:
         return ensemble

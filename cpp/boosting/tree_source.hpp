@@ -99,6 +99,8 @@ inline void move_thresholds_to_edges(TreeArrays& tree, const Binned& data) {
         const uint32_t below = RowSplit::codes_up_to(threshold, feature, data);
         if (below == data.code_counts[feature]) {
             threshold = kInfinity;
+        } else if (below > 0 && threshold == edges[below - 1]) {
+            return;  // two infinities have no distance
         } else if (below > 0 && threshold - edges[below - 1] <= edges[below] - threshold) {
             threshold = edges[below - 1];
         } else {

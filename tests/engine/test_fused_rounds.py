@@ -228,6 +228,15 @@ def test_grown_rounds_take_their_own_learning_rate(vector_leaves):
         assert_array_equal(fast_tree.value, slow_tree.value * (2 if number == 2 else 1))
 
 
+def test_a_refit_keeps_a_threshold_of_minus_infinity():
+    X = np.repeat([-np.inf, 0.0, 1.0], 30)[:, None]
+    rows = Rows(X, np.repeat([5.0, 0.0, 1.0], 30))
+    fold = Fold(losses.SquaredError(), 1.0, rows, bin_table(X, np.zeros(1, bool), 255, None, 1))
+    grown = train_booster(fold, PARAMS)
+    assert -np.inf in grown.ensemble.trees.threshold
+    assert_same(train_booster(fold, PARAMS, splits=Splits(grown.ensemble, PARAMS.learning_rate)), grown)
+
+
 def test_trees_of_another_shape_are_refused():
     splits = train_booster(make_fold(losses.LogLoss()), PARAMS).ensemble
     with pytest.raises(ValueError, match="rounds of 3"):

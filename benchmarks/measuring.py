@@ -14,7 +14,7 @@ def in_new_process(job: Callable[..., Any], *arguments: Any) -> Any:
         return pool.submit(job, *arguments).result()
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
@@ -32,6 +32,6 @@ def best_time(job: Callable[[], object], budget: float, after_each: Callable[[],
 def measure(job: Callable[[], object], budget: float = 3.0) -> tuple[float, float]:
     """Return the best time, and the first run's added peak MB."""
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = _megabytes("VmRSS")
+    before = megabytes("VmRSS")
     peaks = []
-    return best_time(job, budget, lambda: peaks.append(_megabytes("VmHWM"))), peaks[0] - before
+    return best_time(job, budget, lambda: peaks.append(megabytes("VmHWM"))), peaks[0] - before

@@ -1,5 +1,6 @@
 """Seeded tables of any size, whose targets mix thresholds, curves and interactions with noise."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,14 @@ def numbers(rows: int, columns: int) -> Table:
     rng = np.random.default_rng(0)
     X = _features(rng, rows, columns)
     return X, _effect(rng, X) + rng.normal(scale=0.5, size=rows)
+
+
+def blocks_of_classes(rows: int, columns: int, block_rows: int) -> Iterator[Table]:
+    """Yield a table with two classes in blocks, which all have the same function of the columns."""
+    rng = np.random.default_rng(0)
+    for start in range(0, rows, block_rows):
+        X = _features(rng, min(block_rows, rows - start), columns)
+        yield X, 2 * _effect(np.random.default_rng(1), X) + rng.logistic(size=len(X)) > 0
 
 
 def classes(rows: int, columns: int, count: int = 2) -> Table:

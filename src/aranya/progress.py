@@ -3,10 +3,15 @@
 import sys
 import threading
 import time
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
 
 _QUIET_SECONDS = 2.0
+_open_bar: ContextVar["ProgressBar | None"] = ContextVar("open_bar", default=None)
 
 
 class ProgressBar:
@@ -31,16 +36,33 @@ class ProgressBar:
                 from rich.console import Console
                 from rich.progress import Progress
 
-                self._bar = Progress(console=Console(stderr=True), transient=self._transient)
+                # Rich would send what is printed meanwhile to the bar's stream, even if it was meant for a file.
+                is_shown = sys.stdout is not None and sys.stdout.isatty()
+                self._bar = Progress(console=Console(stderr=True), transient=self._transient, redirect_stdout=is_shown)
                 self._bar.add_task(label, total=1)
                 self._bar.start()
             self._bar.update(self._bar.task_ids[0], description=label, completed=done)
 
     def __enter__(self) -> "ProgressBar":
+        self._token = _open_bar.set(self)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _open_bar.reset(self._token)
         if self._bar is not None:
             if error is None:
                 self._bar.update(self._bar.task_ids[0], completed=1)
             self._bar.stop()
+
+
+def report(label: str, done: float) -> None:
+    """Update the bar that this thread has open, if any."""
+    if bar := _open_bar.get():
+        bar(label, done)
+
+
+def tracked(label: str, items: Sequence[Item]) -> Iterator[Item]:
+    """Yield the steps of a pass over a table, and report how far it is."""
+    for done, item in enumerate(items):
+        report(label, done / len(items))
+        yield item

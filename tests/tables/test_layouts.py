@@ -46,18 +46,18 @@ class TestFolderOfParquet:
         run("train", parts, "-t", "y", "--model", "decision-tree", "--holdout", 0, "--out", model := tmp_path / "m")
         assert run("predict", model, parts).column("prediction", float) == frame["y"].tolist()
 
-    def test_a_lacking_column_gets_a_note(self, tmp_path):
+    def test_a_lacking_column_is_refused(self, tmp_path):
         pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
         pq.write_table(pa.table({"x": [2], "z": [3]}), tmp_path / "b.parquet")
-        assert read(tmp_path, remarks := []) == {"x": [1, 2], "z": [None, 3]}
-        assert "a.parquet has no column 'z'" in remarks[0]
+        with pytest.raises(ValueError, match=r"a\.parquet has no 'z', and b\.parquet has 'z'"):
+            read(tmp_path)
 
     def test_faults_are_named(self, tmp_path):
         with pytest.raises(ValueError, match="no Parquet files"):
             read(tmp_path)
         pq.write_table(pa.table({"x": [1]}), tmp_path / "a.parquet")
         pq.write_table(pa.table({"x": ["b"]}), tmp_path / "b.parquet")
-        with pytest.raises(ValueError, match=r"differ in a column's type.* x "):
+        with pytest.raises(ValueError, match=r"differ in a column's type, from b\.parquet on.* x "):
             read(tmp_path)
         (tmp_path / "notes.csv").write_text("x\n1\n")
         with pytest.raises(ValueError, match=r"notes\.csv is damaged or of another format"):

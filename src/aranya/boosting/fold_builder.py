@@ -15,10 +15,11 @@ from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.data.binned import BinnedData, side_by_side
 from aranya.data.binning import bin_table
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.feature import Derived
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, joined_columns
 from aranya.transforms.fitting import proposed_features
 from aranya.transforms.specs import FeatureSpec
 from aranya.transforms.target_encoder import Sources, TargetEncoder
@@ -182,6 +183,8 @@ class FoldBuilder:
         features, columns = zip(*learnt, strict=True)
         values = np.array(columns).T if len(columns) > 1 else np.asarray(columns[0], np.float64)[:, None]
         binned = self._bin(values, rows, np.zeros(len(features), bool), threads)
+        if self._whole.binned.mapped and len(rows) == len(self._whole.rows):  # these are kept for the whole fit
+            binned = binned.in_file(self._whole.binned.mapped.folder)
         validation_values = None
         validation_binned = None
         if validation is not None:
@@ -192,10 +195,7 @@ class FoldBuilder:
         return _FeatureBlock(features, binned, validation_binned)
 
     def _compute(self, features: Sequence[Derived], rows: Rows) -> np.ndarray:
-        schema = replace(self.problem.schema, derived=tuple(features))
-        inputs = rows.features[:, : len(schema.columns)]
-        inputs = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
-        return schema.derived_values(inputs, self.problem.texts_of(rows))
+        return self.problem.derived_values(replace(self.problem.schema, derived=tuple(features)), rows)
 
     def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray, threads: int) -> BinnedData:
         max_bins = self._settings.max_bins
@@ -208,6 +208,8 @@ def blanked(table: Matrix, columns: frozenset[int]) -> Matrix:
     """Return the table with zeros in these columns, so that no tree can split on them."""
     if not columns:
         return table
+    if isinstance(table, DiskMatrix):
+        return table.with_columns(columns, np.zeros(len(table), table.dtype))
     table = table.copy()
     if scipy.sparse.issparse(table):
         table.data[np.isin(table.indices, list(columns))] = 0
@@ -250,6 +252,6 @@ def _joined(blocks: Sequence[_FeatureBlock], threads: int) -> _FeatureBlock:
         tuple(feature for block in blocks for feature in block.derived),
         join("binned", partial(side_by_side, threads=threads)),
         join("validation_binned", partial(side_by_side, threads=threads)),
-        join("values", np.hstack),
-        join("validation_values", np.hstack),
+        join("values", joined_columns),
+        join("validation_values", joined_columns),
     )

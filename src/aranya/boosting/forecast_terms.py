@@ -12,7 +12,7 @@ from aranya.data.groups import GroupIndex
 from aranya.data.leaves import Leaves
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix, column_of, with_column_replaced
+from aranya.data.table import Matrix, column_of, take_rows, with_column_replaced
 from aranya.losses import Loss
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS_OF_FORECASTS, exp
@@ -112,7 +112,7 @@ class _Forecaster:
         recent = np.flatnonzero(self._ages < _LEVEL_HALF_LIVES * _LEVEL_HALF_LIFE)
         rows = self._rows.take(recent)
         ages = self._ages[recent]
-        raw = self._raw(self._features[recent], rows)
+        raw = self._raw(take_rows(self._features, recent), rows)
         index = GroupIndex.of(rows, series_columns)
         series = Leaves(index.find(rows.features).astype(np.int32), len(index) + 1, rows.weight, rows.communicator)
         series = reweighted(series, exp(-np.log(2) * ages / _LEVEL_HALF_LIFE))

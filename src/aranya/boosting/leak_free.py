@@ -16,6 +16,7 @@ from aranya.boosting.preparation import plan_target_encoding
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.boosting.texts import learn_texts
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.feature import Derived
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix
@@ -45,9 +46,13 @@ def leak_free_features(problem: Problem, settings: Settings, used: np.ndarray) -
         if relearnt[feature.role]
     }
     twins_schema = replace(schema, derived=tuple(feature for feature, _ in twins.values()))
-    in_sample = twins_schema.derived_values(table[:, : len(schema.columns)], problem.texts_of(problem.rows))
+    in_sample = problem.derived_values(twins_schema, replace(problem.rows, features=table))
     for (number, (_, out_of_fold)), values in zip(twins.items(), in_sample.T, strict=True):
-        table[:, number] = _without_own_targets(table[:, number], values, out_of_fold)
+        leak_free = _without_own_targets(table[:, number], values, out_of_fold)
+        if isinstance(table, DiskMatrix):
+            table = table.with_columns([number], leak_free)
+        else:
+            table[:, number] = leak_free
     return table
 
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from aranya.caching import cached_property
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix, stacked
+from aranya.data.table import Matrix, by_blocks, stacked
 from aranya.losses import Loss
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model, Task
@@ -110,6 +112,17 @@ class Problem:
         """Return all that a model with this schema reads of the training or the held-out rows."""
         return schema.derive(rows.features, self.texts_of(rows))
 
+    def derived_values(self, schema: Schema, rows: Rows) -> np.ndarray:
+        """As `derive`, but return the derived features alone, and in memory."""
+        texts = self.texts_of(rows)
+
+        def of_block(table: Matrix, block: slice) -> np.ndarray:
+            inputs = table[:, : len(schema.columns)]
+            inputs = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
+            return schema.derived_values(inputs, {column: cells[block] for column, cells in texts.items()})
+
+        return by_blocks(of_block, rows.features, "Deriving features")
+
     def raw_scores(self, schema: Schema, ensemble: Ensemble, rows: Rows, threads: int) -> np.ndarray:
         """Return a model's raw scores for the rows, with their offsets, as (rows, outputs).
 
@@ -117,6 +130,13 @@ class Problem:
         """
         if not len(rows):  # as on a worker that has none
             return np.zeros((0, ensemble.n_outputs))
+        if isinstance(rows.features, DiskMatrix):
+
+            def scores_in_memory(features: Matrix, block: slice) -> np.ndarray:
+                part = rows.take(np.arange(block.start, block.stop), features=False)
+                return self.raw_scores(schema, ensemble, replace(part, features=features), threads)
+
+            return by_blocks(scores_in_memory, rows.features, "Predicting")
         size = max(_FEWEST_BLOCK_ROWS, _BLOCK_CELLS // schema.n_features)
         # Texts recur, and each is read once for all rows that have it.
         if len(rows) <= size or not schema.derived or schema.text_features:

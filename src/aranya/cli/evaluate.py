@@ -28,7 +28,9 @@ def evaluate(
     event: options.Event = None,
     positive: options.Positive = None,
     threshold: options.Threshold = None,
+    temp_folder: options.TempFolder = None,
     as_json: options.Json = False,
+    quiet: options.Quiet = False,
 ) -> None:
     """Score a model on a table that has the true values, beside a baseline."""
     model = model_of(aranya.load(model_file))
@@ -43,8 +45,11 @@ def evaluate(
         raise ValueError("Scoring a survival model needs --event COLUMN, and no other model takes it.")
     roles = roles.for_scoring(task, is_group_given=group is not None)
     check_offset(model, roles)
-    rows = read_rows(data, as_in_training(reading, model), model, roles, targets, () if weight else ("weight",))
-    card = Scorecard.of([FoldPredictions.of(model, rows, rows)])
+    reading = as_in_training(reading, model)
+    optional = () if weight else ("weight",)
+    with terminal.progress_bar(quiet):
+        rows = read_rows(data, reading, model, roles, targets, optional, streams=True, temp_folder=temp_folder)
+        card = Scorecard.of([FoldPredictions.of(model, rows, rows)])
     if as_json:
         terminal.show_json({"task": task, "rows": len(rows), "weighted": rows.weight is not None, **card.as_json()})
     else:

@@ -6,18 +6,14 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from aranya.cli import terminal
-from aranya.data.column import Column
+from aranya.data.disk_table import DiskTable
 from aranya.io.files import STANDARD_INPUT, Batch, TableFile, open_table
 from aranya.io.kinds import ColumnReader
 from aranya.io.layout import ReadOptions
+from aranya.io.roles import finite_numbers, read_events, read_groups, read_weights
 from aranya.model.model import Model, Task
-
-_YES_OR_NO = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), 1.0)
-_YES_OR_NO |= dict.fromkeys(("0", "0.0", "0,0", "false", "no"), 0.0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class Roles:
 
 @dataclass(frozen=True)
 class FileRows:
-    """An Arrow table with arrays beside it, or on a cluster the Dask collections that stand for them."""
+    """An Arrow table or a `DiskTable` with arrays beside it, or on a cluster the Dask collections for them."""
 
     X: Any
     y: Any  # None if the targets are unknown
@@ -56,7 +52,7 @@ class FileRows:
     event: Any = None
 
     def __len__(self) -> int:
-        return len(self.X)
+        return self.X.num_rows if isinstance(self.X, DiskTable) else len(self.X)
 
     @property
     def truth(self) -> Any:
@@ -105,46 +101,8 @@ def rows_with_targets(table: TableFile, batch: Batch, target: str, known: np.nda
     return batch.filter(known)
 
 
-def finite_numbers(reader: ColumnReader, batch: Batch, name: str, *, allow_missing: bool = False) -> np.ndarray:
-    values = pc.cast(reader.typed(batch, Column(name)), pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    if (wrong := np.isinf(values) if allow_missing else ~np.isfinite(values)).any():
-        raise ValueError(f"Column {name!r} needs a finite number in {batch.place(int(wrong.argmax()))}.")
-    return values
-
-
 def read_side_columns(reader: ColumnReader, batch: Batch, roles: Roles) -> dict[str, np.ndarray]:
     """Read the weights, groups, offsets and events, of which every row needs one."""
-    parts = {}
-    if roles.weight is not None:
-        parts["weight"] = finite_numbers(reader, batch, roles.weight)
-        if parts["weight"].min() < 0:
-            raise ValueError(f"The weight {roles.weight!r} is negative in {batch.place(parts['weight'].argmin())}.")
-    if roles.offset is not None:
-        parts["offset"] = finite_numbers(reader, batch, roles.offset)
-    if roles.event is not None:
-        parts["event"] = _events(reader, batch, roles.event)
-    if roles.group is not None:
-        groups = reader.categories(batch, roles.group)
-        if groups.null_count:
-            row = pc.index(groups.is_null(), True).as_py()
-            raise ValueError(f"The group {roles.group!r} has a missing value in {batch.place(row)}.")
-        parts["group"] = groups.indices.to_numpy()
-    return parts
-
-
-def yes_or_no(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
-    """Return 1 or 0 for each cell, NaN for a missing value, and -1 for anything else."""
-    cells = reader.categories(batch, name)
-    values = [_YES_OR_NO.get(text.strip().lower(), -1) for text in cells.dictionary.to_pylist()]
-    return np.append(values, np.nan)[cells.indices.fill_null(-1).to_numpy()]
-
-
-def _events(reader: ColumnReader, batch: Batch, name: str) -> np.ndarray:
-    events = yes_or_no(reader, batch, name)
-    if (wrong := ~(events >= 0)).any():
-        row = int(wrong.argmax())
-        raise ValueError(
-            f"The event {name!r} needs 1, true or yes where it happened, and 0, false or no where the row is censored. "
-            f"{batch.place(row).capitalize()} has {reader.categories(batch, name)[row].as_py() or 'no value'!r}."
-        )
-    return events
+    readers = {"weight": read_weights, "offset": finite_numbers, "event": read_events, "group": read_groups}
+    given = roles.given()
+    return {role: read(reader, batch, given[role]) for role, read in readers.items() if role in given}

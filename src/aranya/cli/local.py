@@ -1,7 +1,6 @@
 """A training table from a local file, whose columns' kinds and task are inferred."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,36 +9,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from sklearn.base import clone
 
-from aranya.cli.file_rows import FileRows, display_name, finite_numbers, opened, read_side_columns, rows_with_targets
+from aranya.cli.file_rows import FileRows, display_name, opened, read_side_columns, rows_with_targets
 from aranya.cli.fitting import HoldOutRule, fit_arguments, stops_on_validation
 from aranya.cli.model_reader import read_rows, remembering
-from aranya.cli.models import task_of_numbers
+from aranya.cli.models import takes, task_of_numbers
 from aranya.cli.scores import FoldPredictions
 from aranya.cli.several_targets import read_targets
 from aranya.cli.training_table import MOST_UNASKED_CLASSES, Columns, Scored, TableRequest, TrainingTable
 from aranya.data.column import Column
 from aranya.data.dataset import Dataset
+from aranya.data.disk_table import as_table, in_memory
 from aranya.data.schema import Schema
 from aranya.data.words import Vocabulary
 from aranya.io.files import Batch
 from aranya.io.kinds import ColumnReader, Reading
 from aranya.io.layout import ReadOptions
 from aranya.io.names import listed
+from aranya.io.roles import finite_numbers, whole_numbers
 from aranya.model.model import Model, Task, output_for
+from aranya.progress import tracked
 from aranya.transforms.text_scores import may_be_text
-
-_WHOLE = re.compile(r"-?(0|[1-9]\d{0,14})(\.0*)?")
 
 
 @dataclass(frozen=True, eq=False)
 class LocalTable(TrainingTable):
     rows: FileRows
-    readings: dict[str, Reading]
+    readings: dict[str, Reading]  # without their values, which `rows` has
     options: ReadOptions
+    temp_folder: str | None
+
+    def _with_values(self) -> Iterator[tuple[str, Reading]]:
+        return ((name, replace(reading, values=self.rows.X[name])) for name, reading in self.readings.items())
 
     def describe_features(self) -> list[dict[str, Any]]:
         features = []
-        for name, column in self.readings.items():
+        for name, column in self._with_values():
             n_missing = pc.sum(pc.is_null(column.values, nan_is_null=pa.types.is_floating(column.values.type))).as_py()
             levels = {"levels": len(_levels(column))} if column.kind == "category" else {}
             features.append({"name": name, "kind": column.kind, **levels, "gaps": n_missing, "remark": column.remark})
@@ -58,7 +62,16 @@ class LocalTable(TrainingTable):
 
     def score_on_file(self, estimator: Any, path: str, seed: int) -> Scored:
         roles = self.columns.roles.for_scoring(self.task)
-        known = rows = read_rows(path, self.options, self._outline(), roles, self.columns.targets, ("weight",))
+        known = rows = read_rows(
+            path,
+            self.options,
+            self._outline(),
+            roles,
+            self.columns.targets,
+            ("weight",),
+            streams=True,
+            temp_folder=self.temp_folder,
+        )
         if rows.y.ndim == 1 and (classes := set(self.classes)):  # the model can't stop on classes that it can't predict
             known = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
             known = replace(known, y=known.y.astype(self.rows.y.dtype))
@@ -69,6 +82,8 @@ class LocalTable(TrainingTable):
         return Scored.on_file(FoldPredictions.of(model, rows, self.rows), display_name(path), len(rows), stops, model)
 
     def fit(self, estimator: Any, rows: FileRows, validation: FileRows | None = None) -> Any:
+        if not takes(estimator.fit, "temp_folder"):  # exact trees need every value at hand
+            rows = replace(rows, X=in_memory(rows.X))
         fitted = clone(estimator).fit(**fit_arguments(estimator, rows, validation))
         if self.columns.targets[1:]:
             fitted.model_ = fitted.model_.noting(targets=tuple(self.columns.targets))
@@ -77,7 +92,7 @@ class LocalTable(TrainingTable):
     def _outline(self) -> Model:
         """Return as much of the model as it takes to read another file as the model will."""
         columns = []
-        for name, reading in self.readings.items():
+        for name, reading in self._with_values():
             zone = getattr(reading.values.type, "tz", None) or ""
             column = Column(name, reading.kind, tuple(_levels(reading)), zone=zone)
             is_text = may_be_text(column) and len(column.levels) > self.n_rows / 8  # of which new ones are no surprise
@@ -101,7 +116,7 @@ def read_local(request: TableRequest) -> LocalTable:
         columns = Columns.find(table, request)
         reader = ColumnReader(table, options, {})
         names = (*columns.features, *columns.targets, *columns.roles.given().values())
-        batch = table.read({name: name for name in names})
+        batch = table.store({name: name for name in names}, request.temp_folder)
         task = columns.task_asked(request.task)
         if columns.targets[1:]:
             task, batch, y = read_targets(table, reader, batch, columns.targets, task)
@@ -110,20 +125,26 @@ def read_local(request: TableRequest) -> LocalTable:
             batch = rows_with_targets(table, batch, columns.target, known)
             y = y[known]
 
-        def read(name: str) -> Reading:
-            is_forced = name in columns.categorical
-            return Reading("category", reader.categories(batch, name)) if is_forced else reader.infer(batch, name)
+        readings = {}
 
-        readings = {
-            name: reading for name in columns.features if (reading := read(name)).values.null_count < len(batch)
-        }
+        def filled_columns() -> Iterator[tuple[str, Any]]:
+            for name in tracked("Parsing the columns", columns.features):
+                is_forced = name in columns.categorical
+                reading = (
+                    Reading("category", reader.categories(batch, name)) if is_forced else reader.infer(batch, name)
+                )
+                if reading.values.null_count < len(batch):
+                    readings[name] = replace(reading, values=None)
+                    yield name, reading.values
+
+        X = as_table(batch.columns, filled_columns())
         empty = {name: "empty" for name in columns.features if name not in readings}
         columns = replace(columns, features=list(readings), unused=columns.unused | empty)
-        X = pa.table({name: column.values for name, column in readings.items()})
         rows = FileRows(X, y, **read_side_columns(reader, batch, columns.roles))
     classes = sorted(set(y.ravel().tolist())) if task is Task.classification else []
     spellings = {name: spelling for name, spelling in reader.spellings.items() if spelling}
-    return LocalTable(display_name(path), len(rows), columns, task, classes, spellings, rows, readings, options)
+    name = display_name(path)
+    return LocalTable(name, len(rows), columns, task, classes, spellings, rows, readings, options, request.temp_folder)
 
 
 def _read_target(reader: ColumnReader, batch: Batch, name: str, task: Task | None) -> tuple[Task, Any, np.ndarray]:
@@ -143,8 +164,8 @@ def _read_target(reader: ColumnReader, batch: Batch, name: str, task: Task | Non
     classes = np.array(labels.dictionary.to_pylist() or [""], dtype=object)
     if batch.columns[name].type == pa.bool_():
         classes = classes == "true"
-    elif all(map(_WHOLE.fullmatch, classes)) and not (is_asked and len(set(map(float, classes))) < len(classes)):
-        classes = classes.astype(float).astype(np.int64)
+    elif (numbers := whole_numbers(classes, may_merge=not is_asked)) is not None:
+        classes = numbers
     elif task is not None and not is_asked:  # whole numbers, in some other spelling
         return task, np.nan_to_num(y).astype(np.int64), ~np.isnan(y)
     if not is_asked and len(classes) > min(MOST_UNASKED_CLASSES, max(20, len(batch) / 2)):

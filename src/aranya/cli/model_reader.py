@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from aranya.cli.file_rows import FileRows, Roles, finite_numbers, opened, read_side_columns, rows_with_targets
+from aranya.cli.file_rows import FileRows, Roles, opened, read_side_columns, rows_with_targets
 from aranya.cli.imported_cells import cells_to_hash
 from aranya.cli.several_targets import read_targets
 from aranya.data.column import Column
+from aranya.data.disk_table import DiskTable, as_table
 from aranya.data.schema import Schema
 from aranya.data.table import PARSED
 from aranya.data.wording import format_count
@@ -20,18 +21,16 @@ from aranya.io.kinds import ColumnReader, Spellings
 from aranya.io.layout import ReadOptions
 from aranya.io.learning_formats import LibSvm
 from aranya.io.names import listed
+from aranya.io.roles import finite_numbers
 from aranya.model.history import TrainingFile
 from aranya.model.model import Model, Task
+from aranya.progress import tracked
 
 
 def remembering(model: Model, roles: Roles, spellings: Spellings, reading: ReadOptions) -> Model:
     """Keep in the model what is needed to read later files, and the same text in a frame, as in training."""
-    columns = tuple(
-        replace(column, spelling={**(column.spelling or {}), **spellings.get(column.name, {})} or None)
-        for column in model.schema.columns
-    )
     file = TrainingFile(roles.given(), spellings, tuple(reading.missing))
-    return replace(model, schema=replace(model.schema, columns=columns)).noting(file=file)
+    return replace(model, schema=model.schema.with_spellings(spellings)).noting(file=file)
 
 
 class ModelReader:
@@ -64,13 +63,16 @@ class ModelReader:
             )
         return dict(zip(names, rest, strict=True))
 
-    def features(self, batch: Batch) -> pa.Table:
-        n_rows = len(next(iter(batch.columns.values())))
-        columns = {
-            column.name: pa.nulls(n_rows, pa.float64()) if index in self._schema.ignored else self._known(batch, column)
-            for index, column in enumerate(self._schema.columns)
-        }
-        return pa.table(columns, metadata=PARSED)
+    def features(self, batch: Batch) -> Any:
+        """Return an Arrow table, or a `DiskTable` if the batch is in one."""
+        columns = self._schema.columns
+        ignored = {columns[index].name for index in self._schema.ignored}
+        is_on_disk = isinstance(batch.columns, DiskTable)
+        typed = (
+            (column.name, pa.nulls(len(batch), pa.float64()) if column.name in ignored else self._known(batch, column))
+            for column in (tracked("Parsing the columns", columns) if is_on_disk else columns)
+        )
+        return as_table(batch.columns, typed, PARSED)
 
     def _known(self, batch: Batch, column: Column) -> Any:
         """Blank out unseen categories, which get one note for the file in place of a warning for each batch."""
@@ -114,9 +116,20 @@ def targets_of(model: Model, given: Sequence[str] | None) -> Sequence[str]:
 
 
 def read_rows(
-    path: str, reading: ReadOptions, model: Model, roles: Roles, targets: Sequence[str], optional: Collection[str]
+    path: str,
+    reading: ReadOptions,
+    model: Model,
+    roles: Roles,
+    targets: Sequence[str],
+    optional: Collection[str],
+    *,
+    streams: bool = False,
+    temp_folder: str | None = None,
 ) -> FileRows:
-    """Read a whole table for a fitted model. The `optional` roles are dropped if it lacks their columns."""
+    """Read a whole table for a fitted model. The `optional` roles are dropped if it lacks their columns.
+
+    With `streams`, a large table goes to disk, unless the model has another library's way to read it.
+    """
     has_several = model.n_targets > 1 and bool(targets)
     if model.n_targets == 1 and targets[1:]:
         raise ValueError(f"This model has one target, but --target was given {len(targets)} times.")
@@ -127,7 +140,8 @@ def read_rows(
         roles = find_roles(table, roles, optional)
         several = _find_targets(table, model, targets, "target" in optional) if has_several else []
         source = ModelReader(table, reading, model, [*several, *roles.given().values()])
-        batch = table.read(source.columns)
+        streams = streams and not (model.schema.conventions or model.members)
+        batch = table.store(source.columns, temp_folder) if streams else table.read(source.columns)
         y = None
         if several:
             _, batch, y = read_targets(table, source.reader, batch, several, model.task)

@@ -33,12 +33,15 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="DATA",
-        help="A CSV, TSV, Parquet, Excel, LibSVM or ARFF file, a folder of Parquet files, or - for standard input.",
+        help="A CSV, TSV, Parquet, Excel, LibSVM or ARFF file, a folder of Parquet or CSV, or - for standard input.",
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file from `aranya train` or `model.save`.")]
 Json = Annotated[bool, option(FLAG, "Print JSON, for scripts.", "--json")]
 Quiet = Annotated[bool, option(FLAG, "Print no progress. Notes on the input are still printed.", "--quiet", "-q")]
+TempFolder = Annotated[
+    str | None, _reading_option("FOLDER", "Keep the table in temporary files here. By default, only a large one is.")
+]
 Threshold = Annotated[
     float | None, option("P", "Give a row the positive class where its probability is at least this.")
 ]

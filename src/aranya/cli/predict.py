@@ -76,6 +76,7 @@ def predict(
     roles = Roles(offset=offset or Roles.of(model).offset)
     check_offset(model, roles)
     count = 0
+    is_silent = quiet or (not out and sys.stdout.isatty())
 
     def predictions() -> Iterator[pa.Table]:
         nonlocal count
@@ -91,11 +92,12 @@ def predict(
                 raise ValueError(f"--id {clashes[0]!r} has the name of a column of predictions. Rename it.")
             yield pa.table(ids | found)
             count += len(rows)
-            if time.monotonic() > due and not quiet and (out or not sys.stdout.isatty()):
+            if time.monotonic() > due and not is_silent and not sys.stderr.isatty():  # which has a bar
                 terminal.progress(f"{count:,} rows so far")
                 due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
 
-    write_table(predictions(), out, as_json=as_json, verbatim=verbatim)
+    with terminal.progress_bar(is_silent):
+        write_table(predictions(), out, as_json=as_json, verbatim=verbatim)
     if out and not quiet:
         terminal.progress(f"Wrote {count:,} predictions to {out}")
 

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from aranya.cli.file_rows import finite_numbers, rows_with_targets, yes_or_no
+from aranya.cli.file_rows import rows_with_targets
 from aranya.io.files import Batch, TableFile
 from aranya.io.kinds import ColumnReader
+from aranya.io.roles import finite_numbers, yes_or_no
 from aranya.model.model import Task
 
 

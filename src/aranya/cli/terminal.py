@@ -12,6 +12,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
+from aranya.progress import ProgressBar
+
 # Control characters, and those that turn the direction of the text around them.
 UNPRINTABLE = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
@@ -86,6 +88,11 @@ def _as_json(value: Any) -> Any:
 def progress(text: str) -> None:
     sys.stdout.flush()
     print(one_line(text), file=sys.stderr)
+
+
+def progress_bar(quiet: bool) -> ProgressBar:
+    """Return the bar on which the passes over a table are shown, once they have proved long."""
+    return ProgressBar(0 if quiet else None)
 
 
 def note(text: str) -> None:

@@ -22,7 +22,7 @@ from aranya.cli.models import (
     takes,
     task_of_settings,
 )
-from aranya.cli.options import Data, Json, Positive, Quiet, Threshold, column_option, option, out_option
+from aranya.cli.options import Data, Json, Positive, Quiet, TempFolder, Threshold, column_option, option, out_option
 from aranya.cli.output import check_output
 from aranya.cli.positive_class import rule_for_training
 from aranya.cli.scores import Scorecard
@@ -87,6 +87,7 @@ def train(
         str | None,
         _model_option("ADDRESS", "Fit on this Dask cluster. DATA is then a folder or glob of Parquet files."),
     ] = None,
+    temp_folder: TempFolder = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
@@ -115,6 +116,8 @@ def train(
         raise ValueError("Survival needs --event COLUMN, and no other task takes it.")
     if event is not None and scheduler is not None:
         raise ValueError("--event can't be used with --scheduler. Use aranya.dask.fit in Python.")
+    if temp_folder is not None and scheduler is not None:
+        raise ValueError("--temp-folder has no effect with --scheduler, whose workers hold the rows.")
     if task is Task.ranking and group is None:
         raise ValueError("Ranking needs each row's query. Pass --group COLUMN.")
     progress = (lambda message: None) if quiet else terminal.progress
@@ -122,8 +125,10 @@ def train(
     special = {role: name for role, name in (("time", time_column), ("exposure", exposure)) if name is not None}
     roles = Roles(None, weight, group, offset, event)
     labels = [*(categorical or ()), *(text or ())]
-    request = TableRequest(data, reading, target, task, roles, ignore or (), labels, special)
-    with nullcontext(read_local(request)) if scheduler is None else read_on_cluster(scheduler, request) as table:
+    request = TableRequest(data, reading, target, task, roles, ignore or (), labels, special, temp_folder)
+    with terminal.progress_bar(quiet):
+        reader = nullcontext(read_local(request)) if scheduler is None else read_on_cluster(scheduler, request)
+    with reader as table:
         defaults = {"random_state": seed} | ({"verbose": 0} if quiet else {})
         special = table.columns.special
         estimator = make_estimator(family, table.task, parameters, defaults | {"exposure": special.get("exposure")})

@@ -28,6 +28,7 @@ class TableRequest:
     ignored: Sequence[str] = ()
     categorical: Sequence[str] = ()
     special: Mapping[str, str] = field(default_factory=dict)  # the "time" and the "exposure"
+    temp_folder: str | None = None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from aranya.cuda.exchange import refuse_device_array
 from aranya.dask.bagging import fit_bagged
 from aranya.dask.boosting import fit_boosted
 from aranya.dask.cluster import Cluster
+from aranya.data.table import is_source
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import draw_seed, model_to_continue, signed
 from aranya.estimators.boosted import BoostedTrees
@@ -37,7 +38,7 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
     check_cluster_support(estimator)
     check_parameters(estimator)
     inspect.signature(estimator.fit).bind(**arguments)
-    if local := [name for name in ("init_model", "eval_sets") if arguments.get(name) is not None]:
+    if local := [name for name in ("init_model", "eval_sets", "temp_folder") if arguments.get(name) is not None]:
         raise ValueError(f"{local[0]} can't be used on a cluster. Leave it out, or fit on one machine.")
     if missing := [name for name in ("X", "y") if arguments[name] is None]:
         raise ValueError(f"This estimator requires {missing[0]} to be passed, but it is None.")
@@ -45,6 +46,11 @@ def fit_on_cluster(estimator: Any, arguments: Mapping[str, Any], client: Client 
         raise ValueError(f"wait must be a number of seconds above 0. Got {wait!r} instead.")
     given = {name: value for name, value in arguments.items() if value is not None}
     for name, value in given.items():
+        if name in ("X", "X_val") and is_source(value):
+            raise TypeError(
+                f"A cluster can't read a path, an Arrow dataset or a query, as {name} is. Pass a Dask collection, such "
+                "as dask.dataframe.read_parquet(path). On one machine, model.fit(source, 'target') streams it."
+            )
         refuse_device_array(getattr(value, "_meta", value), name)  # a collection's partitions are of that type
     fit = fit_boosted if isinstance(estimator, BoostedTrees) else fit_bagged
     with _connected(client) as connected:

@@ -11,10 +11,11 @@ from aranya.data.table import Matrix, column_of
 def warn_if_far_apart(training: Matrix, validation: Matrix, schema: Schema) -> None:
     """A pipeline transforms X, but hands X_val on as it came. Later rows may differ in a few columns, not in most."""
     columns = [index for index, column in enumerate(schema.columns[:200]) if column.kind == "number"]
+    samples = [table[:: table.shape[0] // 5000 + 1, :200] for table in (training, validation)]
     far = []
     varying = 0
     for index in columns if validation.shape[0] >= 10 else ():
-        known, given = (column_of(table[:: table.shape[0] // 5000 + 1], index) for table in (training, validation))
+        known, given = (column_of(sample, index) for sample in samples)
         known = known[np.isfinite(known)]
         given = given[np.isfinite(given)]
         if len(known) and len(given) and known.min() < known.max():

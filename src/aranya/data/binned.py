@@ -1,6 +1,6 @@
 """A table as integer codes, which is what the compiled growers read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,7 +8,9 @@ import numpy as np
 import scipy.sparse
 
 from aranya import _core
+from aranya.data import scratch
 from aranya.data.device_matrix import DeviceMatrix
+from aranya.data.scratch import MappedCodes
 from aranya.data.table import Matrix
 
 MAX_BINS = 255  # one more code, for missing values, fills a byte
@@ -67,6 +69,30 @@ class BinnedData:
     codes: np.ndarray  # or with device="cuda" a `DeviceMatrix`
     entries: Entries | None = None
     repeats: np.ndarray | None = None  # how many equal rows each stands for; exact trees count them as evidence
+    mapped: MappedCodes | None = None  # the file that `codes` are in, if any
+
+    @classmethod
+    def of_pieces(cls, bins: Bins, n_rows: int, pieces: Iterable[np.ndarray], folder: str | None) -> Self:
+        """From each feature's codes in turn, in any pieces. Unless they are few, they go to a file in `folder`."""
+        shape = (len(bins.code_counts), n_rows)
+        if shape[0] * n_rows <= scratch.BYTES_IN_MEMORY:
+            return cls(bins, n_rows, np.concatenate(list(pieces)).reshape(shape))
+        mapped = MappedCodes(pieces, shape, folder)
+        return cls(bins, n_rows, mapped.array, mapped=mapped)
+
+    def in_file(self, folder: str | None) -> Self:
+        mapped = MappedCodes(self.codes, (self.n_features, self.n_rows), folder)
+        return replace(self, codes=mapped.array, mapped=mapped)
+
+    def columns(self, features: Iterable[int] | None = None) -> Iterator[np.ndarray]:
+        """Yield the codes of a dense table's features. Of those in a file, only the latest take up memory."""
+        for feature in range(self.n_features) if features is None else features:
+            yield self.codes[feature]
+            self.release_pages()
+
+    def release_pages(self) -> None:
+        if self.mapped:
+            self.mapped.release_pages()
 
     @property
     def n_features(self) -> int:
@@ -80,6 +106,7 @@ class BinnedData:
         )  # the code after a feature's last is its missing value
         starts = bins.edge_starts[:-1] + np.arange(len(bins.code_counts))
         if self.entries is None:
+            self.release_pages()
             return values[starts[:, None] + self.codes[:, rows]].T
         stored = values[starts.repeat(np.diff(self.entries.column_starts)) + self.codes]
         shape = (self.n_rows, len(starts))
@@ -89,6 +116,9 @@ class BinnedData:
         part = replace(self, n_rows=len(rows), repeats=None if self.repeats is None else self.repeats[rows])
         if isinstance(self.codes, DeviceMatrix):
             return replace(part, codes=self.codes.take(rows, axis=1))
+        if self.mapped:
+            pieces = (column.take(rows) for column in self.columns())
+            return self.of_pieces(self.bins, len(rows), pieces, self.mapped.folder)
         if self.entries is None:
             codes = np.empty((self.n_features, len(rows)), self.codes.dtype)
             _core.take_codes(self.codes, rows, codes, threads)
@@ -103,6 +133,8 @@ class BinnedData:
             return self
         bins = self.bins.of_features(features)
         entries = self.entries
+        if self.mapped:
+            return self.of_pieces(bins, self.n_rows, self.columns(features), self.mapped.folder)
         if entries is None:
             return replace(self, bins=bins, codes=self.codes[features])
         stored = places_in_runs(entries.column_starts, features)
@@ -122,6 +154,9 @@ def side_by_side(parts: Sequence[BinnedData], threads: int) -> BinnedData:
     )
     if isinstance(parts[0].codes, DeviceMatrix):
         return BinnedData(bins, parts[0].n_rows, np.concatenate([part.codes for part in parts]))
+    if mapped := parts[0].mapped:
+        pieces = (column for part in parts for column in part.columns())
+        return BinnedData.of_pieces(bins, parts[0].n_rows, pieces, mapped.folder)
     codes = np.empty((len(bins.code_counts), parts[0].n_rows), np.uint8)
     first = 0
     for part in parts:

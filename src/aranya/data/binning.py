@@ -10,9 +10,11 @@ import scipy.sparse
 from aranya import _core
 from aranya.data.binned import MAX_BINS, BinnedData, Bins, Entries
 from aranya.data.communicator import SINGLE_WORKER, Communicator
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.draws import drawn_rows
 from aranya.data.ranks import kept_levels, rank, rank_short_columns
 from aranya.data.table import Matrix, column_blocks, stacked, take_columns, take_rows
+from aranya.progress import tracked
 from aranya.threads import map_in_threads
 
 _SAMPLE_ROWS = 200_000
@@ -178,11 +180,20 @@ def apply_bins(table: Matrix, bins: Bins, threads: int) -> BinnedData:
         codes = np.empty((n_features, n_rows), np.uint8)
         _core.bin_dense(table, bins, codes, threads)
         return BinnedData(bins, n_rows, codes)
+    if isinstance(table, DiskMatrix):
+        return BinnedData.of_pieces(bins, n_rows, _coded_pieces(table, bins, threads), table.folder)
     table = table.tocsc()
     codes = np.empty(table.nnz, np.uint8)
     zero_codes = np.empty(n_features, np.uint8)
     _core.bin_entries(table.data, table.indptr, bins, codes, zero_codes, threads)
     return BinnedData(bins, n_rows, codes, Entries.of(table, zero_codes))
+
+
+def _coded_pieces(table: DiskMatrix, bins: Bins, threads: int) -> Iterator[np.ndarray]:
+    for feature, column in enumerate(tracked("Binning", table.columns)):
+        feature_bins = bins.of_features(np.array([feature]))
+        for values in column.pieces():
+            yield apply_bins(values[:, None], feature_bins, threads).codes[0]
 
 
 def _tally(values: np.ndarray, weights: np.ndarray | None) -> _Tally:

@@ -109,7 +109,10 @@ def read_column(values: Any, name: str) -> Cells:
         filled = compress(values, array.is_valid().to_pylist())
         if len({(type(cell), id(getattr(cell, "tzinfo", None))) for cell in filled}) > 1:
             return _read_objects(list(values), name)
-    return _read_arrow(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array, name)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.cast(pa.large_string()) if array.type == pa.string() else array  # which holds at most 2 GB
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    return _read_arrow(array, name)
 
 
 def _used_levels(codes: np.ndarray, levels: Any) -> tuple[np.ndarray, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya.caching import cached_property
 from aranya.data.communicator import SINGLE_WORKER, Communicator
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.draws import drawn_rows
 from aranya.data.leaves import Leaves
 from aranya.data.schema import Schema
@@ -59,8 +60,12 @@ class Rows:
 
     @property
     def _suits_threads(self) -> bool:
-        """On few rows, jobs would mostly wait for Python's lock. And a cluster's workers must talk in one order."""
-        return self.communicator.size == 1 and len(self) >= _ROWS_WORTH_THREADS
+        """On few rows, jobs would mostly wait for Python's lock. A cluster's workers must talk in one order.
+
+        And a table is on disk for want of memory, of which each job takes several arrays' worth.
+        """
+        is_on_disk = isinstance(self.features, DiskMatrix)
+        return self.communicator.size == 1 and len(self) >= _ROWS_WORTH_THREADS and not is_on_disk
 
     def take(self, rows: np.ndarray, *, features: bool = True, threads: int = 1) -> "Rows":
         """Return the rows at these places. Without `features`, the table is left out, which saves copying it."""

@@ -9,12 +9,14 @@ import numpy as np
 import scipy.sparse
 
 from aranya.caching import cached_property
-from aranya.data.cells import Kind, as_labels
+from aranya.data.cells import Kind, Numbers, as_labels
 from aranya.data.column import Column, infer_column
 from aranya.data.conventions import Conventions
+from aranya.data.disk_matrix import DiskColumn, DiskMatrix
 from aranya.data.feature import Derived, Filler, OfText
 from aranya.data.hashed import hashes_by_code, hashes_of_cells, with_levels_of
-from aranya.data.table import Matrix, Table, only_row
+from aranya.data.scratch import ScratchFile
+from aranya.data.table import Matrix, StoredTable, Table, only_row
 
 _ROWS_IN_CACHE = 2048
 
@@ -70,7 +72,7 @@ class Schema:
         def read(index: int) -> Column:
             return infer_column(names[index], table.cells(index), index in forced)
 
-        for index, column in zip(to_read, table.for_columns(read, to_read), strict=True):
+        for index, column in zip(to_read, table.for_columns(read, to_read, "Finding the columns' types"), strict=True):
             columns[index] = column
         return cls(tuple(columns), named=table.names is not None, ignored=tuple(sorted(ignored)))
 
@@ -194,6 +196,14 @@ class Schema:
         for index, feature in enumerate(self.derived, len(self.columns)):
             totals[..., feature.sources] += amounts[..., index, None] * feature.shares
         return totals
+
+    def with_spellings(self, spellings: Mapping[str, Mapping[str, str]]) -> "Schema":
+        """Remember how a file spelled each named column, so that later text is read in the same way."""
+        columns = tuple(
+            replace(column, spelling={**(column.spelling or {}), **spellings.get(column.name, {})} or None)
+            for column in self.columns
+        )
+        return replace(self, columns=columns)
 
     def with_derived(self, derived: Sequence[Derived]) -> "Schema":
         return replace(self, derived=(*self.derived, *derived))
@@ -323,7 +333,9 @@ class Schema:
             if self.ignored and self._has_only_numbers:
                 return table.matrix
             raise TypeError("This model was fitted on categories or dates, which a sparse matrix can't hold.")
-        missing = np.full(table.shape[0], np.nan, np.float32)
+        missing = np.broadcast_to(np.float32(np.nan), table.shape[0])
+        if table.stored is not None:
+            return self._encode_stored(table, table.stored, places, missing)
 
         def encode(index: int) -> np.ndarray:
             return missing if index in self.ignored else self.columns[index].encode(table.cells(places[index]))
@@ -335,12 +347,30 @@ class Schema:
         table.for_columns(lambda index: np.copyto(inputs[index], encoded[index]), indices)
         return inputs.T
 
+    def _encode_stored(self, table: Table, stored: StoredTable, places: Sequence[int], missing: np.ndarray) -> Matrix:
+        file = ScratchFile(stored.folder)
+
+        def encode(index: int) -> DiskColumn:
+            if index in self.ignored:
+                return DiskColumn.of(missing, file)
+            cells = table.cells(places[index])
+            values = self.columns[index].encode(cells)
+            floats = stored.floats(table.name(places[index]))
+            is_unchanged = isinstance(cells, Numbers) and values is cells.values
+            return floats if is_unchanged and floats is not None else DiskColumn.of(values, file)
+
+        columns = table.for_columns(encode, range(len(self.columns)), "Encoding the columns")
+        dtype = np.result_type(np.float32, *{column.dtype for column in columns})
+        return DiskMatrix(tuple(columns), dtype, stored.folder)
+
     def derive(
         self, inputs: Matrix, texts: Mapping[int, Any] | None = None, hashes: np.ndarray | None = None
     ) -> Matrix:
         """Append the derived features to encoded inputs. Some need `texts` or `hashes`, or else `with_texts_of`."""
         if not self.derived:
             return inputs
+        if isinstance(inputs, DiskMatrix):
+            return inputs.with_more_columns(self._derived_on_disk(inputs, texts or {}, hashes))
         features = np.empty((inputs.shape[0], self.n_features), order="F")
         dense = inputs.toarray() if scipy.sparse.issparse(inputs) else inputs
         for start in range(0, len(dense), _ROWS_IN_CACHE):  # in one go, a change of layout is several times slower
@@ -348,11 +378,24 @@ class Schema:
         self._fill(features[:, : len(self.columns)], features[:, len(self.columns) :], texts, hashes)
         return features
 
-    def derived_values(self, inputs: np.ndarray, texts: Mapping[int, Any] | None = None) -> np.ndarray:
+    def derived_values(
+        self, inputs: np.ndarray, texts: Mapping[int, Any] | None = None, hashes: np.ndarray | None = None
+    ) -> np.ndarray:
         """As `derive`, but return the derived features alone, and copy no input."""
         derived = np.empty((len(inputs), len(self.derived)), order="F")
-        self._fill(inputs, derived, texts, None)
+        self._fill(inputs, derived, texts, hashes)
         return derived
+
+    def _derived_on_disk(self, inputs: DiskMatrix, texts: Mapping[int, Any], hashes: np.ndarray | None) -> DiskMatrix:
+        def values_of(block: slice) -> np.ndarray:
+            return self.derived_values(
+                inputs.read(range(len(self.columns)), block, np.float64).T,
+                {column: cells[block] for column, cells in texts.items()},
+                None if hashes is None else hashes[block],
+            )
+
+        blocks = inputs.blocks("Deriving features", self.n_features)
+        return DiskMatrix.of_blocks(map(values_of, blocks), inputs.folder)
 
     def _fill(
         self, inputs: np.ndarray, derived: np.ndarray, texts: Mapping[int, Any] | None, hashes: np.ndarray | None

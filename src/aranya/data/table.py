@@ -1,20 +1,26 @@
-"""A user's table: an array, a sparse matrix, a data frame or a dict."""
+"""A user's table: an array, a sparse matrix, a data frame, a dict, or columns on disk."""
 
+import os
+import sys
+from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from enum import Enum
+from functools import reduce
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
 from narwhals.stable.v2.dependencies import (
+    is_duckdb_relation,
     is_into_dataframe,
     is_pandas_dataframe,
     is_pandas_like_dataframe,
     is_polars_dataframe,
+    is_polars_lazyframe,
     is_pyarrow_table,
 )
 from sklearn.utils import check_array
@@ -23,6 +29,8 @@ from aranya import _core
 from aranya.cuda.exchange import refuse_device_array
 from aranya.data.cells import Cells, Level, Numbers, as_floats, as_level, read_column, unmasked
 from aranya.data.device_matrix import DeviceMatrix
+from aranya.data.disk_matrix import DiskColumn, DiskMatrix
+from aranya.progress import tracked
 from aranya.threads import Result, map_in_threads
 
 Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a SciPy CSR array with sorted indices
@@ -30,6 +38,23 @@ Matrix: TypeAlias = Any  # float32 or float64 values: a 2-D NumPy array, or a Sc
 # The metadata of an Arrow table whose numbers were read from a file in the model's own spelling.
 PARSED = {b"aranya": b"parsed"}
 _ROWS_WORTH_THREADS = 100_000
+_STREAMS = "Only the fit of a BoostedTrees estimator, on one machine, reads a table a batch at a time."
+
+
+class StoredTable(Mapping[str, Any]):
+    """Named columns on disk, each of which is read when it is asked for. `DiskTable` is one, and needs Arrow."""
+
+    num_rows: int
+    folder: str | None  # of its files, or None for the system's
+    metadata: Mapping[bytes, bytes] | None  # as an Arrow table's
+
+    @abstractmethod
+    def floats(self, name: str) -> DiskColumn | None:
+        """Return a column as it is stored, if that is as bare floats."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free the memory that reading its columns took."""
 
 
 class Table:
@@ -39,9 +64,11 @@ class Table:
         self._threads = threads
         self.names: list[str] | None = None
         self.matrix: Matrix | None = None
+        self.stored: StoredTable | None = None
         self._columns: Sequence[Any] = ()
         self._cells: dict[int, Cells] = {}
         refuse_device_array(source)
+        _refuse_source(source)
         source = _as_known_table(source)
         self._source = source
         self._is_parsed = is_pyarrow_table(source) and source.schema.metadata == PARSED
@@ -52,6 +79,11 @@ class Table:
             self.matrix = replace(source, dtype=as_floats(np.empty(0, source.dtype)).dtype)
             self.shape = source.shape
             self._columns = source.T  # type: ignore[assignment]
+        elif isinstance(source, StoredTable):
+            self._name(list(source))
+            self.stored = source
+            self._is_parsed = source.metadata == PARSED
+            self.shape = (source.num_rows, len(source))
         elif (columns := _columns_by_name(source)) is not None:
             self._name(list(columns))
             self._columns = list(columns.values())
@@ -71,15 +103,27 @@ class Table:
         return f"x{index}" if self.names is None else self.names[index]
 
     def cells(self, index: int) -> Cells:
+        if self.stored is not None:
+            return self._read_cells(self.stored[self.name(index)], index)
         if index not in self._cells:
-            cells = read_column(self._columns[index], self.name(index))
-            if self._is_parsed and isinstance(cells, Numbers) and cells.kind == "number":
-                cells = replace(cells, is_parsed=True)
-            self._cells[index] = cells
+            self._cells[index] = self._read_cells(self._columns[index], index)
         return self._cells[index]
 
-    def for_columns(self, job: Callable[[int], Result], indices: Iterable[int]) -> list[Result]:
-        """Run a job for each column, side by side if they are long. An error is that of the first column with one."""
+    def _read_cells(self, values: Any, index: int) -> Cells:
+        cells = read_column(values, self.name(index))
+        if self._is_parsed and isinstance(cells, Numbers) and cells.kind == "number":
+            return replace(cells, is_parsed=True)
+        return cells
+
+    def for_columns(self, job: Callable[[int], Result], indices: Sequence[int], label: str = "") -> list[Result]:
+        """Run a job for each column, side by side if they are long. An error is that of the first column with one.
+
+        Columns on disk go one at a time, with their progress shown under `label`.
+        """
+        if self.stored is not None:
+            stored_results = [job(index) for index in tracked(label, indices)]
+            self.stored.release()
+            return stored_results
         if self._threads == 1 or self.shape[0] < _ROWS_WORTH_THREADS:
             return [job(index) for index in indices]
 
@@ -106,6 +150,8 @@ class Table:
 
     def declared_levels(self, index: int) -> list[Level] | None:
         """Return a pandas category column's whole list, used or not, by which other libraries number its levels."""
+        if self.stored is not None:
+            return None
         levels = getattr(getattr(self._columns[index], "dtype", None), "categories", None)
         return (
             [as_level(level) for level in levels.tolist()] if levels is not None and hasattr(levels, "tolist") else None
@@ -130,7 +176,7 @@ class Table:
 
     def _read_array(self, source: Any) -> None:
         if hasattr(source, "collect"):
-            raise TypeError(f"X is a {type(source).__name__}, which holds no rows yet. Pass X.collect().")
+            raise TypeError(f"X is a {type(source).__name__}, which holds no rows yet. Pass X.collect(). {_STREAMS}")
         if any(hasattr(source, names) for names in ("columns", "column_names", "colnames")):
             raise TypeError(
                 f"X is a {type(source).__name__}, whose columns can't be read by name. "
@@ -144,6 +190,24 @@ class Table:
         self._columns = array.T
         if array.dtype.kind in "fiub":
             self.matrix = as_floats(array)
+
+
+def is_source(X: Any) -> bool:
+    """Whether it only says where rows are: a path, an Arrow dataset, a polars LazyFrame or a DuckDB relation."""
+    is_query = is_polars_lazyframe(X) or is_duckdb_relation(X)
+    return is_query or isinstance(X, str | os.PathLike) or _is_arrow_dataset(X)
+
+
+def _is_arrow_dataset(X: Any) -> bool:
+    module = sys.modules.get("pyarrow.dataset")
+    return module is not None and isinstance(X, module.Dataset | module.Scanner)
+
+
+def _refuse_source(source: Any) -> None:
+    if isinstance(source, str | os.PathLike):
+        raise TypeError(f"X is a path. Read it into a table, or use the `aranya` command. {_STREAMS}")
+    if _is_arrow_dataset(source):
+        raise TypeError(f"X is an Arrow dataset or scanner, which holds no rows yet. Pass X.to_table(). {_STREAMS}")
 
 
 def only_row(source: Any) -> dict[Any, Any] | None:
@@ -249,10 +313,35 @@ def stacked(parts: Sequence[Matrix]) -> Matrix:
     """Put the parts' rows one after another. The result is sparse if any part is."""
     if len(parts) == 1:
         return parts[0]
+    if on_disk := [part for part in parts if isinstance(part, DiskMatrix)]:
+        return on_disk[0].stacked(parts)
     if any(map(scipy.sparse.issparse, parts)):
         return scipy.sparse.vstack([scipy.sparse.csr_array(part) for part in parts], "csr")
     width = np.broadcast_shapes(*(part.shape[1:] for part in parts))  # one offset may stand for all outputs
     return np.concatenate([np.broadcast_to(part, (len(part), *width)) for part in parts])
+
+
+def joined_columns(parts: Sequence[Matrix]) -> Matrix:
+    """Put dense tables side by side. The result is on disk if the first is."""
+    if not isinstance(parts[0], DiskMatrix):
+        return np.hstack(parts)
+    return reduce(DiskMatrix.with_more_columns, parts)
+
+
+def by_blocks(job: Callable[[Matrix, slice], np.ndarray], table: Matrix, label: str) -> np.ndarray:
+    """Return a result for each row. `job` takes some rows in memory, and their range.
+
+    A table in memory is one block. For one on disk, the progress is shown under `label`.
+    """
+    if not isinstance(table, DiskMatrix):
+        return job(table, slice(None))
+    results = np.empty(0)
+    for block in table.blocks(label):
+        part = job(table[block], block)
+        if not block.start:
+            results = np.empty((len(table), *part.shape[1:]), part.dtype)
+        results[block] = part
+    return results
 
 
 def column_of(inputs: Matrix, column: int) -> np.ndarray:
@@ -265,9 +354,18 @@ def with_column_replaced(table: Matrix, column: int, values: np.ndarray) -> Matr
     if scipy.sparse.issparse(table):
         parts = [table[:, :column], scipy.sparse.csr_array(values[:, None]), table[:, column + 1 :]]
         return scipy.sparse.hstack(parts, format="csr")
+    if isinstance(table, DiskMatrix):
+        return table.with_columns([column], values)
     table = table.copy(order="K")
     table[:, column] = values
     return table
+
+
+def select_columns(table: Matrix, columns: np.ndarray) -> Matrix:
+    """As `table[:, columns]`, but a table on disk stays there."""
+    if isinstance(table, DiskMatrix):
+        return replace(table, columns=tuple(table.columns[column] for column in columns))
+    return table[:, columns]
 
 
 def column_blocks(n_features: int, threads: int) -> list[range]:
@@ -288,6 +386,8 @@ def take_columns(
         return np.ascontiguousarray((table if rows is None else table[rows])[:, columns].T.toarray(), dtype)
     if isinstance(table, DeviceMatrix):
         return np.asarray(table.T.part_on_host(columns, rows), dtype)
+    if isinstance(table, DiskMatrix):
+        return table.read(columns.tolist(), slice(None) if rows is None else rows, dtype)
     taken = np.empty((len(columns), len(table if rows is None else rows)), dtype or table.dtype)
     _core.take_columns(table, rows, columns, taken, threads)
     return taken
@@ -295,6 +395,8 @@ def take_columns(
 
 def take_rows(table: Matrix, rows: np.ndarray, threads: int = 1) -> Matrix:
     """As `table[rows]` for an array of places, in the quickest way for the table's layout."""
+    if isinstance(table, DiskMatrix):
+        return table.take(rows)
     if not isinstance(table, np.ndarray):
         return table[rows]
     if table.flags.c_contiguous:

@@ -1,6 +1,9 @@
 """BoostedTrees for classes, numbers, rankings and durations."""
 
+import os
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -45,6 +48,7 @@ from aranya.estimators.parameters import (
 )
 from aranya.estimators.score_profile import with_score_profile
 from aranya.estimators.sklearn_callbacks import CallbackSupportMixin, sklearn_task, with_callbacks
+from aranya.estimators.streaming import read_sources
 from aranya.losses import Loss
 from aranya.losses.ranking import LambdaRank, ndcg_scorer
 from aranya.losses.survival import Cox, concordance
@@ -154,11 +158,16 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         groups: Any = None,
         init_model: Any = None,
         eval_sets: Any = None,
+        temp_folder: str | os.PathLike[str] | None = None,
     ) -> Self:
-        """Fit to a table. `offset` is added to the raw scores, and a validation split keeps `groups` whole."""
+        """Fit to a table. `offset` is added to the raw scores, and a validation split keeps `groups` whole.
+
+        For a table that is larger than memory, `X` is a file or folder of Parquet or CSV, an Arrow dataset, a polars
+        LazyFrame or a DuckDB relation. `y`, `sample_weight`, `offset` and `groups` then name its columns.
+        """
         validation = {"X": X_val, "y": y_val, "sample_weight": sample_weight_val, "offset": offset_val}
         training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
-        return self._fit(training, validation, init_model, eval_sets)
+        return self._fit(training, validation, init_model, eval_sets, temp_folder)
 
     @naming_ours
     def predict(self, X: Any, offset: Any = None) -> np.ndarray:
@@ -186,27 +195,35 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
 
     @with_callbacks
     def _fit(
-        self, training: Mapping[str, Any], validation: Mapping[str, Any], init_model: Any = None, eval_sets: Any = None
+        self,
+        training: Mapping[str, Any],
+        validation: Mapping[str, Any],
+        init_model: Any = None,
+        eval_sets: Any = None,
+        temp_folder: str | os.PathLike[str] | None = None,
     ) -> Self:
         started = clock.now()
         check_parameters(self)
         has_validation = check_validation(validation, training["offset"])
         warn_if_reordered({**training, **{name + "_val": part for name, part in validation.items()}})
-        held_out = (
-            Dataset.of(from_device(validation, self.device, self.n_jobs, "_val"), "_val") if has_validation else None
-        )
-        fitter = self if init_model is None else continuing(self, init_model, training["X"], training["y"])
-        problem, history = read_problem(fitter, Dataset.of(from_device(training, self.device, self.n_jobs)), held_out)
-        settings = settings_of(fitter.get_params(deep=False), problem, history.seed, started)
-        scored = {} if eval_sets is None else read_eval_sets(eval_sets, problem, settings, history.targets)
-        with (
-            sklearn_task(self, training["X"], training["y"], training["sample_weight"]) as more,
-            ProgressBar(self.verbose) as bar,
-        ):
+        with ProgressBar(self.verbose) as bar, ExitStack() as stack:
+            training, validation, spellings = read_sources(self, training, validation, temp_folder)
+            held_out = None
+            if has_validation:
+                held_out = Dataset.of(from_device(validation, self.device, self.n_jobs, "_val"), "_val")
+            fitter = self if init_model is None else continuing(self, init_model, training["X"], training["y"])
+            dataset = Dataset.of(from_device(training, self.device, self.n_jobs))
+            problem, history = read_problem(fitter, dataset, held_out)
+            del dataset  # and with it any copies from the GPU
+            settings = settings_of(fitter.get_params(deep=False), problem, history.seed, started)
+            scored = {} if eval_sets is None else read_eval_sets(eval_sets, problem, settings, history.targets)
+            more = stack.enter_context(sklearn_task(self, training["X"], training["y"], training["sample_weight"]))
             functions = [*(self.callbacks or ()), *more]
             callbacks = [ShowProgress(bar), UsersCallbacks(functions)] if functions else [ShowProgress(bar)]
             model = fit_problem(problem, settings, callbacks)
             model = with_score_profile(model, problem)
+            if spellings:
+                model = replace(model, schema=model.schema.with_spellings(spellings))
             model = signed(with_record(model, self, problem.loss, history), self)
             self.model_ = with_eval_scores(model, scored, problem.loss.link, self.n_jobs)
         return self
@@ -362,6 +379,7 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
         offset_val: Any = None,
         init_model: Any = None,
         eval_sets: Any = None,
+        temp_folder: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit to relevance grades `y`. `groups` labels each row's query, in any order."""
         validation = {
@@ -372,7 +390,7 @@ class BoostedTreesRanker(BoostedTrees, stored_as="boosted trees ranker"):
             "groups": groups_val,
         }
         training = {"X": X, "y": y, "sample_weight": sample_weight, "offset": offset, "groups": groups}
-        return self._fit(training, validation, init_model, eval_sets)
+        return self._fit(training, validation, init_model, eval_sets, temp_folder)
 
     def score(self, X: Any, y: Any, groups: Any = None, offset: Any = None) -> float:
         """Return the mean NDCG@10 over the queries that have a relevant row."""
@@ -430,6 +448,7 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         groups: Any = None,
         init_model: Any = None,
         eval_sets: Any = None,
+        temp_folder: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit to durations `y`. `event` is 1 where the event happened, and 0 where the row is censored.
 
@@ -437,7 +456,9 @@ class BoostedTreesSurvival(BoostedTrees, stored_as="boosted trees survival"):
         """
         validation = {"X": X_val, "y": y_val, "event": event_val, "sample_weight": sample_weight_val}
         training = {"X": X, "y": y, "event": event, "sample_weight": sample_weight, "groups": groups}
-        return self._fit(training | {"offset": offset}, validation | {"offset": offset_val}, init_model, eval_sets)
+        return self._fit(
+            training | {"offset": offset}, validation | {"offset": offset_val}, init_model, eval_sets, temp_folder
+        )
 
     @naming_ours
     def refit_leaves(

@@ -1,6 +1,6 @@
 """Reads the training and validation `Dataset` of a BoostedTrees estimator into a `Problem`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -99,10 +99,15 @@ def _infer_schema(dataset: Dataset, params: Mapping[str, Any]) -> Schema:
 
 
 def _unread(params: Mapping[str, Any], table: Table) -> set[int]:
-    """Return the `ignored_features` that no other parameter has a use for."""
     if not SEQUENCE.accepts(params["ignored_features"]) or scipy.sparse.issparse(table.matrix):
         return set()
-    names = [table.name(index) for index in range(table.shape[1])]
+    return unread_columns(params, [table.name(index) for index in range(table.shape[1])])
+
+
+def unread_columns(params: Mapping[str, Any], names: Sequence[str]) -> set[int]:
+    """Return the `ignored_features` that no other parameter has a use for."""
+    if not SEQUENCE.accepts(params["ignored_features"]):
+        return set()
     used: list[Any] = []
     for entry in (params.get(name) for name in ("time_column", "exposure", "offset_column")):
         used += [entry] if COLUMN.accepts(entry) else [] if entry is None or entry is False else list(entry)

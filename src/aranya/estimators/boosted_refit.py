@@ -16,6 +16,7 @@ from aranya.estimators.boosted_problem import read_problem
 from aranya.estimators.boosted_settings import labelled, settings_of
 from aranya.estimators.parameters import check_parameters
 from aranya.estimators.score_profile import with_score_profile
+from aranya.estimators.streaming import read_sources
 from aranya.model.history import History
 from aranya.model.terms import GroupIntercept, Term
 from aranya.tuning.leaf_refit import refit_leaves
@@ -46,6 +47,7 @@ def with_refitted_leaves(estimator: Boosted, rows: Mapping[str, Any]) -> Boosted
     params = reader.get_params(deep=False)
     reader.warm_start = True
     warn_if_reordered(rows)
+    rows, _, _ = read_sources(reader, rows, {}, None)
     problem, read = read_problem(reader, Dataset.of(from_device(rows, reader.device, reader.n_jobs)), None)
     refitted = refit_leaves(problem, settings_of(params, problem, read.seed))
     refitted = with_score_profile(replace(refitted, history=_renewed(read)), problem)

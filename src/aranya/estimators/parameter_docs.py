@@ -101,6 +101,7 @@ ARGUMENTS = {
     "offset": "array-like, optional: Added to each row's raw score. A model that is fitted with one predicts with one.",
     "init_model": "model or path, optional: Another library's model, or Aranya's, to add `n_estimators` rounds to.",
     "eval_sets": "list or dict of (X, y), optional: More tables to score, in `evals_result_`. They steer nothing.",
+    "temp_folder": "path, optional: Where a streamed table's temporary files go. By default, the system's folder.",
     "offset_val": "array-like, optional: The offsets of the validation set.",
     "groups": "array-like, optional: A label for each row. Rows with the same one are held out together.",
     "BoostedTreesRanker.groups": "array-like: The label of each row's query.",

@@ -16,8 +16,9 @@ def with_score_profile(model: Model, problem: Problem) -> Model:
     rows = problem.rows
     if model.ensemble is None or scipy.sparse.issparse(rows.features):
         return model
-    sample = rows.take(rows.drawn(SAMPLED_ROWS))
-    inputs = sample.features.astype(np.float64)
+    places = rows.drawn(SAMPLED_ROWS)
+    sample = rows.take(places, features=False)
+    inputs = rows.features[places].astype(np.float64)
     for index in model.schema.trimmed:  # the model lists fewer levels than the fit did
         codes = model.schema.columns[index].matcher.codes
         levels = problem.schema.columns[index].levels

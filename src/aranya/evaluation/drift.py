@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 from scipy.special import chdtrc
 
 from aranya.data.cells import Level, as_labels
@@ -233,4 +234,4 @@ def are_training_rows(model: Model, inputs: Matrix) -> bool:
     """Whether they are as many as those, and spread just as they were."""
     if (profile := model.history.profile) is None or profile.n_rows != inputs.shape[0]:
         return False
-    return isinstance(inputs, np.ndarray) and profile.describes(model.schema, inputs)
+    return not scipy.sparse.issparse(inputs) and profile.describes(model.schema, inputs)

@@ -12,7 +12,7 @@ import scipy.sparse
 from aranya.data.binned import BinnedData
 from aranya.data.binning import apply_bins
 from aranya.data.communicator import Communicator
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, column_of
 from aranya.growth.limits import Limits
 
 _FIRST_ROWS = 1024  # settle most columns of a dense table
@@ -33,7 +33,10 @@ class Splittable:
             table = scipy.sparse.csr_array(table)[rows]
             return cls._of_marks(np.bincount(table.indices[table.data != 0], minlength=table.shape[1]) > 0)
         marks = table[slice(_FIRST_ROWS) if isinstance(rows, slice) else rows[:_FIRST_ROWS]].any(axis=0)
-        marks[~marks] = table[:, ~marks][rows].any(axis=0)
+        if isinstance(table, np.ndarray):
+            marks[~marks] = table[:, ~marks][rows].any(axis=0)
+        else:
+            marks[~marks] = [column_of(table, column)[rows].any() for column in np.flatnonzero(~marks).tolist()]
         return cls._of_marks(marks)
 
     @classmethod
@@ -49,8 +52,9 @@ class Splittable:
         else:
             zeros = apply_bins(np.zeros((1, data.n_features)), data.bins, 1).codes
             counts = np.count_nonzero(data.codes[:, :_FIRST_ROWS] != zeros, axis=1)
-            for feature in np.flatnonzero(counts < min_rows).tolist():
-                counts[feature] = np.count_nonzero(data.codes[feature] != zeros[feature])
+            doubtful = np.flatnonzero(counts < min_rows).tolist()
+            for feature, codes in zip(doubtful, data.columns(doubtful), strict=True):
+                counts[feature] = np.count_nonzero(codes != zeros[feature])
         return cls._of_marks(communicator.sum(counts.astype(np.int32, copy=False)) >= min_rows)
 
     @classmethod

@@ -6,7 +6,7 @@ Arrow parses a block of plain, whole rows. The csv module, which is slower, take
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from typing import IO
 
@@ -28,8 +28,11 @@ class Delimited(Source):
     row_label = "data row"
     is_typed = False
 
-    def __init__(self, start: str, rest: IO[str], options: ReadOptions, wanted: Sequence[str]) -> None:
-        """`start` is the file's first lines, which have been read from `rest`."""
+    def __init__(
+        self, start: str, rest: IO[str], options: ReadOptions, wanted: Sequence[str], tell_share: Callable[[], float]
+    ) -> None:
+        """`start` is the file's first lines, which have been read from `rest`. `tell_share` says how far that is."""
+        self._tell_share = tell_share
         more = rest.readline()
         try:
             top = read_top(start, bool(more), options, wanted)
@@ -63,6 +66,7 @@ class Delimited(Source):
                 self._line += count
             else:
                 cells, rows, count = self._any_block(text, places, done)
+            self.share_read = self._tell_share()
             yield cells, rows + done + 1
             done += count
             text = ""

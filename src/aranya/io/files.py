@@ -22,12 +22,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aranya.data.disk_table import DiskTable, collect_columns
 from aranya.io.delimited import Delimited
+from aranya.io.folders import parts_of, unchanged
 from aranya.io.layout import ReadOptions, Source, check_width
 from aranya.io.learning_formats import ARFF_START, LIBSVM_START, Arff, LibSvm
 from aranya.io.names import ColumnNames
 from aranya.io.parquet import Parquet, ParquetFolder
 from aranya.io.subheader import count_subheader_rows
+from aranya.io.text_folder import TEXT_PART, TextFolder
+from aranya.progress import report
 
 STANDARD_INPUT = "-"
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile, zipfile.BadZipFile, pa.ArrowException)
@@ -44,15 +48,17 @@ class Batch:
 
     columns: Mapping[str, pa.Array]
     rows: np.ndarray
-    row_label: str
+    source: Source
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def place(self, index: int | np.integer) -> str:
-        return f"{self.row_label} {self.rows[index]}"
+        return self.source.place(int(self.rows[index]))
 
     def filter(self, keep: np.ndarray) -> "Batch":
+        if isinstance(self.columns, DiskTable):
+            return replace(self, columns=self.columns.take(np.flatnonzero(keep)), rows=self.rows[keep])
         columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
 
@@ -71,6 +77,16 @@ class TableFile(ColumnNames):
 
     def batches(self, columns: Mapping[str, str]) -> Iterator[Batch]:
         """Yield the columns that are `columns`' values, under its keys. There is at least one row."""
+        n_rows = 0
+        for batch in self.any_batches(columns):
+            n_rows += len(batch)
+            report(f"Reading ({n_rows:,} rows)", self.source.share_read)
+            yield batch
+        if not n_rows:
+            raise ValueError("It has no rows below the header.")
+
+    def any_batches(self, columns: Mapping[str, str]) -> Iterator[Batch]:
+        """As `batches`, but there may be none."""
         counts = Counter(self.names)
         place_of = {name: place for place, name in enumerate(self.source.header)}
         for name in columns.values():
@@ -78,21 +94,30 @@ class TableFile(ColumnNames):
                 raise ValueError(f"It has more than one column named {name!r}. Rename or remove the extra ones.")
         places = [place_of[name] for name in columns.values()]
         faults = [self.source.unreadable[place] for place in places if place in self.source.unreadable]
-        is_empty = True
-        for cells, rows in self.source.batches(places) if self.source.is_typed else self._tidy(places):
+        is_tidy = self.source.is_typed or self.source.is_tidied
+        for cells, rows in self.source.batches(places) if is_tidy else self._tidy(places):
             for row, cause in faults:
                 if row in rows:
                     raise ValueError(cause)
             if len(rows):
-                is_empty = False
-                yield Batch(dict(zip(columns, cells.columns, strict=True)), rows, self.source.row_label)
-        if is_empty:
-            raise ValueError("It has no rows below the header.")
+                yield Batch(dict(zip(columns, cells.columns, strict=True)), rows, self.source)
 
     def read(self, columns: Mapping[str, str]) -> Batch:
         parts = list(self.batches(columns))
         whole = {name: pa.chunked_array([part.columns[name] for part in parts]) for name in columns}
         return replace(parts[0], columns=whole, rows=np.concatenate([part.rows for part in parts]))
+
+    def store(self, columns: Mapping[str, str], folder: str | None) -> Batch:
+        """As `read`, but a large table goes to temporary files, as does any if their `folder` is given."""
+        rows = []
+
+        def cells() -> Iterator[Mapping[str, pa.Array]]:
+            for batch in self.batches(columns):
+                rows.append(batch.rows.astype(np.uint32))
+                yield batch.columns
+
+        stored = collect_columns(cells(), folder)
+        return Batch(stored, np.concatenate(rows), self.source)
 
     def _tidy(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Leave out further rows of the header and a last row of totals, and tell of blank rows and unnamed columns."""
@@ -155,8 +180,12 @@ def open_table(
     with ExitStack() as stack:
         is_folder = path != STANDARD_INPUT and Path(path).is_dir()
         path = path if is_folder else _seekable_path(path, stack)
+        stack.enter_context(unchanged(lambda: parts_of(path) if is_folder else [path]))
         try:
-            source = ParquetFolder(path) if is_folder else _open_source(path, stack, options, wanted)
+            if is_folder:
+                source = _open_folder(path, options, wanted, remark)
+            else:
+                source = _open_source(path, stack, options, wanted)
             yield TableFile(source, options, remark)
         except _DAMAGE as error:
             raise ValueError(f"It is damaged or cut short ({error}).") from error
@@ -165,6 +194,23 @@ def open_table(
                 f"It is not a table in {options.encoding or 'UTF-8, UTF-16 or cp1252'} throughout ({error.reason}). "
                 "If it is text, give its --encoding."
             ) from None
+
+
+def _open_folder(folder: str, options: ReadOptions, wanted: Sequence[str], remark: Callable[[str], None]) -> Source:
+    paths = parts_of(folder)
+    if not (paths and all(map(TEXT_PART.search, paths))):
+        return ParquetFolder(folder, paths)
+    said = set()
+
+    def open_part(path: str) -> Any:
+        def remark_once(text: str) -> None:
+            if text not in said:
+                said.add(text)
+                remark(f"in {Path(path).relative_to(folder)}, {text}")
+
+        return open_table(path, options, wanted, remark_once)
+
+    return TextFolder(folder, paths, open_part)
 
 
 def _seekable_path(path: str, stack: ExitStack) -> str:
@@ -182,7 +228,8 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
     """Tell the format by the first bytes, which standard input has too."""
 
     def raw() -> IO[bytes]:
-        return stack.enter_context(open(path, "rb"))
+        files.append(stack.enter_context(open(path, "rb")))  # noqa: SIM115
+        return files[-1]
 
     def unpacked() -> Any:
         if start.startswith(b"\x1f\x8b"):
@@ -195,7 +242,9 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
             return io.BufferedReader(pa.CompressedInputStream(raw(), "zstd"))
         return zipfile.ZipFile(raw()).open(members[0]) if members else raw()
 
+    files: list[IO[bytes]] = []
     start = raw().read(10)
+    size = Path(path).stat().st_size
     members = []
     if start.startswith(b"PAR1\x15"):
         return Parquet(raw())
@@ -219,7 +268,7 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
     elif LIBSVM_START.match(top) and options.delimiter is None:
         source = LibSvm(top + text.read(), wanted)
     else:
-        source = Delimited(top, text, options, wanted)
+        source = Delimited(top, text, options, wanted, lambda: files[-1].tell() / size)
     if not options.encoding and not encoding.startswith("utf-8"):
         source.remarks = [f"decoded as {encoding} (see --encoding)", *source.remarks]
     return source

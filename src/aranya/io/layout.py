@@ -48,9 +48,15 @@ class Source(ABC):
     first_row = 1  # the number that messages give to the first row
     usual_decimal: DecimalMark | None = "."  # what settles 1,234 or 1.234 when nothing else does
     is_typed = True  # whether the writer chose each column's type, so that there is nothing to tidy
+    is_tidied = False  # whether its text comes without further rows of the header, or totals
+    share_read = 0.0  # of the table, up to the latest batch
     remarks: Sequence[str] = ()
     not_features: Sequence[str] = ()  # the columns that the format itself sets apart
     unreadable: Mapping[int, tuple[int, str]] = {}  # by column, the first row that can't be used, and why
+
+    def place(self, row: int) -> str:
+        """Say where the row of this number is."""
+        return f"{self.row_label} {row}"
 
     @abstractmethod
     def batches(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:

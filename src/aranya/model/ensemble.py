@@ -8,7 +8,8 @@ import numpy as np
 
 from aranya import _core
 from aranya.caching import cached_property
-from aranya.data.table import Matrix
+from aranya.data.disk_matrix import DiskMatrix
+from aranya.data.table import Matrix, by_blocks
 from aranya.model.links import LINKS
 from aranya.model.stack import TreeStack
 from aranya.model.terms import Term, add_terms
@@ -101,6 +102,12 @@ class Ensemble:
 
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
+        if isinstance(features, DiskMatrix):
+            return by_blocks(
+                lambda block, rows: self.raw(block, threads, None if offset is None else offset[rows]),
+                features,
+                "Predicting",
+            )
         raw = self._start(features, offset)
         self._predictor.add(features, raw, 0, len(self.weights), threads)
         if self.divisor != 1:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse
 
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, joined_columns
 from aranya.model.ensemble import Ensemble
 
 
@@ -31,4 +31,4 @@ class Intervals:
 def with_last_column(table: Matrix, column: np.ndarray) -> Matrix:
     if scipy.sparse.issparse(table):
         return scipy.sparse.hstack([table, scipy.sparse.csr_array(column[:, None])], format="csr")
-    return np.column_stack([table, column])
+    return joined_columns([table, column[:, None]])

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from aranya.cuda.exchange import refuse_device_array
 from aranya.data.schema import Schema
-from aranya.data.table import Matrix, Table
+from aranya.data.table import Matrix, Table, by_blocks
 from aranya.data.targets import read_offset
 from aranya.model.blocks import is_made_dense, raw_by_blocks, raw_from_counters
 from aranya.model.decision import DecisionRule
@@ -307,7 +307,12 @@ class Model:
         features = self.encode(X)
         threads = self.threads(features.shape[0], n_jobs)
         centres = self.ensemble.predict(features, threads, self.first_scores(X, features, offset))[:, 0]
-        bounds = self.intervals.around(centres, features[:, : len(self.schema.columns)], coverage, threads)
+        around = self.intervals.around
+
+        def bounds_of(block: Matrix, rows: slice) -> np.ndarray:
+            return around(centres[rows], block[:, : len(self.schema.columns)], coverage, threads)
+
+        bounds = by_blocks(bounds_of, features, "Predicting")
         return np.minimum(bounds, 1) if self.link == "sigmoid" else bounds  # a share can't pass 1
 
     def apply(self, X: Any, n_jobs: int | None = None) -> np.ndarray:

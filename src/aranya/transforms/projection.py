@@ -12,7 +12,7 @@ from aranya.data.column import Column
 from aranya.data.expression import Columns, Expression, Values, WeightedSum
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import take_columns
+from aranya.data.table import Matrix, by_blocks, take_columns
 from aranya.transforms.fitting import Specified
 from aranya.transforms.target_encoder import TargetEncoder
 
@@ -157,7 +157,7 @@ class Projection(Specified):
 
 
 def _scores(
-    inputs: np.ndarray,
+    inputs: Matrix,
     columns: np.ndarray,
     ranges: np.ndarray,
     weights: np.ndarray,
@@ -165,9 +165,13 @@ def _scores(
     threads: int = 1,
 ) -> np.ndarray:
     """Return each row's weighted sum. With `folds`, `weights` has a row for each fold."""
-    scores = np.empty(len(inputs))
-    _core.linear_scores(inputs, columns, ranges, weights, folds, scores, threads)
-    return scores
+
+    def of_block(values: np.ndarray, block: slice) -> np.ndarray:
+        scores = np.empty(len(values))
+        _core.linear_scores(values, columns, ranges, weights, None if folds is None else folds[block], scores, threads)
+        return scores
+
+    return by_blocks(of_block, inputs, "Deriving features")
 
 
 def _gram(matrix: np.ndarray, root_weights: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from aranya import _core
 from aranya.data.rows import Rows
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, by_blocks
 
 _SAMPLE_ROWS = 200_000
 _CELLS_FOR_SCALES = 200_000
@@ -75,9 +75,13 @@ def _scales(rows: Rows, left_out: frozenset[int]) -> np.ndarray:
 
 def _hash_rows(table: Matrix, scales: np.ndarray | None = None, threads: int = 1) -> np.ndarray:
     """Return 64 bits for each row, which are the same for a sparse table and its dense form."""
-    hashes = np.empty(table.shape[0], np.uint64)
-    _core.hash_cells(table, scales, hashes, threads)
-    return hashes
+
+    def hash_block(block: Matrix, _: slice) -> np.ndarray:
+        hashes = np.empty(block.shape[0], np.uint64)
+        _core.hash_cells(block, scales, hashes, threads)
+        return hashes
+
+    return by_blocks(hash_block, table, "Looking for duplicates")
 
 
 def spelled_out(rows: Rows) -> Rows:

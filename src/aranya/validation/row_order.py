@@ -11,7 +11,6 @@ from aranya.data.column import Column
 from aranya.data.ranks import count_distinct, rank
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
-from aranya.data.table import take_rows
 from aranya.threads import map_in_threads
 
 _STRETCHES = 100
@@ -281,7 +280,7 @@ def _telling_columns(rows: Rows, schema: Schema) -> np.ndarray:
     columns = np.arange(rows.features.shape[1])
     if len(columns) <= _SAMPLE_COLUMNS:
         return columns
-    table = take_rows(rows.features, rows.drawn(_PROBED_ROWS))
+    table = rows.features[rows.drawn(_PROBED_ROWS)]
     filled = rows.communicator.sum(np.asarray((table != 0).sum(axis=0), np.int64).ravel())
     fullest = np.argsort(-filled, kind="stable")[:_SAMPLE_COLUMNS]
     times = [index for index in columns.tolist() if _may_be_time(schema.columns[index])] if schema.named else []

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from aranya import _core
+from aranya.data.disk_matrix import DiskMatrix
 from aranya.data.groups import MOST_KEY_COLUMNS
 from aranya.data.ranks import count_distinct, rank, stable_order
 from aranya.data.rows import Rows
@@ -86,7 +87,7 @@ def find_subject_column(
 
 def _possible_keys(rows: Rows, schema: Schema, left_out: frozenset[int]) -> Sequence[int]:
     """Return the categories of most levels, and then the columns of whole numbers nearest an edge of the table."""
-    if not isinstance(rows.features, np.ndarray):
+    if not isinstance(rows.features, np.ndarray | DiskMatrix):
         return []
     numbers = schema.of_kind("number")
     first_rows = take_columns(rows.features, numbers, rows.places_of(np.arange(1000)))

@@ -1,0 +1,159 @@
+"""A table that is written to temporary files a batch of rows at a time, and read back a column at a time.
+
+So its source is read only once, and each column's type, levels and spelling are found just as they are in memory.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aranya.data import scratch
+from aranya.data.disk_matrix import DiskColumn, Extent
+from aranya.data.scratch import ScratchFile
+from aranya.data.table import StoredTable
+from aranya.progress import tracked
+
+
+@dataclass(frozen=True, eq=False)
+class _Floats:
+    """A column of floats, as bare numbers that a `DiskMatrix` can share. NaN stands for a null."""
+
+    values: DiskColumn
+    has_nulls: bool
+
+    def read(self) -> pa.ChunkedArray:
+        return pa.chunked_array([pa.array(self.values.read(), from_pandas=self.has_nulls)])
+
+
+@dataclass(frozen=True, eq=False)
+class _Cells:
+    """A column of any other type, as Arrow's own streams."""
+
+    streams: tuple[Extent, ...]
+
+    def read(self) -> pa.ChunkedArray:
+        readers = (pa.ipc.open_stream(pa.py_buffer(file.view(offset, size))) for file, offset, size in self.streams)
+        chunks = [batch.column(0) for reader in readers for batch in reader]
+        return pa.chunked_array(chunks)
+
+
+def _stored(cells: pa.Array | pa.ChunkedArray, file: ScratchFile) -> _Floats | _Cells:
+    if cells.type in (pa.float32(), pa.float64()):
+        return _Floats(DiskColumn.of(cells.to_numpy(zero_copy_only=False), file), cells.null_count > 0)
+    if pa.types.is_dictionary(cells.type):  # all batches' levels together may be too many for narrow codes
+        cells = cells.cast(pa.dictionary(pa.int32(), cells.type.value_type, cells.type.ordered))
+    table = pa.table({"cells": cells})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    stream = sink.getvalue()
+    return _Cells((Extent(file, file.append([stream]), stream.size),))
+
+
+def _joined(parts: Sequence[Any]) -> _Floats | _Cells:
+    if isinstance(parts[0], _Floats):
+        return _Floats(DiskColumn.joined([part.values for part in parts]), any(part.has_nulls for part in parts))
+    return _Cells(tuple(stream for part in parts for stream in part.streams))
+
+
+class DiskTable(StoredTable):
+    """Maps each column's name to its Arrow cells. Only the column that was asked for last is held."""
+
+    def __init__(
+        self, columns: Mapping[str, _Floats | _Cells], n_rows: int, folder: str | None, metadata: Any = None
+    ) -> None:
+        self._columns = columns
+        self._latest: dict[str, pa.ChunkedArray] = {}
+        self.num_rows = n_rows
+        self.folder = folder
+        self.metadata = metadata
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._columns)
+
+    def __getitem__(self, name: str) -> pa.ChunkedArray:
+        if name not in self._latest:
+            self._latest.clear()
+            self._latest[name] = self._columns[name].read()
+        return self._latest[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __len__(self) -> int:
+        return len(self._columns)
+
+    def floats(self, name: str) -> DiskColumn | None:
+        column = self._columns[name]
+        return column.values if isinstance(column, _Floats) else None
+
+    def release(self) -> None:
+        self._latest.clear()
+        pa.default_memory_pool().release_unused()
+
+    def select(self, names: Iterable[str]) -> "DiskTable":
+        return DiskTable({name: self._columns[name] for name in names}, self.num_rows, self.folder, self.metadata)
+
+    def take(self, rows: np.ndarray) -> "DiskTable":
+        """Copy the rows at these places to a new file."""
+        file = ScratchFile(self.folder)
+        columns = tracked("Copying rows", list(self._columns.items()))
+        taken = {name: _stored(column.read().take(rows), file) for name, column in columns}
+        return DiskTable(taken, len(rows), self.folder, self.metadata)
+
+    def converted(self, columns: Iterable[tuple[str, Any]], metadata: Any) -> "DiskTable":
+        """Store named columns that are made from these, one at a time. One that is unchanged is not copied."""
+        file = ScratchFile(self.folder)
+        stored = {}
+        for name, cells in columns:
+            stored[name] = self._columns[name] if self._latest.get(name) is cells else _stored(cells, file)
+        self.release()
+        return DiskTable(stored, self.num_rows, self.folder, metadata)
+
+
+def collect_columns(batches: Iterable[Mapping[str, pa.Array]], folder: str | None) -> Mapping[str, pa.ChunkedArray]:
+    """Return the batches' columns: in a dict if they are small and no folder is given, or else in a `DiskTable`."""
+    waiting: dict[str, list[pa.Array]] = {}
+    stored: dict[str, list[_Floats | _Cells]] = {}
+    file = None if folder is None else ScratchFile(folder)
+    n_rows = 0
+    n_bytes = 0
+
+    def store(file: ScratchFile) -> None:
+        for name in list(waiting):
+            stored.setdefault(name, []).append(_stored(pa.chunked_array(waiting.pop(name)), file))
+
+    for batch in batches:
+        for name, cells in batch.items():
+            waiting.setdefault(name, []).append(cells)
+            n_bytes += cells.nbytes
+        n_rows += len(next(iter(batch.values())))
+        if n_bytes > scratch.BYTES_IN_MEMORY:
+            file = file or ScratchFile(folder)
+            store(file)
+            n_bytes = 0
+    if file is None:
+        return {name: pa.chunked_array(chunks) for name, chunks in waiting.items()}
+    store(file)
+    table = DiskTable({name: _joined(parts) for name, parts in stored.items()}, n_rows, folder)
+    table.release()
+    return table
+
+
+def as_table(columns: Mapping[str, Any], made: Iterable[tuple[str, Any]], metadata: Any = None) -> Any:
+    """Return a table of named columns that are `made` from `columns`: on disk if those are, and otherwise Arrow's."""
+    if isinstance(columns, DiskTable):
+        return columns.converted(made, metadata)
+    return pa.table(dict(made), metadata=metadata)
+
+
+def in_memory(table: Any) -> Any:
+    """Load a `DiskTable` into an Arrow table, and return any other as it is."""
+    return pa.table(dict(table), metadata=table.metadata) if isinstance(table, DiskTable) else table

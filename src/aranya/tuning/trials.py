@@ -74,10 +74,11 @@ def run_trials(
     phase = "Finding the best round" if search.validation.refits else "Boosting"
     boosters = search.scheduler.train_all(phase, jobs, deadline)
 
+    is_blended = len(candidates) > 1 or bool(search.settings.time_limit and search.settings.is_search)
     trials = []
     for number, candidate in enumerate(candidates):
         places = slice(number * len(folds), (number + 1) * len(folds))
-        spec = _final_spec(search, candidate, boosters[places], is_blended=len(candidates) > 1)
+        spec = _final_spec(search, candidate, boosters[places], is_blended)
         trials.append(Trial(spec, [job.fold for job in jobs[places]], boosters[places]))
     return trials
 

@@ -30,6 +30,7 @@ _MAX_PAIRED_COLUMNS = 7
 _MAX_CHAINED_COLUMNS = 5
 _PAIR_CELLS = 1_200_000  # rows times pairs: a large table affords fewer
 _FEWEST_PAIRS = 4
+_ROWS_TO_CHOOSE_PAIRS = 1_000_000
 _SHARE_TO_CHAIN = 0.003
 
 
@@ -222,6 +223,9 @@ def choose_statistics(encoder: TargetEncoder, rows: Rows) -> list[Sources]:
     singles = [(index,) for index, count in levels.items() if count >= MANY_LEVELS]
     if not singles or len(levels) == 1:
         return [*singles]
+    affordable_pairs = _PAIR_CELLS / rows.total_rows
+    if rows.total_rows > _ROWS_TO_CHOOSE_PAIRS:
+        rows = rows.take(rows.drawn(_ROWS_TO_CHOOSE_PAIRS))
     guesses = encoder.statistics_of(rows).guesses
     targets = [_Variance.of(rows, *arrays) for _, *arrays in encoder.targets(rows, encoder.shared_classes)]
 
@@ -246,7 +250,7 @@ def choose_statistics(encoder: TargetEncoder, rows: Rows) -> list[Sources]:
     noise = 10 / rows.total_rows  # the strength of a useless column stays well under this
     tried = [pair for pair in combinations(sorted(alone), 2) if max(levels[index] for index in pair) >= MANY_LEVELS]
     pairs = {pair: share for pair, share in for_each(strength_of_pair, tried).items() if share is not None}
-    max_pairs = int(np.clip(_PAIR_CELLS / rows.total_rows, _FEWEST_PAIRS, len(pairs)))
+    max_pairs = int(np.clip(affordable_pairs, _FEWEST_PAIRS, len(pairs)))
     useful = sorted(pairs, key=lambda pair: -pairs[pair])[: max_pairs // len(targets)]
     # Where rows recur in all but the target, only more columns together tell their kinds apart.
     chains: list[Sources] = [*useful[:1]]

@@ -20,6 +20,7 @@ from aranya.boosting.problem import Problem
 from aranya.boosting.refit import Splits
 from aranya.boosting.settings import Settings
 from aranya.boosting.split_bins import bins_of_splits
+from aranya.data.table import select_columns
 from aranya.losses import Loss
 from aranya.losses.log_link import on_log_link
 from aranya.model.ensemble import Ensemble
@@ -109,7 +110,7 @@ def _with_new_leaves(ensemble: Ensemble, problem: Problem, settings: Settings, l
     schema = problem.schema
     listed = schema.columns if schema.has_ordered_categories else ()
     coded = bins_of_splits(ensemble.trees, [index for index, column in enumerate(listed) if column.ordered])
-    table = leak_free_features(problem, settings, coded.features)[:, coded.features]
+    table = select_columns(leak_free_features(problem, settings, coded.features), coded.features)
     binned = coder_for(params.device)(table, coded.bins, params.threads)
     rows = replace(rows, features=table)
     fold = Fold(loss, loss.penalty_unit(rows.truth, rows.as_one_leaf()), rows, binned, classes=problem.classes)

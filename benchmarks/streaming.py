@@ -7,6 +7,7 @@ cores. Its peak is the whole process's resident memory, with the pages of mapped
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -48,8 +49,13 @@ def plain_model(rounds: int) -> Any:
 
 
 def in_memory(path: Path, rounds: int) -> Predictor:
-    table = pq.read_table(path)
-    model = plain_model(rounds).fit(table.drop_columns("y"), table["y"])
+    """The row groups go straight into one array, which takes less time and memory than a data frame."""
+    file = pq.ParquetFile(path)
+    columns = np.empty((file.metadata.num_columns, file.metadata.num_rows), np.float32)
+    for number in range(file.num_row_groups):
+        for values, cells in zip(columns, file.read_row_group(number).columns, strict=True):
+            values[number * GROUP_ROWS :][:GROUP_ROWS] = cells.to_numpy()
+    model = plain_model(rounds).fit(columns[:-1].T, columns[-1])
     return lambda X: model.predict_proba(X)[:, 1]
 
 
@@ -161,6 +167,8 @@ def main() -> None:
         write_table(path, options.rows, options.columns)
     print("| Fit | Seconds | CPU seconds | Peak GB | Log loss of the first rows |\n|---|--:|--:|--:|--:|")
     for name in options.only:
+        # Arrow's usual allocator reserves 1 GB of addresses, which the cap would count.
+        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system" if FITS[name] is streamed_under_a_cap else "mimalloc"
         print(in_new_process(measured, name, path, options.rounds), flush=True)
 
 

@@ -1,5 +1,9 @@
 #include "arrays.hpp"
 
+#ifndef _WIN32
+#include <sys/mman.h>
+#endif
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
@@ -37,6 +41,34 @@ HeldMatrix::HeldMatrix(nb::handle table) {
     held_.emplace_back(array);
 }
 
+namespace {
+
+// From a MappedCodes.
+class HeldCodeFile : public CodeFile {
+public:
+    explicit HeldCodeFile(nb::handle mapped)
+        : mapped_(nb::borrow(mapped)), codes_(nb::cast<Out<uint8_t>>(mapped.attr("array"))) {}
+
+    // As its own release_pages, which would wait for the GIL.
+    void release_pages() const override {
+#ifndef _WIN32
+        madvise(codes_.data(), codes_.size(), MADV_DONTNEED);
+#endif
+    }
+
+    uint8_t* allocate(size_t bytes) override {
+        const nb::gil_scoped_acquire acquired;
+        return allocated_.emplace_back(nb::cast<Out<uint8_t>>(mapped_.attr("allocate")(bytes))).data();
+    }
+
+private:
+    nb::object mapped_;
+    Out<uint8_t> codes_;
+    std::vector<Out<uint8_t>> allocated_;
+};
+
+}  // namespace
+
 HeldBinned::HeldBinned(nb::handle data) {
     rows = nb::cast<size_t>(data.attr("n_rows"));
     const nb::object bins = data.attr("bins");
@@ -58,6 +90,10 @@ HeldBinned::HeldBinned(nb::handle data) {
         const auto counts = hold<double>(data, "repeats");
         require(counts.size() == rows, "shapes differ");
         repeats = counts.data();
+    }
+    if (const nb::object mapped = data.attr("mapped"); !mapped.is_none()) {
+        file_ = std::make_shared<HeldCodeFile>(mapped);
+        file = file_.get();
     }
     if (entries.is_none()) return;
     column_starts = hold<int64_t>(entries, "column_starts").data();

@@ -95,6 +95,9 @@ struct HeldMatrix : Matrix, Holder {
 // From a BinnedData.
 struct HeldBinned : Binned, Holder {
     explicit HeldBinned(nb::handle data);
+
+private:
+    std::shared_ptr<CodeFile> file_;
 };
 
 // From a TreeStack. The weights and outputs must outlive it.

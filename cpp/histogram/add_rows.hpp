@@ -48,14 +48,17 @@ void add_rows(const RowsToAdd& job) {
     // Far enough to hide a trip to memory. Wide rows are mostly of small tables, which are in the cache already.
     constexpr size_t kRowsAhead = std::is_same_v<Word, Bin> ? 24 : std::min(kMostRowsAhead, 1792 / kWidth);
     constexpr bool kIsLong = std::is_same_v<Word, uint64_t>;
+    constexpr size_t kLastLoaded = (kWidth - 1) | (kCodesPerLoad - 1);
     const uint8_t* const codes = job.codes;
     const size_t stride = job.stride;
     const auto* const words = static_cast<const std::conditional_t<kIsLong, uint32_t, Word>*>(job.words);
     auto* const bins = static_cast<Word*>(job.bins);
     const LongFormat format = job.format;
+    const bool may_span_two_lines = !std::has_single_bit(stride);
     // GCC would drop a call that only prefetches.
     const auto prefetch = [&](size_t row) __attribute__((always_inline)) {
         __builtin_prefetch(codes + row * stride, 0, 3);
+        if (may_span_two_lines) __builtin_prefetch(codes + row * stride + kLastLoaded, 0, 3);
         __builtin_prefetch(words + row, 0, 3);
     };
     const uint16_t* row = job.rows.data();

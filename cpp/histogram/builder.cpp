@@ -118,7 +118,7 @@ void HistogramBuilder::add_part(const Strip& strip, int32_t node, Scratch& scrat
 void HistogramBuilder::add_rows_of_shard(const Strip& strip, const ShardRows& shard, Scratch& scratch) const {
     const RowMajorCodes::Slab& slab = codes_.slabs()[strip.slab];
     const size_t width = strip.last - strip.first;
-    const uint8_t* codes = slab.codes.data() + shard.first_row * slab.stride + (strip.first - slab.first);
+    const uint8_t* codes = slab.codes + shard.first_row * slab.stride + (strip.first - slab.first);
     if (!gradients_.is_narrow) {
         return add_rows<Bin>(width,
                              {codes, slab.stride, shard.rows, &gradients_.wide[shard.first_row], scratch.wide.data()});
@@ -223,6 +223,7 @@ void HistogramBuilder::build_column(size_t feature, int32_t node, Bin* cumulativ
         }
         for (const uint16_t row : shard.rows) words[codes[row]] += format.lengthen(shard_words[row]);
         room -= shard.rows.size();
+        data_.finished_rows(shard.first_row, partition_.first_row(s + 1));
     }
     drain();
 }

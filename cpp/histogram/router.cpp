@@ -36,6 +36,7 @@ void TreeRouter::route(const TreeArrays& tree, int32_t* leaves) {
 #pragma GCC unroll 8
             for (size_t i = 0; i < rows; ++i) leaves[first + i] = node_in_slot_[slots[i]];
         }
+        data_.finished_rows(begin, end);
     });
 }
 
@@ -83,6 +84,7 @@ bool TreeRouter::has_missing(size_t feature) {
     if (!known) {
         const uint8_t* column = data_.byte_codes + feature * data_.rows;
         known = data_.rows > 0 && std::memchr(column, static_cast<int>(data_.missing_code(feature)), data_.rows);
+        data_.finished_rows(0, data_.rows);
     }
     return *known;
 }

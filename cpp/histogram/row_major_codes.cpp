@@ -19,6 +19,7 @@ uint32_t codes_in_use(const Binned& data, size_t feature) {
     uint8_t highest = 0;
     for (const uint8_t code : std::span(data.byte_codes + feature * data.rows, data.rows))
         highest = std::max(highest, code);
+    data.finished_rows(0, data.rows);
     return highest + 1u;
 }
 
@@ -35,12 +36,18 @@ RowMajorCodes::RowMajorCodes(const Binned& data, const GrowthLimits& limits, int
     for (size_t s = 0; s < slabs; ++s) {
         const size_t first = lanes_.size() * s / slabs;
         const size_t last = lanes_.size() * (s + 1) / slabs;
-        const size_t stride = std::bit_ceil(last - first);
-        slabs_.push_back({first, last, stride, std::all_of(&lanes_[first], lanes_.data() + last, is_finely_binned),
-                          Buffer<uint8_t>::for_overwrite(data.rows * stride + kCodesPerLoad)});
+        // Padding keeps a row within one cache line, but a table is in a file for want of memory.
+        const size_t stride = data.file ? last - first : std::bit_ceil(last - first);
+        const size_t bytes = data.rows * stride + kCodesPerLoad;
+        uint8_t* codes = data.file ? data.file->allocate(bytes)
+                                   : buffers_.emplace_back(Buffer<uint8_t>::for_overwrite(bytes)).data();
+        slabs_.push_back(
+            {first, last, stride, std::all_of(&lanes_[first], lanes_.data() + last, is_finely_binned), codes});
     }
-    parallel_blocks(data.rows, kCopiedRows, threads,
-                    [&](size_t begin, size_t end, int) { copy_rows(data, begin, end); });
+    parallel_blocks(data.rows, kCopiedRows, threads, [&](size_t begin, size_t end, int) {
+        copy_rows(data, begin, end);
+        data.finished_rows(begin, end);
+    });
 }
 
 // The feature with the most codes takes in those with the fewest, while they fit. It is the last digit, which
@@ -83,7 +90,7 @@ void RowMajorCodes::copy_rows(const Binned& data, size_t begin, size_t end) cons
                 for (size_t i = 0; i < rows; ++i) joint[i] = static_cast<uint8_t>(codes[i] * base + digits[i]);
                 codes = joint;
             }
-            uint8_t* out = slab.codes.data() + begin * stride + (lane - slab.first);
+            uint8_t* out = slab.codes + begin * stride + (lane - slab.first);
             for (size_t i = 0; i < rows; ++i) out[i * stride] = codes[i];
         }
     }

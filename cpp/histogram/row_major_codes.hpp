@@ -27,7 +27,7 @@ public:
     struct Slab {  // up to kSlabWidth lanes
         size_t first, last, stride;
         bool is_finely_binned;
-        Buffer<uint8_t> codes;
+        uint8_t* codes;
     };
 
     RowMajorCodes(const Binned& data, const GrowthLimits& limits, int threads);
@@ -41,6 +41,7 @@ private:
 
     std::vector<Lane> lanes_;
     std::vector<Slab> slabs_;
+    std::vector<Buffer<uint8_t>> buffers_;  // the slabs' codes, unless those are in a file
 };
 
 // `joint` has the running sums of a bundle's codes, of which `member` is the leading digit. This writes the member's

@@ -97,6 +97,7 @@ void RowPartition::split(const TreeBuilder& tree, std::span<const int32_t> paren
     }
     parallel_for(shards_, rows < kRowsWorthAThread ? 1 : threads_, [&](size_t shard, int thread) {
         for (const RowSplit& split : splits_) split_shard(split, shard, thread);
+        data_.finished_rows(first_row(shard), first_row(shard + 1));
     });
 }
 

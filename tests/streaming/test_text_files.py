@@ -105,7 +105,7 @@ def test_the_commands(suffix, options, tmp_path, monkeypatch):
     def results():
         trained = run("train", parts, "-t", "price", *options, "--out", model := tmp_path / "m", "--json")
         evaluated = run("evaluate", model, parts)
-        return trained.json | {"seconds": 0}, trained.err, evaluated, run("predict", model, parts)
+        return trained.json | {"seconds": 0}, trained.err, evaluated, run("predict", model, parts, "--quiet")
 
     on_disk = results()
     monkeypatch.setattr(scratch, "BYTES_IN_MEMORY", 2**27)

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import zipfile
 import zlib
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -109,15 +110,15 @@ class TableFile(ColumnNames):
 
     def store(self, columns: Mapping[str, str], folder: str | None) -> Batch:
         """As `read`, but a large table goes to temporary files, as does any if their `folder` is given."""
-        rows = []
+        rows = array("I")  # one block of memory, where many small ones would not all go back to the system
 
         def cells() -> Iterator[Mapping[str, pa.Array]]:
             for batch in self.batches(columns):
-                rows.append(batch.rows.astype(np.uint32))
+                rows.frombytes(batch.rows.astype(np.uint32).tobytes())
                 yield batch.columns
 
         stored = collect_columns(cells(), folder)
-        return Batch(stored, np.concatenate(rows), self.source)
+        return Batch(stored, np.frombuffer(rows, np.uint32), self.source)
 
     def _tidy(self, places: Sequence[int]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Leave out further rows of the header and a last row of totals, and tell of blank rows and unnamed columns."""
@@ -247,7 +248,7 @@ def _open_source(path: str, stack: ExitStack, options: ReadOptions, wanted: Sequ
     size = Path(path).stat().st_size
     members = []
     if start.startswith(b"PAR1\x15"):
-        return Parquet(raw())
+        return Parquet(stack.enter_context(pa.OSFile(path)))
     if start.startswith(b"PK\x03\x04"):
         members = [name for name in zipfile.ZipFile(raw()).namelist() if name[-1] != "/" and "__MACOSX" not in name]
     if len(members) > 1 or start.startswith(b"\xd0\xcf\x11\xe0"):

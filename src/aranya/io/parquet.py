@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ INT96_UNIT = "us"  # in nanoseconds, the INT96 times of Spark and Hive would wra
 
 
 class Parquet(Source):
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: pa.NativeFile) -> None:
         self._file = _opened(file)
         self._describe(self._file.schema_arrow, self._file.schema, self._file.metadata.num_rows)
 
@@ -76,7 +76,7 @@ class ParquetFolder(Folder, Parquet):
                     yield pa.record_batch(columns)
 
 
-def _opened(file: str | IO[bytes]) -> Any:
+def _opened(file: str | pa.NativeFile) -> Any:
     import pyarrow.parquet
 
     return pyarrow.parquet.ParquetFile(

@@ -93,3 +93,16 @@ def test_the_leaves_of_many_classes_take_two_bytes_each_and_work_everywhere(tmp_
     assert_allclose(through_onnx(model, X[600:]), predicted, atol=1e-9)
     shap = explain.shap_values(model, X[:5])
     assert_allclose(shap.values.sum(axis=1) + shap.base_values, model.decision_function(X[:5]), atol=1e-9)
+
+
+def test_thousands_of_useless_pairs_do_little_harm():
+    ratios = []
+    for rng in map(np.random.default_rng, range(3)):
+        X = rng.normal(size=(4600, 60))
+        y = (X[:, 0] > 0) + rng.normal(size=4600)
+        errors = []
+        for features in ("auto", False):
+            model = BoostedTreesRegressor(derived_features=features, random_state=0).fit(X[:600], y[:600])
+            errors.append(np.std(model.predict(X[600:]) - y[600:]))
+        ratios.append(errors[0] / errors[1])
+    assert np.mean(ratios) < 1.01

@@ -194,12 +194,15 @@ def test_a_model_fitted_with_an_offset_refuses_to_go_without(tmp_path):
 
 @pytest.mark.parametrize("loss", ["gamma", "tweedie", "poisson"])
 def test_log_link_means_add_up_to_heavy_tailed_amounts(loss):
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(25_000, 8))
-    y = np.exp(0.4 * X[:5000, 0] + 1.8 * rng.normal(size=5000)) * (rng.random(5000) < (0.3 if loss == "tweedie" else 1))
-    predicted = BoostedTreesRegressor(loss=loss, random_state=0).fit(X[:5000], y).predict(X)
-    assert predicted[:5000].mean() == pytest.approx(y.mean(), rel=0.03)
-    assert predicted[5000:].mean() == pytest.approx(y.mean(), rel=0.07)
+    fresh_ratios = []
+    for rng in map(np.random.default_rng, range(4)):  # one huge amount can sway a single table
+        X = rng.normal(size=(25_000, 8))
+        y = np.exp(0.4 * X[:5000, 0] + 1.8 * rng.normal(size=5000))
+        y *= rng.random(5000) < (0.3 if loss == "tweedie" else 1)
+        predicted = BoostedTreesRegressor(loss=loss, random_state=0).fit(X[:5000], y).predict(X)
+        assert predicted[:5000].mean() == pytest.approx(y.mean(), rel=0.03)
+        fresh_ratios.append(predicted[5000:].mean() / y.mean())
+    assert np.mean(fresh_ratios) == pytest.approx(1, abs=0.06)
 
 
 @pytest.mark.parametrize("classes", [2, 3])

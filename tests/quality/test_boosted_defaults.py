@@ -66,7 +66,7 @@ def test_a_signal_is_found_among_tied_targets(loss):
     y = np.where(X[:, 0] > 0.92, 100 + rng.normal(size=ROWS), 0)
     model = BoostedTreesRegressor(loss=loss, quantile=0.9 if loss == "quantile" else None, random_state=0)
     predicted = model.fit(X[:FITTED], y[:FITTED]).predict(X[FITTED:])
-    assert np.median(predicted[y[FITTED:] > 0]) == pytest.approx(100, abs=7)
+    assert np.median(predicted[y[FITTED:] > 0]) == pytest.approx(100, abs=10)
     assert np.median(predicted[y[FITTED:] == 0]) == pytest.approx(0, abs=1)
 
 

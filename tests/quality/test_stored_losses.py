@@ -16,14 +16,14 @@ from sklearn.model_selection import KFold
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor, BoostedTreesSurvival
 
 STORED_LOSSES = {
-    "breast_cancer": 0.097034,
-    "wine": 0.019531,
-    "digits": 0.051329,
-    "diabetes": 57.236,
-    "digit_pixel": 1.8793,
-    "penguin_mass": 289.28,
-    "penguin_sex": 0.24101,
-    "gbsg2": 0.31781,
+    "breast_cancer": 0.093979,
+    "wine": 0.018466,
+    "digits": 0.055946,
+    "diabetes": 56.972,
+    "digit_pixel": 1.8667,
+    "penguin_mass": 290.64,
+    "penguin_sex": 0.23976,
+    "gbsg2": 0.32059,
 }
 PENGUINS = pd.read_csv(Path(__file__).parents[2] / "examples" / "penguins.csv").dropna(subset=["body_mass_g", "sex"])
 

@@ -29,6 +29,8 @@ def usual_candidates(search: Search, findings: Findings) -> list[MemberSpec]:
         # Where the rows to come differ from these, a lower learning rate gains nothing.
         min_speedup = 1.0 if search.validation.is_correlated else constants.MIN_SPEEDUP
         options = _scaled(size.with_vector_leaves() if findings.vector_leaves else size, problem.task, min_speedup)
+        if findings.overfits_early and not settings.time_limit:
+            del options[constants.DEEP_CANDIDATE : constants.DEEP_CANDIDATE + 1]
     if search.validation.is_unlike_training:
         leaf_share = constants.MAX_LEAF_SHARE if problem.n_classes else constants.ANCHOR_MAX_LEAF_SHARE
         min_rows = min(constants.ANCHOR_MIN_SAMPLES_LEAF, int(leaf_share * size.rows) + 1)

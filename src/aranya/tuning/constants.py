@@ -34,6 +34,7 @@ CANDIDATES: tuple[dict[str, Any], ...] = (
     # For noisy, nearly additive targets.
     {"learning_rate": 0.06, "max_leaf_nodes": 8, "l2_regularization": 2.0, "subsample": 0.6, "max_features": 0.2},
 )
+DEEP_CANDIDATE = 2  # its place there: it is the slowest by far, and pays only on targets with little noise
 MAX_WORK = (math.inf, 15e6, 3e6, 2.2e6)  # up to which each of those is worth its time; they drop out one at a time
 MIN_SAMPLES_LEAF = 2  # early stopping and the blend guard against overfitting, and small leaves catch rare effects
 MAX_LEAF_SHARE = 0.1  # of a tiny table's rows, that min_samples_leaf may ask for; a quantile needs its inverse in rows
@@ -42,7 +43,7 @@ VECTOR_LEAF_COLUMNS = 4  # summing an output by leaf costs as much as this many 
 SEARCHED_LEAF_COST = 3  # against a Newton step
 LIGHT_WORK = 1.8e6  # past this, the learning rate rises with the fourth root of the work
 MAX_SPEEDUP = 1.75  # of the learning rate, by that
-MIN_SPEEDUP = 0.8  # and under it the rate falls, which gains a little where a fit takes no time anyway
+MIN_SPEEDUP = 0.7  # and under it the rate falls, which gains a little where a fit takes no time anyway
 MAX_LEARNING_RATE = 0.18  # the trials run at twice this, and any higher diverges
 ROWS_FOR_LARGER_TREES = 20_000  # past this, leaves grow in number and size with the square root of the rows
 MAX_LEAVES = 255  # larger trees are several times slower to predict with
@@ -69,6 +70,7 @@ SCREENING: dict[str, Any] = {
     "max_features": 0.8,
 }
 SCREENING_TOLERANCE = 2e-3  # of the loss; they need only tell large gains from none
+EARLY_ROUND = 50  # a run that is at its best before this has a noisy target
 SCREENING_ROWS = 30_000  # a sample of this many tells as well
 MAX_OUTPUTS_FOR_FEATURES = 16  # each needs a linear score
 MAX_LINEAR_COLUMNS = 400  # a linear score costs their square
@@ -86,7 +88,8 @@ USUAL_PAIRS = 32  # at most; more gain little for their time
 PAIRS_PER_COLUMN = 2  # so that they make a tree at most three times as slow
 KEPT_PAIR_CELLS = 2_000_000  # pairs times the table's rows
 PAIR_CATEGORIES = 3  # the most important, for a number against its category's mean
-PAIR_SIGMAS = 4.5  # to be worth a screening run; the best of many useless pairs seldom gets there
+FALSE_PAIRS = 0.25  # expected to beat noise by luck, among all those tried; any that does earns a screening run
+FEWEST_TESTS = 500  # that a few pairs count as, since residuals have heavier tails than a χ² test assumes
 FEATURE_SHARPNESS = 4.5  # on the comparison: a useless feature slows a candidate, so a small lead or lag counts more
 # That features must win for each candidate to get them. A screening run is noisy, so one candidate tries them anyway.
 FEATURE_WEIGHTS = (0.6, 0.0, 0.75, 0.9)
@@ -127,7 +130,7 @@ MIN_TOTAL_RATE = 10.0  # of every member: that of LightGBM's 100 rounds at 0.1
 SHARPNESS = 0.4  # log odds for a lead of one part in the square root of the validation rows
 GREEDY_STEPS = 12  # so shares come in twelfths, which is finer than any validation set can tell
 GREEDY_EVIDENCE = 500  # the validation rows at which the greedy blend counts as much as the comparison's weights
-MIN_SHARE = 0.06  # that is worth a final fit
+MIN_SHARE = 0.1  # that is worth a final fit
 
 # Calibration
 

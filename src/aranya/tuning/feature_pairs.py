@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations, groupby, islice, product
 
 import numpy as np
+from scipy.special import chdtri
 
 from aranya import _core
 from aranya.boosting.fold import Fold
@@ -25,8 +26,8 @@ _CELLS_AT_ONCE = 2**17  # whose values stay in cache until they are binned
 
 def find_feature_pairs(
     search: Search, fold: Fold, screening: Ensemble, numbers: Sequence[int], categories: Sequence[int]
-) -> tuple[tuple[FeatureSpec, ...], float]:
-    """Return the pairs from the best down, and by how many sigmas the first beats noise. No validation row is read.
+) -> tuple[tuple[FeatureSpec, ...], bool]:
+    """Return the pairs from the best down, and whether the first beats noise. No validation row is read.
 
     Columns that the screening run never split on are paired too: two that tell nothing alone may tell much together.
     """
@@ -47,15 +48,15 @@ def find_feature_pairs(
     arithmetic = _arithmetic(inputs, numbers)
     specs = [*arithmetic, *against]
     if not specs:
-        return (), 0.0
+        return (), False
 
     step = math.ceil(len(specs) * len(inputs) / constants.PAIR_CELLS)
     inputs = np.asfortranarray(inputs[::step])
     gradient = np.ascontiguousarray(gradient[:, ::step])
     hessian = np.ascontiguousarray(hessian[:, ::step])
     encoder = search.builder.target_encoding
-    chosen, sigmas = _ranked(_codes(specs, inputs, encoder), gradient, hessian, encoder.threads)
-    return tuple(specs[index] for index in chosen), sigmas
+    chosen, beats_noise = _ranked(_codes(specs, inputs, encoder), gradient, hessian, encoder.threads)
+    return tuple(specs[index] for index in chosen), beats_noise
 
 
 def _codes(specs: Sequence[FeatureSpec], inputs: np.ndarray, encoder: TargetEncoder) -> np.ndarray:
@@ -81,7 +82,7 @@ def _codes(specs: Sequence[FeatureSpec], inputs: np.ndarray, encoder: TargetEnco
     return codes
 
 
-def _ranked(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, threads: int) -> tuple[list[int], float]:
+def _ranked(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, threads: int) -> tuple[list[int], bool]:
     """Rank features by the gain of a step in each of their bins. `codes` has a row per feature.
 
     The first few are each scored on what the earlier ones left, so that they differ. The rest go by their own gain.
@@ -91,23 +92,23 @@ def _ranked(codes: np.ndarray, gradient: np.ndarray, hessian: np.ndarray, thread
     sizes = _sums_by_bin(codes, np.arange(len(codes)), hessian, threads) + hessian.mean(axis=1)[:, None] + 1e-300
 
     def scored(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return by how many sigmas each beats noise on the current gradient, and its steps."""
+        """Return the χ² of each on the current gradient, and its steps."""
         sums = _sums_by_bin(codes, features, gradient, threads)
         steps = sums / sizes[features]
-        chi_squares = (sums * steps / noise[:, None]).sum(axis=(1, 2))
-        return (chi_squares - degrees) / np.sqrt(2 * degrees), steps
+        return (sums * steps / noise[:, None]).sum(axis=(1, 2)), steps
 
-    sigmas_alone, _ = scored(np.arange(len(codes)))
-    order = np.argsort(-sigmas_alone, kind="stable")[: constants.MAX_PAIRS]
+    chi_squares_alone, _ = scored(np.arange(len(codes)))
+    order = np.argsort(-chi_squares_alone, kind="stable")[: constants.MAX_PAIRS]
     chosen: list[int] = []
     for _ in range(constants.FEWEST_PAIRS):
-        sigmas, steps = scored(order)
-        best = int(sigmas.argmax())
-        if sigmas[best] < 1:  # no better than noise
+        chi_squares, steps = scored(order)
+        best = int(chi_squares.argmax())
+        if chi_squares[best] < degrees + math.sqrt(2 * degrees):  # within a standard deviation of noise
             break
         chosen.append(int(order[best]))
         gradient = gradient - hessian * steps[best][:, codes[order[best]]]
-    return list(dict.fromkeys([*chosen, *order.tolist()])), float(sigmas_alone.max())
+    by_luck = chdtri(degrees, constants.FALSE_PAIRS / max(len(codes), constants.FEWEST_TESTS))
+    return list(dict.fromkeys([*chosen, *order.tolist()])), bool(chi_squares_alone.max() > by_luck)
 
 
 def _sums_by_bin(codes: np.ndarray, features: np.ndarray, derivatives: np.ndarray, threads: int) -> np.ndarray:
@@ -134,6 +135,11 @@ def _sample(problem: Problem, fold: Fold, screening: Ensemble) -> tuple[np.ndarr
     inputs, gradient, hessian = rows.gathered(
         take_rows(problem.rows.features, places), (gradient * weight).T, (hessian * weight).T
     )
+    strategy = problem.strategy
+    if strategy and rows.units is not None and (strategy.subject is not None or strategy.method == "random"):
+        # A subject's rows, or duplicates, share their noise. Counted apart, they would make any pair look telling.
+        firsts = np.sort(np.unique(rows.gathered(rows.units)[0], return_index=True)[1])
+        inputs, gradient, hessian = (array[firsts] for array in (inputs, gradient, hessian))
     gradient, hessian = map(np.ascontiguousarray, (gradient.T, hessian.T))
     outputs = np.argsort(-hessian.sum(axis=1), kind="stable")[: constants.PAIR_OUTPUTS]
     return np.asfortranarray(inputs), gradient[outputs], hessian[outputs]

@@ -37,6 +37,11 @@ class Findings:
     reference_run: Trial | None = None  # the run with none, whose time tells a time limit what it can afford
     pairs: FeatureSet = ()  # far more than any of those sets has, from the best down
 
+    @property
+    def overfits_early(self) -> bool:
+        """Whether the screening run's small trees soon stopped gaining, so that large ones would be hopeless."""
+        return self.reference_run is not None and self.reference_run.boosters[0].n_rounds < constants.EARLY_ROUND
+
 
 def choose_trend(search: Search) -> str | None:
     """Return "additive" or "multiplicative" for a forecast. The trend's slope is found after the final fit."""
@@ -82,8 +87,8 @@ def screen(search: Search, first_fold: Fold, trend: str | None) -> Findings:
         feature_sets.append((FeatureSpec("linear", tuple(numbers)),))
     pairs: FeatureSet = ()
     if numbers:
-        pairs, sigmas = find_feature_pairs(search, fold, reference.boosters[0].ensemble, numbers, categories)
-        if sigmas > constants.PAIR_SIGMAS:
+        pairs, beats_noise = find_feature_pairs(search, fold, reference.boosters[0].ensemble, numbers, categories)
+        if beats_noise:
             feature_sets.append(pairs[: _affordable_pairs(problem, len(numbers))])
     specs = [reference_spec._replace(derived_features=features) for features in feature_sets]
     if tries_tree_per_output:

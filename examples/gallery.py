@@ -66,6 +66,10 @@ def policies() -> Pictures:
     for draw in (plot.roc, plot.precision_recall, plot.lift, plot.calibration):
         yield draw.__name__, draw(fraud[new], chances, model.classes_)
     yield "partial_dependence", plot.partial_dependence(model, X, "age")
+    yield (
+        "rating_table",
+        plot.rating_table(aranya.AdditiveTreesClassifier(n_pairs=0, random_state=0).fit(X, fraud), "age"),
+    )
     yield "shap_waterfall", plot.shap_waterfall(explain.shap_values(model, X.iloc[[new[chances[:, 1].argmax()]]]))
 
     outcomes = np.column_stack([leaves := random.exponential(6 * np.exp(-risk)), leaves < 8]).clip(max=8)

@@ -10,13 +10,18 @@ from sklearn.base import is_classifier
 import aranya
 from aranya.estimators.base import Estimator
 
-ALL = [
+PUBLIC = [
     value for value in map(vars(aranya).get, aranya.__all__) if isinstance(value, type) and issubclass(value, Estimator)
 ]
+ALL = [kind for kind in PUBLIC if kind is not aranya.IsolationForest]  # that learn a target
 
 
 def is_distilled(kind):
     return kind.__name__.startswith("BornAgain")
+
+
+def is_additive(kind):
+    return kind.__name__.startswith("Additive")
 
 
 def is_ranker(kind):
@@ -43,14 +48,23 @@ def each(kinds=ALL, *, taking=()):
 
 def make(kind, **params):
     """A small, seeded estimator. An ensemble hands the parameters that it lacks to its tree."""
-    small = {"n_estimators": 10, "n_samples": 3000, "random_state": 0}
-    if kind.__name__.startswith(("Boosted", "GradientBoosting")):
+    small = {"n_estimators": 10, "max_iter": 10, "n_bags": 3, "n_samples": 3000, "random_state": 0}
+    if kind.__name__.startswith(("Boosted", "GradientBoosting", "Hist", "Additive")):
         small["learning_rate"] = 0.4
+    if takes(kind, "max_iter") and "n_estimators" in params:
+        params["max_iter"] = params.pop("n_estimators")
+    if is_additive(kind):  # whose trees are its own affair
+        params = {name: value for name, value in params.items() if name not in ("max_depth", "max_features")}
     if takes(kind, "estimator") and (of_tree := [name for name in params if not takes(kind, name)]):
         tree = aranya.DecisionTreeClassifier if kind in CLASSIFIERS else aranya.DecisionTreeRegressor
         depth = {"max_depth": 3} if kind.__name__.startswith("AdaBoost") else {}
         params["estimator"] = tree(**depth | {name: params.pop(name) for name in of_tree})
     return kind(**{name: value for name, value in small.items() if takes(kind, name)} | params)
+
+
+def with_rounds(model, count):
+    """Set the number of trees or rounds, by the name that the model has for it."""
+    return model.set_params(**{"max_iter" if takes(type(model), "max_iter") else "n_estimators": count})
 
 
 def target(kind, signal):

@@ -118,6 +118,7 @@ void bind_data(nb::module_&);
 void bind_losses(nb::module_&);
 void bind_vector_leaves(nb::module_&);
 void bind_growers(nb::module_&);
+void bind_forests(nb::module_&);
 void bind_cuda(nb::module_&);
 void bind_prediction(nb::module_&);
 void bind_shap(nb::module_&);

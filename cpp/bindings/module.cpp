@@ -11,6 +11,7 @@ NB_MODULE(_core, module) {
     bind_losses(module);
     bind_vector_leaves(module);
     bind_growers(module);
+    bind_forests(module);
     bind_boosting(module);
     bind_cuda(module);
     bind_prediction(module);

@@ -6,6 +6,7 @@ from aranya import mlflow as mlflow
 from aranya.boosting.callbacks import Progress
 from aranya.cuda.errors import DeviceError
 from aranya.estimators.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from aranya.estimators.additive import AdditiveTreesClassifier, AdditiveTreesRegressor
 from aranya.estimators.bagging import BaggingClassifier, BaggingRegressor
 from aranya.estimators.boosted import (
     BoostedTreesClassifier,
@@ -21,7 +22,10 @@ from aranya.estimators.forest import (
     RandomForestRegressor,
 )
 from aranya.estimators.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from aranya.estimators.hist_gradient_boosting import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from aranya.estimators.imported import import_model
+from aranya.estimators.isolation import IsolationForest
+from aranya.estimators.quantile_forest import RandomForestQuantileRegressor
 from aranya.estimators.saving import load, save
 from aranya.estimators.saving import unpickle as unpickle
 from aranya.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -33,6 +37,8 @@ __version__ = "0.3.0.dev0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AdditiveTreesClassifier",
+    "AdditiveTreesRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "BoostedTreesClassifier",
@@ -48,9 +54,13 @@ __all__ = [
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
+    "IsolationForest",
     "Model",
     "Progress",
     "RandomForestClassifier",
+    "RandomForestQuantileRegressor",
     "RandomForestRegressor",
     "explain",
     "export",

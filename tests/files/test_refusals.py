@@ -100,7 +100,7 @@ def put(place, value):
         ((*TREES, "categories"), np.zeros_like, "not sorted"),
         ((*TREES, "value"), put(0, np.inf), "NaN or infinity"),
         ((*TREES, "value"), lambda value: value[:, :0], "no values"),
-        ((*TREES, "value"), lambda value: value.astype(np.float16), "wrong type"),
+        ((*TREES, "value"), lambda value: value.astype(np.float32), "wrong type"),
         ((*TREES, "inner_value"), lambda _: np.zeros((1, 1)), "only some splits"),
         ((*TREES, "cover"), put(0, -1), "negative"),
         ((*ENSEMBLE, "outputs"), put(0, 3), "output index"),

@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LinearRegression
 from sklearn.tree import DecisionTreeRegressor as ImportedTree
-from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, refit, target
+from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, refit, target, with_rounds
 
 import aranya
 from aranya.atomic import atomic_output
@@ -70,7 +70,7 @@ def test_a_warm_start_goes_on_from_a_file(kind, reloaded):
     y = target(kind, signal)
     model = fit(kind, X, y, warm_start=True)
     copy = reloaded(model)
-    assert_same(refit(model.set_params(n_estimators=15), X, y), refit(copy.set_params(n_estimators=15), X, y), X)
+    assert_same(refit(with_rounds(model, 15), X, y), refit(with_rounds(copy, 15), X, y), X)
 
 
 def test_default_boosting_keeps_its_statistics_curves_choices_and_intervals(reloaded):

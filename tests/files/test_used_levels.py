@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from zoo import ALL, SUPERVISED, assert_same, each, fit, make, refit, scores, target
+from zoo import ALL, SUPERVISED, assert_same, each, fit, make, refit, scores, target, with_rounds
 
 import aranya
 
@@ -72,7 +72,7 @@ def test_a_warm_start_can_use_the_levels_that_were_dropped(kind):
     table = X.assign(shop=X["shop"].where(np.arange(ROWS) % 5 > 0, X["email"]))
     model = refit(make(kind, n_estimators=1), table, y)
     assert 2 in model.schema_.trimmed
-    assert_same(refit(model.set_params(warm_start=True, n_estimators=10), table, y), fit(kind, table, y), table)
+    assert_same(refit(with_rounds(model.set_params(warm_start=True), 10), table, y), fit(kind, table, y), table)
 
 
 @pytest.mark.parametrize("levels", [["007", "7", "a", "A", " a"], [1, "b", 2.5, "c", 3]])

@@ -17,6 +17,7 @@ from zoo import (
     assert_same,
     each,
     fit,
+    is_additive,
     make,
     mixed_frame,
     numbers,
@@ -255,7 +256,7 @@ def test_a_sparse_matrix_is_its_dense_form(kind):
         assert_same(dense, model, X, sparse)
 
 
-@each(ALL)
+@each([kind for kind in ALL if not is_additive(kind)])  # which can't be held to one round
 def test_a_sparse_matrix_is_never_made_dense(kind):
     rows = np.arange(400_000)  # by 5,000 columns: 2 GB at a byte for each cell
     signal = rows % 2

@@ -13,6 +13,7 @@ from zoo import (
     assert_same,
     each,
     fit,
+    is_additive,
     is_ranker,
     is_survival,
     numbers,
@@ -74,7 +75,7 @@ def test_a_negative_y_is_refused_for_poisson(kind):
             kind,
             X,
             spoilt(np.abs(SIGNAL), -1),
-            **{"loss" if "BoostedTrees" in kind.__name__ else "criterion": "poisson"},
+            **{"criterion" if takes(kind, "criterion") or takes(kind, "estimator") else "loss": "poisson"},
         )
 
 
@@ -159,8 +160,9 @@ def test_default_boosting_scales_with_y_under_every_loss(loss, scale):
     assert np.abs(models[1].predict(X) / scale - models[0].predict(X)).mean() < 0.02
 
 
-@each(REGRESSORS)
+@each([kind for kind in REGRESSORS if not is_additive(kind)])
 def test_one_huge_target_leaves_the_other_rows_their_say(kind):
+    """Smooth curves spread a row over its neighbours, so AdditiveTrees needs a robust loss for this."""
     table, signal = numbers(1000)
     table[0, 3] = 50  # lets a split set that row apart
     model = fit(kind, table, np.r_[2e6, signal[1:]], min_samples_leaf=1, max_features=1.0)
@@ -168,7 +170,7 @@ def test_one_huge_target_leaves_the_other_rows_their_say(kind):
     assert pd.Series(errors).corr(pd.Series(signal[1:]), method="spearman") > 0.7
 
 
-@each(SUPERVISED)
+@each([kind for kind in SUPERVISED if not is_additive(kind)])
 def test_weights_that_span_a_million_leave_the_light_rows_their_say(kind):
     table, signal = numbers(1000)
     is_light = np.arange(1000) >= 200
@@ -180,15 +182,16 @@ def test_weights_that_span_a_million_leave_the_light_rows_their_say(kind):
     assert agreement(model, table[is_light], signal[is_light]) > 0.6
 
 
-@each(SUPERVISED)
+@each([kind for kind in SUPERVISED if not kind.__name__.startswith("Hist")])
 def test_thirty_rows_at_default_settings(kind):
+    """HistGradientBoosting keeps scikit-learn's 20 rows to a leaf."""
     model = refit(kind(random_state=0), X[:30], target(kind, X[:30, 0]))
     assert agreement(model, NEW, NEW[:, 0]) > 0.6
 
 
-@each([kind for kind in SUPERVISED if not is_ranker(kind) and kind is not aranya.AdaBoostRegressor])
+@each([kind for kind in SUPERVISED if not (is_ranker(kind) or is_additive(kind) or kind is aranya.AdaBoostRegressor)])
 def test_whole_weights_are_repeated_rows(kind):
-    """A repeated row changes a ranking's pairs, and AdaBoost.R2 always samples."""
+    """A repeated row changes a ranking's pairs, and AdaBoost.R2 and AdditiveTrees always sample."""
     counts = np.random.default_rng(0).integers(0, 4, len(X))
     y = target(kind, SIGNAL)
     weighted = fit(kind, X, y, counts, **without_sampling(kind))

@@ -20,6 +20,7 @@ from zoo import (
     assert_same,
     each,
     fit,
+    is_additive,
     is_ranker,
     make,
     numbers,
@@ -28,6 +29,7 @@ from zoo import (
     scores,
     takes,
     target,
+    with_rounds,
 )
 
 import aranya
@@ -94,8 +96,9 @@ OTHER_VALUES = {
 }
 
 
-@each(SUPERVISED)
+@each([kind for kind in SUPERVISED if not kind.__name__.startswith("Hist")])
 def test_no_parameter_is_silently_without_effect(kind):
+    """Like scikit-learn's, HistGradientBoosting takes the settings of early stopping even while that is off."""
     y = target(kind, SIGNAL + np.random.default_rng(1).normal(size=len(X)))
     rounds = {"n_estimators": 40} if kind in BOOSTED else {}  # enough for early stopping to come first
     usual = scores(fit(kind, X, y, **rounds), NEW)
@@ -144,10 +147,10 @@ def test_early_stopping_inside_cross_validation_and_a_pipeline(kind):
 @each(SUPERVISED, taking=["warm_start"])
 def test_ten_rounds_and_ten_more_are_twenty(kind):
     y = target(kind, SIGNAL)
-    sampling = {"max_features": 0.5, "subsample" if takes(kind, "subsample") else "max_samples": 0.6}
-    sampling |= {"bootstrap": True} if takes(kind, "bootstrap") else {}
+    sampling = {"max_features": 0.5, "subsample": 0.6, "max_samples": 0.6, "bootstrap": True}
+    sampling = {name: value for name, value in sampling.items() if name == "max_features" or takes(kind, name)}
     model = fit(kind, X, y, warm_start=True, **sampling)
-    assert_same(fit(kind, X, y, n_estimators=20, **sampling), refit(model.set_params(n_estimators=20), X, y), NEW)
+    assert_same(fit(kind, X, y, n_estimators=20, **sampling), refit(with_rounds(model, 20), X, y), NEW)
 
 
 @each(SUPERVISED, taking=["oob_score"])
@@ -208,7 +211,7 @@ def test_adaboost_never_overflows(kind, rate, rounds):
     assert np.isfinite(scores(model, NEW)).all()
 
 
-@each(SUPERVISED)
+@each([kind for kind in SUPERVISED if not is_additive(kind)])
 def test_nothing_recurses_to_a_tree_s_depth(kind, tmp_path):
     size = 1500  # each row has a column to itself, so a split can only peel off one row
     table = scipy.sparse.eye_array(size, format="csr")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from zoo import ALL, SUPERVISED, assert_same, each, fit, mixed_frame, numbers, takes, target
+from zoo import ALL, SUPERVISED, assert_same, each, fit, is_additive, mixed_frame, numbers, takes, target
 
 import aranya
 
@@ -16,7 +16,13 @@ def spread_out(width):
     return scipy.sparse.csr_array((table.data, (table.row, (table.col + 1) * (width // 5))), (len(X), width))
 
 
-@each(SUPERVISED)
+def test_an_additive_model_has_no_tables_for_empty_columns():
+    model = fit(aranya.AdditiveTreesRegressor, spread_out(10**6), SIGNAL, n_pairs=1)
+    assert model.pairs_ == [("x400000", "x600000")]
+    assert len(model.ensemble_.trees) <= 5
+
+
+@each([kind for kind in SUPERVISED if not is_additive(kind)])  # which draws a share of the columns
 def test_a_million_empty_columns_change_nothing_and_are_not_stored(kind, tmp_path):
     wide = spread_out(10**6)
     y = target(kind, SIGNAL)

@@ -32,10 +32,9 @@ class Growth:
         n_features = fold.binned.n_features
         derived = [feature.sources for feature in fold.derived]
         unit = fold.penalty_unit
-        is_limited = params.interaction_groups or params.columns_per_path
-        sources = [*zip(range(n_features - len(derived))), *derived] if is_limited else []
+        n_columns = n_features - len(derived)
         groups = [
-            [feature for feature, columns in enumerate(sources) if set(columns) <= set(group)]
+            sorted(set(group)) + [at for at, columns in enumerate(derived, n_columns) if set(columns) <= set(group)]
             for group in params.interaction_groups
         ]
         if fold.kept_apart:
@@ -62,7 +61,7 @@ class Growth:
             interaction_groups=tuple(map(tuple, groups)),
             features_per_path=params.features_per_path,
             columns_per_path=params.columns_per_path,
-            feature_sources=sources if params.columns_per_path else (),
+            feature_sources=[*zip(range(n_columns)), *derived] if params.columns_per_path else (),
             category_cost=params.category_cost,
         )
 

@@ -59,10 +59,12 @@ def fit_intervals(
         terms += _widening(replace(held_out, y=ratios + _ERROR_MARGIN, offset=None), problem.rows, problem.time)
 
     weights = np.ones(len(held_out)) if held_out.weight is None else held_out.weight
-    ratios, weights = np.concatenate(communicator.gather(np.array([ratios, weights])), axis=1)
+    of_rows = np.array([ratios, weights, held_out.y < predictions])
+    ratios, weights, is_under = np.concatenate(communicator.gather(of_rows), axis=1)
     order = ratios.argsort(kind="stable")
     shares = weights[order].cumsum() / (weights.sum() + weights.mean())
-    return Intervals(replace(spread, terms=terms), ratios[order], shares, -np.inf if has_negatives else 0.0)
+    floor = -np.inf if has_negatives else 0.0
+    return Intervals(replace(spread, terms=terms), ratios[order], shares, floor, is_under[order] > 0)
 
 
 def _scaling_terms(problem: Problem, final: Ensemble) -> tuple[Term, ...]:

@@ -18,13 +18,14 @@ from aranya.cli.export import export
 from aranya.cli.importing import import_model
 from aranya.cli.options import reads_a_table
 from aranya.cli.predict import predict
+from aranya.cli.tables import tables
 from aranya.cli.train import train
 from aranya.cuda.errors import DeviceError
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["--help", "-h"]})
 for command in (train, predict, evaluate, drift, explain):
     app.command()(reads_a_table(command))
-for command_on_model in (inspect, export):
+for command_on_model in (inspect, tables, export):
     app.command()(command_on_model)
 app.command("import")(import_model)
 

@@ -20,21 +20,30 @@ _LOSSES_OF_CLASSES = ("log_loss", "exponential", "gini", "entropy")
 
 FAMILIES = {
     "boosted-trees": "BoostedTrees",
+    "additive": "AdditiveTrees",
     "decision-tree": "DecisionTree",
     "random-forest": "RandomForest",
+    "quantile-forest": "RandomForestQuantile",
     "extra-trees": "ExtraTrees",
     "bagging": "Bagging",
     "adaboost": "AdaBoost",
     "gradient-boosting": "GradientBoosting",
+    "hist-gradient-boosting": "HistGradientBoosting",
     "born-again-tree": "BornAgainTree",
 }
 SEVERAL_TARGETS = ("BoostedTrees", "DecisionTree", "RandomForest", "ExtraTrees")
 _SHORT_NAMES = {
     "boosted": "BoostedTrees",
+    "additive": "AdditiveTrees",
+    "quantileforest": "RandomForestQuantile",
     "tree": "DecisionTree",
     "forest": "RandomForest",
     "bornagain": "BornAgainTree",
 }
+_NO_TARGET = (
+    "`aranya train` fits a target, and an IsolationForest has none. Fit and save one in Python: predict, explain, "
+    "inspect, drift and export then take its file."
+)
 _SUFFIXES = {
     Task.classification: "Classifier",
     Task.regression: "Regressor",
@@ -82,11 +91,17 @@ def find_family(kind: str) -> str:
     key = kind.lower().replace("-", "").replace("_", "")
     if family := {**{family.lower(): family for family in FAMILIES.values()}, **_SHORT_NAMES}.get(key):
         return family
+    if key == "isolationforest":
+        raise ValueError(_NO_TARGET)
     raise ValueError(f"--model must be one of {', '.join(FAMILIES)}. Got {kind!r}.")
 
 
 def make_estimator(family: str, task: Task, settings: Mapping[str, Any], defaults: Mapping[str, Any]) -> Any:
     """Return an estimator whose parameters have been checked. It takes those of `defaults` that it has."""
+    if task is Task.anomaly:
+        raise ValueError(_NO_TARGET)
+    if task is Task.classification and family == "RandomForestQuantile":
+        raise ValueError("--model quantile-forest needs a target of numbers. If it has them, pass --task regression.")
     if task is Task.ranking and family != "BoostedTrees":
         raise ValueError("Only --model boosted-trees can rank.")
     if task is Task.survival and family != "BoostedTrees":

@@ -18,6 +18,7 @@ from aranya.cli.positive_class import with_options
 from aranya.cli.reason_columns import ReasonColumns
 from aranya.io.layout import ReadOptions
 from aranya.model.model import Model, Task, model_of
+from aranya.model.outputs.anomaly import Anomaly
 
 _SECONDS_BETWEEN_COUNTS = 5
 
@@ -36,6 +37,9 @@ def predict(
     ] = None,
     interval: Annotated[
         float | None, option("SHARE", "Add bounds that hold this share of targets, such as 0.9.")
+    ] = None,
+    quantile: Annotated[
+        list[float] | None, option("LEVEL", "Add this quantile of the target, such as 0.9. Repeatable.", min=0, max=1)
     ] = None,
     survival_at: Annotated[
         list[float] | None, option("TIME", "Add the chance of lasting past this time. Repeatable.")
@@ -83,6 +87,9 @@ def predict(
         due = time.monotonic() + _SECONDS_BETWEEN_COUNTS
         for rows, ids, cells in _read_batches(data, reading, model, roles, id or ()):
             found = _predict_columns(model, rows, probabilities, interval)
+            if quantile:
+                values = model.predict_quantiles(rows.X, quantile, rows.offset)
+                found |= {f"quantile_{level:.15g}": column for level, column in zip(quantile, values.T, strict=True)}
             if survival_at:
                 chances = model.predict_survival(rows.X, survival_at, rows.offset)
                 found |= {f"survival_{at:.15g}": column for at, column in zip(survival_at, chances.T, strict=True)}
@@ -134,7 +141,9 @@ def _predict_columns(model: Model, rows: FileRows, probabilities: bool, interval
                 columns |= {f"probability{suffix}_{label}": shares[:, place] for place, label in enumerate(classes)}
         return columns
     values: np.ndarray = model.predict(rows.X, offset)
-    if values.ndim == 1:
+    if isinstance(model.output, Anomaly):
+        columns |= {"prediction": model.output.labels(values), "anomaly_score": values}
+    elif values.ndim == 1:
         columns["prediction"] = values
     else:
         names = [f"quantile_{level:g}" for level in list(model.quantiles)]

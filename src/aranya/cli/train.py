@@ -108,8 +108,8 @@ def train(
     if time_limit is not None:
         parameters["time_limit"] = time_limit
     if exposure is not None:
-        if family != "BoostedTrees" or task not in (None, Task.regression) or event is not None:
-            raise ValueError("--exposure needs --model boosted-trees and a target of numbers.")
+        if family not in ("BoostedTrees", "AdditiveTrees") or task not in (None, Task.regression) or event is not None:
+            raise ValueError("--exposure needs --model boosted-trees or additive, and a target of numbers.")
         parameters.setdefault("loss", "poisson")
     task = task or task_of_settings(parameters) or (None if event is None else Task.survival)
     if (task is Task.survival) != (event is not None):
@@ -137,7 +137,7 @@ def train(
         if "time" in special and stops_early(estimator):
             estimator.set_params(time_column=special["time"])
         if offset is not None and not takes(estimator.fit, "offset"):
-            raise ValueError(f"{type(estimator).__name__} takes no --offset. Only boosted-trees does.")
+            raise ValueError(f"{type(estimator).__name__} takes no --offset. Only boosted-trees and additive do.")
         if weight is not None and not takes(estimator.fit, "sample_weight"):
             raise ValueError(f"{type(estimator).__name__} takes no --weight.")
         if table.columns.targets[1:] and family not in SEVERAL_TARGETS:

@@ -10,6 +10,7 @@ import numpy as np
 from aranya.cuda.exchange import refuse_device_array
 from aranya.dask.partitions import in_whole_rows, is_dask_frame
 from aranya.model.model import Model, model_of
+from aranya.model.outputs.anomaly import Anomaly
 
 _FLOAT = np.dtype(np.float64)
 
@@ -32,6 +33,8 @@ class Predictor:
         if model.classes:
             columns = list(range(model.n_targets)) if model.has_labels else model.classes[0].tolist()
             return cls(model, method, _FLOAT, columns)
+        if isinstance(model.output, Anomaly):
+            return cls(model, method, np.dtype(np.int64), None)
         if model.output.keeps_columns:
             return cls(model, method, _FLOAT, list(model.quantiles))
         shape = model.predict_a_blank_row().shape[1:]
@@ -44,6 +47,8 @@ class Predictor:
         if not block.shape[0]:
             return self.empty()
         result = getattr(self.model, self.method)(block, offset)
+        if isinstance(self.model.output, Anomaly):  # as the estimator predicts
+            return self.model.output.labels(result)
         return result if self.output is None else result[self.output]
 
     def of_frame(self, frame: Any, offset: Any = None) -> Any:

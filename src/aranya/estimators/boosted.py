@@ -327,6 +327,10 @@ class BoostedTreesRegressor(RegressorMixin, BoostedTrees, stored_as="boosted tre
         """Return a lower and an upper bound for each row, which hold `coverage` of the targets of new rows."""
         return self.model_.predict_interval(X, coverage, offset, self.n_jobs)
 
+    def predict_quantiles(self, X: Any, quantiles: Any, offset: Any = None) -> np.ndarray:
+        """Return quantiles of each row's target, from the held-out errors. They never cross."""
+        return self.model_.predict_quantiles(X, quantiles, offset, self.n_jobs)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """Return the R² of the predictions."""
         y = in_fitted_order(on_host(y), self.model_.history.targets)

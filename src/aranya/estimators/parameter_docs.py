@@ -68,6 +68,27 @@ PARAMETERS = {
     "`set_params` changes it with no new fit.",
     "quantile": "The quantile or quantiles to predict, or that of the errors at which Huber's loss turns linear.",
     "tweedie_power": "How the variance grows with the mean under the Tweedie loss. None is 1.5.",
+    # AdditiveTrees
+    "n_pairs": "The most pairs of columns that get a table. 'auto' keeps pairs only if they help on held-out rows.",
+    "pairs": "The pairs of columns that may get a table, in the place of a search for them.",
+    "n_bags": "The number of boosters that are averaged. Each holds out its own share of the rows, to stop early on.",
+    "max_pair_bins": "The most bands for a column of numbers in the table of a pair.",
+    "AdditiveTrees.min_samples_leaf": "The fewest rows in a leaf of the trees that are boosted.",
+    "AdditiveTrees.verbose": "None shows a progress bar on a terminal once a fit has proved long, 1 always, 0 never.",
+    # HistGradientBoosting
+    "max_iter": "The most rounds of boosting.",
+    "HistGradientBoosting.min_samples_leaf": "The fewest rows in a leaf.",
+    "HistGradientBoosting.max_features": "The share of the features that is drawn and tried at each split.",
+    "HistGradientBoosting.early_stopping": "Whether to stop once the score stalls. 'auto' does over 10,000 rows.",
+    "HistGradientBoosting.validation_fraction": "The share or the number of rows that is held out for early stopping. "
+    "None stops by the training rows' score.",
+    "HistGradientBoosting.scoring": "What early stopping watches. None is the accuracy or R².",
+    "HistGradientBoosting.warm_start": "Whether `fit` adds to the fitted model, up to a larger `max_iter`.",
+    # IsolationForest
+    "contamination": "The share of the training rows to call outliers. With 'auto', those that score over 0.5.",
+    "IsolationForest.max_samples": "The rows that are drawn for each tree: a count, or as a float a share. "
+    "'auto' is 256.",
+    "IsolationForest.max_features": "The features that are drawn for each tree: a count, or as a float a share.",
     # The classic methods
     "max_samples": "The rows that are drawn for each member: a count, or as a float a share. None is all.",
     "bootstrap": "Whether rows are drawn with replacement.",
@@ -110,6 +131,11 @@ ARGUMENTS = {
     "event_val": "array-like, optional: The events of the validation set.",
     "times": "array-like: The times at which to read each row's curve.",
     "coverage": "float: The share of new targets that the intervals are to hold.",
+    "quantiles": "float or list of float: The levels, from 0 to 1, such as [0.1, 0.5, 0.9].",
+    "RandomForestQuantileRegressor.quantiles": "float or list of float, optional: The levels, from 0 to 1. With none, "
+    "it predicts the mean.",
+    "IsolationForest.y": "None: Accepted for scikit-learn's sake, and not read.",
+    "IsolationForest.sample_weight": "array-like, optional: Rows are drawn in proportion to it.",
     "check_input": "bool: Accepted for scikit-learn's sake. The input is always checked.",
     "monitor": "callable, optional: Called after each round.",
 }
@@ -122,6 +148,9 @@ RESULTS = {
     "predict_log_proba": "ndarray: The logarithms of `predict_proba`.",
     "decision_function": "ndarray: The raw score of the second of two `classes_`, or a column for each of more.",
     "predict_interval": "ndarray of shape (rows, 2): The lower and the upper bounds.",
+    "predict_quantiles": "ndarray: A column for each quantile, or for a lone number a vector.",
+    "oob_quantiles": "ndarray: A row for each training row, with a column for each quantile.",
+    "score_samples": "ndarray: Minus each row's anomaly score. The lower, the more abnormal.",
     "predict_survival": "ndarray of shape (rows, times): The chances of having had no event.",
     "staged_predict": _STAGES,
     "staged_predict_proba": _STAGES,
@@ -149,6 +178,9 @@ ATTRIBUTES = {
     "validation_scores_": "dict: The curve of each metric in `scoring`, by name.",
     "evals_result_": "dict: Those curves for each of `eval_sets`, by its name.",
     "baseline_hazard_": "BaselineHazard: The `times` of events, and the `cumulative` hazard at each.",
+    "pairs_": "list of tuple: The names of the pairs of columns that have a table.",
+    "n_iter_": "int: The rounds in the model.",
+    "offset_": "float: The value of `score_samples` under which a row is an outlier.",
     "tree_": "object: The tree's arrays, as in scikit-learn, read-only.",
     "estimators_": "sequence: The fitted members.",
     "estimator_weights_": "ndarray: Each member's weight.",

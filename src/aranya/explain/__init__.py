@@ -8,17 +8,21 @@ from aranya.explain.importance import Importances, importances
 from aranya.explain.node_table import trees_to_dataframe
 from aranya.explain.overview import summary
 from aranya.explain.permutation import permutation_importance
+from aranya.explain.rating import Bands, RatingTable, RatingTables, rating_tables
 from aranya.explain.row_reasons import Reason, reasons
 from aranya.explain.shapley import ShapInteractions, ShapValues, shap_interactions, shap_values
 from aranya.explain.stability import Drift, drift
 from aranya.explain.words import words
 
 __all__ = [
+    "Bands",
     "ColumnDrift",
     "Condition",
     "Drift",
     "Importances",
     "PartialDependence",
+    "RatingTable",
+    "RatingTables",
     "Reason",
     "Rule",
     "Rules",
@@ -29,6 +33,7 @@ __all__ = [
     "importances",
     "partial_dependence",
     "permutation_importance",
+    "rating_tables",
     "reasons",
     "row_path",
     "rules",

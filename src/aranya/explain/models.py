@@ -10,7 +10,7 @@ from aranya.data.decoding import TableMaker
 from aranya.data.table import Matrix, with_column_replaced
 from aranya.data.wording import format_list
 from aranya.model.ensemble import Ensemble
-from aranya.model.model import Model
+from aranya.model.model import Model, Task
 
 _SCALES = {
     "identity": "prediction",
@@ -77,7 +77,7 @@ def output_names(model: Model, count: int) -> list[str]:
         return [str(label) for label in classes[0][-count:]]
     if count > 1 and model.quantiles:
         return [f"quantile {level:g}" for level in model.quantiles]
-    if model.task.is_censored:
+    if model.task in (Task.survival, Task.anomaly):
         return [model.output.quantity]
     return ["prediction"] if count == 1 else names_of_targets(model, count)
 
@@ -108,7 +108,9 @@ def raw_scale(model: Model) -> str:
         return "probability"
     if model.decision_scale != 1:
         return "decision score"
-    return "log of the risk" if model.task.is_censored else _SCALES.get(link, "raw score")
+    if model.task in (Task.survival, Task.anomaly):
+        return f"log of the {model.output.quantity}"
+    return _SCALES.get(link, "raw score")
 
 
 def some_rows(count: int, limit: int | None, random: np.random.RandomState) -> np.ndarray:

@@ -17,6 +17,7 @@ from aranya.growth.draws import member_seed
 from aranya.growth.other_estimators import require_weights, seeded_clone
 from aranya.growth.sampling import Sampling
 from aranya.model.ensemble import Ensemble
+from aranya.model.leaf_targets import LeafTargets
 from aranya.model.members import Members, UserTable
 from aranya.model.model import Model
 from aranya.model.outputs.base import flat
@@ -34,6 +35,7 @@ class PendingFit:
     members: range
     oob_score: bool | Callable[[np.ndarray, np.ndarray], float]
     bag: Bag | None = None  # if there are trees of ours to grow
+    keeps_targets: bool = False  # for quantiles
 
     @classmethod
     def of(
@@ -63,7 +65,11 @@ class PendingFit:
         def predict(member: int, rows: np.ndarray) -> np.ndarray:
             return Ensemble.average(trees.between(member, member + 1), width).raw(self.features[rows], threads)
 
-        return self._scored(replace(model, ensemble=Ensemble.average(trees, width)), predict)
+        forest = Ensemble.average(trees, width)
+        if self.keeps_targets:
+            kept = LeafTargets.of(forest, self.features, self.y[:, 0], self.sampling.weights, threads)
+            model = model.with_output(leaf_targets=kept)
+        return self._scored(replace(model, ensemble=forest), predict)
 
     def with_others(
         self, template: Any, table: UserTable, arguments: dict[str, Any], n_jobs: int | None, verbose: int

@@ -1,6 +1,6 @@
 """A fitted model. Estimators make one, and everything else reads one."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
@@ -21,11 +21,13 @@ from aranya.model.intervals import Intervals
 from aranya.model.links import scores_before_link
 from aranya.model.members import Members, UserTable, class_shares, weighted_median
 from aranya.model.on_device import GpuPredictor, predicts_on_gpu
+from aranya.model.outputs.anomaly import Anomaly
 from aranya.model.outputs.base import Output, Task, flat
 from aranya.model.outputs.classification import Classes, Labels
 from aranya.model.outputs.ranking import Ranking
 from aranya.model.outputs.regression import Quantiles, Regression
 from aranya.model.outputs.survival import BaselineHazard, Survival
+from aranya.model.quantile_levels import at_levels
 from aranya.model.stack import TreeStack
 from aranya.model.terms import Offset, Term
 from aranya.threads import thread_count
@@ -41,6 +43,8 @@ def output_for(
         return Classes(classes)
     if task is Task.regression:
         return Quantiles(n_targets, quantiles=quantiles) if quantiles else Regression(n_targets)
+    if task is Task.anomaly:
+        return Anomaly()
     return Ranking(n_targets) if task is Task.ranking else Survival()
 
 
@@ -56,7 +60,7 @@ class Model:
     Attributes
     ----------
     task : str
-        "classification", "regression", "ranking" or "survival".
+        "classification", "regression", "ranking", "survival" or "anomaly".
     classes : tuple of ndarray
         The labels of each target.
     output : Output
@@ -262,7 +266,7 @@ class Model:
         return sums if self.combine == "sum" else map(np.divide, sums, running_totals(weights, self.decision_scale))
 
     def predict(self, X: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
-        """Return classes, values, ranking scores or risks."""
+        """Return classes, values, ranking scores, risks or anomaly scores."""
         if predicts_on_gpu(self, X):
             return GpuPredictor(self, "predictions", n_jobs)(X, offset)
         return self.predictions_of(self.raw(X, offset, n_jobs), n_jobs)
@@ -299,18 +303,32 @@ class Model:
             raise ValueError(
                 "refit_leaves holds out no rows, so its copy has no intervals. For those, use frozen().fit(X, y)."
             )
+        return self._from_errors(Intervals.around, coverage, X, offset, n_jobs)
+
+    def predict_quantiles(self, X: Any, quantiles: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
+        """Return a column for each quantile of a row's target, or a vector for a lone number. They never cross."""
+        if (kept := self.output.leaf_targets) is None or (forest := self.ensemble) is None:
+            return at_levels(
+                quantiles, lambda levels: self._from_errors(Intervals.quantiles, levels, X, offset, n_jobs)
+            )
+        features = self.encode(X)
+        self.first_scores(X, features, offset)  # which refuses an offset
+        threads = self.threads(features.shape[0], n_jobs)
+        return at_levels(quantiles, lambda levels: kept.quantiles(forest, features, levels, threads))
+
+    def _from_errors(self, method: Callable[..., Any], asked: Any, X: Any, offset: Any, n_jobs: int | None) -> Any:
+        """Call a method of `Intervals` on the predictions for these rows."""
         if self.intervals is None or self.ensemble is None:
             raise ValueError(
-                "Intervals need one prediction per row, and at least 10 held-out rows to be calibrated on. "
-                "Fit with early_stopping=True or with X_val."
+                "Intervals and quantiles need a BoostedTreesRegressor with one prediction per row, and at least 10 "
+                "held-out rows to be calibrated on. Fit one with early_stopping=True or with X_val."
             )
         features = self.encode(X)
         threads = self.threads(features.shape[0], n_jobs)
         centres = self.ensemble.predict(features, threads, self.first_scores(X, features, offset))[:, 0]
-        around = self.intervals.around
 
         def bounds_of(block: Matrix, rows: slice) -> np.ndarray:
-            return around(centres[rows], block[:, : len(self.schema.columns)], coverage, threads)
+            return method(self.intervals, centres[rows], block[:, : len(self.schema.columns)], asked, threads)
 
         bounds = by_blocks(bounds_of, features, "Predicting")
         return np.minimum(bounds, 1) if self.link == "sigmoid" else bounds  # a share can't pass 1

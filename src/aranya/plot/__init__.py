@@ -8,6 +8,7 @@ from aranya.plot.effects import decision_regions, partial_dependence
 from aranya.plot.interactions import shap_interactions
 from aranya.plot.rare import lift, precision_recall
 from aranya.plot.rates import actual_expected, lorenz
+from aranya.plot.rating import rating_table
 from aranya.plot.shapley import shap_summary, shap_waterfall
 from aranya.plot.times import over_time, survival
 from aranya.plot.tree import plot_tree
@@ -29,6 +30,7 @@ __all__ = [
     "plot_tree",
     "precision_recall",
     "pruning_curve",
+    "rating_table",
     "residuals",
     "roc",
     "shap_interactions",

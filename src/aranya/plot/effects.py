@@ -101,13 +101,13 @@ def partial_dependence(
     if is_named:
         (ax.set_ylim if is_upright else ax.set_xlim)(-0.5, len(grid) - 0.5)
     elif column.kind == "number":
-        _spread_a_long_tail(ax, grid)
+        spread_a_long_tail(ax, grid)
     (canvas.share_ticks if found.scale == "probability" else canvas.number_ticks)(value_axis)
     value_axis.set_label_text(measure)
     return ax
 
 
-def _spread_a_long_tail(ax: Axes, grid: np.ndarray) -> None:
+def spread_a_long_tail(ax: Axes, grid: np.ndarray) -> None:
     """Use a log scale where most of the curve would be squeezed into a corner."""
     if len(grid) < 12 or grid.min() < 0 or np.quantile(grid, 0.75) - grid.min() > np.ptp(grid) / 10:
         return

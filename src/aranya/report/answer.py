@@ -14,6 +14,7 @@ from aranya.explain import concerns
 from aranya.explain.concerns import Concern
 from aranya.explain.models import class_lists, positive_label
 from aranya.model.model import Task
+from aranya.model.outputs.anomaly import Anomaly
 from aranya.report.drivers import ColumnRanking
 from aranya.report.effects import Effect
 from aranya.report.page import Section, Summary
@@ -66,6 +67,8 @@ def _prediction(study: Study) -> str:
     if study.horizon:
         event = study.names[1] if study.names[1:] else "the event"
         return f"The risk of {event}, and the chance of lasting without it. The duration is {name}."
+    if isinstance(model.output, Anomaly):
+        return f"How unlike the training rows a row is, from 0 to 1. Over {model.output.cutoff:.3g}, it is an outlier."
     if model.task is Task.ranking:
         return f"A score that ranks each query's rows by {name}."
     if model.quantiles:

@@ -15,6 +15,7 @@ from aranya.report.appendix import columns_section, learning_section, settings_s
 from aranya.report.drivers import importance_section, rank_columns
 from aranya.report.effects import effects_section, find_effects
 from aranya.report.page import Report
+from aranya.report.rating import rating_section
 from aranya.report.scores import score_section
 from aranya.report.small_tree import small_tree_section
 from aranya.report.study import Study
@@ -87,6 +88,7 @@ def report(
         score_section(study),
         importance_section(study, ranking),
         effects_section(study, effects),
+        rating_section(model),
         small_tree_section(study),
         columns_section(model, what_if.inputs, ranking.order),
         learning_section(model),

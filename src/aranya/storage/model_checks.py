@@ -13,12 +13,13 @@ from aranya.growth.sampling import Sampling
 from aranya.model.ensemble import Ensemble
 from aranya.model.history import History, TrainingFile
 from aranya.model.intervals import Intervals
+from aranya.model.leaf_targets import LeafTargets
 from aranya.model.links import LINKS
 from aranya.model.members import Members
 from aranya.model.model import Model, Task
 from aranya.model.profile import Profile
 from aranya.model.terms import DampedTrend, GroupIntercept, Offset, Term, Trend, columns_read
-from aranya.storage.checks import check_features, check_finite, check_trees, is_index, require
+from aranya.storage.checks import check_array, check_features, check_finite, check_trees, is_index, require
 
 
 def check_model(model: Model) -> None:
@@ -48,6 +49,11 @@ def check_model(model: Model) -> None:
     if model.intervals is not None:
         require(isinstance(model.intervals, Intervals), "the prediction intervals are malformed")
         _check_reads(model.intervals.spread, np.append(level_counts[:n_columns], 0), n_columns + 1)
+    if (kept := model.output.leaf_targets) is not None:
+        forest = model.tree_sum
+        is_whole = isinstance(kept, LeafTargets) and forest and forest.n_outputs == 1
+        require(is_whole and len(kept.leaves) == len(model.member_trees), "the leaves' targets don't match the trees")
+        require((kept.leaves.max(axis=1) <= model.member_trees.sizes // 2).all(), "a target's leaf is out of range")
     if profile := model.history.profile:
         require(len(profile.missing) <= n_columns, "the profile doesn't match the columns")
     if samplings := model.history.samplings:
@@ -151,6 +157,17 @@ def check_intervals(intervals: Intervals) -> None:
     are_sorted = len(ratios) > 0 and (np.diff(ratios) >= 0).all() and (np.diff(shares) >= 0).all()
     is_whole = isinstance(intervals.spread, Ensemble) and intervals.floor in (0, -np.inf)
     require(are_sorted and is_whole, "the prediction intervals are malformed")
+    if intervals.is_under is not None:
+        check_array(intervals, "is_under", "b", len(ratios))
+
+
+def check_leaf_targets(kept: LeafTargets) -> None:
+    n_rows = len(check_finite(kept, "targets", None))
+    leaves = check_array(kept, "leaves", "i", None, n_rows)
+    are_ordered = leaves.size > 0 and leaves.min() >= 0 and (np.diff(kept.targets) >= 0).all()
+    are_numbered = np.array_equal(np.sort(check_array(kept, "row_numbers", "i", n_rows)), np.arange(n_rows))
+    are_weights = kept.weights is None or (check_finite(kept, "weights", n_rows) >= 0).all()
+    require(are_ordered and are_numbered and are_weights, "the leaves' targets are malformed")
 
 
 def check_term(term: Offset | Trend) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya.model.decision import DecisionRule
 from aranya.model.model import Model, Task, output_for
+from aranya.model.outputs.anomaly import Anomaly
 from aranya.model.outputs.base import Output
 from aranya.model.outputs.classification import Classes, Labels
 from aranya.model.outputs.regression import Regression
@@ -17,7 +18,7 @@ from aranya.storage.values import Record
 
 _FIELDS = (  # in the order of the file
     "task schema classes n_targets ensemble combine votes members start quantiles keeps_columns tie_class "
-    "positive_class has_pos_label threshold decision_scale needs_offset intervals hazard history"
+    "positive_class has_pos_label threshold decision_scale needs_offset intervals hazard history leaf_targets cutoff"
 )
 # What the file has where a kind of output has no such state.
 _OUTPUT_DEFAULTS: dict[str, Any] = {
@@ -29,6 +30,8 @@ _OUTPUT_DEFAULTS: dict[str, Any] = {
     **vars(DecisionRule()),
     "intervals": None,
     "hazard": None,
+    "leaf_targets": None,
+    "cutoff": None,
 }
 
 
@@ -54,6 +57,8 @@ def _build_output(fields: dict[str, Any]) -> Output:
     require(type(classes) is tuple and (task is Task.classification or not classes), "the classes don't match the task")
     require(task is Task.survival or fields["hazard"] is None, "only a survival model has a hazard")
     require(task is Task.regression or fields["intervals"] is None, "the prediction intervals are malformed")
+    require(task is Task.regression or fields["leaf_targets"] is None, "the leaves' targets are malformed")
+    require((task is Task.anomaly) == isinstance(fields["cutoff"], float), "only an isolation forest has a cutoff")
     require(bool(classes) or fields["threshold"] is None, "only a classifier of two classes has a threshold")
     output = output_for(task, classes, fields["n_targets"], fields["quantiles"])
     has_targets = is_index(fields["n_targets"], np.inf) and fields["n_targets"] == output.n_targets
@@ -64,7 +69,9 @@ def _build_output(fields: dict[str, Any]) -> Output:
             rule = DecisionRule(fields["positive_class"], fields["threshold"], fields["has_pos_label"])
             return (Labels if link == "sigmoid" else Classes)(classes, rule, fields["tie_class"])
         case Regression():
-            return replace(output, intervals=fields["intervals"], keeps_columns=fields["keeps_columns"])
+            return replace(output, **{name: fields[name] for name in ("intervals", "keeps_columns", "leaf_targets")})
+        case Anomaly():
+            return Anomaly(fields["cutoff"])
         case Survival():
             return Survival(fields["hazard"])
     return output

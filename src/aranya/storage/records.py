@@ -14,9 +14,11 @@ from aranya.data.conventions import Conventions
 from aranya.data.schema import NumberColumns, Schema
 from aranya.data.words import Vocabulary
 from aranya.growth.sampling import Sampling
+from aranya.growth.small_samples import SmallSampling
 from aranya.model.ensemble import Ensemble
 from aranya.model.history import History, TrainingFile
 from aranya.model.intervals import Intervals
+from aranya.model.leaf_targets import LeafTargets
 from aranya.model.members import Members
 from aranya.model.profile import Profile
 from aranya.model.stack import TreeStack
@@ -104,7 +106,8 @@ MODEL_RECORDS = (
         "column key_columns keys intercepts last output gain",
         model_checks.check_group_intercept,
     ),
-    Record.of("intervals", Intervals, "spread ratios shares floor", model_checks.check_intervals),
+    Record.of("intervals", Intervals, "spread ratios shares floor is_under", model_checks.check_intervals),
+    Record.of("leaf targets", LeafTargets, "targets row_numbers weights leaves", model_checks.check_leaf_targets),
     Record.of(
         "members", Members, "estimators weights baseline gives link divisor columns labels", model_checks.check_members
     ),
@@ -119,8 +122,9 @@ MODEL_RECORDS = (
     ),
     Record.of("profile", Profile, "n_rows missing edges under levels", model_checks.check_profile),
     Record.of("training file", TrainingFile, "roles spellings missing_markers"),
-    Record.of(
-        "sampling", Sampling, "seed n_rows rows_drawn bootstrap weights n_features features_drawn bootstrap_features"
+    *(
+        Record.of(tag, kind, "seed n_rows rows_drawn bootstrap weights n_features features_drawn bootstrap_features")
+        for tag, kind in (("sampling", Sampling), ("small sampling", SmallSampling))
     ),
     *(
         Record.of(tag, kind, fields, model_checks.check_loss)

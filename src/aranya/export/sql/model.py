@@ -1,13 +1,14 @@
 """A fitted model as a SELECT."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from aranya.export.inputs import check_exportable
 from aranya.export.model import exported_labels
-from aranya.export.sql import listed_trees, nested_trees
+from aranya.export.sql import listed_trees, nested_trees, table_look_ups
 from aranya.export.sql.dialects import DIALECTS, BranchingDialect, Dialect, DuckDB
 from aranya.export.sql.emitter import Emitter
 from aranya.export.sql.inputs import Inputs
@@ -130,12 +131,13 @@ def _raw_scores(emitter: Emitter, model: Model, ensemble: Ensemble, offsets: Seq
         for output in range(ensemble.n_outputs) if term.output is None else [term.output]:
             parts[output].append(value)
 
-    splits = Splits.of(ensemble.trees, model.schema)
-    if isinstance(query.dialect, BranchingDialect):
-        sums = nested_trees.sums_of_trees(emitter, query.dialect, ensemble, splits)
+    if tables := table_look_ups.tables_in_place_of(replace(ensemble, divisor=1.0), model.schema):
+        sums = table_look_ups.sums_of_tables(emitter, tables, model.schema)
+    elif isinstance(query.dialect, BranchingDialect):
+        sums = nested_trees.sums_of_trees(emitter, query.dialect, ensemble, Splits.of(ensemble.trees, model.schema))
     else:
         assert isinstance(query.dialect, DuckDB)
-        sums = listed_trees.sums_of_trees(emitter, query.dialect, ensemble, splits)
+        sums = listed_trees.sums_of_trees(emitter, query.dialect, ensemble, Splits.of(ensemble.trees, model.schema))
     raw = [query.column(sum_of([*start, query.column(trees)])) for start, trees in zip(parts, sums, strict=True)]
     if ensemble.divisor == 1:
         return raw

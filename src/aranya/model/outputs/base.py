@@ -10,6 +10,7 @@ from aranya.data.rows import Rows
 from aranya.data.targets import read_values
 from aranya.model.decision import DecisionRule
 from aranya.model.intervals import Intervals
+from aranya.model.leaf_targets import LeafTargets
 from aranya.model.links import LINKS, linked
 
 
@@ -18,6 +19,7 @@ class Task(StrEnum):
     regression = "regression"
     ranking = "ranking"
     survival = "survival"
+    anomaly = "anomaly"
 
     @property
     def is_censored(self) -> bool:
@@ -27,7 +29,7 @@ class Task(StrEnum):
     @property
     def is_relative(self) -> bool:
         """Whether a prediction only compares a row with other rows, and so has no level of its own."""
-        return self in (Task.ranking, Task.survival)
+        return self in (Task.ranking, Task.survival, Task.anomaly)
 
 
 class Output:
@@ -49,6 +51,7 @@ class Output:
     quantiles: tuple[float, ...] = ()
     rule: DecisionRule = DecisionRule()
     intervals: Intervals | None = None
+    leaf_targets: LeafTargets | None = None
     keeps_columns: bool = False
 
     def read_targets(self, y: Any, n_rows: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from aranya.model.intervals import Intervals
+from aranya.model.leaf_targets import LeafTargets
 from aranya.model.outputs.base import Output, Task
 
 
@@ -16,6 +17,7 @@ class Regression(Output):
     n_targets: int = 1
     intervals: Intervals | None = None
     keeps_columns: bool = False  # whether a lone output is predicted as a column
+    leaf_targets: LeafTargets | None = None  # of a quantile forest
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,92 @@
+"""One plain booster with scikit-learn's early stopping, which scores the start too and keeps every round."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from aranya.boosting.assembly import Member, build_model, join_members
+from aranya.boosting.backend import Scores
+from aranya.boosting.booster import train_booster
+from aranya.boosting.callbacks import Callback, Progress, Round
+from aranya.boosting.fold import Fold
+from aranya.boosting.fold_builder import FoldBuilder
+from aranya.boosting.metrics import Metrics
+from aranya.boosting.plain import plain_params
+from aranya.boosting.preparation import has_rounds_to_add, plan_target_encoding, prepare
+from aranya.boosting.problem import Problem
+from aranya.boosting.settings import MemberSpec, Settings
+from aranya.data.rows import Rows
+from aranya.growth.stopping import EarlyStopping, StoppingRule
+from aranya.model.ensemble import Ensemble
+from aranya.model.model import Model
+
+_SCORED_TRAINING_ROWS = 10_000
+
+
+@dataclass(frozen=True)
+class WindowedStopping:
+    rule: StoppingRule
+    scoring: Any  # "loss", or a scorer or its name
+
+
+def fit_rounds(
+    problem: Problem, settings: Settings, stopping: WindowedStopping | None, callbacks: Sequence[Callback]
+) -> Model:
+    """Fit up to `n_estimators` rounds. It stops by the validation rows, or by the training rows if there are none.
+
+    With `stopping`, the history's `eval_scores` has the "score" of "train" and "validation", from round 0 on.
+    """
+    if problem.previous and not has_rounds_to_add(problem.previous, problem, settings):
+        return problem.previous
+    problem = prepare(problem if stopping else replace(problem, user_validation=None), settings)
+    fold = FoldBuilder(problem, settings, plan_target_encoding(problem, settings)).whole()
+    params = replace(plain_params(problem, settings), category_cost=0.0)
+    if stopping:
+        sample = fold.rows.drawn(_SCORED_TRAINING_ROWS)
+        if fold.validation_rows is None:
+            fold = replace(fold, validation_rows=fold.rows.take(sample), validation_binned=fold.binned.take(sample))
+        assert fold.validation_rows is not None
+        params = replace(params, scoring={"score": stopping.scoring})
+        earlier_losses = _losses(fold, fold.validation_rows, fold.init_model, stopping.scoring, params.threads)
+        early_stopping = EarlyStopping(stopping.rule, earlier_losses)
+        callbacks = [*callbacks, _StopWhenStalled(early_stopping)]
+
+    booster = train_booster(fold, params, callbacks)
+    members = [Member(MemberSpec(params), fold, booster)]
+    schema, ensemble = join_members(problem, members)
+    scores = None
+    if stopping:
+        curves = {"train": early_stopping.curve}
+        if problem.user_validation is not None:
+            of_training = _losses(fold, fold.rows.take(sample), ensemble, stopping.scoring, params.threads)
+            curves = {"train": of_training, "validation": early_stopping.curve}
+        scores = {name: {"score": -np.array(curve)} for name, curve in curves.items()}
+    if problem.user_validation is None:
+        booster = replace(booster, validation_curve=np.empty(0), score_curves={})
+    model = build_model(problem, settings, members, schema, ensemble, curves=booster, intervals=None, choices={})
+    return model.noting(choices=None, eval_scores=scores)
+
+
+def _losses(fold: Fold, rows: Rows, ensemble: Ensemble | None, scoring: Any, threads: int) -> list[float]:
+    """Return the rows' negated score before any tree, and after each of the ensemble's rounds."""
+    start = Scores(rows.truth, rows.weight, rows.start_scores(_baseline(fold, ensemble)))
+    metrics = Metrics({"score": scoring}, fold.loss, fold.classes, start, rows.communicator)
+    stages = ensemble.staged_raw(rows.features, threads) if ensemble else ()
+    return [metrics.loss(start), *(metrics.loss(replace(start, raw=np.ascontiguousarray(raw.T))) for raw in stages)]
+
+
+def _baseline(fold: Fold, ensemble: Ensemble | None) -> np.ndarray:
+    return ensemble.baseline if ensemble else fold.loss.best_constant(fold.rows)
+
+
+class _StopWhenStalled(Callback):
+    may_stop = True
+
+    def __init__(self, early_stopping: EarlyStopping) -> None:
+        self._early_stopping = early_stopping
+
+    def after_round(self, latest: Round, progress: Progress) -> bool:
+        self._early_stopping.add(latest.validation_loss)
+        return self._early_stopping.has_stalled

@@ -107,6 +107,15 @@ def test_several_classes_use_no_derived_features_and_any_number_of_threads(n_cla
     np.testing.assert_allclose(rating_tables(one).raw_scores(X), one.decision_function(X), atol=1e-9, rtol=0)
 
 
+def test_a_threshold_is_about_the_positive_class_and_changes_with_no_fit():
+    X, signal, noise = table(400)
+    model = aranya.AdditiveTreesClassifier(pos_label="low", n_pairs=0, n_bags=2).fit(
+        X, np.where(signal + noise > 0, "top", "low")
+    )
+    model.set_params(threshold=0.2)
+    np.testing.assert_array_equal(model.predict(X) == "low", model.predict_proba(X)[:, 0] >= 0.2)
+
+
 def test_ignored_columns_and_offsets():
     X, signal, _ = table(400)
     model = aranya.AdditiveTreesRegressor(ignored_features=["b"], n_bags=2).fit(X, signal + 5 * X.c, offset=5 * X.c)

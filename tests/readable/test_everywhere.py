@@ -125,6 +125,7 @@ def test_commands(estimator, tmp_path):
     if target_of(estimator) is None:
         assert "IsolationForest has none" in attempt(*train).err
         fitted(estimator).save(file)
+        assert "has no target" in attempt("evaluate", file, data, "--target", "count").err
         assert run("predict", file, data).out.startswith("prediction,anomaly_score\n")
     else:
         assert type(estimator).__name__ in run(*train).out

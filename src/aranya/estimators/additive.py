@@ -1,41 +1,18 @@
 """AdditiveTrees for classes and numbers."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 
 from aranya.boosting.additive import AdditivePlan, fit_additive
 from aranya.data.schema import Schema, column_indices
 from aranya.estimators.as_boosted import BoostedFit
-from aranya.estimators.base import IMPORTANCES, Estimator, Fitted
+from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, with_new_threshold
+from aranya.estimators.boosted import BoostedTrees, BoostedTreesClassifier, BoostedTreesRegressor
 from aranya.estimators.parameter_aliases import naming_ours
-from aranya.estimators.parameters import (
-    BOOLEAN,
-    COLUMN,
-    LOSS,
-    MAPPING,
-    N_JOBS,
-    OFF,
-    SEEDS,
-    SEQUENCE,
-    Allowed,
-    changed_settings,
-    check_parameters,
-    param,
-    parameters,
-    real,
-    whole,
-)
-from aranya.losses import Loss
-from aranya.model.decision import DecisionRule
-from aranya.model.on_device import on_host
+from aranya.estimators.parameters import OFF, SEQUENCE, Allowed, param, param_of, parameters, real, whole
 from aranya.progress import ProgressBar
 
-_OBJECTIVE = Allowed("a function of (y, raw)", lambda value: callable(value) and not isinstance(value, type))
-_LABEL = Allowed("a class label", np.isscalar)
 _PAIRS = Allowed(
     "a list of pairs of columns",
     lambda pairs: SEQUENCE.accepts(pairs) and all(SEQUENCE.accepts(pair) and len(pair) == 2 for pair in pairs),
@@ -49,18 +26,20 @@ class AdditiveTrees(Estimator):
     n_pairs: int | str = param("auto", whole(0), "auto", OFF)
     pairs: Any = param(None, _PAIRS, None)
     n_bags: int = param(8, whole(2))
-    learning_rate: float | str = param("auto", real(0, brackets="()"), "auto")
-    min_samples_leaf: int | str = param("auto", whole(1), "auto")
-    max_bins: int = param(255, whole(2, 255))
+    learning_rate: float | str = param_of(BoostedTrees, "learning_rate")
+    min_samples_leaf: int | str = param_of(BoostedTrees, "min_samples_leaf")
+    max_bins: int = param_of(BoostedTrees, "max_bins")
     max_pair_bins: int | str = param("auto", whole(2, 255), "auto")
-    categorical_features: Any = param(None, SEQUENCE, "from_dtype", None)
+    categorical_features: Any = param_of(BoostedTrees, "categorical_features")
     ignored_features: Any = param(None, SEQUENCE, None)
-    monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
-    offset_column: Any = param(None, COLUMN, SEQUENCE, None)
-    n_jobs: int | None = param(None, N_JOBS, None)
-    random_state: Any = param(None, *SEEDS)
-    verbose: int | None = param(None, whole(0), BOOLEAN, None)
+    monotonic_cst: Any = param_of(BoostedTrees, "monotonic_cst")
+    offset_column: Any = param_of(BoostedTrees, "offset_column")
+    n_jobs: int | None = param_of(BoostedTrees, "n_jobs")
+    random_state: Any = param_of(BoostedTrees, "random_state")
+    verbose: int | None = param_of(BoostedTrees, "verbose")
 
+    device = "cpu"  # no parameter, but the methods that are shared with BoostedTrees read it
+    predict = BoostedTrees.predict
     feature_importances_ = IMPORTANCES
     pairs_ = Fitted(lambda model: [tuple(pair) for pair in (model.history.choices or {})["pairs"]])
 
@@ -75,10 +54,6 @@ class AdditiveTrees(Estimator):
         with ProgressBar(self.verbose) as bar:
             self.model_ = fit.finish(fit_additive(fit.problem, fit.settings, plan, bar), self)
         return self
-
-    @naming_ours
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
-        return self.model_.predict(X, offset, self.n_jobs)
 
     def _named_pairs(self, schema: Schema) -> tuple[tuple[int, int], ...] | None:
         if self.pairs is None:
@@ -108,30 +83,18 @@ class AdditiveTreesClassifier(ClassifierMixin, AdditiveTrees, stored_as="additiv
     True
     """
 
-    loss: str | Loss | Callable[..., Any] = param("log_loss", "log_loss", LOSS, _OBJECTIVE)
-    class_weight: Any = param(None, MAPPING, "balanced", None)
-    pos_label: Any = param(None, _LABEL, None)
-    threshold: float | None = param(None, real(0, 1, "[]"), None)
+    loss: Any = param_of(BoostedTreesClassifier, "loss")
+    class_weight: Any = param_of(BoostedTreesClassifier, "class_weight")
+    pos_label: Any = param_of(BoostedTreesClassifier, "pos_label")
+    threshold: float | None = param_of(BoostedTreesClassifier, "threshold")
+
+    decision_function = BoostedTreesClassifier.decision_function
+    predict_proba = BoostedTreesClassifier.predict_proba
+    predict_log_proba = BoostedTreesClassifier.predict_log_proba
+    score = BoostedTreesClassifier.score
 
     def set_params(self, **params: Any) -> Self:
-        super().set_params(**params)
-        if "threshold" in params and self.__sklearn_is_fitted__():  # the tables don't depend on it
-            check_parameters(self, for_fit=False)
-            rule = DecisionRule().updated(self.model_.classes, self.pos_label, self.threshold)
-            self.model_ = self.model_.with_rule(rule).noting(settings=changed_settings(self))
-        return self
-
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
-        """Return the raw scores: the log odds for two classes, and otherwise a column per class."""
-        return self.model_.decision_function(X, offset, self.n_jobs)
-
-    @naming_ours
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
-        return self.model_.predict_proba(X, offset, self.n_jobs)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return the accuracy."""
-        return accuracy_score(on_host(y), on_host(self.predict(X, offset)), sample_weight=on_host(sample_weight))
+        return with_new_threshold(super().set_params(**params), params)
 
 
 @parameters
@@ -151,22 +114,9 @@ class AdditiveTreesRegressor(RegressorMixin, AdditiveTrees, stored_as="additive 
     True
     """
 
-    loss: str | Loss | Callable[..., Any] = param(
-        "squared_error",
-        "squared_error",
-        "absolute_error",
-        "huber",
-        "quantile",
-        "poisson",
-        "gamma",
-        "tweedie",
-        LOSS,
-        _OBJECTIVE,
-    )
+    loss: Any = param_of(BoostedTreesRegressor, "loss")
     quantile: float | None = param(None, real(0, 1, "()"), None)
-    exposure: Any = param(None, COLUMN, None)
-    tweedie_power: float | None = param(None, real(1, 2, "[]"), None)
+    exposure: Any = param_of(BoostedTreesRegressor, "exposure")
+    tweedie_power: float | None = param_of(BoostedTreesRegressor, "tweedie_power")
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """Return the R² of the predictions."""
-        return r2_score(on_host(y), on_host(self.predict(X, offset)), sample_weight=on_host(sample_weight))
+    score = BoostedTreesRegressor.score

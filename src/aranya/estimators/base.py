@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from aranya.data.targets import encode_classes, match_classes, read_labels, read
 from aranya.estimators import saving
 from aranya.estimators.parameter_aliases import name_error
 from aranya.estimators.parameters import changed_settings, check_parameters, constrained_columns
+from aranya.model.decision import DecisionRule
 from aranya.model.history import History
 from aranya.model.importance import gain_shares
 from aranya.model.model import Model, Task, output_for
@@ -240,6 +241,15 @@ def draw_seed(estimator: Any) -> int:
 def signed(model: Model, estimator: Estimator) -> Model:
     """Finish a fit, and note in the model what made it."""
     return with_orders_as_sets(model).noting(method=type(estimator).__name__, settings=changed_settings(estimator))
+
+
+def with_new_threshold(classifier: Any, changed: Mapping[str, Any]) -> Any:
+    """Finish `set_params`. The trees don't depend on the threshold, so a fitted model takes a new one at once."""
+    if "threshold" in changed and classifier.__sklearn_is_fitted__():
+        check_parameters(classifier, for_fit=False)
+        rule = DecisionRule().updated(classifier.model_.classes, classifier.pos_label, classifier.threshold)
+        classifier.model_ = classifier.model_.with_rule(rule).noting(settings=changed_settings(classifier))
+    return classifier
 
 
 def read_targets(model: Model, y: Any, rows: int, several: bool = True, name: str = "y") -> tuple[Model, np.ndarray]:

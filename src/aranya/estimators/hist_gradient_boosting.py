@@ -13,17 +13,15 @@ from aranya.boosting.callbacks import ShowProgress
 from aranya.boosting.windowed import WindowedStopping, fit_rounds
 from aranya.estimators.as_boosted import BoostedFit
 from aranya.estimators.base import IMPORTANCES, Classifier, Estimator, Fitted, Regressor, staged
+from aranya.estimators.boosted import BoostedTrees, BoostedTreesClassifier
 from aranya.estimators.boosted_problem import check_validation
 from aranya.estimators.parameters import (
     BOOLEAN,
     LOSS,
-    MAPPING,
-    N_JOBS,
-    SEEDS,
     SEQUENCE,
-    VERBOSE,
     Allowed,
     param,
+    param_of,
     parameters,
     real,
     share,
@@ -48,23 +46,23 @@ class HistGradientBoosting(Estimator):
     learning_rate: float = param(0.1, real(0, brackets="()"))
     max_iter: int = param(100, whole(1))
     max_leaf_nodes: int | None = param(31, whole(2), None)
-    max_depth: int | None = param(None, whole(1), None)
+    max_depth: int | None = param_of(BoostedTrees, "max_depth")
     min_samples_leaf: int = param(20, whole(1))
     l2_regularization: float = param(0.0, real(0))
     max_features: float = param(1.0, share())
-    max_bins: int = param(255, whole(2, 255))
+    max_bins: int = param_of(BoostedTrees, "max_bins")
     categorical_features: Any = param("from_dtype", SEQUENCE, "from_dtype", None)
-    monotonic_cst: Any = param(None, SEQUENCE, MAPPING, None)
-    interaction_cst: Any = param(None, SEQUENCE, "pairwise", "no_interactions", None)
-    warm_start: bool = param(False, BOOLEAN)
-    early_stopping: bool | str = param("auto", BOOLEAN, "auto")
+    monotonic_cst: Any = param_of(BoostedTrees, "monotonic_cst")
+    interaction_cst: Any = param_of(BoostedTrees, "interaction_cst")
+    warm_start: bool = param_of(BoostedTrees, "warm_start")
+    early_stopping: bool | str = param_of(BoostedTrees, "early_stopping")
     scoring: Any = param("loss", "loss", _SCORER, None)
     validation_fraction: float | None = param(0.1, share("()"), whole(1), None)
     n_iter_no_change: int = param(10, whole(1))
     tol: float = param(1e-7, real(0))
-    verbose: int = param(0, *VERBOSE)
-    random_state: Any = param(None, *SEEDS)
-    n_jobs: int | None = param(None, N_JOBS, None)
+    verbose: int = param(0, whole(0), BOOLEAN)
+    random_state: Any = param_of(BoostedTrees, "random_state")
+    n_jobs: int | None = param_of(BoostedTrees, "n_jobs")
 
     feature_importances_ = IMPORTANCES
     n_iter_ = Fitted(lambda model: model.ensemble and model.ensemble.n_rounds)
@@ -129,7 +127,7 @@ class HistGradientBoostingClassifier(Classifier, HistGradientBoosting, stored_as
     """Gradient boosting on histograms for classes, with fixed defaults. `BoostedTreesClassifier` tunes its own."""
 
     loss: str | Loss = param("log_loss", "log_loss", LOSS, kw_only=False)
-    class_weight: Any = param(None, MAPPING, "balanced", None)
+    class_weight: Any = param_of(BoostedTreesClassifier, "class_weight")
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Return the raw scores: the log odds for two classes, and otherwise a column per class."""

@@ -11,18 +11,8 @@ from sklearn.base import OutlierMixin
 from aranya.data.targets import read_weights
 from aranya.estimators.base import Fitted
 from aranya.estimators.ensembles import MemberEnsemble, Samples, with_member_kind
-from aranya.estimators.parameters import (
-    BOOLEAN,
-    N_JOBS,
-    SEEDS,
-    SEQUENCE,
-    VERBOSE,
-    param,
-    parameters,
-    real,
-    share,
-    whole,
-)
+from aranya.estimators.forest import Forest
+from aranya.estimators.parameters import BOOLEAN, param, param_of, parameters, real, share, whole
 from aranya.estimators.tree import DecisionTreeRegressor
 from aranya.forests.isolation import depth_limit, grow_forest
 from aranya.growth.limits import count_features
@@ -58,11 +48,11 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
     contamination: float | str = param("auto", real(0, 0.5, "(]"), "auto")
     max_features: float = param(1.0, whole(1), share())
     bootstrap: bool = param(False, BOOLEAN)
-    categorical_features: Any = param(None, SEQUENCE, "from_dtype", None)
-    n_jobs: int | None = param(None, N_JOBS, None)
-    random_state: Any = param(None, *SEEDS)
-    verbose: int = param(0, *VERBOSE)
-    warm_start: bool = param(False, BOOLEAN)
+    categorical_features: Any = param_of(Forest, "categorical_features")
+    n_jobs: int | None = param_of(Forest, "n_jobs")
+    random_state: Any = param_of(Forest, "random_state")
+    verbose: int = param_of(Forest, "verbose")
+    warm_start: bool = param_of(Forest, "warm_start")
 
     task = Task.anomaly
 
@@ -86,8 +76,8 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
                 forest = grow_forest(features, model.schema.categorical, sampling, members, threads)
                 bar("Growing trees", 1.0)
             if model.ensemble:
-                forest = replace(forest, rounds=forest.rounds + members.start, divisor=float(members.stop))
-                forest = replace(Ensemble.concatenate([model.ensemble, forest]), divisor=forest.divisor)
+                parts = [model.ensemble, replace(forest, rounds=forest.rounds + members.start)]
+                forest = replace(Ensemble.concatenate(parts), divisor=float(members.stop))
             model = with_member_kind(model, self._template().set_params(max_depth=depth_limit(sampling.rows_drawn)))
             model = replace(model, ensemble=forest, combine="mean")
             model = model.noting(samplings=(*model.history.samplings, (len(members), sampling)))

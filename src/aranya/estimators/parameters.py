@@ -30,6 +30,12 @@ def param(default: Any, *allowed: Allowed | str | None, kw_only: bool = True) ->
     return dataclasses.field(default=default, kw_only=kw_only, metadata={"allowed": allowed})
 
 
+def param_of(owner: Any, name: str) -> Any:
+    """Declare a parameter with the default and the rules that it has in another estimator."""
+    field = owner.__dataclass_fields__[name]
+    return param(field.default, *field.metadata["allowed"])
+
+
 @dataclass_transform(kw_only_default=True, eq_default=False)
 def parameters(cls: Class) -> Class:
     """Give a class an `__init__` that only stores its own and its bases' parameters."""

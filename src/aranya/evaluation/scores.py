@@ -13,6 +13,7 @@ from aranya.losses.ranking import ndcg_scorer
 from aranya.losses.survival import concordance
 from aranya.model.decision import DecisionRule
 from aranya.model.model import Model, Task
+from aranya.model.outputs.anomaly import NO_TARGET, Anomaly
 from aranya.model.outputs.classification import Classes
 from aranya.model.outputs.ranking import Ranking
 from aranya.model.outputs.regression import Quantiles
@@ -69,6 +70,8 @@ def metrics_for(model: Model, truth: Truth, target: int = 0, reference: Truth | 
             found = _of_classes(model, truth, reference, target)
         case Survival(hazard=BaselineHazard() as hazard):
             found = _of_survival(model, hazard, truth, reference)
+        case Anomaly():
+            raise ValueError(NO_TARGET)
         case Ranking():
             found = _of_ranking(truth)
         case Quantiles():

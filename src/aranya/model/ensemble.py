@@ -100,6 +100,15 @@ class Ensemble:
         trees = replace(self.trees, feature=used.searchsorted(self.trees.feature).astype(np.int32))
         return used, replace(self, trees=trees, n_features=len(used))
 
+    @cached_property
+    def leaf_finder(self) -> "Ensemble":
+        """A twin of a forest, whose raw scores are a row's leaf in each tree. That is far quicker than `Tree.apply`."""
+        counts = self.trees.sizes.astype(np.int64) // 2 + 1
+        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        trees = replace(self.trees, value=numbers[:, None].astype(np.float64))
+        outputs = np.arange(len(trees), dtype=np.int32)
+        return replace(self, trees=trees, outputs=outputs, baseline=np.zeros(len(trees)), divisor=1.0)
+
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
         if isinstance(features, DiskMatrix):

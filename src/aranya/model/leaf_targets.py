@@ -1,8 +1,7 @@
 """The training targets in each leaf of a forest, from which any quantile can be predicted (Meinshausen, 2006)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,10 +9,9 @@ from aranya import _core
 from aranya.caching import cached_property
 from aranya.data.table import Matrix
 from aranya.model.ensemble import Ensemble
-from aranya.model.stack import TreeStack
 from aranya.threads import map_in_threads
 
-_CELLS_A_BLOCK = 2**20  # rows times trees
+_CELLS_A_BLOCK = 2**18  # rows times trees
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +28,7 @@ class LeafTargets:
         cls, forest: Ensemble, features: Matrix, y: np.ndarray, weights: np.ndarray | None, threads: int
     ) -> "LeafTargets":
         order = y.argsort(kind="stable")
-        finder = _leaf_finder(forest)
+        finder = forest.leaf_finder
         leaves = np.empty((len(forest.trees), len(y)), np.min_scalar_type(-int(forest.trees.sizes.max())))
         for block in _blocks(len(y), len(leaves), 1):
             leaves[:, block] = finder.raw(features[order[block]], threads).T
@@ -38,9 +36,7 @@ class LeafTargets:
 
     def quantiles(self, forest: Ensemble, features: Matrix, levels: np.ndarray, threads: int) -> np.ndarray:
         """Return a column for each of the rising levels."""
-        if self._made.get("trees") is not forest.trees:
-            self._made.update(finder=_leaf_finder(forest), trees=forest.trees)
-        finder = self._made["finder"]
+        finder = forest.leaf_finder
         finder.raw(features[:1])  # alone, so that only one thread builds the predictor
         return self._search(features.shape[0], lambda block: (finder.raw(features[block]), None), levels, threads)
 
@@ -70,24 +66,6 @@ class LeafTargets:
     @cached_property
     def _index(self) -> _core.LeafRows:
         return _core.LeafRows(self.leaves.astype(np.int32), self.leaves.max(axis=1).astype(np.int32) + 1, self.weights)
-
-    @cached_property
-    def _made(self) -> dict[str, Any]:
-        return {}
-
-
-def _leaf_finder(forest: Ensemble) -> Ensemble:
-    """Return a twin whose raw scores are a row's leaf in each tree. That is far quicker than `Tree.apply`."""
-    trees: TreeStack = forest.trees
-    leaf_counts = trees.sizes.astype(np.int64) // 2 + 1
-    numbers = np.arange(leaf_counts.sum()) - (leaf_counts.cumsum() - leaf_counts).repeat(leaf_counts)
-    return replace(
-        forest,
-        trees=replace(trees, value=numbers[:, None].astype(np.float64)),
-        outputs=np.arange(len(trees), dtype=np.int32),
-        baseline=np.zeros(len(trees)),
-        divisor=1.0,
-    )
 
 
 def _blocks(n_rows: int, n_trees: int, threads: int) -> list[slice]:

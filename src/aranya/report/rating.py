@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from aranya import explain, plot
-from aranya.data.wording import format_amount, format_count, format_list
+from aranya.data.wording import format_amount, format_count, format_list, quoted
 from aranya.model.model import Model
 from aranya.model.tables import NotAdditiveError
 from aranya.report.page import Folded, Picture, Section, Table
@@ -44,7 +44,8 @@ def _introduction(found: explain.RatingTables) -> str:
     start = found.intercept if found.base_rate is None else found.base_rate
     numbers = format_list([format_amount(number) for number in np.atleast_1d(start)], 6)
     if found.base_rate is None:
-        text = f"The {found.scale} of a row is exactly {numbers}, plus one value from each of these {count}."
+        subject = f" for {quoted(found.outputs[0])}" * found.model.is_binary
+        text = f"A row's {found.scale}{subject} is exactly {numbers}, plus one value from each of these {count}."
     else:
         text = f"The prediction for a row is exactly {numbers}, times one relativity from each of these {count}."
     text += " Its exposure or offset comes on top." * bool(found.model.terms or found.model.needs_offset)

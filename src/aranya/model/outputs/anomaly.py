@@ -7,6 +7,7 @@ import numpy as np
 
 from aranya.model.outputs.base import Output, Task
 
+NO_TARGET = "An IsolationForest has no target to be scored against. Predict with it, or explain it with no true values."
 _DIGITS = 13  # so that rounding in the sum of the trees doesn't push a row of exactly average depth over 0.5
 
 
@@ -22,7 +23,7 @@ class Anomaly(Output):
     cutoff: float = 0.5  # a row with a higher score is an outlier
 
     def read_targets(self, y: Any, n_rows: int) -> np.ndarray:
-        raise ValueError("An IsolationForest has no target to be scored against. Leave out y, or the target's column.")
+        raise ValueError(NO_TARGET)
 
     def predictions(self, raw: np.ndarray, link: str, threads: int) -> np.ndarray:
         return super().predictions(raw, link, threads).round(_DIGITS)

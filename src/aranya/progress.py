@@ -27,9 +27,17 @@ class ProgressBar:
         self._transient = not verbose
         self._lock = threading.Lock()
         self._bar: Any = None
+        self._outer: ProgressBar | None = None
+
+    @property
+    def may_appear(self) -> bool:
+        return self._due < float("inf")
 
     def __call__(self, label: str, done: float) -> None:
         if time.monotonic() < self._due:
+            return
+        if self._outer and self._outer.may_appear:  # a terminal has room for one
+            self._outer(label, done)
             return
         with self._lock:
             if self._bar is None:
@@ -44,6 +52,7 @@ class ProgressBar:
             self._bar.update(self._bar.task_ids[0], description=label, completed=done)
 
     def __enter__(self) -> "ProgressBar":
+        self._outer = _open_bar.get()
         self._token = _open_bar.set(self)
         return self
 

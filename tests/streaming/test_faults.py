@@ -158,6 +158,8 @@ def test_mistaken_arguments(parts, tmp_path):
         fit(tmp_path / "absent")
     with pytest.raises(FileNotFoundError, match=r"temporary file in \S*absent"):
         fit(parts, temp_folder=tmp_path / "absent")
+    with pytest.raises(ValueError, match="y is the text 'price'"):
+        fit(TABLE)
     with pytest.raises(ValueError, match="no effect on a table in memory"):
         fit(TABLE, TABLE.price, temp_folder=tmp_path)
 

@@ -31,6 +31,7 @@ class CpuBackend(HistogramBackend):
         self._params = params
         self._source: _core.TreeSource | None = None  # made when a round needs it
         self._leaves = np.empty((0, 0), np.int32)  # for each tree of a call
+        self._leaves_shape = (0, 0)
         self._next_tree = 0
 
     def fused_rounds(self) -> Rounds | None:
@@ -91,7 +92,7 @@ class CpuBackend(HistogramBackend):
                 data, held_out, rows.weight, rows.ids, plan, communicator, trees_at_once, self._tree_threads
             )
             n_rows = data.n_rows + (held_out.n_rows if held_out else 0)
-            self._leaves = np.empty((self._trees_a_round if trees_at_once > 1 else 1, n_rows), np.int32)
+            self._leaves_shape = (self._trees_a_round if trees_at_once > 1 else 1, n_rows)
         return self._source, len(numbers)
 
     def _source_of_trees(self, growth: Growth) -> tuple[Callable[..., _core.TreeSource], Any]:
@@ -102,6 +103,8 @@ class CpuBackend(HistogramBackend):
         self, gradients: np.ndarray, hessians: np.ndarray | None, seeds: list[int], sample_seed: int
     ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
         assert self._source is not None
+        if self._leaves.shape != self._leaves_shape:  # only now, as the core's own loop has no need of them
+            self._leaves = np.empty(self._leaves_shape, np.int32)
         for first in range(0, len(seeds), len(self._leaves)):
             batch = slice(first, first + len(self._leaves))
             batch_hessians = [] if hessians is None else list(hessians[batch])

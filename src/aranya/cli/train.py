@@ -154,10 +154,12 @@ def train(
         scored = Scored()
         if validation is not None:
             progress(f"Fitting on all {table.n_rows:,} rows")
-            scored = table.score_on_file(estimator, validation, seed)
+            with terminal.progress_bar(quiet):
+                scored = table.score_on_file(estimator, validation, seed)
         elif holdout != 0:
             splitting = HoldOutRule.of(estimator, special.get("time"), cv, holdout or _DEFAULT_HOLDOUT, seed)
-            scored = table.score_on_held_out_rows(estimator, splitting, progress)
+            with terminal.progress_bar(quiet):
+                scored = table.score_on_held_out_rows(estimator, splitting, progress)
             if not scored.trials:
                 terminal.note(f"There are too few {'groups' if group else 'rows'} to hold some out for a score.")
         if card := Scorecard.of([trial.with_rule(rule) for trial in scored.trials]) if scored.trials else None:

@@ -22,6 +22,11 @@ _FIRST_ROWS = 4096  # show every class of most targets
 def _as_array(values: Any, rows: int, name: str) -> np.ndarray:
     if values is None:
         raise ValueError(f"This estimator requires y to be passed, but the target {name} is None.")
+    if isinstance(values, str):
+        raise ValueError(
+            f"{name} is the text {values!r}, and must have a value for each row. Pass the column itself. A name will "
+            "do only where a BoostedTrees estimator's fit is given a path, an Arrow dataset or a query."
+        )
     refuse_device_array(values, name)
     if scipy.sparse.issparse(values):
         raise TypeError(f"{name} is a sparse matrix. Pass a dense array.")

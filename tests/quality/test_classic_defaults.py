@@ -15,7 +15,10 @@ from zoo import ALL, each, is_distilled, takes
 
 import aranya
 
-CLASSIC = [kind for kind in ALL if not kind.__name__.startswith("Boosted")]
+# Those that grow exact trees. The quantile forest's are the random forest's.
+CLASSIC = [
+    kind for kind in ALL if not kind.__name__.startswith(("Boosted", "Additive", "Hist", "RandomForestQuantile"))
+]
 SUPERVISED = [kind for kind in CLASSIC if not is_distilled(kind)]
 REGRESSORS = [kind for kind in SUPERVISED if not is_classifier(kind())]
 ROWS = 800

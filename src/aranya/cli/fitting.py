@@ -29,7 +29,7 @@ def fit_arguments(estimator: Any, rows: FileRows, validation: FileRows | None) -
 def stops_early(estimator: Any) -> bool:
     """Whether it is a BoostedTrees that holds out validation rows."""
     asked = ("validation_fraction", "n_iter_no_change")
-    if not takes(estimator.fit, "X_val"):
+    if not hasattr(estimator, "time_column"):
         return False
     return stops_on_validation(estimator) or any(getattr(estimator, name) != "auto" for name in asked)
 

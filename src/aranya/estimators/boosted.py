@@ -19,7 +19,7 @@ from aranya.data.calendar import CALENDAR_PARTS
 from aranya.data.dataset import Dataset, warn_if_reordered
 from aranya.data.target_names import in_fitted_order
 from aranya.data.targets import read_groups, read_outcomes, read_values, read_weights
-from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, staged
+from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, signed, staged, with_new_threshold
 from aranya.estimators.boosted_fit import fit_problem, with_record
 from aranya.estimators.boosted_problem import check_validation, read_problem, require_groups
 from aranya.estimators.boosted_refit import with_refitted_leaves
@@ -38,7 +38,6 @@ from aranya.estimators.parameters import (
     SEEDS,
     SEQUENCE,
     Allowed,
-    changed_settings,
     check_parameters,
     param,
     parameters,
@@ -52,7 +51,6 @@ from aranya.estimators.streaming import read_sources
 from aranya.losses import Loss
 from aranya.losses.ranking import LambdaRank, ndcg_scorer
 from aranya.losses.survival import Cox, concordance
-from aranya.model.decision import DecisionRule
 from aranya.model.links import log
 from aranya.model.model import Task
 from aranya.model.on_device import on_host
@@ -253,12 +251,7 @@ class BoostedTreesClassifier(ClassifierMixin, BoostedTrees, stored_as="boosted t
     threshold: float | None = param(None, _PROBABILITY, None)
 
     def set_params(self, **params: Any) -> Self:
-        super().set_params(**params)
-        if "threshold" in params and self.__sklearn_is_fitted__():  # the trees don't depend on it
-            check_parameters(self, for_fit=False)
-            rule = DecisionRule().updated(self.model_.classes, self.pos_label, self.threshold)
-            self.model_ = self.model_.with_rule(rule).noting(settings=changed_settings(self))
-        return self
+        return with_new_threshold(super().set_params(**params), params)
 
     def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
         """Return the raw scores: the log odds for two classes, and otherwise a column per class."""

@@ -131,10 +131,10 @@ class Benchmark:
         )
         if self.options.counts:
             return
-        own_seconds: Counter[str] = Counter()
+        exclusive_seconds: Counter[str] = Counter()
         for (file, _, function), (_, _, seconds, *_) in pstats.Stats(profile).stats.items():
-            own_seconds[f"{Path(file).stem}.{function}"] += seconds
-        print("- Python functions, with the core's work that they call:", largest(own_seconds))
+            exclusive_seconds[f"{Path(file).stem}.{function}"] += seconds
+        print("- Python functions, with the core's work that they call:", largest(exclusive_seconds))
         earlier = self.gpu.kernel_seconds()
         self.gpu.time_kernels(True)
         work(*arguments)

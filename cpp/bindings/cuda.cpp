@@ -41,7 +41,7 @@ void read(Gpu& gpu, Out<uint8_t> to, uintptr_t from, int threads) {
 }
 
 // Takes a DLPack capsule over. The producer's memory stays alive as long as this does.
-struct ForeignTensor {
+struct ExternalTensor {
     nb::ndarray<nb::ro> tensor;
 };
 
@@ -54,8 +54,8 @@ nb::object export_tensor(nb::handle owner, uintptr_t address, const std::vector<
 }
 
 void bind_dlpack(nb::module_& module) {
-    using Self = const ForeignTensor&;
-    nb::class_<ForeignTensor>(module, "ForeignTensor")
+    using Self = const ExternalTensor&;
+    nb::class_<ExternalTensor>(module, "ExternalTensor")
         .def(nb::init<nb::ndarray<nb::ro>>(), "capsule"_a.noconvert())
         .def_prop_ro("address", [](Self self) { return reinterpret_cast<uintptr_t>(self.tensor.data()); })
         .def_prop_ro("shape",

@@ -224,7 +224,7 @@ class DeviceBuffer:
     address: int
     def __init__(self, device: Device, n_bytes: int) -> None: ...
 
-class ForeignTensor:
+class ExternalTensor:
     address: int
     shape: list[int]
     strides: list[int]

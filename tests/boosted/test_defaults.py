@@ -222,8 +222,8 @@ def test_many_classes_of_few_rows_get_probabilities_as_high_as_their_accuracy():
     rows = rng.normal(size=(60, 40))[y] + rng.normal(size=(1800, 40))
     model = BoostedTreesClassifier(random_state=0).fit(rows[:900], y[:900])
     assert sum(member["share"] for member in model.choices_["members"]) > 1.3
-    confidence = model.predict_proba(rows[900:]).max(axis=1).mean()
-    assert confidence == pytest.approx(model.score(rows[900:], y[900:]), abs=0.05)
+    top_probability = model.predict_proba(rows[900:]).max(axis=1).mean()
+    assert top_probability == pytest.approx(model.score(rows[900:], y[900:]), abs=0.05)
 
 
 def test_the_final_fit_keeps_the_splits_of_its_trial_and_refits_their_leaves_on_all_rows():

@@ -162,9 +162,9 @@ def test_what_is_left_to_the_host_still_comes_back_on_the_gpu(check):
 
 def test_bad_rows_get_the_hosts_errors(device):
     model = BoostedTreesRegressor(**PLAIN, offset_column=0).fit(X, SIGNAL)
-    late_gap = np.vstack([X, X, NEW[:1]])
+    late_missing = np.vstack([X, X, NEW[:1]])
     with pytest.raises(ValueError, match="row 1800 has a missing value"):
-        model.predict(on_gpu(device, late_gap))
+        model.predict(on_gpu(device, late_missing))
     with pytest.raises(ValueError, match="X has 3 features"):
         model.predict(on_gpu(device, X[:, :3]))
     words = aranya.DecisionTreeRegressor().fit(pd.DataFrame({"word": np.array(list("abcd"))[CLASSES]}), SIGNAL)

@@ -27,7 +27,7 @@ CATEGORICAL = np.array([False, False, False, True, False])
 PARAMS = BoosterParams(n_estimators=12, learning_rate=0.4, max_leaf_nodes=9, min_samples_leaf=5, seed=3)
 
 
-class Watcher(Callback):
+class EveryRound(Callback):
     """Notes whether the rounds came with their trees, as only the plain loop's do."""
 
     def __init__(self, needs_every_round, threads=None):
@@ -87,9 +87,9 @@ def assert_same(first, second):
 
 
 def both_ways(fold, params, splits=None):
-    watchers = [Watcher(needs_every_round=True), Watcher(needs_every_round=False)]
-    plain, fused = (train_booster(fold, params, [watcher], splits) for watcher in watchers)
-    assert all(watchers[0].saw_trees) and not any(watchers[1].saw_trees)
+    callbacks = [EveryRound(needs_every_round=True), EveryRound(needs_every_round=False)]
+    plain, fused = (train_booster(fold, params, [callback], splits) for callback in callbacks)
+    assert all(callbacks[0].saw_trees) and not any(callbacks[1].saw_trees)
     assert_same(plain, fused)
     return fused
 
@@ -139,9 +139,9 @@ def test_a_large_table_on_threads_that_come_and_go(loss, weighted, monkeypatch):
     params = replace(PARAMS, n_estimators=4, subsample=0.9)
     expected = both_ways(fold, params)
     monkeypatch.setattr("aranya.boosting.booster._SECONDS_A_CALL", 0)
-    watcher = Watcher(needs_every_round=False, threads=[1, 3, 2])
-    assert_same(expected, train_booster(fold, params, [watcher]))
-    assert len(watcher.saw_trees) == 4
+    callback = EveryRound(needs_every_round=False, threads=[1, 3, 2])
+    assert_same(expected, train_booster(fold, params, [callback]))
+    assert len(callback.saw_trees) == 4
 
 
 @pytest.mark.parametrize("loss", [losses.SoftmaxLoss(3), losses.Quantile((0.1, 0.5, 0.7))], ids=repr)
@@ -176,9 +176,9 @@ def test_a_subclass_of_a_built_in_loss_keeps_the_plain_loop():
         def gradient(self, y, raw):
             return 2 * (raw - y)
 
-    watcher = Watcher(needs_every_round=False)
-    train_booster(make_fold(Doubled()), PARAMS, [watcher])
-    assert watcher.saw_trees == [True] * PARAMS.n_estimators
+    callback = EveryRound(needs_every_round=False)
+    train_booster(make_fold(Doubled()), PARAMS, [callback])
+    assert callback.saw_trees == [True] * PARAMS.n_estimators
 
 
 def test_the_first_round_is_grown_whatever_the_deadline():

@@ -27,8 +27,8 @@ _PARAMS: dict[str, Any] = {
     "l2_regularization": 0.1,
 }
 _STOPPING = StoppingRule(patience=100, relative_tolerance=5e-5)
-# A booster that is still improving after one stage goes on with larger trees: its rounds, and a factor on its leaves.
-_STAGES = ((1000, 1), (3000, 4))
+# A booster that is still improving after one phase goes on with larger trees: its rounds, and a factor on its leaves.
+_PHASES = ((1000, 1), (3000, 4))
 _ROUNDS_WITHOUT_VALIDATION = 100
 _FEWEST_DISTINCT_ROWS = 100  # to hold duplicates out together. With fewer, a bag would miss whole cells of a table
 _FEW_LEVELS = 32
@@ -98,12 +98,12 @@ class Bags(Callback):
         self._is_cancelled = True
 
     def _boost_bag(self, bag: int, whole: Fold, parts: list[Ensemble], defaults: dict[str, Any]) -> Fitted:
-        for stage, (n_rounds, growth) in enumerate(_STAGES):
+        for phase, (n_rounds, growth) in enumerate(_PHASES):
             params = self._settings.booster_params(
                 **defaults | {"max_leaf_nodes": defaults["max_leaf_nodes"] * growth},
                 n_estimators=n_rounds if self._splits else _ROUNDS_WITHOUT_VALIDATION,
                 early_stopping=_STOPPING if self._splits else None,
-                seed=member_seed(self._settings.shared_params.seed, bag, len(parts), stage),
+                seed=member_seed(self._settings.shared_params.seed, bag, len(parts), phase),
             )
             fold = whole.divided(self._splits[bag], features=False) if self._splits else whole
             booster = train_booster(fold, params, [self])

@@ -70,10 +70,10 @@ def ready_for_device(problem: Problem, settings: Settings) -> Problem:
 
 
 def _only_bins(problem: Problem, settings: Settings) -> bool:
-    has_own_features = settings.derived_features or settings.target_statistics or settings.text
+    derives_features = settings.derived_features or settings.target_statistics or settings.text
     reads_columns = settings.offsets or settings.ignored or settings.trend not in ("auto", None)
     predicts_its_rows = problem.previous or problem.task.is_censored
-    return not (settings.needs_tuner or has_own_features or reads_columns or predicts_its_rows)
+    return not (settings.needs_tuner or derives_features or reads_columns or predicts_its_rows)
 
 
 def coder_for(device: str) -> Callable[[Matrix, Bins, int], BinnedData]:

@@ -48,7 +48,7 @@ def leak_free_features(problem: Problem, settings: Settings, used: np.ndarray) -
     twins_schema = replace(schema, derived=tuple(feature for feature, _ in twins.values()))
     in_sample = problem.derived_values(twins_schema, replace(problem.rows, features=table))
     for (number, (_, out_of_fold)), values in zip(twins.items(), in_sample.T, strict=True):
-        leak_free = _without_own_targets(table[:, number], values, out_of_fold)
+        leak_free = _values_without_leaks(table[:, number], values, out_of_fold)
         if isinstance(table, DiskMatrix):
             table = table.with_columns([number], leak_free)
         else:
@@ -68,7 +68,7 @@ def _learnt_again(problem: Problem, settings: Settings, features: Sequence[Deriv
         yield from text.pairs
 
 
-def _without_own_targets(stored: np.ndarray, in_sample: np.ndarray, out_of_fold: np.ndarray) -> np.ndarray:
+def _values_without_leaks(stored: np.ndarray, in_sample: np.ndarray, out_of_fold: np.ndarray) -> np.ndarray:
     """Choose a feature's values, from the model's and from those that these rows give in sample and out of fold."""
     if np.abs(stored - in_sample).max() <= 1e-9 * np.ptp(stored):  # these are the very rows that it was learnt from
         return out_of_fold

@@ -76,12 +76,12 @@ def _loss_metric(loss: Loss, rows: Scores, communicator: Communicator) -> Metric
     loss = AbsoluteError() if type(loss).value is Huber.value else loss.for_queries(rows.y, rows.queries)
     total_weight = float(communicator.sum(loss.total_weight(rows.y, rows.weight))) or 1.0
     fused = fused_form(loss, rows.y, rows.weight)
-    sums_its_own = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, Objective)
+    overrides_derivatives = type(loss).derivatives is not Loss.derivatives and not isinstance(loss, Objective)
 
     def metric(scores: Scores) -> float:
         if fused:
             total = fused.evaluate(scores.raw, 1)
-        elif sums_its_own:
+        elif overrides_derivatives:
             unused = np.empty((2, *scores.for_loss.shape))
             total = loss.derivatives(scores.y, scores.for_loss, scores.weight, unused[0], unused[1], 1)
         else:

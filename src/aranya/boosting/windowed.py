@@ -73,8 +73,8 @@ def _losses(fold: Fold, rows: Rows, ensemble: Ensemble | None, scoring: Any, thr
     """Return the rows' negated score before any tree, and after each of the ensemble's rounds."""
     start = Scores(rows.truth, rows.weight, rows.start_scores(_baseline(fold, ensemble)))
     metrics = Metrics({"score": scoring}, fold.loss, fold.classes, start, rows.communicator)
-    stages = ensemble.staged_raw(rows.features, threads) if ensemble else ()
-    return [metrics.loss(start), *(metrics.loss(replace(start, raw=np.ascontiguousarray(raw.T))) for raw in stages)]
+    by_round = ensemble.staged_raw(rows.features, threads) if ensemble else ()
+    return [metrics.loss(start), *(metrics.loss(replace(start, raw=np.ascontiguousarray(raw.T))) for raw in by_round)]
 
 
 def _baseline(fold: Fold, ensemble: Ensemble | None) -> np.ndarray:

@@ -70,7 +70,7 @@ def _by_dlpack(gpu: _core.Device, value: Any, name: str) -> DeviceArray:
         raise DeviceError(
             f"{name} is on GPU {ordinal}. Aranya uses the first visible GPU: choose it with CUDA_VISIBLE_DEVICES."
         )
-    tensor = _core.ForeignTensor(value.__dlpack__(stream=gpu.stream))
+    tensor = _core.ExternalTensor(value.__dlpack__(stream=gpu.stream))
     type_code, bits, lanes = tensor.cell_type
     is_known = type_code in DLPACK_KINDS and bits % 8 == 0 and lanes == 1
     dtype = _checked_dtype(f"{DLPACK_KINDS[type_code]}{bits // 8}" if is_known else None, value, name)

@@ -101,7 +101,7 @@ class Ensemble:
         return used, replace(self, trees=trees, n_features=len(used))
 
     @cached_property
-    def leaf_finder(self) -> "Ensemble":
+    def leaf_router(self) -> "Ensemble":
         """A twin of a forest, whose raw scores are a row's leaf in each tree. That is far quicker than `Tree.apply`."""
         counts = self.trees.sizes.astype(np.int64) // 2 + 1
         numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)

@@ -28,17 +28,17 @@ class LeafTargets:
         cls, forest: Ensemble, features: Matrix, y: np.ndarray, weights: np.ndarray | None, threads: int
     ) -> "LeafTargets":
         order = y.argsort(kind="stable")
-        finder = forest.leaf_finder
+        router = forest.leaf_router
         leaves = np.empty((len(forest.trees), len(y)), np.min_scalar_type(-int(forest.trees.sizes.max())))
         for block in _blocks(len(y), len(leaves), 1):
-            leaves[:, block] = finder.raw(features[order[block]], threads).T
+            leaves[:, block] = router.raw(features[order[block]], threads).T
         return cls(y[order], order.astype(np.int32), None if weights is None else weights[order], leaves)
 
     def quantiles(self, forest: Ensemble, features: Matrix, levels: np.ndarray, threads: int) -> np.ndarray:
         """Return a column for each of the rising levels."""
-        finder = forest.leaf_finder
-        finder.raw(features[:1])  # alone, so that only one thread builds the predictor
-        return self._search(features.shape[0], lambda block: (finder.raw(features[block]), None), levels, threads)
+        router = forest.leaf_router
+        router.raw(features[:1])  # alone, so that only one thread builds the predictor
+        return self._search(features.shape[0], lambda block: (router.raw(features[block]), None), levels, threads)
 
     def out_of_bag_quantiles(self, is_in_bag: np.ndarray, levels: np.ndarray, threads: int) -> np.ndarray:
         """Predict each training row without itself, by the trees that didn't draw it. Both have the table's order."""

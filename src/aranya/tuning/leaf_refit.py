@@ -142,13 +142,13 @@ def _refitted(part: _Part, given: Ensemble, fold: Fold) -> Ensemble:
     trees_a_round = 1 if part.params.vector_leaves else given.n_outputs
     splits = replace(given.take(part.trees), outputs=np.arange(len(part.trees)) % trees_a_round)
     rate = part.params.learning_rate
-    stages = np.split(np.arange(len(part.trees)), [part.refitted_rounds * trees_a_round])
+    by_rate = np.split(np.arange(len(part.trees)), [part.refitted_rounds * trees_a_round])
     booster = None
-    for trees, stage_rate in zip(stages, (rate / constants.TRIAL_RATE_FACTOR, rate), strict=True):
+    for trees, part_rate in zip(by_rate, (rate / constants.TRIAL_RATE_FACTOR, rate), strict=True):
         if len(trees):
             params = replace(part.params, n_estimators=len(trees) // trees_a_round)
-            stage_splits = Splits(splits.take(trees), stage_rate)
-            added = train_booster(replace(fold, init_model=booster), params, splits=stage_splits).ensemble
+            part_splits = Splits(splits.take(trees), part_rate)
+            added = train_booster(replace(fold, init_model=booster), params, splits=part_splits).ensemble
             booster = Ensemble.concatenate([booster, added]) if booster else added
     assert booster is not None
     return replace(booster, weights=booster.weights * part.weight)

@@ -14,7 +14,8 @@ bool all_under(const In<int64_t>& numbers, size_t limit) {
 void draw_samples(uint64_t seed, size_t first_member, uint32_t size, bool with_replacement, Out<int64_t> drawn) {
     require(drawn.ndim() == 2 && size > 0 && (with_replacement || drawn.shape(1) <= size), "shapes differ");
     for (size_t member = 0, count = drawn.shape(1); member < drawn.shape(0); ++member)
-        draw_sample(hash64(seed, first_member + member), size, with_replacement, {drawn.data() + member * count, count});
+        draw_sample(hash64(seed, first_member + member), size, with_replacement,
+                    {drawn.data() + member * count, count});
 }
 
 nb::dict grow_isolation_trees(nb::handle table, In<bool> categorical, In<int64_t> rows, In<int64_t> features,
@@ -34,7 +35,7 @@ nb::dict grow_isolation_trees(nb::handle table, In<bool> categorical, In<int64_t
                                               max_depth, hash64(seed, first_member + tree));
         });
     }
-    const auto joined = [&]<class T>(std::vector<T> IsolationTree::*field) {
+    const auto joined = [&]<class T>(std::vector<T> IsolationTree::* field) {
         std::vector<T> all;
         for (const IsolationTree& tree : trees) all.insert(all.end(), (tree.*field).begin(), (tree.*field).end());
         return to_numpy<std::conditional_t<sizeof(T) == 1, bool, T>>(std::move(all));

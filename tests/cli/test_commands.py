@@ -78,8 +78,13 @@ class TestTrain:
     @pytest.mark.parametrize("kind", FAMILIES)
     @pytest.mark.parametrize(("target", "metric", "floor"), [("species", "accuracy", 0.85), ("body_mass_g", "r2", 0.5)])
     def test_every_kind_of_model(self, kind, target, metric, floor):
-        few = () if kind.endswith("-tree") else ("--set", "n_estimators=30")
-        report = run("train", PENGUINS, "-t", target, "-o", "m.aranya", "--model", kind, *few, "--json").json
+        has_n_estimators = not kind.endswith("-tree") and kind not in ("additive", "hist-gradient-boosting")
+        few = ("--set", "n_estimators=30") if has_n_estimators else ()
+        arguments = ("train", PENGUINS, "-t", target, "-o", "m.aranya", "--model", kind, *few, "--json")
+        if (kind, target) == ("quantile-forest", "species"):
+            assert "quantile-forest" in refusal(*arguments)
+            return
+        report = run(*arguments).json
         model = aranya.load("m.aranya")
         assert type(model).__name__.startswith(FAMILIES[kind])
         assert report["scores"][metric]["model"] > floor

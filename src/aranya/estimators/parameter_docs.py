@@ -58,7 +58,7 @@ PARAMETERS = {
     "members": "The boosters of a blend, each a dict of its parameters and its `share`, as `frozen()` sets them.",
     "time_limit": "Seconds for the best model that fits in them.",
     "callbacks": "Each is called with an `aranya.Progress` after every round, and stops the fit by returning True.",
-    "device": "'cuda' trains on an NVIDIA GPU, and gives the same model.",
+    "device": "'cuda' trains on an NVIDIA GPU, and predicts large tables there. The results are the same.",
     "scoring": "The metrics to track on the validation set. Early stopping uses the first.",
     "BoostedTreesClassifier.monotonic_cst": "Monotone constraints on the probability of `pos_label`: 1 (rising), -1 "
     "(falling) or 0 for each column, or a dict by name.",

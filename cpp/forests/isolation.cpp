@@ -92,10 +92,11 @@ private:
             missing_left = random % 2;
         }
         size_t lefts = 0;
-        for (size_t i = 0; i < values.size(); ++i)
+        for (size_t i = 0; i < values.size(); ++i) {
             const bool is_missing = std::isnan(values[i]);
             goes_left_[i] = (values[i] <= threshold) | (is_missing & missing_left);
             lefts += goes_left_[i];
+        }
         tree_.threshold[node] = threshold;
         tree_.missing_left[node] = has_missing ? missing_left : 2 * lefts > values.size();
         return true;

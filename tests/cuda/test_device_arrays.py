@@ -205,7 +205,7 @@ def test_a_result_lives_as_long_as_its_consumer(use_gpu, host_gpu):
         ({"shape": (0, 8)}, ValueError, "minimum of 1"),
         ({"data": (X.ctypes.data, False)}, DeviceError, "not in a GPU's memory"),
     ],
-    ids=str,
+    ids=lambda value: next(iter(value)) if isinstance(value, dict) else None,
 )
 def test_arrays_that_cannot_be_read(device, change, error, words):
     array = ByInterface(DeviceArray.of(device, X), **change)

@@ -31,7 +31,7 @@ _CHECKED_ROWS = 1000
 
 def predicts_on_gpu(model: Any, X: Any) -> bool:
     """Whether to hand this table to `GpuPredictor`. `model` is a `Model`."""
-    if is_on_device(X):
+    if type(X) is not np.ndarray and is_on_device(X):  # the second test would show in the time of a single row
         return True
     if model.device == "cpu" or model.tree_sum is None or scipy.sparse.issparse(X):
         return False

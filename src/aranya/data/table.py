@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
+from narwhals.dependencies import is_duckdb_relation  # the stable API of narwhals 2.0 lacks it
 from narwhals.stable.v2.dependencies import (
-    is_duckdb_relation,
     is_into_dataframe,
     is_pandas_dataframe,
     is_pandas_like_dataframe,

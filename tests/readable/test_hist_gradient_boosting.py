@@ -28,6 +28,8 @@ def test_the_same_predictions(loss):
 @pytest.mark.parametrize("scoring", ["loss", "neg_brier_score", None])
 @pytest.mark.parametrize("has_validation", [True, False])
 def test_the_same_scores_and_the_same_stop(scoring, has_validation):
+    if has_validation:
+        pytest.importorskip("sklearn", minversion="1.7")  # the first to take X_val
     params = {"early_stopping": True, "validation_fraction": None, "n_iter_no_change": 3, "tol": 0.02, "max_depth": 2}
     held_out = {"X_val": X[600:], "y_val": Y[600:] > 3} if has_validation else {}
     models = [library.HistGradientBoostingClassifier(scoring=scoring, **params) for library in BOTH]

@@ -151,7 +151,7 @@ def test_mistaken_arguments(parts, tmp_path):
     with pytest.raises(ValueError, match="no other column"):
         fit(pl.scan_parquet(parts).select("price"))
     with pytest.raises(ValueError, match="has no rows"):
-        fit(duckdb.connect().read_parquet(f"{parts}/*").filter("rooms < 0"))
+        fit(duckdb.read_parquet(f"{parts}/*").filter("rooms < 0"))
     with pytest.raises(ValueError, match="y contains NaN or None in row"):
         BoostedTreesClassifier().fit(parts, "town")
     with pytest.raises(FileNotFoundError, match="absent"):

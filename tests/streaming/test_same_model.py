@@ -124,10 +124,12 @@ def test_a_warm_start_and_new_leaves(tmp_path):
         lambda path: pyarrow.dataset.dataset(path).scanner(),
         lambda path: pyarrow.dataset.dataset(pyarrow.parquet.read_table(path)),
         pl.scan_parquet,
-        lambda path: duckdb.connect().read_parquet(str(path)),
+        lambda path: duckdb.read_parquet(str(path)),
     ],
 )
 def test_each_kind_of_source(open_source, tmp_path):
+    if open_source is pl.scan_parquet and not hasattr(pl.LazyFrame, "collect_batches"):
+        pytest.skip("This polars gives no batches, and is refused by name.")
     TABLE.to_parquet(path := tmp_path / "table.parquet", row_group_size=400)
     expected = BoostedTreesRegressor(**PLAIN).fit(TABLE.drop(columns="price"), TABLE.price)
     assert saved(BoostedTreesRegressor(**PLAIN).fit(open_source(path), "price"), tmp_path) == saved(expected, tmp_path)

@@ -89,7 +89,7 @@ class from_dlpack:
     def on_stand_in(self):
         """Return NumPy's view of the memory, through the result's own capsule."""
         capsule = relabelled(self.result.__dlpack__(stream=1), ON_HOST)
-        exporter = type("Exporter", (), {"__dlpack__": staticmethod(lambda **_: capsule)})
+        exporter = type("Exporter", (), {"__dlpack__": staticmethod(lambda *_, **__: capsule)})
         exporter.__dlpack_device__ = staticmethod(lambda: (ON_HOST, 0))
         return np.from_dlpack(exporter())
 

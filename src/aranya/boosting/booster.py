@@ -13,7 +13,7 @@ from aranya.boosting.fold import Fold
 from aranya.boosting.histogram import HistogramBackend
 from aranya.boosting.params import BoosterParams
 from aranya.boosting.refit import Splits
-from aranya.boosting.rounds import History, Rounds
+from aranya.boosting.rounds import FinishedRounds, Rounds
 from aranya.growth.stopping import EarlyStopping, StoppingRule
 from aranya.model.ensemble import Ensemble
 from aranya.model.stack import TreeStack
@@ -73,7 +73,9 @@ def train_booster(
 
     history = rounds.history()
     return Booster(
-        ensemble=_ensemble_of(history.trees, backend.baseline, fold),
+        ensemble=Ensemble.of_rounds(
+            history.trees, backend.baseline, fold.binned.n_features, fold.loss.link, fold.first_round
+        ),
         n_rounds=history.best_rounds,
         train_curve=history.train_curve,
         validation_curve=np.empty(0) if history.validation_raw is None else history.validation_curve,
@@ -112,9 +114,9 @@ class _PlainRounds(Rounds):
             self._backend.mark_best()
         return self._rounds[-1]
 
-    def history(self) -> History:
+    def history(self) -> FinishedRounds:
         best_rounds = self._early_stopping.best_rounds
-        return History(
+        return FinishedRounds(
             trees=TreeStack.of(_trees_of(self._rounds[:best_rounds])),
             best_rounds=best_rounds,
             train_curve=np.array([done.train_loss for done in self._rounds]),
@@ -144,13 +146,6 @@ def curves_of(scores: list[Mapping[str, float]]) -> dict[str, np.ndarray]:
 
 def _trees_of(rounds: Sequence[Round]) -> list[Tree]:
     return [tree for done in rounds for tree in done.members]
-
-
-def _ensemble_of(trees: TreeStack, baseline: np.ndarray, fold: Fold) -> Ensemble:
-    """A round has a tree for each output, or one for all."""
-    rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline) // trees.width)
-    rounds += fold.first_round
-    return Ensemble(trees, np.ones(len(trees)), outputs, rounds, baseline, fold.binned.n_features, fold.loss.link)
 
 
 def _progress(latest: Round, n_rounds: int, fold: Fold, params: BoosterParams, learning_rate: float) -> Progress:

@@ -146,8 +146,7 @@ class ResidentCudaBackend(_DeviceGrowing):
         return train_loss
 
     def grow(self, number: int) -> list[Tree]:
-        is_starting = number < self._fold.first_round + self._starting_rounds
-        self._rate = self._starting_rate if is_starting else self._learning_rate
+        self._rate = self._rate_of(number)
         self._single_rounds.use_rate(self._rate)
         self._single_rounds.run(1, 0)
         trees = [Tree(**fields) for fields in self._single_rounds.latest_trees()]

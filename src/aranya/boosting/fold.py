@@ -36,16 +36,16 @@ class Fold:
     def first_round(self) -> int:
         return self.init_model.n_rounds if self.init_model else 0
 
-    def divided(self, split: Split, *, features: bool) -> "Fold":
+    def divided(self, split: Split, *, features: bool, threads: int = 1) -> "Fold":
         """Split the training set in two. Without `features`, only the binned values are copied."""
         training = np.flatnonzero(split.is_training)
         validation = np.flatnonzero(split.is_validation)
         return replace(
             self,
-            rows=self.rows.take(training, features=features),
-            binned=self.binned.take(training),
-            validation_rows=self.rows.take(validation, features=features),
-            validation_binned=self.binned.take(validation),
+            rows=self.rows.take(training, features=features, threads=threads),
+            binned=self.binned.take(training, threads),
+            validation_rows=self.rows.take(validation, features=features, threads=threads),
+            validation_binned=self.binned.take(validation, threads),
             split=split,
         )
 

@@ -94,17 +94,8 @@ class FoldBuilder:
 
     def divided(self, split: Split) -> Fold:
         """Return the fold of a split. Its target encoding comes from its training rows alone."""
-        whole = self._whole
         needs_values = bool(self.problem.previous or self.target_encoding.sources)
-        training, validation = map(np.flatnonzero, split)
-        fold = replace(
-            whole,
-            rows=whole.rows.take(training, features=needs_values, threads=self._threads),
-            binned=whole.binned.take(training, self._threads),
-            validation_rows=whole.rows.take(validation, features=needs_values, threads=self._threads),
-            validation_binned=whole.binned.take(validation, self._threads),
-            split=split,
-        )
+        fold = self._whole.divided(split, features=needs_values, threads=self._threads)
         return _with_blocks(fold, [*self._target_encoded(fold), *self._of_fold(self._shared, fold)], self._threads)
 
     def with_features(self, fold: Fold, specs: Sequence[FeatureSpec]) -> Fold:

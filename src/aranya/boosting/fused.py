@@ -9,7 +9,7 @@ import numpy as np
 from aranya import _core
 from aranya.boosting.backend import Scores
 from aranya.boosting.callbacks import Round
-from aranya.boosting.rounds import History, Rounds
+from aranya.boosting.rounds import FinishedRounds, Rounds
 from aranya.boosting.vector_leaves import Sketcher
 from aranya.growth.splittable import Splittable
 from aranya.growth.stopping import StoppingRule
@@ -78,14 +78,14 @@ class FusedRounds(Rounds):
         train_loss, validation_loss = self._run(self._loop, numbers, seconds)
         return Round((), train_loss, validation_loss, {"loss": validation_loss} if self._validation_shape else {})
 
-    def history(self) -> History:
+    def history(self) -> FinishedRounds:
         loop = self._loop
         shape = self._validation_shape
         sizes, fields = loop.take_trees()
         self._kept.restore(fields["feature"])
         # A stack holds its trees' nodes end to end, so they are packed as if they were one tree's.
         trees = replace(TreeStack.of([Tree(**fields)]), sizes=sizes.astype(np.min_scalar_type(-sizes.max())))
-        return History(
+        return FinishedRounds(
             trees=trees,
             best_rounds=loop.best_rounds,
             train_curve=loop.train_curve(),

@@ -75,8 +75,7 @@ class HistogramBackend(HostBackend):
         return self._rate
 
     def grow(self, number: int) -> list[Tree]:
-        is_starting = number < self._fold.first_round + self._starting_rounds
-        self._rate = self._starting_rate if is_starting else self._learning_rate
+        self._rate = self._rate_of(number)
         seeds, sample_seed = self._seeds(number)
         if self._sketcher:
             return [self._grow_for_all(self._sketcher, seeds[0], sample_seed)]
@@ -141,6 +140,10 @@ class HistogramBackend(HostBackend):
 
     def _first_scores(self, rows: Rows) -> np.ndarray:
         return rows.start_scores(self.baseline)
+
+    def _rate_of(self, number: int) -> float:
+        is_starting = number < self._fold.first_round + self._starting_rounds
+        return self._starting_rate if is_starting else self._learning_rate
 
     def _loop_settings(self, params: BoosterParams) -> LoopSettings:
         return LoopSettings(

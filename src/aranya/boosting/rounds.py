@@ -9,7 +9,7 @@ from aranya.boosting.callbacks import Round
 from aranya.model.stack import TreeStack
 
 
-class History(NamedTuple):
+class FinishedRounds(NamedTuple):
     """What a booster's rounds have left."""
 
     trees: TreeStack  # up to the best round
@@ -37,5 +37,5 @@ class Rounds(ABC):
         """Add the first of these rounds, and perhaps more for about so many seconds. Return the last that was added."""
 
     @abstractmethod
-    def history(self) -> History:
+    def history(self) -> FinishedRounds:
         """Call it once, after the last round."""

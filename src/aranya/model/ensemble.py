@@ -47,7 +47,7 @@ class Ensemble:
     @classmethod
     def of_rounds(
         cls,
-        trees: Sequence[Tree],
+        trees: Sequence[Tree] | TreeStack,
         baseline: np.ndarray,
         n_features: int,
         link: str = "identity",
@@ -55,9 +55,10 @@ class Ensemble:
         weight: float = 1.0,
     ) -> "Ensemble":
         """The sum of a booster's trees, of which a round has one for each output, or one for all."""
-        rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline) // trees[0].value.shape[1])
+        stack = trees if isinstance(trees, TreeStack) else TreeStack.of(trees)
+        rounds, outputs = np.divmod(np.arange(len(trees), dtype=np.int32), len(baseline) // stack.width)
         weights = np.full(len(trees), float(weight))
-        return cls(TreeStack.of(trees), weights, outputs, rounds + first_round, baseline, n_features, link)
+        return cls(stack, weights, outputs, rounds + first_round, baseline, n_features, link)
 
     @classmethod
     def blend(cls, parts: Sequence["Ensemble"], shares: Sequence[float]) -> "Ensemble":

@@ -114,9 +114,8 @@ def _choose_members(search: Search, trend: str | None, all_rows: Fold | None) ->
     needs_splits = any(member.refitted_rounds for member in settings.members)
     if settings.is_frozen and not needs_splits and not (has_intervals(problem) and has_validation_rows):
         return []  # there are no intervals to calibrate, so no trial is needed
-    folds = [_fold(search, split, trend) for split in search.validation.splits] or [
-        all_rows or _fold(search, None, trend)
-    ]
+    splits = search.validation.splits[:1] if needs_splits else search.validation.splits
+    folds = [_fold(search, split, trend) for split in splits] or [all_rows or _fold(search, None, trend)]
     if needs_splits:
         return repeated_trials(search, folds[0])
     search = replace(search, anchor_weight=anchor_weight(search, folds[0], all_rows))

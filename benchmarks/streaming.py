@@ -7,7 +7,6 @@ cores. Its peak is the whole process's resident memory, with the pages of mapped
 """
 
 import argparse
-import os
 import resource
 import tempfile
 import time
@@ -167,8 +166,6 @@ def main() -> None:
         write_table(path, options.rows, options.columns)
     print("| Fit | Seconds | CPU seconds | Peak GB | Log loss of the first rows |\n|---|--:|--:|--:|--:|")
     for name in options.only:
-        # Arrow's usual allocator reserves 1 GB of addresses, which the cap would count.
-        os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system" if FITS[name] is streamed_under_a_cap else "mimalloc"
         print(in_new_process(measured, name, path, options.rounds), flush=True)
 
 

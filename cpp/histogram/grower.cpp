@@ -31,7 +31,8 @@ HistogramGrower::HistogramGrower(const Binned& data, const RowMajorCodes* codes,
 
 TreeArrays HistogramGrower::grow_tree(const double* gradient, const double* hessian, uint64_t seed,
                                       uint32_t sample_seed, int32_t* leaves) {
-    gradients_.round(gradient, hessian, seed);
+    // The rows' leaves are written last, so until then their memory holds the rounded gradients.
+    gradients_.round(gradient, hessian, seed, reinterpret_cast<uint32_t*>(leaves));
     sample_.draw(sample_seed);
     grow(*this, settings_.limits, seed, tree_);
     missed_gain_ = 0;

@@ -114,10 +114,10 @@ void RoundedGradients::plan(const double* gradient, const double* hessian) {
     plan_rounding(blocks_, !hessian && !rows_.weight, communicator_, *this);
 }
 
-void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed) {
+void RoundedGradients::round(const double* gradient, const double* hessian, uint64_t seed, uint32_t* words) {
     plan(gradient, hessian);
     is_narrow = is_coarse && !needs_wide_;
-    if (is_coarse) return round_coarsely(seed);
+    if (is_coarse) return round_coarsely(seed, words);
     Bin* bins = wide.at_least(rows_.size);
     parallel_blocks(rows_.size, kSummaryBlock, threads_,
                     [&](size_t begin, size_t end, int) { round_finely(begin, end, bins + begin); });
@@ -127,9 +127,8 @@ void RoundedGradients::round_finely(size_t begin, size_t end, Bin* bins) const {
     kernels().round_wide(slice(begin, end), *this, bins);
 }
 
-void RoundedGradients::round_coarsely(uint64_t seed) {
-    if (narrow.size() < rows_.size) narrow = Buffer<uint32_t>::for_overwrite(rows_.size);
-    uint32_t* words = narrow.data();
+void RoundedGradients::round_coarsely(uint64_t seed, uint32_t* words) {
+    narrow = words;
     Bin* bins = is_narrow ? nullptr : wide.at_least(rows_.size);
     parallel_blocks(rows_.size, kSummaryBlock, threads_, [&](size_t begin, size_t end, int) {
         const RowDraws draws{static_cast<uint32_t>(seed), row_ids_ ? row_ids_ + begin : nullptr,

@@ -25,8 +25,9 @@ public:
     RoundedGradients(const Binned& data, const double* weights, const uint32_t* row_ids,
                      const Communicator& communicator, int threads);
 
-    // `hessian` may be null. Both arrays must last until the tree is finished.
-    void round(const double* gradient, const double* hessian, uint64_t seed);
+    // `hessian` may be null. Both arrays must last until the tree is finished. `words` has room for the narrow rows,
+    // which are read only until the last split is found.
+    void round(const double* gradient, const double* hessian, uint64_t seed, uint32_t* words);
     // Only chooses the grids, as that does first.
     void plan(const double* gradient, const double* hessian);
 
@@ -44,12 +45,12 @@ public:
     const double* weights() const { return rows_.weight; }
 
     bool is_narrow = false;
-    Buffer<uint32_t> narrow;
+    const uint32_t* narrow = nullptr;
     Buffer<Bin> wide;
 
 private:
     GradientRows slice(size_t begin, size_t end) const;
-    void round_coarsely(uint64_t seed);
+    void round_coarsely(uint64_t seed, uint32_t* words);
 
     GradientRows rows_;
     const uint32_t* row_ids_;

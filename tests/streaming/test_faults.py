@@ -8,6 +8,7 @@ import sys
 
 import duckdb
 import polars as pl
+import pyarrow as pa
 import pyarrow.dataset
 import pytest
 from command_runner import QUICK, refusal
@@ -15,6 +16,8 @@ from streamed_tables import mixed_table, write_parts
 
 import aranya
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
+from aranya.io.files import open_table
+from aranya.io.layout import ReadOptions
 from aranya.progress import ProgressBar
 
 TABLE = mixed_table().drop(columns="notes")
@@ -120,6 +123,28 @@ def test_the_files_are_in_the_chosen_folder_until_the_fit_ends(parts, temp):
         assert min(seen) > 0 and n_open() == 0
     finally:
         gc.enable()
+
+
+UNDER_A_LIMIT = r"""
+import re, resource, sys
+import numpy as np
+import aranya
+
+used = 1024 * int(re.search(r"VmData:\s*(\d+)", open("/proc/self/status").read())[1])
+resource.setrlimit(resource.RLIMIT_DATA, (used + 1_300_000_000,) * 2)
+aranya.BoostedTreesRegressor(n_estimators=1, n_jobs=1).fit(sys.argv[1], "price")
+np.empty(600_000_000, np.uint8)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts reserved addresses")
+def test_reading_leaves_room_under_a_limit_on_allocations(parts):
+    subprocess.run([sys.executable, "-c", UNDER_A_LIMIT, parts], check=True)
+
+
+def test_a_lack_of_memory_is_not_taken_for_damage(parts):
+    with pytest.raises(MemoryError), open_table(str(parts), ReadOptions(), []):
+        pa.allocate_buffer(2**60)
 
 
 def test_a_kill_leaves_nothing(parts, temp):

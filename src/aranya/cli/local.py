@@ -20,6 +20,7 @@ from aranya.data.column import Column
 from aranya.data.dataset import Dataset
 from aranya.data.disk_table import as_table, in_memory
 from aranya.data.schema import Schema
+from aranya.data.scratch import keeping_room_to_fit
 from aranya.data.words import Vocabulary
 from aranya.io.files import Batch
 from aranya.io.kinds import ColumnReader, Reading
@@ -108,6 +109,7 @@ def _levels(column: Reading) -> list[Any]:
     return pc.unique(column.values.cast(column.values.type.value_type).drop_null()).to_pylist()
 
 
+@keeping_room_to_fit()
 def read_local(request: TableRequest) -> LocalTable:
     path = request.path
     options = request.reading

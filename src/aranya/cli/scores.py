@@ -8,6 +8,7 @@ import numpy as np
 
 from aranya.cli import terminal
 from aranya.cli.file_rows import FileRows
+from aranya.data.table import stacked
 from aranya.data.wording import format_share, quoted
 from aranya.evaluation import metrics
 from aranya.evaluation.comparison import BaselineComparison, compare_with_baseline
@@ -86,7 +87,7 @@ class Scorecard:
         # A fold's model may lack a class, and then its probabilities can't be pooled with the others'.
         kept = [at for at, fold in enumerate(folds) if class_lists(fold.model) == class_lists(model)]
         truth = Truth.joined([folds[at].truth for at in kept])
-        predicted = [np.vstack([folds[at].predicted[target] for at in kept]) for target in targets]
+        predicted = [stacked([folds[at].predicted[target] for at in kept]) for target in targets]
         pooled = [join_folds([found[at][target] for at in kept]) for target in targets]
         comparison = compare_with_baseline(model, truth, pooled, predicted)
         if model.n_targets == 1:

@@ -95,7 +95,9 @@ def read_column(values: Any, name: str) -> Cells:
     import pyarrow as pa
 
     try:
-        if is_into_series(values) and not hasattr(values, "iloc"):
+        if isinstance(values, pa.ChunkedArray):
+            array = values
+        elif is_into_series(values) and not hasattr(values, "iloc"):
             series = nw.from_native(values, series_only=True)
             array = series.to_arrow()
             if series.dtype == nw.Enum:  # older versions of polars export it as unordered

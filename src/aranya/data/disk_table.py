@@ -4,6 +4,7 @@ So its source is read only once, and each column's type, levels and spelling are
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,31 +121,40 @@ class DiskTable(StoredTable):
 
 def collect_columns(batches: Iterable[Mapping[str, pa.Array]], folder: str | None) -> Mapping[str, pa.ChunkedArray]:
     """Return the batches' columns: in a dict if they are small and no folder is given, or else in a `DiskTable`."""
-    waiting: dict[str, list[pa.Array]] = {}
-    stored: dict[str, list[_Floats | _Cells]] = {}
-    file = None if folder is None else ScratchFile(folder)
+    tables = (pa.table(dict(batch)) for batch in batches)
+    block = _next_block(tables, scratch.BYTES_IN_MEMORY)
+    names = block[0].column_names
+    if folder is None and sum(table.nbytes for table in block) <= scratch.BYTES_IN_MEMORY:
+        return dict(zip(names, pa.concat_tables(block).columns, strict=True))
+
+    file = ScratchFile(folder)
+    parts: dict[str, list[_Floats | _Cells]] = {name: [] for name in names}
     n_rows = 0
-    n_bytes = 0
 
-    def store(file: ScratchFile) -> None:
-        for name in list(waiting):
-            stored.setdefault(name, []).append(_stored(pa.chunked_array(waiting.pop(name)), file))
+    def store(block: list[pa.Table]) -> None:
+        for name, cells in zip(names, pa.concat_tables(block).columns, strict=True):
+            parts[name].append(_stored(cells, file))
 
-    for batch in batches:
-        for name, cells in batch.items():
-            waiting.setdefault(name, []).append(cells)
-            n_bytes += cells.nbytes
-        n_rows += len(next(iter(batch.values())))
-        if n_bytes > scratch.BYTES_IN_MEMORY:
-            file = file or ScratchFile(folder)
-            store(file)
-            n_bytes = 0
-    if file is None:
-        return {name: pa.chunked_array(chunks) for name, chunks in waiting.items()}
-    store(file)
-    table = DiskTable({name: _joined(parts) for name, parts in stored.items()}, n_rows, folder)
+    with ThreadPoolExecutor(1) as writer:  # so that a block is written while the next is read
+        while block:
+            n_rows += sum(map(len, block))
+            writing = writer.submit(store, block)
+            block = _next_block(tables, scratch.BYTES_IN_MEMORY // 2)
+            writing.result()
+    table = DiskTable({name: _joined(of_column) for name, of_column in parts.items()}, n_rows, folder)
     table.release()
     return table
+
+
+def _next_block(tables: Iterator[pa.Table], n_bytes: int) -> list[pa.Table]:
+    """Take the next tables until they pass a size, or run out."""
+    taken = []
+    for table in tables:
+        taken.append(table)
+        n_bytes -= table.nbytes
+        if n_bytes < 0:
+            break
+    return taken
 
 
 def as_table(columns: Mapping[str, Any], made: Iterable[tuple[str, Any]], metadata: Any = None) -> Any:

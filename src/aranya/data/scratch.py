@@ -5,11 +5,12 @@ No folder lists them, so the system frees them when the last array on them goes,
 
 import mmap
 import os
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,23 @@ import numpy as np
 BYTES_IN_MEMORY = 2**27
 _ZEROS = 2**22
 _ALIGNMENT = 64
+
+
+@contextmanager
+def keeping_room_to_fit() -> Iterator[None]:
+    """Under `ulimit -d`, hold half of the limit back while a source is read. No page of it is touched.
+
+    Arrow's allocator would otherwise reserve 1 GB at its first call, which Linux counts and it never gives back.
+    """
+    with ExitStack() as stack:
+        if sys.platform == "linux":
+            import resource
+
+            limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
+            if limit != resource.RLIM_INFINITY:
+                with suppress(OSError):  # less than half is left
+                    stack.enter_context(mmap.mmap(-1, limit // 2, mmap.MAP_PRIVATE))
+        yield
 
 
 class ScratchFile:

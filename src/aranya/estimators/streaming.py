@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from aranya.data.scratch import keeping_room_to_fit
 from aranya.data.table import is_source
 from aranya.estimators.base import model_to_continue
 
@@ -22,9 +23,10 @@ def read_sources(
 
     previous = model_to_continue(estimator)
     reader = SourceReader.of(estimator, temp_folder, previous.schema if previous else None)
-    if is_source(training["X"]):
-        training = reader.read(training)
-    spellings = reader.spellings
-    if is_source(validation.get("X")):
-        validation = reader.read(validation, "_val")
+    with keeping_room_to_fit():
+        if is_source(training["X"]):
+            training = reader.read(training)
+        spellings = reader.spellings
+        if is_source(validation.get("X")):
+            validation = reader.read(validation, "_val")
     return training, validation, spellings

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from aranya.data.table import stacked
 from aranya.evaluation import baselines, metrics
 from aranya.evaluation.metric_names import UNDER_QUANTILE
 from aranya.evaluation.truth import Truth, class_codes
@@ -58,7 +59,7 @@ def join_folds(folds: Sequence[dict[str, Metric]]) -> dict[str, Metric]:
     for key, first in folds[0].items():
         if all(key in fold for fold in folds):
             parts = [(fold[key].y, fold[key].weights, fold[key].baseline) for fold in folds]
-            joined[key] = Metric(key, first.formula, *map(np.concatenate, zip(*parts, strict=True)))
+            joined[key] = Metric(key, first.formula, *map(stacked, zip(*parts, strict=True)))
     return joined
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.table import Matrix
+from aranya.data.table import Matrix, stacked
 from aranya.data.target_names import in_fitted_order
 from aranya.data.targets import read_groups, read_offset, read_weights
 from aranya.data.wording import format_count, format_list
@@ -69,7 +69,7 @@ class Truth:
         if len({part.timeline for part in parts}) > 1:
             parts = [replace(part, timeline=None, stamps=None) for part in parts]
         names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
-        arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        arrays: dict[str, Any] = {name: stacked([getattr(part, name) for part in parts]) for name in names}
         return replace(parts[0], **arrays)
 
     def exposure(self, model: Model, target: int = 0) -> np.ndarray:

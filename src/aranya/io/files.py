@@ -188,6 +188,8 @@ def open_table(
             else:
                 source = _open_source(path, stack, options, wanted)
             yield TableFile(source, options, remark)
+        except MemoryError:  # Arrow's would pass for damage
+            raise
         except _DAMAGE as error:
             raise ValueError(f"It is damaged or cut short ({error}).") from error
         except UnicodeDecodeError as error:

@@ -167,9 +167,10 @@ class _Rows:
 
 
 def compare_numbers(column: Column, before: Numbers, values: np.ndarray) -> ColumnDrift:
-    is_missing = np.isnan(values)
-    missing = float(is_missing.mean())
-    counts = np.bincount(before.edges.searchsorted(values[~is_missing]), minlength=len(before.edges) + 1)
+    n_missing = np.count_nonzero(np.isnan(values))
+    missing = float(n_missing / len(values))
+    n_under = [np.count_nonzero(values <= edge) for edge in before.edges]  # for so few, quicker than a search
+    counts = np.diff([0, *n_under, len(values) - n_missing])
     shares = np.append(counts / len(values), missing)
     expected = np.append(np.diff([0, *before.under, 1 - before.missing]), before.missing)
 

@@ -160,12 +160,12 @@ static PathLimits read_path_limits(nb::handle settings, size_t features) {
 
 HistogramSettings read_histogram_settings(nb::handle settings, size_t features, int threads) {
     const auto number = [&](const char* name) { return nb::cast<double>(settings.attr(name)); };
-    HistogramSettings read{
-        read_limits(settings.attr("limits"), features),
-        {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"), number("category_cost")},
-        read_path_limits(settings, features),
-        number("subsample"),
-        std::clamp(threads, 1, kMaxThreads)};
+    HistogramSettings read{read_limits(settings.attr("limits"), features),
+                           {number("l1"), number("l2"), number("min_hessian"), number("category_smoothing"),
+                            number("category_cost"), number("few_levels")},
+                           read_path_limits(settings, features),
+                           number("subsample"),
+                           std::clamp(threads, 1, kMaxThreads)};
     read.limits.min_gain = number("min_gain");
     if (read.limits.max_leaves == 0) read.limits.max_leaves = INT32_MAX;
     return read;

@@ -52,18 +52,22 @@ nb::dict grow_isolation_trees(nb::handle table, In<bool> categorical, In<int64_t
     return fields;
 }
 
-void make_leaf_rows(LeafRows* self, In<int32_t> leaves, In<int32_t> leaf_counts, In<double> weights) {
-    require(leaves.ndim() == 2 && leaves.shape(0) == leaf_counts.size(), "shapes differ");
-    new (self) LeafRows(leaves.data(), view(leaf_counts), data_or_null(weights, leaves.shape(1)), leaves.shape(1));
+LeafTable leaf_table(const In<int32_t>& leaves) {
+    require(leaves.ndim() == 2, "shapes differ");
+    return {leaves.data(), leaves.shape(0), leaves.shape(1)};
 }
 
-void find_quantiles(const LeafRows& self, In<double> leaves, In<int64_t> left_out, In<double> levels,
-                    Out<int64_t> found) {
-    require(leaves.ndim() == 2 && leaves.shape(1) == self.trees(), "shapes differ");
-    require(!left_out.is_valid() || all_under(left_out, self.rows()), "no such row");
-    const size_t queries = leaves.shape(0);
-    self.find_quantiles(leaves.data(), data_or_null(left_out, queries), queries, view(levels),
-                        data_or_null(found, queries * levels.size()));
+void make_leaf_rows(LeafRows* self, In<int32_t> leaves, In<double> weights) {
+    const LeafTable training = leaf_table(leaves);
+    new (self) LeafRows(training, data_or_null(weights, training.rows));
+}
+
+void find_quantiles(const LeafRows& self, In<int32_t> leaves, In<int64_t> left_out, In<double> levels,
+                    Out<int64_t> found, int threads) {
+    const LeafTable queries = leaf_table(leaves);
+    require(queries.trees == self.trees(), "shapes differ");
+    self.find_quantiles(queries, data_or_null(left_out, queries.rows), view(levels),
+                        data_or_null(found, queries.rows * levels.size()), threads);
 }
 
 }  // namespace
@@ -75,9 +79,9 @@ void bind_forests(nb::module_& module) {
                "max_depth"_a, "seed"_a, "first_member"_a, "threads"_a,
                "Return the nodes of a tree for each row of `rows`, end to end. One row of `features` may serve all.");
     nb::class_<LeafRows>(module, "LeafRows")
-        .def("__init__", &make_leaf_rows, "leaves"_a, "leaf_counts"_a, "weights"_a.none())
+        .def("__init__", &make_leaf_rows, "leaves"_a, "weights"_a.none())
         .def("find_quantiles", &find_quantiles, "leaves"_a, "left_out"_a.none(), "levels"_a, "found"_a.noconvert(),
-             NoGil());
+             "threads"_a, NoGil());
 }
 
 }  // namespace aranya

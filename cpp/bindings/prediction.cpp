@@ -43,6 +43,30 @@ private:
     size_t features_, outputs_;
 };
 
+// Finds each row's leaf in each of many trees, as its number among that tree's leaves.
+class Router {
+public:
+    Router(nb::handle trees, In<double> weights, In<int32_t> outputs, size_t features)
+        : Router(HeldTrees(trees, weights, outputs), features) {}
+
+    void find_leaves(nb::handle table, Out<int32_t> leaves, int threads) const {
+        const HeldMatrix matrix(table);
+        require(matrix.columns == features_ && leaves.size() == compact_.outputs.size() * matrix.rows, "shapes differ");
+        const NoGilIfLong released(8 * leaves.size());
+        route(compact_, matrix, leaves.data(), std::clamp(threads, 1, kMaxThreads));
+    }
+
+private:
+    Router(const HeldTrees& trees, size_t features)
+        : thresholds_(trees.thresholds),
+          compact_(trees, features, CompactTrees::LeafKeys::kNumbers),
+          features_(features) {}
+
+    In<double> thresholds_;
+    CompactTrees compact_;
+    size_t features_;
+};
+
 // The plain traversal, which defines where a row goes.
 void find_leaves(nb::handle tree, nb::handle table, Out<int32_t> leaves, int threads) {
     Holder holder;
@@ -113,6 +137,10 @@ void bind_prediction(nb::module_& module) {
         .def(nb::init<nb::handle, In<double>, In<int32_t>, size_t>(), "trees"_a, "weights"_a, "outputs"_a, "features"_a)
         .def("add", &Predictor::add, "table"_a, "raw"_a.noconvert(), "first"_a, "last"_a, "threads"_a,
              "Add trees [first, last) to `raw`.");
+    nb::class_<Router>(module, "Router")
+        .def(nb::init<nb::handle, In<double>, In<int32_t>, size_t>(), "trees"_a, "weights"_a, "outputs"_a, "features"_a)
+        .def("find_leaves", &Router::find_leaves, "table"_a, "leaves"_a.noconvert(), "threads"_a,
+             "Fill a row of `leaves` for each tree.");
     module.def("find_leaves", &find_leaves, "tree"_a, "table"_a, "leaves"_a.noconvert(), "threads"_a);
     module.def("sum_upwards", &sum_upwards, "left"_a, "right"_a, "amounts"_a.noconvert(),
                "Add each node's children to it, leaves first.");

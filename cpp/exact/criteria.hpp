@@ -8,6 +8,7 @@
 #include "../growth.hpp"
 #include "../kernels/kernels.hpp"
 #include "../rules/exp_log.hpp"
+#include "../sort_keys.hpp"
 
 // A criterion scores the ways to part one node's rows. Gains are falls in weight × impurity. It has:
 //   prepare(rows)              once per tree;
@@ -22,11 +23,6 @@
 //                              optionally, the best or random cuts of eight features at once;
 //   describe(rows, value)      writes a leaf's values, and returns its weight and impurity.
 namespace aranya {
-
-using Key = uint64_t;  // a code above a row's place in its node
-inline uint32_t code_of(Key key) { return static_cast<uint32_t>(key >> 32); }
-inline uint32_t place_of(Key key) { return static_cast<uint32_t>(key); }
-inline Key make_key(uint32_t code, size_t place) { return Key{code} << 32 | place; }
 
 inline uint32_t highest_present(std::span<const uint32_t> codes, uint32_t missing_code) {
     uint32_t highest = 0;

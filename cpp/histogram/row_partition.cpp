@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "../binary_search.hpp"
 #include "../thread_pool.hpp"
 
 namespace aranya {
@@ -38,11 +39,7 @@ RowSplit::RowSplit(const TreeArrays& tree, int32_t node, std::span<const int32_t
 }
 
 uint32_t RowSplit::codes_up_to(double threshold, size_t feature, const Binned& data) {
-    const double* edges = data.edges_of(feature);
-    uint32_t count = 0;
-    for (uint32_t size = data.code_counts[feature]; size > 0; size /= 2)  // a binary search with no branches
-        count += (edges[count + size / 2] <= threshold) * (size - size / 2);
-    return count;
+    return static_cast<uint32_t>(count_up_to(data.edges_of(feature), data.code_counts[feature], threshold));
 }
 
 void RowSplit::send_first_codes_left(uint32_t count) {

@@ -47,7 +47,7 @@ int32_t add_entries(const WeightedTrees& trees, size_t tree, const WeightedTrees
     return static_cast<int32_t>(at);
 }
 
-void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
+void lay_out(const WeightedTrees& trees, CompactTrees::LeafKeys leaf_keys, CompactTrees& compact) {
     LeafValues values(trees, compact.values);
     const bool as_entries = trees.values_are_mostly_zeros();
     std::vector<uint32_t> places;
@@ -55,12 +55,17 @@ void lay_out(const WeightedTrees& trees, CompactTrees& compact) {
     trees.for_each([&](size_t tree, std::span<const WeightedTrees::Node> sources) {
         places.resize(sources.size());
         compact.roots.push_back(places.at(0) = next++);
+        int32_t leaves = 0;
+        const auto key_of = [&](const WeightedTrees::Node& leaf) {
+            if (leaf_keys == CompactTrees::LeafKeys::kNumbers) return leaves++;
+            return as_entries ? add_entries(trees, tree, leaf, compact.entries) : values.add(tree, leaf);
+        };
         for (size_t i = 0; i < sources.size(); ++i) {
             const WeightedTrees::Node& source = sources[i];
             if (places[i] >= compact.nodes.size()) throw std::out_of_range("no such node");
             CompactNode& node = compact.nodes[places[i]];
             if (source.is_leaf()) {
-                node = {as_entries ? add_entries(trees, tree, source, compact.entries) : values.add(tree, source), 0};
+                node = {key_of(source), 0};
                 continue;
             }
             const auto levels = source.levels;
@@ -102,7 +107,7 @@ int32_t LevelSets::add(std::span<const int32_t> levels) {
     return static_cast<int32_t>(sets_.size() - 1);
 }
 
-CompactTrees::CompactTrees(const WeightedTrees& trees, size_t features)
+CompactTrees::CompactTrees(const WeightedTrees& trees, size_t features, LeafKeys leaf_keys)
     : nodes(trees.left.size()),
       outputs(trees.outputs.begin(), trees.outputs.end()),
       thresholds(trees.threshold),
@@ -121,7 +126,7 @@ CompactTrees::CompactTrees(const WeightedTrees& trees, size_t features)
     if (lane_bits > 27) throw std::length_error("the model splits on too many features");
     const auto largest = static_cast<uint32_t>(std::ranges::max(trees.sizes));
     if (distance_shift() + std::bit_width(largest) > 32) tests.resize(nodes.size());
-    lay_out(trees, *this);
+    lay_out(trees, leaf_keys, *this);
 }
 
 }  // namespace aranya

@@ -56,7 +56,10 @@ struct CompactTrees {
         int32_t output;  // -1 ends a leaf
     };
 
-    CompactTrees(const WeightedTrees&, size_t features);
+    // What a leaf's key is: the place of its values or entries, or else its number among its tree's leaves.
+    enum class LeafKeys { kValues, kNumbers };
+
+    CompactTrees(const WeightedTrees&, size_t features, LeafKeys = LeafKeys::kValues);
 
     // The flags. The first also moves on to a second set of lanes, in which missing values have the highest key.
     uint32_t missing_goes_right() const { return 1u << lane_bits; }

@@ -28,6 +28,7 @@ public:
         }
     }
 
+    size_t first_row() const { return begin_; }
     size_t rows() const { return end_ - begin_; }
     size_t stride() const { return stride_; }
 
@@ -111,9 +112,9 @@ void walk_to_leaves(const Block& block, Walkers& walkers) {
     }
 }
 
-// Takes `rows` of the block's rows from `begin` through trees [first, last) at once.
-void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size_t rows, size_t first, size_t last,
-               double* raw, size_t outputs) {
+// Takes `rows` of the block's rows from `begin` through trees [first, last) at once, and writes their leaves' keys.
+void find_keys(const CompactTrees& trees, const Block& block, size_t begin, size_t rows, size_t first, size_t last,
+               int32_t* leaves) {
     Walkers walkers;
     walkers.size = rows * (last - first);
     const auto stride = static_cast<uint32_t>(block.stride());
@@ -126,35 +127,39 @@ void add_trees(const CompactTrees& trees, const Block& block, size_t begin, size
         }
     }
     walk_to_leaves(block, walkers);
-    int32_t leaves[Walkers::kMost];
     for (size_t i = 0; i < walkers.done; ++i) leaves[walkers.done_id[i]] = walkers.done_key[i];
-    for (size_t tree = first, at = 0; tree < last; ++tree, at += rows) {
-        if (!trees.entries.empty()) {
-            for (size_t i = 0; i < rows; ++i) {
-                for (const auto* entry = &trees.entries[leaves[at + i]]; entry->output >= 0; ++entry)
-                    raw[(begin + i) * outputs + entry->output] += entry->value;
-            }
-            continue;
-        }
-        const auto add = [&](size_t k, auto count) {
-            constexpr size_t kAtOnce = decltype(count)::value;
-            const double* __restrict values = trees.values.data() + k;
-            double* __restrict out = raw + begin * outputs + trees.outputs[tree] + k;
-#pragma GCC unroll 4
-            for (size_t i = 0; i < rows; ++i) {
-                double sums[kAtOnce];
-                for (size_t j = 0; j < kAtOnce; ++j) sums[j] = out[i * outputs + j] + values[leaves[at + i] + j];
-                std::memcpy(out + i * outputs, sums, sizeof sums);
-            }
-        };
-        for (size_t k = 0; k + 1 < trees.width; k += 2) add(k, std::integral_constant<size_t, 2>());
-        if (trees.width % 2) add(trees.width - 1, std::integral_constant<size_t, 1>());
-    }
 }
 
-void add_block(const CompactTrees& trees, const Block& block, size_t first, size_t last, double* raw, size_t outputs) {
+// `raw` starts at the first of the rows that reached these leaves.
+void add_values(const CompactTrees& trees, size_t tree, std::span<const int32_t> leaves, double* raw, size_t outputs) {
+    const size_t rows = leaves.size();
+    if (!trees.entries.empty()) {
+        for (size_t i = 0; i < rows; ++i) {
+            for (const auto* entry = &trees.entries[leaves[i]]; entry->output >= 0; ++entry)
+                raw[i * outputs + entry->output] += entry->value;
+        }
+        return;
+    }
+    const auto add = [&](size_t k, auto count) {
+        constexpr size_t kAtOnce = decltype(count)::value;
+        const double* __restrict values = trees.values.data() + k;
+        double* __restrict out = raw + trees.outputs[tree] + k;
+#pragma GCC unroll 4
+        for (size_t i = 0; i < rows; ++i) {
+            double sums[kAtOnce];
+            for (size_t j = 0; j < kAtOnce; ++j) sums[j] = out[i * outputs + j] + values[leaves[i] + j];
+            std::memcpy(out + i * outputs, sums, sizeof sums);
+        }
+    };
+    for (size_t k = 0; k + 1 < trees.width; k += 2) add(k, std::integral_constant<size_t, 2>());
+    if (trees.width % 2) add(trees.width - 1, std::integral_constant<size_t, 1>());
+}
+
+template <class Visit>
+void visit_block(const CompactTrees& trees, const Block& block, size_t first, size_t last, const Visit& visit) {
     const size_t rows = block.rows();
     const size_t trees_at_once = std::max<size_t>(1, Walkers::kMost / rows);
+    int32_t leaves[Walkers::kMost];
     for (; first < last; first += trees_at_once) {
         const size_t end = std::min(last, first + trees_at_once);
         // A tree that these rows will mostly visit is quicker to fetch in order, while the one before it is at work.
@@ -165,15 +170,17 @@ void add_block(const CompactTrees& trees, const Block& block, size_t first, size
             const size_t some = std::min(Walkers::kMost, rows - begin);
             for (; node < fetched * (begin + some) / rows; node += 8)
                 __builtin_prefetch(&trees.nodes[next + node], 0, 2);
-            add_trees(trees, block, begin, some, first, end, raw, outputs);
+            find_keys(trees, block, begin, some, first, end, leaves);
+            for (size_t tree = first; tree < end; ++tree)
+                visit(tree, block.first_row() + begin, std::span<const int32_t>(leaves + (tree - first) * some, some));
         }
     }
 }
 
-}  // namespace
-
-void descend(const CompactTrees& trees, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs,
-             int threads) {
+// Calls visit(tree, first row, keys of the leaves) for runs of rows. Each row meets trees [first, last) in order.
+template <class Visit>
+void visit_leaves(const CompactTrees& trees, const Matrix& matrix, size_t first, size_t last, int threads,
+                  const Visit& visit) {
     if (first >= last || matrix.rows == 0) return;
     if (matrix.rows * (last - first) < 4096) threads = 1;
     const size_t most_rows = std::clamp<size_t>(kBlockKeys / trees.lanes.size(), 8, kMaxBlockRows);
@@ -181,8 +188,24 @@ void descend(const CompactTrees& trees, const Matrix& matrix, size_t first, size
     std::vector<Block> blocks(threads, Block(trees, matrix));
     parallel_blocks(matrix.rows, rows, threads, [&](size_t begin, size_t end, int thread) {
         blocks[thread].load(begin, end);
-        add_block(trees, blocks[thread], first, last, raw + begin * outputs, outputs);
+        visit_block(trees, blocks[thread], first, last, visit);
     });
+}
+
+}  // namespace
+
+void descend(const CompactTrees& trees, const Matrix& matrix, size_t first, size_t last, double* raw, size_t outputs,
+             int threads) {
+    visit_leaves(trees, matrix, first, last, threads, [&](size_t tree, size_t row, std::span<const int32_t> leaves) {
+        add_values(trees, tree, leaves, raw + row * outputs, outputs);
+    });
+}
+
+void route(const CompactTrees& trees, const Matrix& matrix, int32_t* keys, int threads) {
+    const auto copy = [&](size_t tree, size_t row, std::span<const int32_t> leaves) {
+        std::ranges::copy(leaves, keys + tree * matrix.rows + row);
+    };
+    visit_leaves(trees, matrix, 0, trees.outputs.size(), threads, copy);
 }
 
 }  // namespace aranya

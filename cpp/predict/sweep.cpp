@@ -2,12 +2,33 @@
 
 #include <map>
 
+#include "../binary_search.hpp"
 #include "../buffer.hpp"
+#include "../sort_keys.hpp"
 #include "../thread_pool.hpp"
+#include "compact_trees.hpp"
 
 namespace aranya {
 
 using Node = WeightedTrees::Node;
+
+namespace {
+
+// A radix sort at the precision of a float32 seldom leaves anything for the slower comparison sort to do.
+std::vector<double> distinct_in_order(std::span<const double> numbers) {
+    const size_t size = numbers.size();
+    std::vector<Key> keys(2 * size);
+    for (size_t i = 0; i < size; ++i) keys[i] = make_key(static_cast<uint32_t>(number_key(numbers[i])) ^ 1u << 31, i);
+    std::vector<double> sorted;
+    sorted.reserve(size);
+    for (const Key key : std::span(sort_keys(keys.data(), keys.data() + size, size, 0, UINT32_MAX), size))
+        sorted.push_back(numbers[place_of(key)]);
+    if (!std::ranges::is_sorted(sorted)) std::ranges::sort(sorted);
+    sorted.erase(std::unique(sorted.begin(), sorted.end()), sorted.end());
+    return sorted;
+}
+
+}  // namespace
 
 std::unique_ptr<Sweep> Sweep::plan(const WeightedTrees& trees) {
     if (std::ranges::max(trees.sizes) > 511) return nullptr;
@@ -30,8 +51,7 @@ std::unique_ptr<Sweep> Sweep::plan(const WeightedTrees& trees) {
     sweep->width_ = trees.width;
     for (auto& [kind, column_edges] : edges) {
         auto& list = column_edges.list;
-        std::ranges::sort(list);
-        list.erase(std::unique(list.begin(), list.end()), list.end());
+        list = distinct_in_order(list);
         const bool categorical = kind % 2;
         if (categorical && list.size() > ByteCoder::kMaxEdges) return nullptr;
         column_edges.first_coder = sweep->coders_.size();
@@ -69,13 +89,12 @@ std::unique_ptr<Sweep> Sweep::plan(const WeightedTrees& trees) {
 
 void Sweep::add_split(std::span<const double> edges, size_t coder, double threshold, std::span<const int32_t> levels,
                       bool missing_left, uint8_t slot) {
-    const auto rank = [&](double edge) {
-        return static_cast<size_t>(std::ranges::lower_bound(edges, edge) - edges.begin());
-    };
+    const auto rank = [&](double edge) { return count_up_to(edges.data() + 1, edges.size() - 1, edge); };
     SweepSplit split{0, -1, slot, 0};
     if (levels.empty()) {
-        coder += rank(threshold) / ByteCoder::kMaxEdges;
-        split.cut = static_cast<uint8_t>(rank(threshold) % ByteCoder::kMaxEdges ^ 0x80);
+        const size_t place = rank(threshold);
+        coder += place / ByteCoder::kMaxEdges;
+        split.cut = static_cast<uint8_t>(place % ByteCoder::kMaxEdges ^ 0x80);
     } else {
         split.categories = static_cast<int32_t>(sets_.size() / 32);
         uint8_t* set = &*sets_.insert(sets_.end(), 32, 0);

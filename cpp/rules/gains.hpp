@@ -14,6 +14,7 @@ struct Penalties {
     double min_hessian = 0;
     double category_smoothing = 0;  // in rows of average weight: lighter levels go with the missing values
     double category_cost = 0;       // per level, as a share of what a split gains from noise alone
+    double few_levels = 0;          // a column with no more keeps its light levels apart
 };
 
 // (G_L b - G_R a)² / (a b), where a and b are the sides' H + l2. It orders a node's cuts as their gains do, unless L1
@@ -146,8 +147,7 @@ public:
         const GradientSummary& all = rounding.summary;
         mean_ = grid_.scaled_gradient(total) / grid_.scaled_hessian(total);
         prior_ = penalties.category_smoothing * all.hessian_sum / all.weight_sum * grid_.hessian_scale;
-        // With few levels there is little to overfit, and on a small table every level is light.
-        min_level_ = codes > kFewLevels ? prior_ : 0;
+        min_level_ = codes > penalties.few_levels ? prior_ : 0;
         level_cost_ = penalties.category_cost * 0.5 * all.square_sum / all.hessian_sum;
     }
 
@@ -169,7 +169,6 @@ public:
     double cost(size_t levels) const { return level_cost_ * static_cast<double>(levels - 2); }
 
 private:
-    static constexpr uint32_t kFewLevels = 16;
     static constexpr double kLeastPrior = 1e-3;  // so that a level with no Hessian has an order too
     static constexpr int64_t kCodeMask = kByteCodes - 1;
 

@@ -39,6 +39,14 @@ def test_the_same_scores_and_the_same_stop(scoring, has_validation):
     np.testing.assert_allclose(ours.validation_score_, theirs.validation_score_, atol=1e-3)
 
 
+@pytest.mark.parametrize("seed", [0, 1, 42])
+@pytest.mark.parametrize(("name", "y"), [("Regressor", Y), ("Classifier", Y > 3)], ids=["numbers", "classes"])
+def test_a_seed_holds_out_the_same_rows(name, y, seed):
+    params = {"early_stopping": True, "n_iter_no_change": 3, "max_depth": 2, "random_state": seed}
+    ours, theirs = (getattr(library, "HistGradientBoosting" + name)(**params).fit(X, y) for library in BOTH)
+    np.testing.assert_allclose(ours.validation_score_, theirs.validation_score_, atol=1e-3)
+
+
 def test_a_warm_start_goes_on_with_the_same_validation_rows():
     params = {"early_stopping": True, "random_state": 0, "max_depth": 2}
     cold = aranya.HistGradientBoostingRegressor(max_iter=20, **params).fit(X, Y)

@@ -61,7 +61,9 @@ def naive_quantiles(shares_a_leaf, y, weights, levels):
     counted = shares_a_leaf * weights[:, None]
     counted = counted[:, counted.any(axis=0)]
     mass = (counted / counted.sum(axis=0)).mean(axis=1)
-    return [min(value for value in y[mass > 0] if mass[y <= value].sum() >= level - 1e-11) for level in levels]
+    values = y[mass > 0]
+    at_or_under = (y <= values[:, None]) @ mass
+    return [values[at_or_under >= level - 1e-11].min() for level in levels]
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -81,6 +83,24 @@ def test_the_forest_agrees_with_a_naive_reference(weighted, min_samples_leaf):
     others = ~np.eye(len(y), dtype=bool)
     expected = [naive_quantiles((leaves == leaves[i]) & is_out[i], y, weights * others[i], levels) for i in range(150)]
     np.testing.assert_array_equal(model.oob_quantiles(levels), expected)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_large_leaves_agree_with_a_naive_reference(seed):
+    random = np.random.default_rng(seed)
+    X, y, _ = skewed(1500, seed)
+    weights = [np.ones(len(y)), random.integers(0, 4, len(y)), random.lognormal(0, 3, len(y))][seed % 3]
+    model = aranya.RandomForestQuantileRegressor(12, max_depth=1 + seed // 2, random_state=seed).fit(X, y, weights)
+    leaves = model.apply(X)
+    is_out = np.array([np.bincount(sample, minlength=len(y)) == 0 for sample in model.estimators_samples_]).T
+    for levels in ([0], [1], [0.5], [0.1, 0.9]):
+        expected = [naive_quantiles(leaves == row, y, weights, levels) for row in leaves[:5]]
+        np.testing.assert_array_equal(model.predict(X[:5], quantiles=levels), expected)
+        rows = np.flatnonzero(is_out.any(axis=1))[:5]
+        others = [weights * (np.arange(len(y)) != row) for row in rows]
+        shared = [(leaves == leaves[row]) & is_out[row] for row in rows]
+        expected = [naive_quantiles(*pair, levels) for pair in zip(shared, [y] * 5, others, strict=True)]
+        np.testing.assert_array_equal(model.oob_quantiles(levels)[rows], expected)
 
 
 def test_the_forest_predicts_the_mean_by_default_and_can_be_continued():

@@ -3,12 +3,12 @@
 import html
 import io
 
-import duckdb
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 from command_runner import run
+from databases import DIALECTS, database
 from zoo import mixed_frame
 
 import aranya
@@ -84,14 +84,14 @@ def test_the_csv_alone_gives_the_predictions(tmp_path):
     np.testing.assert_allclose(predictions, model.predict(frame), rtol=1e-9)
 
 
-@pytest.mark.parametrize("name", ["additive", "stumps"])
-def test_the_sql_is_a_look_up_in_each_table(name):
-    model = MODELS[name]()
-    query = aranya.export.to_sql(model, "rows")
-    assert query.count("COALESCE") <= len(rating_tables(model).tables) + 2 * X.shape[1]
-    with duckdb.connect() as database:
-        database.register("rows", NEW)
-        np.testing.assert_allclose(database.sql(query).fetchnumpy()["prediction"], model.predict(NEW), atol=1e-9)
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_the_sql_is_a_look_up_in_each_table(dialect):
+    with database(dialect) as opened:
+        for name in ("additive", "stumps", "constant"):
+            model = MODELS[name]()
+            query = aranya.export.to_sql(model, dialect="duckdb")
+            assert query.count("COALESCE") <= len(rating_tables(model).tables) + 2 * X.shape[1]
+            np.testing.assert_allclose(opened.score(model, NEW)["prediction"], model.predict(NEW), atol=1e-9)
 
 
 def test_a_curve_is_drawn_at_its_values(additive):

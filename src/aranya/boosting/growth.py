@@ -25,6 +25,9 @@ class Growth:
     feature_sources: Sequence[tuple[int, ...]] = ()  # needed only for that
     category_smoothing: float = 10.0  # in rows: draws a level towards its node's mean when levels are ordered
     category_cost: float = 0.5  # charged per level, in units of what a split gains from noise alone
+    # In a column with more, levels lighter than the smoothing go with the missing values. With few levels there is
+    # little to overfit, and on a small table every level is light.
+    few_levels: int = 16
 
     @classmethod
     def of(cls, fold: Fold, params: BoosterParams) -> "Growth":
@@ -63,6 +66,7 @@ class Growth:
             columns_per_path=params.columns_per_path,
             feature_sources=[*zip(range(n_columns)), *derived] if params.columns_per_path else (),
             category_cost=params.category_cost,
+            few_levels=params.few_levels,
         )
 
     def for_features(self, kept: Splittable) -> "Growth":

@@ -43,7 +43,8 @@ class BoosterParams:
     l1_regularization: float = 0.0
     min_split_gain: float = 0.0
     vector_leaves: bool = False
-    category_cost: float = 0.5  # see `Growth`
+    category_cost: float = 0.5  # see `Growth`, also for the next
+    few_levels: int = 16
 
     monotone: tuple[int, ...] = ()
     interaction_groups: tuple[tuple[int, ...], ...] = ()

@@ -18,7 +18,6 @@ from aranya.boosting.preparation import has_rounds_to_add, plan_target_encoding,
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import MemberSpec, Settings
 from aranya.data.rows import Rows
-from aranya.growth.stopping import EarlyStopping, StoppingRule
 from aranya.model.ensemble import Ensemble
 from aranya.model.model import Model
 
@@ -27,8 +26,16 @@ _SCORED_TRAINING_ROWS = 10_000
 
 @dataclass(frozen=True)
 class WindowedStopping:
-    rule: StoppingRule
+    """Stop once none of the last `patience` rounds beats the round before them by more than the tolerance."""
+
+    patience: int
+    tolerance: float
     scoring: Any  # "loss", or a scorer or its name
+
+    def has_stalled(self, losses: Sequence[float]) -> bool:
+        if len(losses) <= self.patience:
+            return False
+        return not min(losses[-self.patience :]) < losses[-self.patience - 1] - self.tolerance
 
 
 def fit_rounds(
@@ -42,26 +49,25 @@ def fit_rounds(
         return problem.previous
     problem = prepare(problem if stopping else replace(problem, user_validation=None), settings)
     fold = FoldBuilder(problem, settings, plan_target_encoding(problem, settings)).whole()
-    params = replace(plain_params(problem, settings), category_cost=0.0)
+    params = replace(plain_params(problem, settings), category_cost=0.0, few_levels=0)  # as in scikit-learn
     if stopping:
         sample = fold.rows.drawn(_SCORED_TRAINING_ROWS)
         if fold.validation_rows is None:
             fold = replace(fold, validation_rows=fold.rows.take(sample), validation_binned=fold.binned.take(sample))
         assert fold.validation_rows is not None
         params = replace(params, scoring={"score": stopping.scoring})
-        earlier_losses = _losses(fold, fold.validation_rows, fold.init_model, stopping.scoring, params.threads)
-        early_stopping = EarlyStopping(stopping.rule, earlier_losses)
-        callbacks = [*callbacks, _StopWhenStalled(early_stopping)]
+        losses = _losses(fold, fold.validation_rows, fold.init_model, stopping.scoring, params.threads)
+        callbacks = [*callbacks, _StopWhenStalled(stopping, losses)]
 
     booster = train_booster(fold, params, callbacks)
     members = [Member(MemberSpec(params), fold, booster)]
     schema, ensemble = join_members(problem, members)
     scores = None
     if stopping:
-        curves = {"train": early_stopping.curve}
+        curves = {"train": losses}
         if problem.user_validation is not None:
             of_training = _losses(fold, fold.rows.take(sample), ensemble, stopping.scoring, params.threads)
-            curves = {"train": of_training, "validation": early_stopping.curve}
+            curves = {"train": of_training, "validation": losses}
         scores = {name: {"score": -np.array(curve)} for name, curve in curves.items()}
     if problem.user_validation is None:
         booster = replace(booster, validation_curve=np.empty(0), score_curves={})
@@ -81,12 +87,13 @@ def _baseline(fold: Fold, ensemble: Ensemble | None) -> np.ndarray:
     return ensemble.baseline if ensemble else fold.loss.best_constant(fold.rows)
 
 
+@dataclass(frozen=True)
 class _StopWhenStalled(Callback):
+    stopping: WindowedStopping
+    losses: list[float]  # which it adds to
+
     may_stop = True
 
-    def __init__(self, early_stopping: EarlyStopping) -> None:
-        self._early_stopping = early_stopping
-
     def after_round(self, latest: Round, progress: Progress) -> bool:
-        self._early_stopping.add(latest.validation_loss)
-        return self._early_stopping.has_stalled
+        self.losses.append(latest.validation_loss)
+        return self.stopping.has_stalled(self.losses)

@@ -54,6 +54,8 @@ class Fitted:
 class Estimator(BaseEstimator):
     """The base of Aranya's estimators. `fit` sets `model_` last, so that an error or Ctrl-C changes nothing."""
 
+    seed_limit = 2**31 - 1  # of the seed that a fit draws from random_state
+
     model_: Model = Fitted(lambda model: model, "The fitted model.")  # type: ignore[assignment]
     schema_ = Fitted(lambda model: model.schema, "Column names, kinds, category levels and derived features.")
     ensemble_ = Fitted(lambda model: model.tree_sum, "The trees, if the model is a sum of them.")
@@ -235,7 +237,7 @@ def profile_of(model: Model, inputs: Matrix, dataset: Dataset) -> Profile | None
 
 
 def draw_seed(estimator: Any) -> int:
-    return int(check_random_state(estimator.random_state).randint(2**31 - 1))
+    return int(check_random_state(estimator.random_state).randint(estimator.seed_limit, dtype=np.int64))
 
 
 def signed(model: Model, estimator: Estimator) -> Model:

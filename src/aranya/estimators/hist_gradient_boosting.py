@@ -27,7 +27,6 @@ from aranya.estimators.parameters import (
     share,
     whole,
 )
-from aranya.growth.stopping import StoppingRule
 from aranya.losses import Loss
 from aranya.model.model import Model
 from aranya.progress import ProgressBar
@@ -64,6 +63,8 @@ class HistGradientBoosting(Estimator):
     random_state: Any = param_of(BoostedTrees, "random_state")
     n_jobs: int | None = param_of(BoostedTrees, "n_jobs")
 
+    seed_limit = 2**32 - 1  # scikit-learn's, so that a random_state holds out the same rows
+
     feature_importances_ = IMPORTANCES
     n_iter_ = Fitted(lambda model: model.ensemble and model.ensemble.n_rounds)
     n_trees_per_iteration_ = Fitted(lambda model: len(model.baseline))
@@ -98,7 +99,7 @@ class HistGradientBoosting(Estimator):
         is_large = len(problem.rows) > _MOST_ROWS_WITHOUT_STOPPING
         if is_large if self.early_stopping == "auto" else self.early_stopping:
             scoring = self.scoring or ("accuracy" if is_classifier(self) else "r2")
-            stopping = WindowedStopping(StoppingRule(self.n_iter_no_change, self.tol, windowed=True), scoring)
+            stopping = WindowedStopping(self.n_iter_no_change, self.tol, scoring)
             if self.validation_fraction is not None and not has_validation:
                 kept, held_out = train_test_split(
                     np.arange(len(problem.rows)),

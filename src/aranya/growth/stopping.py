@@ -8,7 +8,7 @@ from dataclasses import dataclass
 class StoppingRule:
     """Stop once `patience` rounds have gone by with no fall in the validation loss beyond both tolerances.
 
-    With `windowed`, as in scikit-learn, stop instead at a round that beats none of the `patience` before it.
+    With `windowed`, as in GradientBoosting, stop instead at a round that beats none of the `patience` before it.
     """
 
     patience: int

@@ -101,14 +101,11 @@ class Ensemble:
         trees = replace(self.trees, feature=used.searchsorted(self.trees.feature).astype(np.int32))
         return used, replace(self, trees=trees, n_features=len(used))
 
-    @cached_property
-    def leaf_router(self) -> "Ensemble":
-        """A twin of a forest, whose raw scores are a row's leaf in each tree. That is far quicker than `Tree.apply`."""
-        counts = self.trees.sizes.astype(np.int64) // 2 + 1
-        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        trees = replace(self.trees, value=numbers[:, None].astype(np.float64))
-        outputs = np.arange(len(trees), dtype=np.int32)
-        return replace(self, trees=trees, outputs=outputs, baseline=np.zeros(len(trees)), divisor=1.0)
+    def leaves(self, features: Matrix, threads: int = 1) -> np.ndarray:
+        """Return a row for each tree, with each row's leaf as its number among that tree's leaves."""
+        leaves = np.empty((len(self.trees), features.shape[0]), np.int32)
+        self._router.find_leaves(features, leaves, threads)
+        return leaves
 
     def raw(self, features: Matrix, threads: int = 1, offset: np.ndarray | None = None) -> np.ndarray:
         """Return the scores before the link, with a column per output."""
@@ -144,6 +141,10 @@ class Ensemble:
     @cached_property
     def _predictor(self) -> _core.Predictor:
         return _core.Predictor(self.trees, self.weights, self.outputs, self.n_features)
+
+    @cached_property
+    def _router(self) -> _core.Router:
+        return _core.Router(self.trees, self.weights, self.outputs, self.n_features)
 
     def __getstate__(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -27,6 +27,7 @@ from threadpoolctl import threadpool_limits
 import aranya
 
 LEVELS = np.array([0.1, 0.5, 0.9])
+SEEDS = 20
 
 
 class Parts(NamedTuple):
@@ -55,16 +56,19 @@ def describe(y: np.ndarray, quantiles: np.ndarray) -> str:
 
 
 def outliers() -> None:
-    """The outliers are 2% of the rows, with 1.5 times the spread."""
+    """The outliers are 2% of the rows, with 1.5 times the spread. Each figure is the mean of several seeds."""
     aranya.IsolationForest().fit_predict(np.eye(200))
     for n_rows, n_columns in ((1000, 10), (20_000, 10), (200_000, 30)):
         X = np.random.default_rng(0).normal(size=(n_rows, n_columns))
         is_outlier = np.arange(n_rows) < n_rows // 50
         X[is_outlier] *= 1.5
         for library in (aranya, sklearn.ensemble):
-            model, fitting = timed(library.IsolationForest(n_jobs=1, random_state=0).fit, X)
-            scores, scoring = timed(model.score_samples, X)
-            auc = roc_auc_score(is_outlier, -scores)
+            runs = []
+            for seed in range(SEEDS):
+                model, fitting = timed(library.IsolationForest(n_jobs=1, random_state=seed).fit, X)
+                scores, scoring = timed(model.score_samples, X)
+                runs.append((fitting, scoring, roc_auc_score(is_outlier, -scores)))
+            fitting, scoring, auc = np.mean(runs, axis=0)
             print(
                 f"{n_rows} × {n_columns}, {library.__name__}: fit {fitting:.4f} s, score {scoring:.4f} s, AUC {auc:.3f}"
             )

@@ -12,8 +12,8 @@ from aranya.estimators.boosted import (
     BoostedTreesClassifier,
     BoostedTreesRanker,
     BoostedTreesRegressor,
-    BoostedTreesSurvival,
 )
+from aranya.estimators.boosted_survival import BoostedTreesSurvival
 from aranya.estimators.born_again import BornAgainTreeClassifier, BornAgainTreeRegressor
 from aranya.estimators.forest import (
     ExtraTreesClassifier,

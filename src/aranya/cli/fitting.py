@@ -10,7 +10,7 @@ from aranya.cli.file_rows import FileRows
 from aranya.cli.models import takes
 from aranya.data.dataset import ARGUMENTS, Dataset
 from aranya.data.rows import Rows
-from aranya.data.schema import column_indices
+from aranya.data.selection import column_indices
 from aranya.validation.splits import Split, choose_split_strategy, hold_out
 
 

@@ -18,7 +18,7 @@ from aranya.dask.jobs import JobRunner
 from aranya.data.communicator import SINGLE_WORKER
 from aranya.data.dataset import ARGUMENTS, Dataset
 from aranya.data.exchange import all_rows
-from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.boosted_base import BoostedTrees
 from aranya.estimators.boosted_fit import fit_problem, with_record
 from aranya.estimators.boosted_problem import check_validation, read_problem
 from aranya.estimators.boosted_settings import settings_of

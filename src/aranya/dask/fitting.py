@@ -16,7 +16,7 @@ from aranya.dask.cluster import Cluster
 from aranya.data.table import is_source
 from aranya.estimators.bagged import Bagged
 from aranya.estimators.base import draw_seed, model_to_continue, signed
-from aranya.estimators.boosted import BoostedTrees
+from aranya.estimators.boosted_base import BoostedTrees
 from aranya.estimators.parameters import check_parameters
 from aranya.estimators.sklearn_callbacks import has_sklearn_callbacks
 

@@ -10,7 +10,9 @@ import numpy as np
 from aranya.data.cells import Labels, Level, as_labels
 from aranya.data.column import Column, column_of_levels
 from aranya.data.communicator import Communicator
-from aranya.data.schema import NumberColumns, Schema, forced_categories
+from aranya.data.input_schema import NumberColumns
+from aranya.data.schema import Schema
+from aranya.data.selection import forced_categories
 from aranya.data.table import Table
 
 _PLURALS = {"category": "categories", "datetime": "dates"}

@@ -5,10 +5,12 @@ from typing import Any, Self
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from aranya.boosting.additive import AdditivePlan, fit_additive
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.estimators.as_boosted import BoostedFit
 from aranya.estimators.base import IMPORTANCES, Estimator, Fitted, with_new_threshold
-from aranya.estimators.boosted import BoostedTrees, BoostedTreesClassifier, BoostedTreesRegressor
+from aranya.estimators.boosted import BoostedTreesClassifier, BoostedTreesRegressor
+from aranya.estimators.boosted_base import BoostedTrees
 from aranya.estimators.parameter_aliases import naming_ours
 from aranya.estimators.parameters import OFF, SEQUENCE, Allowed, param, param_of, parameters, real, whole
 from aranya.progress import ProgressBar

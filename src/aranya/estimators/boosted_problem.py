@@ -13,7 +13,8 @@ from aranya.data.alignment import warn_if_far_apart
 from aranya.data.dataset import Dataset, Partition
 from aranya.data.exchange import renumbered, with_whole_queries
 from aranya.data.rows import Rows
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.data.summaries import with_levels_of
 from aranya.data.table import Matrix, Table, with_date_index_as_column
 from aranya.data.target_names import in_fitted_order

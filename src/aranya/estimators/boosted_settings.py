@@ -13,7 +13,8 @@ from aranya.boosting.plain import plain_params
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import MemberSpec, Settings
 from aranya.data.calendar import CALENDAR_PARTS
-from aranya.data.schema import Schema, column_indices, forced_categories
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices, forced_categories
 from aranya.estimators.parameters import COLUMN, SEQUENCE, monotone_directions
 from aranya.losses import Loss
 from aranya.losses.classification import ShareLoss, checked_for_classes, checked_for_numbers

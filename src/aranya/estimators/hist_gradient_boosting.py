@@ -13,7 +13,8 @@ from aranya.boosting.callbacks import ShowProgress
 from aranya.boosting.windowed import WindowedStopping, fit_rounds
 from aranya.estimators.as_boosted import BoostedFit
 from aranya.estimators.base import IMPORTANCES, Classifier, Estimator, Fitted, Regressor, staged
-from aranya.estimators.boosted import BoostedTrees, BoostedTreesClassifier
+from aranya.estimators.boosted import BoostedTreesClassifier
+from aranya.estimators.boosted_base import BoostedTrees
 from aranya.estimators.boosted_problem import check_validation
 from aranya.estimators.parameters import (
     BOOLEAN,

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.estimators.docstrings import document
 from aranya.estimators.left_out import LeftOut
 from aranya.estimators.parameter_aliases import naming_ours, value_hint

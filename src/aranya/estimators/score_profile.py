@@ -6,7 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from aranya.boosting.problem import Problem
-from aranya.data.schema import NumberColumns, Schema
+from aranya.data.input_schema import NumberColumns
+from aranya.data.schema import Schema
 from aranya.model.model import Model
 from aranya.model.profile import SAMPLED_ROWS, Profile
 

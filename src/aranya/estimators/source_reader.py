@@ -13,7 +13,8 @@ from sklearn.base import is_classifier
 
 from aranya.data.column import Column
 from aranya.data.disk_table import DiskTable, as_table, collect_columns
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.data.table import PARSED
 from aranya.estimators.boosted_problem import unread_columns
 from aranya.estimators.parameters import SEQUENCE

@@ -10,7 +10,8 @@ from sklearn.utils import check_random_state
 from aranya.data.cells import read_column
 from aranya.data.column import Column
 from aranya.data.decoding import decode_column
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.data.table import column_of
 from aranya.data.targets import read_weights
 from aranya.explain.grids import make_grid

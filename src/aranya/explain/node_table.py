@@ -32,8 +32,8 @@ def trees_to_dataframe(model: Any) -> Any:
     --------
     >>> import aranya
     >>> model = aranya.DecisionTreeRegressor().fit({"age": [20, 40]}, [1, 5])
-    >>> aranya.explain.trees_to_dataframe(model)[["node_index", "split_feature", "threshold", "value"]].iloc[0].tolist()
-    ['0-S0', 'age', np.float64(30.0), np.float64(3.0)]
+    >>> print(*aranya.explain.trees_to_dataframe(model).loc[0, ["node_index", "split_feature", "threshold", "value"]])
+    0-S0 age 30.0 3.0
     """
     model = model_of(model)
     ensemble = ensemble_of(model, "A table of the trees")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.schema import column_indices
+from aranya.data.selection import column_indices
 from aranya.data.wording import format_amount, format_share, printable
 from aranya.explain.conditions import Condition, left_and_right
 from aranya.explain.models import class_lists, ensemble_of, output_names, raw_scale

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aranya.data.schema import column_indices
+from aranya.data.selection import column_indices
 from aranya.data.wording import format_list
 from aranya.model.model import model_of
 

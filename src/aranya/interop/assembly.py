@@ -8,7 +8,8 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.conventions import Conventions
-from aranya.data.schema import NumberColumns, Schema
+from aranya.data.input_schema import NumberColumns
+from aranya.data.schema import Schema
 from aranya.data.table import Table
 from aranya.interop.errors import RefusalError, refuse_if
 from aranya.model.ensemble import Ensemble

@@ -6,7 +6,7 @@ import numpy as np
 
 from aranya import explain
 from aranya.data.column import Column
-from aranya.data.schema import column_indices
+from aranya.data.selection import column_indices
 from aranya.data.table import column_of
 from aranya.data.targets import match_classes, read_labels, read_values, read_weights
 from aranya.data.wording import MISSING, format_amount

@@ -11,8 +11,9 @@ from aranya.data.cells import Kind
 from aranya.data.column import Column
 from aranya.data.conventions import Conventions
 from aranya.data.feature import Derived
+from aranya.data.input_schema import NumberColumns
 from aranya.data.levels import MATCHERS
-from aranya.data.schema import NumberColumns, Schema
+from aranya.data.schema import Schema
 from aranya.data.words import Vocabulary
 from aranya.model.ensemble import Ensemble
 from aranya.model.links import LINKS

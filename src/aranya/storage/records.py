@@ -11,7 +11,8 @@ import numpy as np
 from aranya import losses, transforms
 from aranya.data.column import Column
 from aranya.data.conventions import Conventions
-from aranya.data.schema import NumberColumns, Schema
+from aranya.data.input_schema import NumberColumns
+from aranya.data.schema import Schema
 from aranya.data.words import Vocabulary
 from aranya.growth.sampling import Sampling
 from aranya.growth.small_samples import SmallSampling

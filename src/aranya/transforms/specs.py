@@ -7,7 +7,8 @@ import numpy as np
 
 from aranya.data.feature import KINDS, Derived
 from aranya.data.rows import Rows
-from aranya.data.schema import Schema, column_indices
+from aranya.data.schema import Schema
+from aranya.data.selection import column_indices
 from aranya.transforms.fitting import Specified
 from aranya.transforms.target_encoder import TargetEncoder
 

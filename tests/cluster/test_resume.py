@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from aranya import BoostedTreesClassifier, BoostedTreesRegressor
 from aranya.boosting.callbacks import Callback
-from aranya.estimators import boosted
+from aranya.estimators import boosted_base
 
 
 class Recorder(Callback):
@@ -28,7 +28,7 @@ class Recorder(Callback):
 
 
 def fit_with(recorder, model, X, y):
-    with mock.patch.object(boosted, "ShowProgress", lambda _: recorder):
+    with mock.patch.object(boosted_base, "ShowProgress", lambda _: recorder):
         return clone(model).fit(X, y)
 
 

@@ -47,6 +47,11 @@ def test_a_seed_holds_out_the_same_rows(name, y, seed):
     np.testing.assert_allclose(ours.validation_score_, theirs.validation_score_, atol=1e-3)
 
 
+def test_validation_rows_turn_early_stopping_on():
+    model = aranya.HistGradientBoostingRegressor().fit(X[:600], Y[:600], X_val=X[600:], y_val=Y[600:])
+    assert model.n_iter_ == len(model.validation_score_) - 1 < 100
+
+
 def test_a_warm_start_goes_on_with_the_same_validation_rows():
     params = {"early_stopping": True, "random_state": 0, "max_depth": 2}
     cold = aranya.HistGradientBoostingRegressor(max_iter=20, **params).fit(X, Y)

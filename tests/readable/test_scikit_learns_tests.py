@@ -35,7 +35,7 @@ OF_DOCUMENTED_DIFFERENCES = {
 }
 
 
-@pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="the drop-ins follow scikit-learn 1.9")
+@pytest.mark.skipif(not sklearn.__version__.startswith(("1.9.", "1.10.")), reason="other releases have other tests")
 def test_only_those_of_private_parts_and_documented_differences_fail(tmp_path):
     paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     options = ["-p", "as_scikit_learn", "-p", "no:cacheprovider", "--junit-xml", "results.xml", "--pyargs", *MODULES]

@@ -97,8 +97,8 @@ class HistGradientBoosting(Estimator):
             )
 
         stopping = None
-        is_large = len(problem.rows) > _MOST_ROWS_WITHOUT_STOPPING
-        if is_large if self.early_stopping == "auto" else self.early_stopping:
+        suits_stopping = has_validation or len(problem.rows) > _MOST_ROWS_WITHOUT_STOPPING
+        if suits_stopping if self.early_stopping == "auto" else self.early_stopping:
             scoring = self.scoring or ("accuracy" if is_classifier(self) else "r2")
             stopping = WindowedStopping(self.n_iter_no_change, self.tol, scoring)
             if self.validation_fraction is not None and not has_validation:
@@ -116,6 +116,13 @@ class HistGradientBoosting(Estimator):
 
     def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
         return staged(self.model_, X, self.model_.predictions_of, None, self.n_jobs)
+
+    def get_metadata_routing(self) -> Any:
+        """Return the requests for metadata. From scikit-learn 1.10 on, the validation rows are auto-requested."""
+        requests = super().get_metadata_routing()
+        if hasattr(requests.fit, "add_auto_request"):
+            requests.fit.add_auto_request("X_val", "y_val", "sample_weight_val")
+        return requests
 
     def _as_plain_booster(self) -> dict[str, Any]:
         """Return BoostedTrees' parameters, where they have another name or another meaning."""

@@ -79,7 +79,8 @@ PARAMETERS = {
     "max_iter": "The most rounds of boosting.",
     "HistGradientBoosting.min_samples_leaf": "The fewest rows in a leaf.",
     "HistGradientBoosting.max_features": "The share of the features that is drawn and tried at each split.",
-    "HistGradientBoosting.early_stopping": "Whether to stop once the score stalls. 'auto' does over 10,000 rows.",
+    "HistGradientBoosting.early_stopping": "Whether to stop once the score stalls. 'auto' does over 10,000 rows, "
+    "or with `X_val`.",
     "HistGradientBoosting.validation_fraction": "The share or the number of rows that is held out for early stopping. "
     "None stops by the training rows' score.",
     "HistGradientBoosting.scoring": "What early stopping watches. None is the accuracy or R².",

@@ -122,3 +122,20 @@ def test_ignored_columns_and_offsets():
     assert all("b" not in table.columns for table in rating_tables(model))
     assert model.score(X.drop(columns="b"), signal + 5 * X.c, offset=5 * X.c) > 0.98
     np.testing.assert_allclose(rating_tables(model).raw_scores(X, 5 * X.c), model.predict(X, 5 * X.c), atol=1e-9)
+
+
+@pytest.mark.parametrize("n_cases", [3, 6])
+def test_a_handful_of_cases_keeps_its_rate_on_new_rows(n_cases):
+    X = table(1500)[0]
+    y = np.arange(len(X)) < n_cases
+    model = aranya.AdditiveTreesClassifier(n_pairs=0, random_state=0).fit(X, y)
+    expected_cases = model.predict_proba(table(1500, seed=1)[0])[:, 1].sum()
+    assert 0.6 * n_cases < expected_cases < 1.5 * n_cases
+
+
+def test_rows_that_cannot_be_parted_give_a_model_with_no_standard_errors():
+    X, signal, _ = table(200)
+    one_claim = fit(X, np.arange(len(X)) == 0, loss="poisson", n_pairs=0)
+    one_group = aranya.AdditiveTreesRegressor(n_pairs=0).fit(X, signal, groups=np.zeros(len(X)))
+    for model in (one_claim, one_group):
+        assert rating_tables(model).tables[0].errors is None

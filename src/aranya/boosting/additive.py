@@ -34,8 +34,7 @@ _RANKED_COLUMNS = 80  # those with the strongest curves
 _CANDIDATES_A_COLUMN = 4
 _MOST_CANDIDATES = 128
 _MOST_PAIRS = 64
-_LEAST_Z_SCORE = 1.0  # of a pair's fall in the held-out loss
-_LEAST_Z_SCORE_OF_ALL = 1.0  # of the fall from the curves alone
+_LEAST_Z_SCORE = 1.0  # of the fall in the held-out loss, by one pair or by all of them
 _PAIR_CELLS = 250_000  # in all tables of pairs, which bounds the size of the model
 _PAIR_BINS = (16, 128)
 
@@ -81,18 +80,19 @@ def fit_additive(problem: Problem, settings: Settings, plan: AdditivePlan, show:
     fitted = with_pairs("Fitting the pairs", pairs or ())
     if plan.pairs is None and plan.n_pairs is None:
         rise = _z_score(whole, bags, bags.out_of_bag_scores(fitted), bags.out_of_bag_scores(curves))
-        fitted = fitted if rise > _LEAST_Z_SCORE_OF_ALL else curves
+        fitted = fitted if rise > _LEAST_Z_SCORE else curves
 
     tables = tables_by_bag([bag.ensemble for bag in fitted], problem.schema, problem.rows)
     ensemble = mean_of_bags(tables, len(fitted), problem.rows, problem.loss.link)
     of_pairs = [table.features for table in tables if len(table.axes) == 2]
     choices = {"pairs": [[problem.schema.columns[column].name for column in pair] for pair in of_pairs]}
+    criterion = CELL_VARIANCE if len(fitted) > 1 else History.criterion  # one bag tells no variance
     model = Model(
         problem.schema.ignoring((settings.ignored or frozenset()) - {term.column for term in settings.offsets}),
         output_for(problem.task, () if problem.classes is None else (problem.classes,)),
         replace(ensemble, terms=problem.terms),
         needs_offset=problem.needs_offset,
-        history=History(seed=settings.shared_params.seed, criterion=CELL_VARIANCE, choices=choices),
+        history=History(seed=settings.shared_params.seed, criterion=criterion, choices=choices),
     )
     return trim_levels(model)
 

@@ -1,5 +1,6 @@
 """Boosts the bags of an additive model side by side. Each holds out one fold of the rows, to stop early on."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
@@ -52,12 +53,18 @@ class Bags(Callback):
         self._rows = problem.rows
         self._settings = settings
         self._show = show
-        self._is_cancelled = False
+        self._cancelled = threading.Event()
         seed = settings.shared_params.seed
         rows = problem.rows
         if rows.groups is None and rows.units is not None and len(np.unique(rows.units)) < _FEWEST_DISTINCT_ROWS:
             rows = replace(rows, units=None)
-        self._splits = hold_out(rows, 1 / n_bags, n_bags, seed, bool(problem.n_classes))
+        # A fold with no case of a rare class, or with no claim, would never tell its bag to stop.
+        for n_folds in range(n_bags, 1, -1):
+            self._splits = hold_out(rows, 1 / n_folds, n_folds, seed, bool(problem.n_classes))
+            if all(np.ptp(rows.y[split.is_validation]) > 0 for split in self._splits):
+                break
+        else:
+            self._splits = []
         self.bag_of_row = np.full(len(problem.rows), -1)  # the one that holds it out, if any does
         for bag, split in enumerate(self._splits):
             self.bag_of_row[split.is_validation] = bag
@@ -82,7 +89,7 @@ class Bags(Callback):
             self._show(phase, next(done) / n_bags)
             return fitted
 
-        return map_in_threads(fit, range(n_bags), threads, self._cancel)
+        return map_in_threads(fit, range(n_bags), threads, self._cancelled.set)
 
     def out_of_bag_scores(self, fitted: Sequence[Fitted]) -> np.ndarray:
         """Return each row's raw scores by the bag that held it out, with a row per output."""
@@ -92,10 +99,7 @@ class Bags(Callback):
         return raw
 
     def after_round(self, latest: Round, progress: Progress) -> bool:
-        return self._is_cancelled
-
-    def _cancel(self) -> None:
-        self._is_cancelled = True
+        return self._cancelled.is_set()
 
     def _boost_bag(self, bag: int, whole: Fold, parts: list[Ensemble], defaults: dict[str, Any]) -> Fitted:
         for phase, (n_rounds, growth) in enumerate(_PHASES):

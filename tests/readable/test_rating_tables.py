@@ -29,6 +29,7 @@ MODELS = {
     "forest": lambda: aranya.RandomForestClassifier(10, max_depth=2).fit(X, SIGNAL > 3),
     "adaboost": lambda: aranya.AdaBoostClassifier(n_estimators=20).fit(X, SIGNAL > 3),
     "constant": lambda: aranya.AdditiveTreesRegressor().fit(X, np.ones(len(X))),
+    "two features": lambda: aranya.BoostedTreesRegressor(n_estimators=20, features_per_path=2).fit(X, SIGNAL),
     "pairwise": lambda: aranya.HistGradientBoostingRegressor(interaction_cst="pairwise", max_iter=20).fit(X, SIGNAL),
 }
 
@@ -107,3 +108,19 @@ def test_the_report_has_every_table(additive):
     section = aranya.report(additive, X, SIGNAL).html.partition("The whole model")[2]
     assert all(html.escape(table.name) in section for table in rating_tables(additive))
     assert "Standard error" in section
+
+
+@pytest.mark.parametrize("n_finite", [1, 5])
+def test_a_column_with_the_log_of_0_is_drawn(n_finite):
+    logs = np.resize([-np.inf, *range(n_finite)], 120)
+    model = aranya.AdditiveTreesRegressor(n_bags=2, random_state=0).fit({"log": logs}, np.exp(logs))
+    assert rating_tables(model)["log"].bands[0].edges[0] == -np.inf
+    with offscreen():
+        ax = aranya.plot.rating_table(model, "log")
+    assert np.isfinite([*ax.get_xlim(), *ax.get_ylim()]).all()
+    assert ax.patches or ax.get_yticklabels()[0].get_text() == "log <= -inf"
+
+
+def test_a_number_that_an_imported_model_takes_for_missing_is_in_that_label():
+    booster = lightgbm.LGBMRegressor(max_depth=1, zero_as_missing=True, n_jobs=1, verbose=-1).fit(NUMBERS, SIGNAL)
+    assert rating_tables(aranya.import_model(booster))["count"].bands[0].labels[-1] == "missing or 0"

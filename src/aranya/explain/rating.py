@@ -63,7 +63,11 @@ class Bands:
         labels = [replace(anything, low=low, high=high).text() for low, high in pairwise(bounds)]
         if column and kind == "boolean" and len(axis.points) == 1:
             labels = [format_cell(column, value) for value in (0, 1)]
-        return cls(name, [*labels, MISSING], axis.points, None, kind, axis)
+        missing = MISSING
+        if column and (imported := schema.conventions) and imported.missing_range:
+            is_affected = imported.columns_with_missing_range(schema.n_features, ())[axis.feature]
+            missing += f" or {format_cell(column, sum(imported.missing_range) / 2)}" if is_affected else ""
+        return cls(name, [*labels, missing], axis.points, None, kind, axis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,7 +229,7 @@ def rating_tables(model: Any) -> RatingTables:
     ----------
     model : fitted estimator or Model
         Any sum of trees in which no leaf depends on more than two features: AdditiveTrees, trees of depth 1 or 2,
-        or a booster with `interaction_cst="pairwise"`. It may be imported.
+        or a booster with `features_per_path=2`. It may be imported.
 
     Returns
     -------

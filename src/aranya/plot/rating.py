@@ -66,7 +66,7 @@ def rating_table(source: Any, columns: Any = None, *, output: Any = None, ax: Ax
     curves = np.array([values, values - reach, values + reach])[..., outputs]
     curves = curves if table.relativities is None else exp(curves)
     bands = table.bands[0]
-    is_curve = bands.kind in ("number", "datetime") and len(bands.labels) > 2
+    is_curve = bands.edges is not None and bands.kind != "boolean" and np.isfinite(bands.edges).any()
     lines = _draw_steps(ax, table, curves) if is_curve else _draw_levels(ax, table, curves)
     (ax.axhline if is_curve else ax.axvline)(table.relativities is not None, color=GREY, linewidth=1, zorder=1)
     value_axis = ax.yaxis if is_curve else ax.xaxis
@@ -83,9 +83,11 @@ def _draw_steps(ax: Axes, table: explain.RatingTable, curves: np.ndarray) -> lis
     """`curves` is (value, lower and upper bound; cells; outputs). Return the lines, with any for missing last."""
     bands = table.bands[0]
     assert bands.edges is not None
-    margin = 0.05 * (np.ptp(bands.edges) or 10.0)
-    lowest = bands.edges[0] - min(margin, np.diff(bands.edges[:2]).sum() or margin)
-    edges = np.concatenate([[lowest], bands.edges, [bands.edges[-1] + margin]])
+    finite = bands.edges[np.isfinite(bands.edges)]
+    margin = 0.05 * (np.ptp(finite) or 10.0)
+    first_width = min(margin, np.diff(finite[:2]).sum() or margin)
+    inner = np.maximum(bands.edges, finite[0] - first_width)  # which gives a band of -inf a place
+    edges = np.concatenate([[inner[0] - first_width], inner, [inner[-1] + margin]])
     column = Column(bands.column, "datetime" if bands.kind == "datetime" else "number")
     places = positions(ax.xaxis, column, as_dates(edges) if bands.kind == "datetime" else edges)
     lines = []
@@ -99,7 +101,7 @@ def _draw_steps(ax: Axes, table: explain.RatingTable, curves: np.ndarray) -> lis
             of_missing.append(ax.axhline(values[-1], color=colour, linestyle=":"))
     ax.use_sticky_edges = False
     if bands.kind == "number":
-        spread_a_long_tail(ax, bands.edges)
+        spread_a_long_tail(ax, inner)
     return lines + of_missing[:1]
 
 
@@ -149,7 +151,7 @@ def _name_cells(axis: Any, bands: explain.Bands, cells: np.ndarray) -> None:
     """Label an axis on which each cell takes one unit."""
     is_cut = bands.levels is not None and len(cells) == _MOST_LEVELS < len(bands.levels)
     axis.set_label_text(canvas.label(bands.column, 40) + f" ({len(cells)} of its levels)" * is_cut)
-    if bands.edges is None or bands.kind == "boolean" or not len(bands.edges):
+    if bands.edges is None or bands.kind == "boolean" or not np.isfinite(bands.edges).any():
         canvas.name_ticks(axis, [bands.labels[cell] for cell in cells], 24)
         return
     has_missing = len(cells) == len(bands.labels)

@@ -116,3 +116,9 @@ def test_the_forest_predicts_the_mean_by_default_and_can_be_continued():
         model.fit(X, X)
     with pytest.raises(ValueError, match="bootstrap=True"):
         model.set_params(bootstrap=False).fit(X, y).oob_quantiles(0.5)
+
+
+def test_the_forest_refuses_a_constraint_that_its_quantiles_would_break():
+    X, y, _ = skewed(200, 0)
+    with pytest.raises(ValueError, match="monotonic_cst can't bind"):
+        aranya.RandomForestQuantileRegressor(monotonic_cst=[1] * X.shape[1]).fit(X, y)

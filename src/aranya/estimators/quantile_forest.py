@@ -34,6 +34,8 @@ class RandomForestQuantileRegressor(Regressor, Forest, stored_as="random forest 
     """
 
     def prepare_fit(self, X: Any, y: Any, sample_weight: Any = None) -> PendingFit:
+        if self.monotonic_cst is not None:
+            raise ValueError("monotonic_cst can't bind a forest's quantiles. Use BoostedTrees with loss='quantile'.")
         pending = super().prepare_fit(X, y, sample_weight)
         if pending.y.shape[1] > 1:
             raise ValueError(f"{type(self).__name__} takes one target, but y has several. Fit a model for each.")

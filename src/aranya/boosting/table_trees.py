@@ -27,7 +27,7 @@ def tables_by_bag(bags: Sequence[Ensemble], schema: Schema, rows: Rows) -> list[
     centred = []
     for table in _with_main_effects_out_of_pairs(Terms(replace(apart, baseline=intercept), schema).tables(), rows):
         cover = _sum_by_cell(table.axes, rows, rows.weight)
-        means = _mean(table.values.reshape(cover.size, -1), cover.ravel())
+        means = np.average(table.values.reshape(cover.size, -1), axis=0, weights=cover.ravel())
         intercept = intercept + means
         if table.axes:
             centred.append(replace(table, values=table.values - means))
@@ -62,7 +62,7 @@ def _with_main_effects_out_of_pairs(tables: Sequence[Table], rows: Rows) -> list
         values = table.values
         for dimension, axis in enumerate(table.axes):
             other = 1 - dimension
-            margin = _mean(np.moveaxis(values, other, 0), _sum_by_cell([table.axes[other]], rows, rows.weight))
+            margin = np.average(values, axis=other, weights=_sum_by_cell([table.axes[other]], rows, rows.weight))
             values = values - np.expand_dims(margin, other)
             curves[axis.feature,] = _sum_of_curves(Table((axis,), margin), curves.get((axis.feature,)))
         pairs.append(replace(table, values=values))
@@ -75,11 +75,6 @@ def _sum_of_curves(first: Table, second: Table | None) -> Table:
     axis = replace(first.axes[0], points=np.union1d(first.axes[0].points, second.axes[0].points))
     first_values, second_values = (curve.values[curve.axes[0].cells_of(axis.examples)] for curve in (first, second))
     return Table((axis,), first_values + second_values)
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Average along the first dimension. A matrix product would round differently on each processor."""
-    return (np.moveaxis(values, 0, -1) * (weights / weights.sum())).sum(axis=-1)
 
 
 def _sum_by_cell(axes: Sequence[Axis], rows: Rows, amounts: np.ndarray | None) -> np.ndarray:

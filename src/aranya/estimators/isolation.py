@@ -2,7 +2,6 @@
 
 import warnings
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +13,7 @@ from aranya.estimators.ensembles import MemberEnsemble, Samples, with_member_kin
 from aranya.estimators.forest import Forest
 from aranya.estimators.parameters import BOOLEAN, param, param_of, parameters, real, share, whole
 from aranya.estimators.tree import DecisionTreeRegressor
+from aranya.forests.bagging import PendingFit, rows_to_draw
 from aranya.forests.isolation import depth_limit, grow_forest
 from aranya.growth.limits import count_features
 from aranya.growth.small_samples import SmallSampling
@@ -65,13 +65,12 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         model, features = self._read_table(X, self.categorical_features, sample_weight=sample_weight)
-        members = range(len(model.history.sampling_by_member), self.n_estimators)
-        if members.start > members.stop:
-            raise ValueError(f"With warm_start, n_estimators must be at least the {members.start} already fitted.")
         weights = read_weights(sample_weight, features.shape[0])
+        sampling = self._sampling(model.history.seed, features.shape[0], features.shape[1], weights)
+        pending = PendingFit.of(model, features, np.empty(0), sampling, self.n_estimators, oob_score=False)
+        model = pending.model
         threads = thread_count(self.n_jobs)
-        if members:
-            sampling = self._sampling(model.history.seed, features.shape[0], features.shape[1], weights)
+        if members := pending.members:
             with ProgressBar(self.verbose) as bar:
                 forest = grow_forest(features, model.schema.categorical, sampling, members, threads)
                 bar("Growing trees", 1.0)
@@ -79,10 +78,7 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
                 parts = [model.ensemble, replace(forest, rounds=forest.rounds + members.start)]
                 forest = replace(Ensemble.concatenate(parts), divisor=float(members.stop))
             model = with_member_kind(model, self._template().set_params(max_depth=depth_limit(sampling.rows_drawn)))
-            model = replace(model, ensemble=forest, combine="mean")
-            model = model.noting(samplings=(*model.history.samplings, (len(members), sampling)))
-        else:
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=2)
+            model = replace(model, ensemble=forest)
 
         cutoff = Anomaly.cutoff
         if not isinstance(self.contamination, str):
@@ -108,18 +104,14 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
 
     def _sampling(self, seed: int, n_rows: int, n_features: int, weights: np.ndarray | None) -> SmallSampling:
         size = n_rows if weights is None else int(np.count_nonzero(weights))
-        if isinstance(self.max_samples, str):
-            rows_drawn = _USUAL_SAMPLE
-        elif isinstance(self.max_samples, Integral):
-            rows_drawn = int(self.max_samples)
-            if rows_drawn > size:
-                warnings.warn(
-                    f"max_samples ({rows_drawn}) is greater than the total number of samples ({size}). max_samples "
-                    "will be set to n_samples for estimation.",
-                    stacklevel=3,
-                )
-        else:
-            rows_drawn = max(1, int(self.max_samples * size))
+        asked = min(_USUAL_SAMPLE, size) if isinstance(self.max_samples, str) else self.max_samples
+        rows_drawn = rows_to_draw(asked, bootstrap=True, n_rows=size, weights=None)
+        if rows_drawn > size:
+            warnings.warn(
+                f"max_samples ({rows_drawn}) is greater than the total number of samples ({size}). max_samples "
+                "will be set to n_samples for estimation.",
+                stacklevel=3,
+            )
         features_drawn = count_features(self.max_features, n_features)
         if features_drawn > n_features:
             raise ValueError(f"max_features is {self.max_features}, but X has {n_features} features.")

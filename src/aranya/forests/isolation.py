@@ -51,9 +51,8 @@ def _grow(
     pools = np.array([sampling.features(member) for member in members[: 1 if sampling.takes_all_features else None]])
     samples = sampling.rows_of(members)
     max_depth = depth_limit(sampling.rows_drawn)
-    nodes = _core.grow_isolation_trees(
-        features, categorical, samples, pools, max_depth, sampling.cut_seed, members.start, threads
-    )
+    seed = sampling.seed + 2**32  # so that the cuts don't repeat the draws of the rows
+    nodes = _core.grow_isolation_trees(features, categorical, samples, pools, max_depth, seed, members.start, threads)
     depth = nodes.pop("depth")
     rows = nodes["rows"]
     roots = np.flatnonzero(depth == 0)

@@ -13,11 +13,6 @@ from aranya.growth.sampling import Sampling
 class SmallSampling(Sampling):
     """With or without a bootstrap, rows are drawn in proportion to their weights, and then count alike."""
 
-    @property
-    def cut_seed(self) -> int:
-        """Another seed, for the members' own draws."""
-        return self.seed + 2**32
-
     def counts(self, member: int) -> np.ndarray:
         return np.bincount(self.rows_of(range(member, member + 1))[0], minlength=self.n_rows).astype(np.float64)
 

@@ -59,11 +59,11 @@ class FileRows:
         """The targets as the scores take them."""
         return self.y if self.event is None or self.y is None else np.column_stack([self.y, self.event])
 
-    def take(self, rows: np.ndarray) -> "FileRows":
+    def filter(self, keep: np.ndarray) -> "FileRows":
         return replace(
             self,
-            **{name: part[rows] for name, part in vars(self).items() if isinstance(part, np.ndarray)},
-            X=self.X.take(rows),
+            **{name: part[keep] for name, part in vars(self).items() if isinstance(part, np.ndarray)},
+            X=self.X.filter(keep),
         )
 
 

@@ -55,7 +55,7 @@ class LocalTable(TrainingTable):
         choice, sets = rule.split(Dataset.of({"X": self.rows.X, "y": first_target, "groups": self.rows.group}))
         results = []
         for number, split in enumerate(sets, 1):
-            training, held_out = (self.rows.take(np.flatnonzero(mask)) for mask in split)
+            training, held_out = map(self.rows.filter, split)
             fold = f"Fold {number} of {rule.folds}: fitting" if rule.folds else "Fitting"
             progress(f"{fold} on {len(training):,} rows, to score on the other {len(held_out):,}")
             results.append(FoldPredictions.of(self.fit(estimator, training), held_out, training))
@@ -74,7 +74,7 @@ class LocalTable(TrainingTable):
             temp_folder=self.temp_folder,
         )
         if rows.y.ndim == 1 and (classes := set(self.classes)):  # the model can't stop on classes that it can't predict
-            known = rows.take(np.flatnonzero([label in classes for label in rows.y.tolist()]))
+            known = rows.filter(np.array([label in classes for label in rows.y.tolist()]))
             known = replace(known, y=known.y.astype(self.rows.y.dtype))
             if not len(known):
                 raise ValueError(f"{display_name(path)} has none of the classes {listed(self.classes)}.")

@@ -31,14 +31,16 @@ class _Floats:
 
 @dataclass(frozen=True, eq=False)
 class _Cells:
-    """A column of any other type, as Arrow's own streams."""
+    """A column of any other type, as Arrow's own streams, in their order in one file."""
 
     streams: tuple[Extent, ...]
 
     def read(self) -> pa.ChunkedArray:
-        readers = (pa.ipc.open_stream(pa.py_buffer(file.view(offset, size))) for file, offset, size in self.streams)
-        chunks = [batch.column(0) for reader in readers for batch in reader]
-        return pa.chunked_array(chunks)
+        file, start, _ = self.streams[0]
+        last = self.streams[-1]
+        span = pa.py_buffer(file.view(start, last.offset + last.size - start))  # each mapping holds a file descriptor
+        tables = [pa.ipc.open_stream(span.slice(offset - start, size)).read_all() for _, offset, size in self.streams]
+        return pa.concat_tables(tables).column(0)
 
 
 def _stored(cells: pa.Array | pa.ChunkedArray, file: ScratchFile) -> _Floats | _Cells:
@@ -102,12 +104,12 @@ class DiskTable(StoredTable):
     def select(self, names: Iterable[str]) -> "DiskTable":
         return DiskTable({name: self._columns[name] for name in names}, self.num_rows, self.folder, self.metadata)
 
-    def take(self, rows: np.ndarray) -> "DiskTable":
-        """Copy the rows at these places to a new file."""
+    def filter(self, keep: np.ndarray) -> "DiskTable":
+        """Copy the rows of a mask to a new file. Arrow's `take` would fail on over 2 GB of text."""
         file = ScratchFile(self.folder)
         columns = tracked("Copying rows", list(self._columns.items()))
-        taken = {name: _stored(column.read().take(rows), file) for name, column in columns}
-        return DiskTable(taken, len(rows), self.folder, self.metadata)
+        kept = {name: _stored(column.read().filter(keep), file) for name, column in columns}
+        return DiskTable(kept, int(keep.sum()), self.folder, self.metadata)
 
     def converted(self, columns: Iterable[tuple[str, Any]], metadata: Any) -> "DiskTable":
         """Store named columns that are made from these, one at a time. One that is unchanged is not copied."""
@@ -121,7 +123,7 @@ class DiskTable(StoredTable):
 
 def collect_columns(batches: Iterable[Mapping[str, pa.Array]], folder: str | None) -> Mapping[str, pa.ChunkedArray]:
     """Return the batches' columns: in a dict if they are small and no folder is given, or else in a `DiskTable`."""
-    tables = (pa.table(dict(batch)) for batch in batches)
+    tables = (pa.table({name: _with_used_levels(cells) for name, cells in batch.items()}) for batch in batches)
     block = _next_block(tables, scratch.BYTES_IN_MEMORY)
     names = block[0].column_names
     if folder is None and sum(table.nbytes for table in block) <= scratch.BYTES_IN_MEMORY:
@@ -144,6 +146,14 @@ def collect_columns(batches: Iterable[Mapping[str, pa.Array]], folder: str | Non
     table = DiskTable({name: _joined(of_column) for name, of_column in parts.items()}, n_rows, folder)
     table.release()
     return table
+
+
+def _with_used_levels(cells: pa.Array) -> pa.Array:
+    """Each batch of a categorical column may come with the whole table's levels. Only ordered ones need them all."""
+    if not pa.types.is_dictionary(cells.type) or cells.type.ordered or len(cells.dictionary) <= len(cells):
+        return cells
+    used = cells.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(used.indices.cast(cells.indices.type), cells.dictionary.take(used.dictionary))
 
 
 def _next_block(tables: Iterator[pa.Table], n_bytes: int) -> list[pa.Table]:

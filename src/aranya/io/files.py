@@ -59,7 +59,7 @@ class Batch:
 
     def filter(self, keep: np.ndarray) -> "Batch":
         if isinstance(self.columns, DiskTable):
-            return replace(self, columns=self.columns.take(np.flatnonzero(keep)), rows=self.rows[keep])
+            return replace(self, columns=self.columns.filter(keep), rows=self.rows[keep])
         columns = {name: cells.filter(keep) for name, cells in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
 

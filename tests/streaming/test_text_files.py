@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from command_runner import QUICK, run
+from command_runner import QUICK, refusal, run
 from numpy.testing import assert_array_equal
 from streamed_tables import mixed_table, write_parts
 
@@ -110,3 +110,27 @@ def test_the_commands(suffix, options, tmp_path, monkeypatch):
     on_disk = results()
     monkeypatch.setattr(scratch, "BYTES_IN_MEMORY", 2**27)
     assert on_disk == results()
+
+
+def test_a_classifier_refuses_continuous_targets(tmp_path):
+    TABLE[:50].to_csv(path := tmp_path / "t.csv", index=False)
+    with pytest.raises(ValueError, match="Unknown label type: continuous"):
+        BoostedTreesClassifier(**PLAIN).fit(path, "price")
+
+
+def test_classes_of_text_stay_text_in_a_file_that_has_only_their_digits(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(90) % 7, "rooms": ["1", "2", "3+"] * 30})
+    later = frame[frame.rooms != "3+"]
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    later.to_csv(path := tmp_path / "v.csv", index=False)
+    expected = BoostedTreesClassifier(**PLAIN).fit(frame[["x"]], frame.rooms, X_val=later[["x"]], y_val=later.rooms)
+    streamed = BoostedTreesClassifier(**PLAIN).fit(tmp_path / "t.csv", "rooms", X_val=path, y_val="rooms")
+    assert_array_equal(streamed.validation_loss_, expected.validation_loss_)
+    refitted = expected.refit_leaves(later[["x"]], later.rooms)
+    assert_array_equal(streamed.refit_leaves(path, "rooms").predict_proba(frame), refitted.predict_proba(frame))
+
+
+def test_a_validation_file_with_none_of_the_classes(tmp_path):
+    X.assign(y=TABLE.price > 50).to_csv(path := tmp_path / "t.csv", index=False)
+    X.assign(y="other").to_csv(later := tmp_path / "v.csv", index=False)
+    assert "has none of the classes" in refusal("train", path, "-t", "y", *QUICK, "--validation", later)

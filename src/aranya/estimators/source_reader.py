@@ -13,8 +13,8 @@ from sklearn.base import is_classifier
 
 from aranya.data.column import Column
 from aranya.data.disk_table import DiskTable, as_table, collect_columns
-from aranya.data.schema import Schema
 from aranya.data.selection import column_indices
+from aranya.data.spellings import plain_numbers
 from aranya.data.table import PARSED
 from aranya.estimators.boosted_problem import unread_columns
 from aranya.estimators.parameters import SEQUENCE
@@ -23,6 +23,7 @@ from aranya.io.files import Batch, TableFile, open_table
 from aranya.io.kinds import ColumnReader, Spellings
 from aranya.io.layout import ReadOptions
 from aranya.io.names import ColumnNames
+from aranya.model.model import Model
 from aranya.progress import tracked
 
 RoleReader = Callable[[ColumnReader, Batch, str], Any]
@@ -69,12 +70,16 @@ class SourceReader:
     folder: str | None  # for temporary files
     known: dict[str, Column] = field(default_factory=dict)  # the columns whose kinds are settled
     spellings: Spellings = field(default_factory=dict)  # of the columns that were read from text
+    labels: Any = None  # the classes or targets that came before, which tell whether "1" is text
 
     @classmethod
-    def of(cls, estimator: Any, folder: str | os.PathLike[str] | None, schema: Schema | None) -> "SourceReader":
-        """`schema` is that of a model that is being continued."""
+    def of(cls, estimator: Any, folder: str | os.PathLike[str] | None, previous: Model | None) -> "SourceReader":
+        """`previous` is a model that is being continued."""
+        schema = previous.schema if previous else None
         columns = [column for column in schema.columns if not column.blank] if schema and schema.named else []
-        return cls(estimator, None if folder is None else os.fspath(folder), {col.name: col for col in columns})
+        known = {column.name: column for column in columns}
+        labels = previous.classes[0] if previous and previous.classes else None
+        return cls(estimator, None if folder is None else os.fspath(folder), known, labels=labels)
 
     def read(self, arguments: Mapping[str, Any], suffix: str = "") -> dict[str, Any]:
         """Return the arguments with a table for the source "X", and its columns for the others that name some."""
@@ -146,7 +151,18 @@ class SourceReader:
             return _ROLE_READERS[role]
         if not is_classifier(self.estimator):
             return roles.finite_numbers
-        return _read_classes if n_columns == 1 else roles.yes_or_no
+        return self._read_classes if n_columns == 1 else roles.yes_or_no
+
+    def _read_classes(self, reader: ColumnReader, batch: Batch, name: str) -> Any:
+        labels = roles.filled_categories(reader, batch, name, "target")
+        if self.labels is not None and isinstance(np.asarray(self.labels).flat[0], str):
+            return labels
+        if set(labels.dictionary.to_pylist()) <= {"True", "False", "true", "false", "TRUE", "FALSE"}:
+            return roles.yes_or_no(reader, batch, name) == 1
+        if (numbers := plain_numbers(labels.dictionary)) is not None and np.modf(numbers.to_numpy())[0].any():
+            return numbers.take(labels.indices)  # which the fit refuses as continuous
+        numbers = roles.whole_numbers(labels.dictionary.to_numpy(zero_copy_only=False), may_merge=True)
+        return labels if numbers is None else numbers[labels.indices.to_numpy()]
 
     def _not_to_parse(self, features: Sequence[str]) -> set[str]:
         """Return the columns that the estimator takes for categories or text, or ignores and has no other use for."""
@@ -181,14 +197,6 @@ def _features(columns: Sequence[str], named: Mapping[str, Sequence[str]]) -> lis
 
 def _as_table(columns: Mapping[str, Any]) -> Any:
     return columns if isinstance(columns, DiskTable) else pa.table(columns)
-
-
-def _read_classes(reader: ColumnReader, batch: Batch, name: str) -> Any:
-    labels = roles.filled_categories(reader, batch, name, "target")
-    if set(labels.dictionary.to_pylist()) <= {"True", "False", "true", "false", "TRUE", "FALSE"}:
-        return roles.yes_or_no(reader, batch, name) == 1
-    numbers = roles.whole_numbers(labels.dictionary.to_numpy(zero_copy_only=False), may_merge=True)
-    return labels if numbers is None else numbers[labels.indices.to_numpy()]
 
 
 def _with_advice(message: str) -> str:

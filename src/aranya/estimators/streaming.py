@@ -21,12 +21,12 @@ def read_sources(
         return training, validation, {}
     from aranya.estimators.source_reader import SourceReader  # only now, as Arrow is slow to import
 
-    previous = model_to_continue(estimator)
-    reader = SourceReader.of(estimator, temp_folder, previous.schema if previous else None)
+    reader = SourceReader.of(estimator, temp_folder, model_to_continue(estimator))
     with keeping_room_to_fit():
         if is_source(training["X"]):
             training = reader.read(training)
         spellings = reader.spellings
+        reader.labels = training["y"]
         if is_source(validation.get("X")):
             validation = reader.read(validation, "_val")
     return training, validation, spellings

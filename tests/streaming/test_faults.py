@@ -198,3 +198,12 @@ def test_what_cant_stream_says_so(open_source, parts):
         fit(parts).predict(open_source(parts))
     with pytest.raises(TypeError, match="A cluster can't read a path"):
         pytest.importorskip("aranya.dask").fit(BoostedTreesRegressor(), open_source(parts), "price")
+
+
+def test_a_part_that_cant_take_the_tables_type(parts):
+    TABLE.assign(town=None).to_parquet(parts / "part-0.parquet")
+    with pytest.raises(ValueError, match=r"part-1\.parquet is damaged, or its 'town' can't take the table's type"):
+        fit(pyarrow.dataset.dataset(parts))
+    TABLE.assign(rooms=2**63).to_parquet(parts / "part-0.parquet")
+    with pytest.raises(ValueError, match=r"part-0\.parquet is damaged, or its 'rooms' can't take the table's type"):
+        fit(parts)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from aranya.io.folders import check_parts_have, unchanged
 from aranya.io.layout import batch_rows
-from aranya.io.parquet import SAVED_INDEX, naming_damage
+from aranya.io.parquet import SAVED_INDEX, naming_damage, naming_part
 from aranya.progress import report
 
 
@@ -66,16 +66,17 @@ def _batches_of_files(dataset: Any, names: list[str], size: int) -> Iterator[tup
         options["fragment_scan_options"] = scan_options
     is_local = isinstance(dataset.filesystem, pyarrow.fs.LocalFileSystem)
     with unchanged(lambda: paths if is_local else ()):
-        headers = []
+        schemas = {}
         for path in paths:
             with naming_damage(path):
-                headers.append(dataset.format.inspect(path, dataset.filesystem).names)
-        check_parts_have(names, paths, headers)
+                schemas[path] = dataset.format.inspect(path, dataset.filesystem)
+        check_parts_have(names, paths, [schemas[path].names for path in paths])
+        types = {field.name: field.type for field in dataset.schema}
 
         try:
             scans = [(part.path, part.scanner(schema=dataset.schema, **options)) for part in dataset.get_fragments()]
         except ValueError:  # a filtered dataset doesn't give out its parts
             scans = [("One of its files", dataset.scanner(**options))]
         for number, (name, scanner) in enumerate(scans):
-            with naming_damage(name):
+            with naming_part(name, schemas.get(name, dataset.schema), types):
                 yield from ((batch, number / len(scans)) for batch in scanner.to_batches())

@@ -1,8 +1,8 @@
 """Reads Parquet, through Arrow."""
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from aranya.io.folders import Folder, check_parts_have
 from aranya.io.layout import Source, batch_rows
+from aranya.io.names import listed
 
 SAVED_INDEX = ("__index_level_", "__null_dask_index__")  # the row labels of pandas and Dask
 INT96_UNIT = "us"  # in nanoseconds, the INT96 times of Spark and Hive would wrap around outside the years 1677 to 2262
@@ -55,20 +56,20 @@ class ParquetFolder(Folder, Parquet):
                 schemas.append(file.schema_arrow)
                 parquet_schema = file.schema
                 n_rows += file.metadata.num_rows
-        self._headers = [schema.names for schema in schemas]
+        self._schemas = schemas
         self._schema = _common_schema(schemas, self.part_names)
         self._keys = self.partition_keys(self._schema.names)
         fields = [*self._schema, *(pa.field(name, values.type) for name, values in self._keys.items())]
         self._describe(pa.schema(fields), parquet_schema, n_rows)
 
     def _read(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
-        check_parts_have(names, self.part_names, self._headers)
+        check_parts_have(names, self.part_names, [schema.names for schema in self._schemas])
         types = {name: self._schema.field(name).type for name in names if name not in self._keys}
         self.part_starts = []
         n_rows = 0
         for number, path in enumerate(self.paths):
             self.part_starts.append(n_rows)
-            with naming_damage(self.part_names[number]), _opened(path) as file:
+            with naming_part(self.part_names[number], self._schemas[number], types), _opened(path) as file:
                 for batch in file.iter_batches(rows, columns=list(types)):
                     columns = {name: _widened(batch.column(name), kind) for name, kind in types.items()}
                     columns |= {name: pa.repeat(values[number], len(batch)) for name, values in self._keys.items()}
@@ -89,14 +90,25 @@ def _opened(file: str | pa.NativeFile) -> Any:
 
 
 @contextmanager
-def naming_damage(name: str, way_out: str = "Write it again, or leave it out.") -> Iterator[None]:
+def naming_damage(
+    name: str, way_out: str = "Write it again, or leave it out.", fault: str = "is damaged or of another format"
+) -> Iterator[None]:
     """Arrow reports a damaged page as an OSError with no number, and seldom says whose it is."""
     try:
         yield
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
-        raise ValueError(f"{name} is damaged or of another format ({str(error).strip()}). {way_out}") from error
+        raise ValueError(f"{name} {fault} ({str(error).strip()}). {way_out}") from error
+
+
+def naming_part(name: str, schema: pa.Schema, types: Mapping[str, pa.DataType]) -> AbstractContextManager[None]:
+    """As `naming_damage`, for a part that is cast to the table's `types`. To Arrow, a failed cast is like damage."""
+    differing = [field.name for field in schema if types.get(field.name, field.type) != field.type]
+    if not differing:
+        return naming_damage(name)
+    fault = f"is damaged, or its {listed(differing)} can't take the table's type"
+    return naming_damage(name, "Write the parts with one schema.", fault)
 
 
 def _widened(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -94,6 +94,28 @@ def test_ids_free_text_and_trimmed_levels_are_no_drift():
         assert len(found) == 4 - ("ignored_features" in params)
 
 
+@pytest.mark.parametrize("column", ["applied", "row"])
+def test_later_dates_and_row_numbers_are_no_drift_of_the_score(column):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.normal(size=(1200, 8))).add_prefix("x")
+    days = np.concatenate([random.integers(365, size=600), random.integers(365, 730, size=600)])
+    X[column] = pd.to_datetime(days, unit="D") if column == "applied" else np.arange(1200)
+    y = X.x0 + random.normal(size=1200) > 0
+    rounds = 100 if column == "applied" else "auto"  # the first overfits, and the second leaves out row numbers
+    model = aranya.BoostedTreesClassifier(n_estimators=rounds, random_state=0).fit(X[:600], y[:600])
+    found = drift(model, X[600:])
+    assert found[column].psi > 1
+    assert not found.drifted and not found.score.has_drifted
+
+
+def test_a_fall_from_the_usual_value_is_found():
+    X = pd.DataFrame({"verified": np.arange(1000) % 20 > 0, "term": np.where(np.arange(1000) % 25, 60, 36)})
+    model = aranya.DecisionTreeRegressor().fit(X, X.verified + X.term)
+    found = drift(model, X.assign(verified=False, term=36), X)
+    assert found.drifted == ["term", "verified"]
+    assert found["verified"].change == "verified is False in 100% of these rows, against 5% before"
+
+
 @zoo.each()
 def test_every_estimator_after_saving(kind, tmp_path, later):
     X, signal = zoo.mixed_frame(600)

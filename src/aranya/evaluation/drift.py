@@ -34,7 +34,7 @@ class ColumnDrift(NamedTuple):
     psi : float
         The population stability index. By custom, under 0.1 is stable and over 0.25 is a large shift.
     has_drifted : bool
-        Whether the PSI is at least 0.1, and far more than chance would give. Dates and the time are expected to move.
+        Whether the PSI is at least 0.1, and far more than chance would give. Dates, the time and row ids may move.
     p_value : float
         The chance of so high a PSI if both sets of rows were drawn alike.
     missing_before, missing_now : float
@@ -84,7 +84,10 @@ class Numbers(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Numbers":
         known = np.sort(values[~np.isnan(values)])
-        edges = np.unique(known[(len(known) * CUTS).astype(np.intp)]) if len(known) else known
+        edges = known[(len(known) * CUTS).astype(np.intp)] if len(known) else known
+        if len(edges) and known[0] < edges[0] == edges[1]:  # or a fall from so common a value would stay in its bin
+            edges[0] = known[known < edges[0]][-1]
+        edges = np.unique(edges)
         return cls(len(values), 1 - len(known) / len(values), edges, known.searchsorted(edges, "right") / len(values))
 
 
@@ -138,9 +141,16 @@ def column_drifts(model: Model, X: Any, reference: Any = None) -> dict[int, Colu
                 assert profile is not None
                 numbers = Numbers.stored(profile, index)
             drift = compare_numbers(column, numbers, column_of(now.inputs, index))
-        is_time = column.kind == "datetime" or column.name == model.history.time_column
-        drifts[index] = drift._replace(has_drifted=False) if is_time else drift
+        drifts[index] = drift._replace(has_drifted=False) if may_move(model, index) else drift
     return drifts
+
+
+def may_move(model: Model, index: int) -> bool:
+    """Whether a column's change is no drift: it is a date or the time, or the fit left it out, as it does row ids."""
+    column = model.schema.columns[index]
+    members = (model.history.choices or {}).get("members", ())
+    is_left_out = any({index, column.name} & set(member.get("ignored_features", ())) for member in members)
+    return is_left_out or column.kind == "datetime" or column.name == model.history.time_column
 
 
 class _Rows:

@@ -8,7 +8,7 @@ import numpy as np
 
 from aranya.data.column import Column
 from aranya.data.wording import format_count, format_list, format_share, format_table, shortened
-from aranya.evaluation.drift import MOST_P_VALUE, ColumnDrift, Numbers, column_drifts, compare_numbers
+from aranya.evaluation.drift import MOST_P_VALUE, ColumnDrift, Numbers, column_drifts, compare_numbers, may_move
 from aranya.explain.models import output_names
 from aranya.model.model import Model, model_of
 
@@ -132,7 +132,8 @@ def drift(model: Any, X: Any, reference: Any = None) -> Drift:
             f"This {model.name} has no profile of its training rows: a model keeps none if it was imported, or fitted "
             "on a sparse matrix or on under 100 rows. Give some earlier rows as the reference."
         )
-    columns = tuple(column_drifts(model, X, reference).values())
+    by_index = column_drifts(model, X, reference)
+    columns = tuple(by_index.values())
     raw = _raw_scores(model, X)
     names = [f"score of {name}" for name in output_names(model, raw.shape[1])] if raw.shape[1] > 1 else ["score"]
     if reference is not None:
@@ -142,7 +143,8 @@ def drift(model: Any, X: Any, reference: Any = None) -> Drift:
     else:
         return Drift(columns, tuple(map(ColumnDrift, names)), len(raw))
     scores = [compare_numbers(Column(name), was, now) for name, was, now in zip(names, before, raw.T, strict=False)]
-    if reference is None and not any(column.p_value < MOST_P_VALUE for column in columns):
+    moved = [index for index, column in by_index.items() if column.p_value < MOST_P_VALUE]
+    if reference is None and all(may_move(model, index) for index in moved):
         # A model is surer of its training rows than of new ones, which by itself is no drift.
         scores = [score._replace(has_drifted=False) for score in scores]
     return Drift(columns, tuple(scores), len(raw))

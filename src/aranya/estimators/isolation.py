@@ -13,7 +13,7 @@ from aranya.estimators.ensembles import MemberEnsemble, Samples, with_member_kin
 from aranya.estimators.forest import Forest
 from aranya.estimators.parameters import BOOLEAN, param, param_of, parameters, real, share, whole
 from aranya.estimators.tree import DecisionTreeRegressor
-from aranya.forests.bagging import PendingFit, rows_to_draw
+from aranya.forests.bagging import rows_to_draw, with_new_members
 from aranya.forests.isolation import depth_limit, grow_forest
 from aranya.growth.limits import count_features
 from aranya.growth.small_samples import SmallSampling
@@ -67,10 +67,9 @@ class IsolationForest(OutlierMixin, MemberEnsemble, stored_as="isolation forest"
         model, features = self._read_table(X, self.categorical_features, sample_weight=sample_weight)
         weights = read_weights(sample_weight, features.shape[0])
         sampling = self._sampling(model.history.seed, features.shape[0], features.shape[1], weights)
-        pending = PendingFit.of(model, features, np.empty(0), sampling, self.n_estimators, oob_score=False)
-        model = pending.model
+        model, members = with_new_members(model, sampling, self.n_estimators, stacklevel=3)
         threads = thread_count(self.n_jobs)
-        if members := pending.members:
+        if members:
             with ProgressBar(self.verbose) as bar:
                 forest = grow_forest(features, model.schema.categorical, sampling, members, threads)
                 bar("Growing trees", 1.0)

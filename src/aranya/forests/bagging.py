@@ -42,18 +42,11 @@ class PendingFit:
         cls, model: Model, features: Matrix, y: np.ndarray, sampling: Sampling, n_members: int, oob_score: Any
     ) -> "PendingFit":
         """Work out which of `n_members` the model still lacks, and check that a warm start is possible."""
-        earlier = model.history.samplings
-        members = range(sum(size for size, _ in earlier), n_members)
         if oob_score and not sampling.bootstrap:
             raise ValueError("Out of bag estimation only available if bootstrap=True.")
-        if members.start > members.stop:
-            raise ValueError(f"With warm_start, n_estimators must be at least the {members.start} already fitted.")
-        if oob_score and any(earlier_sampling.n_rows != len(y) for _, earlier_sampling in earlier):
+        if oob_score and any(earlier.n_rows != len(y) for _, earlier in model.history.samplings):
             raise ValueError("oob_score needs the same rows in every fit, but this warm start has others.")
-        if not members:
-            warnings.warn("Warm-start fitting without increasing n_estimators does not fit new trees.", stacklevel=5)
-        samplings = (*earlier, (len(members), sampling)) if members else earlier
-        model = replace(model, combine="mean").noting(samplings=samplings)
+        model, members = with_new_members(model, sampling, n_members, stacklevel=6)
         return cls(model, features, y, sampling, members, oob_score)
 
     def with_trees(self, stacks: Sequence[TreeStack], threads: int) -> Model:
@@ -107,6 +100,19 @@ class PendingFit:
                 [np.pad(shares, ((0, 0), (0, max(counts) - shares.shape[1]))) for shares in by_output], axis=-1
             )
         return model.noting(oob_curve=found.curve, oob_score=score, oob_predictions=means)
+
+
+def with_new_members(model: Model, sampling: Sampling, n_members: int, stacklevel: int) -> tuple[Model, range]:
+    """Return which of `n_members` the model still lacks, and the model with their sampling noted."""
+    earlier = model.history.samplings
+    members = range(sum(size for size, _ in earlier), n_members)
+    if members.start > members.stop:
+        raise ValueError(f"With warm_start, n_estimators must be at least the {members.start} already fitted.")
+    if not members:
+        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+        warnings.warn(message, stacklevel=stacklevel)
+    samplings = (*earlier, (len(members), sampling)) if members else earlier
+    return replace(model, combine="mean").noting(samplings=samplings), members
 
 
 def mean_of(estimators: tuple[Any, ...], model: Model) -> Members:

@@ -299,10 +299,6 @@ class Model:
         """Return a lower and an upper bound for each row, which hold `coverage` of the targets of new rows."""
         if not (isinstance(coverage, Real) and 0 < float(coverage) < 1):
             raise ValueError(f"coverage must be between 0 and 1. Got {coverage!r} instead.")
-        if self.intervals is None and (self.history.choices or {}).get("refitted_leaves"):
-            raise ValueError(
-                "refit_leaves holds out no rows, so its copy has no intervals. For those, use frozen().fit(X, y)."
-            )
         return self._from_errors(Intervals.around, coverage, X, offset, n_jobs)
 
     def predict_quantiles(self, X: Any, quantiles: Any, offset: Any = None, n_jobs: int | None = None) -> np.ndarray:
@@ -318,6 +314,10 @@ class Model:
 
     def _from_errors(self, method: Callable[..., Any], asked: Any, X: Any, offset: Any, n_jobs: int | None) -> Any:
         """Call a method of `Intervals` on the predictions for these rows."""
+        if self.intervals is None and (self.history.choices or {}).get("refitted_leaves"):
+            raise ValueError(
+                "refit_leaves holds out no rows, so its copy has no intervals or quantiles. Use frozen().fit(X, y)."
+            )
         if self.intervals is None or self.ensemble is None:
             raise ValueError(
                 "Intervals and quantiles need a BoostedTreesRegressor with one prediction per row, and at least 10 "

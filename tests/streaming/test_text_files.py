@@ -128,6 +128,9 @@ def test_classes_of_text_stay_text_in_a_file_that_has_only_their_digits(tmp_path
     assert_array_equal(streamed.validation_loss_, expected.validation_loss_)
     refitted = expected.refit_leaves(later[["x"]], later.rooms)
     assert_array_equal(streamed.refit_leaves(path, "rooms").predict_proba(frame), refitted.predict_proba(frame))
+    continued = BoostedTreesClassifier(**PLAIN).fit(later[["x"]], later.rooms, init_model=expected)
+    from_file = BoostedTreesClassifier(**PLAIN).fit(path, "rooms", init_model=streamed)
+    assert_array_equal(from_file.predict_proba(frame), continued.predict_proba(frame))
 
 
 def test_a_validation_file_with_none_of_the_classes(tmp_path):

@@ -203,7 +203,7 @@ class TextColumn:
         """Return the distinct cells among some evenly spread rows, and how many of those rows each has."""
         ends = np.cumsum(np.asarray(self.text.is_valid()) * (1 if self._counts is None else self._counts))
         cells, codes = distinct(
-            self.text.take(ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _SAMPLE + 1), "right"))
+            _at(self.text, ends.searchsorted(np.arange(0, ends[-1], ends[-1] // _SAMPLE + 1), "right"))
         )
         return cells, np.bincount(codes)
 
@@ -417,7 +417,15 @@ def _seconds(times: Times) -> np.ndarray:
 
 def _spread(cells: Any, count: int) -> Any:
     """Return at most `count` cells, evenly spread."""
-    return cells if len(cells) <= count else cells.take(np.arange(0, len(cells), len(cells) // count + 1))
+    return cells if len(cells) <= count else _at(cells, np.arange(0, len(cells), len(cells) // count + 1))
+
+
+def _at(cells: Any, places: np.ndarray) -> Any:
+    """As `cells.take(places)`, which would join all chunks first, and fail on over 2 GB of text."""
+    distinct_places, order = np.unique(places, return_inverse=True)
+    keep = np.zeros(len(cells), bool)
+    keep[distinct_places] = True
+    return cells.filter(keep).take(order)
 
 
 def _all(cells: Any, test: Callable[[Any], Any]) -> bool:

@@ -173,7 +173,7 @@ class BoostedTrees(CallbackSupportMixin, Estimator):
         has_validation = check_validation(validation, training["offset"])
         warn_if_reordered({**training, **{name + "_val": part for name, part in validation.items()}})
         with ProgressBar(self.verbose) as bar, ExitStack() as stack:
-            training, validation, spellings = read_sources(self, training, validation, temp_folder)
+            training, validation, spellings = read_sources(self, training, validation, temp_folder, init_model)
             held_out = None
             if has_validation:
                 held_out = Dataset.of(from_device(validation, self.device, self.n_jobs, "_val"), "_val")

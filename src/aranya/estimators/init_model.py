@@ -25,7 +25,8 @@ def continuing(estimator: Any, init_model: Any, X: Any, y: Any) -> Any:
         raise ValueError("init_model and warm_start both name a model to go on from. Leave out one of them.")
     if estimator.members:
         raise ValueError("init_model can't be used with members, which fix each booster. Leave out one of them.")
-    model = _read(init_model, X)
+    # The new rows tell what another library's file leaves out, as they would `import_model`.
+    model = own_model(init_model) or read_model(init_model, X, None, None, None)
     if (ensemble := model.tree_sum) is None:
         raise ValueError(f"init_model must be a sum of trees, and this {model.name} is not: {model.why_not_a_sum}.")
     if model.task is not estimator.task:
@@ -61,10 +62,8 @@ def _check_classes(model: Model, y: Any) -> None:
         )
 
 
-def _read(source: Any, X: Any) -> Model:
-    """The new rows tell what another library's file leaves out, as they would `import_model`."""
-    if isinstance(source, Estimator | Model):
-        return model_of(source)
+def own_model(source: Any) -> Model | None:
+    """Return the model of one of our estimators or files, or None for any other source."""
     if isinstance(source, str | os.PathLike) and zipfile.is_zipfile(source):
-        return model_of(load(source))
-    return read_model(source, X, None, None, None)
+        source = load(source)
+    return model_of(source) if isinstance(source, Estimator | Model) else None

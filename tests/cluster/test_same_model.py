@@ -1,5 +1,7 @@
 """A fit on a cluster gives the model that one machine would."""
 
+import copy
+
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -160,6 +162,16 @@ def test_warm_start(client):
     model = BoostedTreesClassifier(**PLAIN | {"subsample": 0.7}, warm_start=True).fit(X, y > 0)
     aranya.dask.fit(model.set_params(n_estimators=12), spread(client, X, EDGES), y > 0, client=client)
     assert_same(model, clone(model).fit(X, y > 0), X)
+
+
+def test_a_warm_start_on_more_rows_with_target_encodings(client):
+    X, y = mixed()
+    first = BoostedTreesRegressor(**PLAIN, target_statistics=True).fit(X[::2], y[::2])
+    assert any(feature.sees_target for feature in first.schema_.derived)
+    first.set_params(warm_start=True, n_estimators=12)
+    local = copy.deepcopy(first).fit(X, y)
+    aranya.dask.fit(first, spread(client, X, EDGES), y, client=client)
+    assert_same(first, local, X)
 
 
 def test_a_frame_of_unknown_length(client, tmp_path):

@@ -108,10 +108,11 @@ def test_later_dates_and_row_numbers_are_no_drift_of_the_score(column):
     assert not found.drifted and not found.score.has_drifted
 
 
-def test_a_fall_from_the_usual_value_is_found():
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_fall_from_the_usual_value_is_found(has_reference):
     X = pd.DataFrame({"verified": np.arange(1000) % 20 > 0, "term": np.where(np.arange(1000) % 25, 60, 36)})
     model = aranya.DecisionTreeRegressor().fit(X, X.verified + X.term)
-    found = drift(model, X.assign(verified=False, term=36), X)
+    found = drift(model, X.assign(verified=False, term=36), X if has_reference else None)
     assert found.drifted == ["term", "verified"]
     assert found["verified"].change == "verified is False in 100% of these rows, against 5% before"
 

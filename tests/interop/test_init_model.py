@@ -100,3 +100,17 @@ def test_what_cannot_be_continued_is_refused_by_name():
     with pytest.raises(ValueError, match="classes=") as error:
         BoostedTreesClassifier().fit(X, np.where(signal > 0, "yes", "no"), init_model=binary)
     assert "warm_start" not in str(error.value)
+
+
+def test_new_trees_meet_the_target_encodings_that_the_model_predicts_with():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=300)
+
+    def rows(count, shift):
+        shop = rng.integers(300, size=count)
+        return {"shop": shop.astype(str).astype(object) + "th"}, shift + effects[shop] + rng.normal(0, 0.1, count)
+
+    first = BoostedTreesRegressor(n_estimators=60, target_statistics=True, random_state=0).fit(*rows(6000, 0))
+    later = BoostedTreesRegressor(n_estimators=60, random_state=0).fit(*rows(400, 3), init_model=first)
+    X, y = rows(2000, 3)
+    assert np.sqrt(np.mean((later.predict(X) - y) ** 2)) < 0.5

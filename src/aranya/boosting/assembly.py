@@ -54,9 +54,8 @@ def join_members(problem: Problem, members: Sequence[Member]) -> tuple[Schema, E
         joined = Ensemble.concatenate([widened(fold.level_trees, ensemble.trees.width), ensemble])
         ensemble = replace(joined, n_features=ensemble.n_features, baseline=joined.baseline + ensemble.baseline)
     if fold.init_model:
-        return _with_new_levels_encoded(problem.schema, derived), replace(
-            Ensemble.concatenate([fold.init_model, ensemble]), link=ensemble.link
-        )
+        continued = replace(Ensemble.concatenate([fold.init_model, ensemble]), link=ensemble.link)
+        return replace(problem.schema, derived=derived), continued
     return problem.schema.with_derived(derived), ensemble
 
 
@@ -106,13 +105,6 @@ def build_model(
     if schema.of_kind("category"):
         model = trim_levels(model, keeps_idle_features=settings.warm_start)
     return model
-
-
-def _with_new_levels_encoded(schema: Schema, learnt: Sequence[Derived]) -> Schema:
-    """A warm start keeps the target encoding of known levels, which its trees rely on, and adds that of new ones."""
-    later = {feature.role: feature for feature in learnt}
-    derived = [feature.extended_by(later.get(feature.role, feature)) for feature in schema.derived]
-    return replace(schema, derived=tuple(derived))
 
 
 def _renumbered(ensemble: Ensemble, derived: Sequence[Derived], all_derived: Sequence[Derived]) -> Ensemble:

@@ -11,6 +11,7 @@ import scipy.sparse
 
 from aranya.boosting.devices import coder_for
 from aranya.boosting.fold import Fold
+from aranya.boosting.leak_free import FeatureValues, leak_free_values, learnt_again
 from aranya.boosting.problem import Problem
 from aranya.boosting.settings import Settings
 from aranya.data.binned import BinnedData, side_by_side
@@ -25,8 +26,6 @@ from aranya.transforms.specs import FeatureSpec
 from aranya.transforms.target_encoder import Sources, TargetEncoder
 from aranya.transforms.text_scores import LearntText
 from aranya.validation.splits import Split
-
-FeatureValues = tuple[Derived, np.ndarray]  # a feature, and its values for the training rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,26 +128,18 @@ class FoldBuilder:
             proposed_features(self.problem.rows, schema, excluded, self._settings.calendar_parts)
         )
 
-    def _with_those_of_warm_start(self, learnt: list[FeatureValues]) -> list[FeatureValues]:
-        """A model that is continued keeps its features. Scores are learnt again, for values that are out of fold."""
+    def _with_those_of_warm_start(self, texts: list[FeatureValues]) -> list[FeatureValues]:
+        """A model that is continued keeps its features, whose scales its thresholds are on."""
         problem = self.problem
-        kept = [
-            feature for feature in problem.schema.derived if not (feature.acts_as_column or feature.is_fitted_per_fold)
-        ]
+        kept = [feature for feature in problem.schema.derived if not feature.acts_as_column]
         if not kept:
-            return learnt
-        for spec in self._settings.derived_features or ():
-            if spec.sees_target:
-                learnt += spec.fit(self.target_encoding, problem.rows)
-        out_of_fold = {feature.role: values for feature, values in learnt}
-        as_saved = self._compute(kept, problem.rows).T
-        return [
-            (feature, out_of_fold.get(feature.role, values)) for feature, values in zip(kept, as_saved, strict=True)
-        ]
+            return texts
+        relearnt = [*learnt_again(problem, self._settings, self.target_encoding), *texts]
+        return leak_free_values(problem, kept, relearnt, learns_new_levels=True)
 
     def _target_encoded(self, fold: Fold) -> list[_FeatureBlock]:
         """Return a block for each encoded column or combination."""
-        if not self.target_encoding.sources:
+        if self.problem.previous or not self.target_encoding.sources:
             return []
         statistics = self.target_encoding.statistics_of(fold.rows)
         threads_each = fold.rows.threads_for_each(len(self.target_encoding.sources), self._threads)

@@ -37,7 +37,7 @@ class Profile:
         cells = np.sort(sampled(inputs), axis=1)
         levels = {}
         known = np.count_nonzero(cells == cells, axis=1)
-        edges = _rounded(np.take_along_axis(cells, (known[:, None] * CUTS).astype(np.intp), axis=1))
+        edges = _rounded(np.take_along_axis(cells, (known[:, None] * CUTS).astype(np.intp), axis=1), cells[:, 0])
         for index in (at for at in schema.of_kind("category") if at < len(cells)):
             codes, counts = np.unique(cells[index, : known[index]].astype(np.intp), return_counts=True)
             common = [at for at in np.argsort(-counts)[:MOST_LEVELS] if counts[at] >= _FEWEST_OF_A_LEVEL]
@@ -68,11 +68,14 @@ def shares_under(cells: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return np.count_nonzero(cells[:, None] <= edges[..., None], axis=2) / cells.shape[1]
 
 
-def _rounded(quantiles: np.ndarray) -> np.ndarray:
+def _rounded(quantiles: np.ndarray, lowest: np.ndarray) -> np.ndarray:
     """Round up to a power of ten that is between a 200th and a 20th of the spread."""
     with np.errstate(all="ignore"):
         spread = np.ptp(quantiles, axis=1, keepdims=True)
         spread = np.where(spread > 0, spread, np.abs(quantiles[:, :1]) + (quantiles[:, :1] == 0))
         step = 10.0 ** np.floor(np.log10(spread / 20))
         edges = np.ceil(quantiles / step) * step
+        # A common value is kept apart from those under it, or a fall to them would stay in its bin.
+        is_common = (lowest < quantiles[:, 0]) & (quantiles[:, 0] == quantiles[:, 1])
+        edges[is_common, 0] -= step[is_common, 0]
         return np.where(np.isfinite(edges), edges, np.nan)

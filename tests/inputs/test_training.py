@@ -169,7 +169,8 @@ def test_the_out_of_bag_score_skips_rows_that_no_tree_left_out(kind):
 
 def monotone_cases():
     losses = ["absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"]
-    yield from ((kind, {}) for kind in SUPERVISED if takes(kind, "monotonic_cst") or "Bagging" in kind.__name__)
+    kinds = [kind for kind in SUPERVISED if kind is not aranya.RandomForestQuantileRegressor]  # which refuses them
+    yield from ((kind, {}) for kind in kinds if takes(kind, "monotonic_cst") or "Bagging" in kind.__name__)
     yield from ((aranya.BoostedTreesRegressor, {"loss": loss}) for loss in losses)
     yield aranya.BoostedTreesRegressor, {"loss": "quantile", "quantile": [0.1, 0.5, 0.9]}
     yield aranya.BoostedTreesRegressor, {"n_estimators": "auto", "learning_rate": "auto"}

@@ -120,5 +120,5 @@ def test_the_forest_predicts_the_mean_by_default_and_can_be_continued():
 
 def test_the_forest_refuses_a_constraint_that_its_quantiles_would_break():
     X, y, _ = skewed(200, 0)
-    with pytest.raises(ValueError, match="monotonic_cst can't bind"):
+    with pytest.raises(ValueError, match="monotonic_cst has no effect"):
         aranya.RandomForestQuantileRegressor(monotonic_cst=[1] * X.shape[1]).fit(X, y)

@@ -34,9 +34,9 @@ class RandomForestQuantileRegressor(Regressor, Forest, stored_as="random forest 
     """
 
     def prepare_fit(self, X: Any, y: Any, sample_weight: Any = None) -> PendingFit:
-        if self.monotonic_cst is not None:
-            raise ValueError("monotonic_cst can't bind a forest's quantiles. Use BoostedTrees with loss='quantile'.")
         pending = super().prepare_fit(X, y, sample_weight)
+        if self.monotonic_cst is not None:
+            raise ValueError("monotonic_cst has no effect on a forest's quantiles. Use BoostedTrees' loss='quantile'.")
         if pending.y.shape[1] > 1:
             raise ValueError(f"{type(self).__name__} takes one target, but y has several. Fit a model for each.")
         read_values(y, len(pending.y))  # which warns of a column, as for any estimator of one target

@@ -130,16 +130,18 @@ import re, resource, sys
 import numpy as np
 import aranya
 
+room = int(sys.argv[2])
 used = 1024 * int(re.search(r"VmData:\s*(\d+)", open("/proc/self/status").read())[1])
-resource.setrlimit(resource.RLIMIT_DATA, (used + 1_300_000_000,) * 2)
+resource.setrlimit(resource.RLIMIT_DATA, (used + room,) * 2)
 aranya.BoostedTreesRegressor(n_estimators=1, n_jobs=1).fit(sys.argv[1], "price")
-np.empty(600_000_000, np.uint8)
+np.empty(room // 2, np.uint8)
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts reserved addresses")
-def test_reading_leaves_room_under_a_limit_on_allocations(parts):
-    subprocess.run([sys.executable, "-c", UNDER_A_LIMIT, parts], check=True)
+@pytest.mark.parametrize("room", [1_300_000_000, 700_000_000])
+def test_reading_leaves_room_under_a_limit_on_allocations(parts, room):
+    subprocess.run([sys.executable, "-c", UNDER_A_LIMIT, parts, str(room)], check=True)
 
 
 def test_a_lack_of_memory_is_not_taken_for_damage(parts):

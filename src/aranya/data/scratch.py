@@ -19,6 +19,7 @@ import numpy as np
 BYTES_IN_MEMORY = 2**27
 _ZEROS = 2**22
 _ALIGNMENT = 64
+_ARROWS_RESERVE = 2**30
 
 
 @contextmanager
@@ -33,7 +34,8 @@ def keeping_room_to_fit() -> Iterator[None]:
 
             limit, _ = resource.getrlimit(resource.RLIMIT_DATA)
             if limit != resource.RLIM_INFINITY:
-                with suppress(OSError):  # less than half is left
+                with suppress(OSError):  # then Arrow has no room for that either, or half is already in use
+                    mmap.mmap(-1, _ARROWS_RESERVE, mmap.MAP_PRIVATE).close()
                     stack.enter_context(mmap.mmap(-1, limit // 2, mmap.MAP_PRIVATE))
         yield
 

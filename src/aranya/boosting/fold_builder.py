@@ -170,14 +170,11 @@ class FoldBuilder:
         validation_values = None
         validation_binned = None
         if validation is not None:
-            validation_values = self._compute(features, validation)
+            validation_values = self.problem.derived_values(features, validation)
             validation_binned = self._apply_bins(validation_values, binned.bins, threads)
         if self.problem.previous:
             return _FeatureBlock(features, binned, validation_binned, values, validation_values)
         return _FeatureBlock(features, binned, validation_binned)
-
-    def _compute(self, features: Sequence[Derived], rows: Rows) -> np.ndarray:
-        return self.problem.derived_values(replace(self.problem.schema, derived=tuple(features)), rows)
 
     def _bin(self, table: Matrix, rows: Rows, categorical: np.ndarray, threads: int) -> BinnedData:
         max_bins = self._settings.max_bins

@@ -65,11 +65,7 @@ def leak_free_values(
     problem: Problem, features: Sequence[Derived], relearnt: Sequence[FeatureValues], *, learns_new_levels: bool = False
 ) -> list[FeatureValues]:
     """Return a model's features, each with values for the problem's rows that hold no row's own target."""
-
-    def values_of(listed: Sequence[Derived]) -> np.ndarray:
-        return problem.derived_values(replace(problem.schema, derived=tuple(listed)), problem.rows).T
-
-    found = list(zip(features, values_of(features), strict=True))
+    found = list(zip(features, problem.derived_values(features, problem.rows).T, strict=True))
     for place, (feature, stored) in enumerate(found):
         twins = [pair for pair in relearnt if feature.sees_target and pair[0].role == feature.role]
         if not twins:
@@ -77,7 +73,7 @@ def leak_free_values(
         twin, out_of_fold = min(twins, key=lambda pair: len({*pair[0].sources} ^ {*feature.sources}))
         if learns_new_levels:
             feature = feature.extended_by(twin)
-        extended, in_sample = values_of([feature, twin])
+        extended, in_sample = problem.derived_values([feature, twin], problem.rows).T
         is_known = extended == stored  # a new level's value is from these rows alone
         values = out_of_fold.astype(np.float64)
         values[is_known] = _values_without_leaks(

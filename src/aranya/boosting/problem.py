@@ -1,6 +1,6 @@
 """What BoostedTrees is asked to fit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import scipy.sparse
 
 from aranya.caching import cached_property
 from aranya.data.disk_matrix import DiskMatrix
+from aranya.data.feature import Derived
 from aranya.data.rows import Rows
 from aranya.data.schema import Schema
 from aranya.data.table import Matrix, by_blocks, stacked
@@ -112,8 +113,9 @@ class Problem:
         """Return all that a model with this schema reads of the training or the held-out rows."""
         return schema.derive(rows.features, self.texts_of(rows))
 
-    def derived_values(self, schema: Schema, rows: Rows) -> np.ndarray:
-        """As `derive`, but return the derived features alone, and in memory."""
+    def derived_values(self, features: Sequence[Derived], rows: Rows) -> np.ndarray:
+        """Return a column in memory for each of these features, of the training or the held-out rows."""
+        schema = replace(self.schema, derived=tuple(features))
         texts = self.texts_of(rows)
 
         def of_block(table: Matrix, block: slice) -> np.ndarray:

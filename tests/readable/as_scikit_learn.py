@@ -11,7 +11,7 @@ import pytest
 import sklearn.ensemble
 
 import aranya
-from aranya.boosting.windowed import WindowedStopping
+from aranya.boosting.hist_gradient_boosting import HistEarlyStopping
 from aranya.estimators.hist_gradient_boosting import HistGradientBoosting
 
 
@@ -27,7 +27,7 @@ def predictors(model):
 
 
 def should_stop(model, scores):
-    return WindowedStopping(model.n_iter_no_change, model.tol, "loss").has_stalled([-score for score in scores])
+    return HistEarlyStopping(model.n_iter_no_change, model.tol, "loss").has_stalled([-score for score in scores])
 
 
 for name in ("IsolationForest", "HistGradientBoostingClassifier", "HistGradientBoostingRegressor"):

@@ -25,8 +25,8 @@ class Growth:
     feature_sources: Sequence[tuple[int, ...]] = ()  # needed only for that
     category_smoothing: float = 10.0  # in rows: draws a level towards its node's mean when levels are ordered
     category_cost: float = 0.5  # charged per level, in units of what a split gains from noise alone
-    # In a column with more, levels lighter than the smoothing go with the missing values. With few levels there is
-    # little to overfit, and on a small table every level is light.
+    # In a column with more levels than this, a level that weighs less than `category_smoothing` rows goes with the
+    # missing values. Other columns are spared: they have little to overfit, and on a small table every level is rare.
     few_levels: int = 16
 
     @classmethod

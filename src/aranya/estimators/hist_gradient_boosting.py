@@ -10,7 +10,7 @@ from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import train_test_split
 
 from aranya.boosting.callbacks import ShowProgress
-from aranya.boosting.windowed import WindowedStopping, fit_rounds
+from aranya.boosting.hist_gradient_boosting import HistEarlyStopping, fit_rounds
 from aranya.estimators.as_boosted import BoostedFit
 from aranya.estimators.base import IMPORTANCES, Classifier, Estimator, Fitted, Regressor, staged
 from aranya.estimators.boosted import BoostedTreesClassifier
@@ -100,7 +100,7 @@ class HistGradientBoosting(Estimator):
         suits_stopping = has_validation or len(problem.rows) > _MOST_ROWS_WITHOUT_STOPPING
         if suits_stopping if self.early_stopping == "auto" else self.early_stopping:
             scoring = self.scoring or ("accuracy" if is_classifier(self) else "r2")
-            stopping = WindowedStopping(self.n_iter_no_change, self.tol, scoring)
+            stopping = HistEarlyStopping(self.n_iter_no_change, self.tol, scoring)
             if self.validation_fraction is not None and not has_validation:
                 kept, held_out = train_test_split(
                     np.arange(len(problem.rows)),

@@ -26,7 +26,7 @@ def continuing(estimator: Any, init_model: Any, X: Any, y: Any) -> Any:
     if estimator.members:
         raise ValueError("init_model can't be used with members, which fix each booster. Leave out one of them.")
     # The new rows tell what another library's file leaves out, as they would `import_model`.
-    model = own_model(init_model) or read_model(init_model, X, None, None, None)
+    model = aranya_model(init_model) or read_model(init_model, X, None, None, None)
     if (ensemble := model.tree_sum) is None:
         raise ValueError(f"init_model must be a sum of trees, and this {model.name} is not: {model.why_not_a_sum}.")
     if model.task is not estimator.task:
@@ -62,8 +62,8 @@ def _check_classes(model: Model, y: Any) -> None:
         )
 
 
-def own_model(source: Any) -> Model | None:
-    """Return the model of one of our estimators or files, or None for any other source."""
+def aranya_model(source: Any) -> Model | None:
+    """Return the model of an Aranya estimator or file, or None for any other source."""
     if isinstance(source, str | os.PathLike) and zipfile.is_zipfile(source):
         source = load(source)
     return model_of(source) if isinstance(source, Estimator | Model) else None

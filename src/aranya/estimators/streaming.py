@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from aranya.data.scratch import keeping_room_to_fit
 from aranya.data.table import is_source
 from aranya.estimators.base import model_to_continue
-from aranya.estimators.init_model import own_model
+from aranya.estimators.init_model import aranya_model
 
 Arguments: TypeAlias = Mapping[str, Any]
 
@@ -26,7 +26,7 @@ def read_sources(
         return training, validation, {}
     from aranya.estimators.source_reader import SourceReader  # only now, as Arrow is slow to import
 
-    reader = SourceReader.of(estimator, temp_folder, model_to_continue(estimator) or own_model(init_model))
+    reader = SourceReader.of(estimator, temp_folder, model_to_continue(estimator) or aranya_model(init_model))
     with keeping_room_to_fit():
         if is_source(training["X"]):
             training = reader.read(training)

@@ -1,4 +1,4 @@
-"""One plain booster with scikit-learn's early stopping, which scores the start too and keeps every round."""
+"""HistGradientBoosting's fit: one booster with scikit-learn's early stopping, which keeps every round."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ _SCORED_TRAINING_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class WindowedStopping:
+class HistEarlyStopping:
     """Stop once none of the last `patience` rounds beats the round before them by more than the tolerance."""
 
     patience: int
@@ -39,7 +39,7 @@ class WindowedStopping:
 
 
 def fit_rounds(
-    problem: Problem, settings: Settings, stopping: WindowedStopping | None, callbacks: Sequence[Callback]
+    problem: Problem, settings: Settings, stopping: HistEarlyStopping | None, callbacks: Sequence[Callback]
 ) -> Model:
     """Fit up to `n_estimators` rounds. It stops by the validation rows, or by the training rows if there are none.
 
@@ -89,7 +89,7 @@ def _baseline(fold: Fold, ensemble: Ensemble | None) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _StopWhenStalled(Callback):
-    stopping: WindowedStopping
+    stopping: HistEarlyStopping
     losses: list[float]  # which it adds to
 
     may_stop = True
